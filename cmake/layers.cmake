@@ -1,0 +1,22 @@
+# hone_layer(NAME SOURCES ... [PUBLIC libs...] [PRIVATE libs...]) makes the library hone::NAME.
+function(hone_layer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(hone_${name} SHARED ${ARG_SOURCES})
+  add_library(hone::${name} ALIAS hone_${name})
+  # One definition for all layers, so that they can share a precompiled header.
+  set_target_properties(hone_${name} PROPERTIES DEFINE_SYMBOL "")
+  target_include_directories(hone_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(hone_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# hone_tests(LAYER SOURCES ... [LIBS libs...]) makes the test program LAYER_tests.
+function(hone_tests layer)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBS" ${ARGN})
+  add_executable(${layer}_tests ${ARG_SOURCES})
+  set_target_properties(${layer}_tests PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_compile_options(${layer}_tests PRIVATE -O0)  # Compiling takes longer than running.
+  target_link_libraries(${layer}_tests PRIVATE hone::${layer} hone_test_support ${ARG_LIBS})
+  add_test(NAME ${layer} COMMAND ${layer}_tests --gtest_brief=1)
+  set_tests_properties(${layer} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()

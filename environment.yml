@@ -1,0 +1,54 @@
+# Everything that builds, tests and checks hone. `make` creates it in .toolchain/env.
+name: hone
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build tools
+  - cxx-compiler=2.0
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - pkg-config=0.29
+  # Libraries
+  - libtorch=2.13.0=cpu_mkl*
+  - libhwy=1.4
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - simdjson=4.6
+  - cli11=2.7
+  - spdlog=1.17
+  - fmt=12.1
+  - pcre2=10.47
+  - libutf8proc=2.11
+  - libcurl=8.23
+  - openssl=3.6
+  - xxhash=0.8
+  - libarrow=25.0
+  - libparquet=25.0
+  - highfive=3.2
+  - hdf5=1.14
+  - zlib=1.3
+  - zstd=1.5
+  # Tests, and the oracles and peers that they compare with
+  - gtest=1.17
+  - gmock=1.17
+  - rapidcheck=2023.4.13
+  - python=3.12
+  - pytest=9.1
+  - pytorch=2.13.0=cpu_mkl*
+  - transformers=5.17
+  - peft=0.18
+  - h5py=3.16
+  - jsonschema=4.26
+  - pip=26
+  # Checks
+  - clang-22=22.1
+  - clang-format=22.1
+  - clang-tools=22.1
+  - ruff=0.16
+  - mypy=1.20
+  - types-pyyaml=6.0
+  # conda-forge's build of this needs another protobuf than libtorch does.
+  - pip:
+      - tensorboard==2.22.0

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "hone/base/files.h"
+
+namespace hone {
+
+// Where Linux describes the process; a test supplies its own.
+struct SystemFolders {
+  fs::path proc = "/proc";
+  fs::path sys = "/sys";
+};
+
+// Physical cores in the affinity mask, or fewer under a cgroup's CPU quota.
+int usable_cores(const SystemFolders& system = {});
+
+// Bytes of physical memory, or fewer under a cgroup's limit.
+int64_t usable_memory(const SystemFolders& system = {});
+
+// The most memory that this process has had resident, in bytes.
+int64_t peak_resident_memory();
+
+}  // namespace hone

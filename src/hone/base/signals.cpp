@@ -1,0 +1,32 @@
+#include "hone/base/signals.h"
+
+#include <atomic>
+
+namespace hone {
+namespace {
+
+constexpr std::array kSignals = {SIGINT, SIGTERM};
+
+std::atomic<bool> stop_received = false;
+
+}  // namespace
+
+StopSignals::StopSignals() {
+  stop_received = false;
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    struct sigaction action{};
+    action.sa_handler = [](int /*signal*/) { stop_received = true; };
+    // Schedulers may repeat SIGTERM; only a person repeats SIGINT.
+    action.sa_flags = SA_RESTART | (kSignals[i] == SIGINT ? SA_RESETHAND : 0);
+    sigaction(kSignals[i], &action, &previous_[i]);
+  }
+}
+
+StopSignals::~StopSignals() {
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous_[i], nullptr);
+  stop_received = false;
+}
+
+bool StopSignals::received() { return stop_received; }
+
+}  // namespace hone

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// Each command is a module of its own that `main` loads by name once the arguments are parsed, so
+// a command pays only for the libraries that it uses, and `--help` for none.
+namespace hone::cli {
+
+struct ConfigArguments {
+  std::string file;
+  std::vector<std::string> overrides;
+};
+
+struct PlanArguments {
+  ConfigArguments config;
+  bool json = false;
+};
+
+struct DataArguments {
+  ConfigArguments config;
+  int64_t rows = 3;
+  bool json = false;
+};
+
+struct EvalArguments {
+  ConfigArguments config;
+  std::vector<std::string> checkpoints;
+  bool json = false;
+};
+
+struct GenerateArguments {
+  std::string model;
+  std::string prompt;
+  std::string system;
+  int64_t max_tokens = 256;
+  double temperature = 0;
+  int64_t top_k = 0;
+  double top_p = 1;
+  uint64_t seed = 0;
+  bool raw = false;
+  bool json = false;
+};
+
+struct TokenizeArguments {
+  std::string model;
+  bool chat = false;
+  bool generation_prompt = false;
+};
+
+struct ExportArguments {
+  std::string run;
+  std::string folder;
+  std::string format = "hf";
+  bool merge = false;
+};
+
+struct SchemaArguments {
+  bool markdown = false;
+};
+
+extern "C" {
+void hone_train(const ConfigArguments& arguments);
+void hone_plan(const PlanArguments& arguments);
+void hone_data(const DataArguments& arguments);
+void hone_eval(const EvalArguments& arguments);
+void hone_generate(const GenerateArguments& arguments);
+void hone_tokenize(const TokenizeArguments& arguments);
+void hone_export(const ExportArguments& arguments);
+void hone_schema(const SchemaArguments& arguments);
+}
+
+}  // namespace hone::cli

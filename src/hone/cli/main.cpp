@@ -1,0 +1,173 @@
+#include <CLI/CLI.hpp>
+#include <dlfcn.h>
+
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <new>
+#include <string>
+
+#include "hone/base/error.h"
+#include "hone/base/log.h"
+#include "hone/base/strings.h"
+#include "hone/cli/commands.h"
+#include "hone/config/dotenv.h"
+
+namespace hone::cli {
+namespace {
+
+enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 };
+
+template <class Arguments>
+void run_module(const std::string& name, const Arguments& arguments) {
+  config::load_dotenv(".env");
+  void* module = dlopen(fmt::format("hone-{}.so", name).c_str(), RTLD_LAZY);
+  void* entry = module != nullptr ? dlsym(module, ("hone_" + name).c_str()) : nullptr;
+  if (entry == nullptr) throw Error("cannot load the command: {}; run `make build`", dlerror());
+  reinterpret_cast<void (*)(const Arguments&)>(entry)(arguments);
+}
+
+template <class Arguments>
+void add_command(CLI::App& app, const std::string& name, const std::string& summary,
+                 const std::string& example, void (*declare)(CLI::App&, Arguments&)) {
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->footer("Example: " + example);
+  declare(*command, *arguments);
+  command->callback([name, arguments] { run_module(name, *arguments); });
+}
+
+void declare_config(CLI::App& command, ConfigArguments& arguments) {
+  command.add_option("CONFIG", arguments.file, "A YAML file")->required();
+  command.add_option("OVERRIDES", arguments.overrides, "key=value pairs that beat the file");
+}
+
+void declare_plan(CLI::App& command, PlanArguments& arguments) {
+  declare_config(command, arguments.config);
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
+void declare_data(CLI::App& command, DataArguments& arguments) {
+  declare_config(command, arguments.config);
+  command.add_option("--rows", arguments.rows, "Rows to show from each set")
+      ->check(CLI::NonNegativeNumber);
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
+void declare_eval(CLI::App& command, EvalArguments& arguments) {
+  declare_config(command, arguments.config);
+  command
+      .add_option("--checkpoint", arguments.checkpoints,
+                  "Checkpoint or model folders, by glob; `base` is the model before training")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
+void declare_generate(CLI::App& command, GenerateArguments& arguments) {
+  command.add_option("MODEL", arguments.model, "A hub id, model folder or run folder")->required();
+  command.add_option("--prompt", arguments.prompt, "The user's message")->required();
+  auto* system = command.add_option("--system", arguments.system, "A system message");
+  command.add_option("--max-tokens", arguments.max_tokens, "The most tokens to generate");
+  command.add_option("--temperature", arguments.temperature, "0 takes the likeliest token");
+  command.add_option("--top-k", arguments.top_k, "Sample among this many tokens; 0 is all");
+  command.add_option("--top-p", arguments.top_p, "Sample within this share of the probability");
+  command.add_option("--seed", arguments.seed, "The same seed gives the same sample");
+  command.add_flag("--raw", arguments.raw, "Skip the chat template")->excludes(system);
+  command.add_flag("--json", arguments.json, "Print the text, ids and log-probabilities as JSON");
+}
+
+void declare_tokenize(CLI::App& command, TokenizeArguments& arguments) {
+  command.add_option("MODEL", arguments.model, "A hub id, model folder or run folder")->required();
+  auto* chat = command.add_flag("--chat", arguments.chat, "Each line is a list of messages");
+  command
+      .add_flag("--generation-prompt", arguments.generation_prompt,
+                "End with the header of the assistant's next turn")
+      ->needs(chat);
+}
+
+void declare_export(CLI::App& command, ExportArguments& arguments) {
+  command.add_option("RUN", arguments.run, "A run folder, or one of its checkpoints")->required();
+  command.add_option("DIR", arguments.folder, "A new or empty folder")->required();
+  command.add_flag("--merge", arguments.merge, "Add a LoRA adapter into its base model");
+  command.add_option("--format", arguments.format, "hf: what transformers and peft load")
+      ->check(CLI::IsMember({"hf"}));
+}
+
+void declare_schema(CLI::App& command, SchemaArguments& arguments) {
+  command.add_flag("--markdown", arguments.markdown, "Print the reference page instead");
+}
+
+void add_commands(CLI::App& app) {
+  add_command(app, "train", "Run a config's task, resuming if it has a checkpoint",
+              "hone train tune.yaml optimizer.learning_rate=1e-4", declare_config);
+  add_command(app, "plan", "Show the resolved config and what it trains",
+              "hone plan tune.yaml model.lora.rank=8", declare_plan);
+  add_command(app, "data", "Show the rows as the model will see them",
+              "hone data tune.yaml --rows 5", declare_data);
+  add_command(app, "eval", "Score checkpoints on every evaluation set",
+              "hone eval tune.yaml --checkpoint 'step-*'", declare_eval);
+  add_command(app, "generate", "Answer a prompt",
+              "hone generate runs/demo --prompt 'Why is the sky blue?'", declare_generate);
+  add_command(app, "tokenize", "Turn each JSON line of standard input into token ids",
+              "echo '\"Hello\"' | hone tokenize distilbert/distilgpt2", declare_tokenize);
+  add_command(app, "export", "Write a run's weights for other programs",
+              "hone export runs/demo merged --merge", declare_export);
+  add_command(app, "schema", "Print the JSON Schema of the config",
+              "hone schema > hone.schema.json", declare_schema);
+}
+
+void refuse_unknown_command(const CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+  const auto near = nearest(word, names);
+  throw InputError("`{}` is not a command; {}", word,
+                   near ? fmt::format("did you mean `{}`?", *near) : "see `hone --help`");
+}
+
+void run(int argc, char** argv) {
+  CLI::App app("Trains language models from one YAML file.", "hone");
+  app.set_version_flag("--version", "hone " HONE_VERSION);
+  app.option_defaults()->always_capture_default();
+  app.require_subcommand(1);
+  add_commands(app);
+  if (argc > 1) refuse_unknown_command(app, argv[1]);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    throw InputError("{}; see `hone {}--help`", error.what(),
+                     commands.empty() ? "" : commands[0]->get_name() + " ");
+  }
+  if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
+}
+
+int report(ExitStatus status, std::string_view message) {
+  log::clear_bar();
+  log::write(status == kStoppedAndSaved ? log::Level::kInfo : log::Level::kError, message);
+  return status;
+}
+
+}  // namespace
+}  // namespace hone::cli
+
+int main(int argc, char** argv) {
+  using namespace hone::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then a write error, like a full disk.
+  try {
+    run(argc, argv);
+    return kDone;
+  } catch (const hone::InputError& error) {
+    return report(kBadInput, error.what());
+  } catch (const hone::Interrupted& stop) {
+    return report(kStoppedAndSaved, stop.what());
+  } catch (const std::bad_alloc&) {
+    return report(kFailed, "out of memory; lower train.micro_batch_tokens or use a smaller model");
+  } catch (const std::exception& error) {
+    return report(kFailed, error.what());
+  }
+}

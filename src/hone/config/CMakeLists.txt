@@ -1,0 +1,1 @@
+hone_layer(config SOURCES dotenv.cpp PUBLIC hone::base)

@@ -1,0 +1,12 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+
+add_library(hone_test_support INTERFACE)
+target_include_directories(hone_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(hone_test_support INTERFACE GTest::gmock GTest::gtest_main rapidcheck)
+
+foreach(layer IN LISTS HONE_LAYERS)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()

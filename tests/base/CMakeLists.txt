@@ -1,0 +1,1 @@
+hone_tests(base SOURCES base_test.cpp)

@@ -1,0 +1,10 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_token_cache(tmp_path_factory):
+    os.environ["HONE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
