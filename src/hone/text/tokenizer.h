@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hone/base/files.h"
+
+namespace hone::text {
+
+class ChatTemplate;
+
+// Bytes [begin, end) of a text.
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+
+  bool operator==(const ByteRange&) const = default;
+};
+
+struct Encoding {
+  std::vector<int32_t> ids;
+  // Where each token came from. A token that the tokenizer adds itself has an empty range.
+  std::vector<ByteRange> offsets;
+};
+
+// Text to token ids and back, as transformers does it. Copies share their tables, and every method
+// is safe to call from many threads.
+class Tokenizer {
+ public:
+  // Reads a Hugging Face folder. Whatever in it would change the ids and is not supported is an
+  // InputError that names it.
+  static Tokenizer load(const fs::path& folder);
+
+  // Ids 0 to 255 are the bytes; 256 ends a text.
+  static Tokenizer bytes();
+
+  // Id i is `code_points[i]`, which must be sorted and distinct; the next id ends a text. Encoding
+  // any other character is an InputError.
+  static Tokenizer characters(std::span<const char32_t> code_points);
+
+  // Text that is not UTF-8 is an InputError, without a location.
+  std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
+  Encoding encode_with_offsets(std::string_view text, bool add_special_tokens = true) const;
+
+  // An id outside the vocabulary gives nothing, and bytes that are not UTF-8 give U+FFFD.
+  std::string decode(std::span<const int32_t> ids, bool skip_special = false) const;
+
+  // One more than the highest id, added tokens included.
+  int32_t vocab_size() const;
+  std::optional<int32_t> bos_id() const;
+  std::optional<int32_t> eos_id() const;
+  bool is_special(int32_t id) const;
+
+  // The bytes that the token stands for, which may be a part of a character. Empty for an id
+  // outside the vocabulary.
+  std::string_view token_text(int32_t id) const;
+
+  bool has_chat_template() const;
+  // For the functions of chat.h. An InputError if there is none.
+  const ChatTemplate& chat_template() const;
+
+  // Changes when the ids of any text or chat could; the same after save() and load().
+  std::string fingerprint() const;
+
+  // Writes the files that transformers and load() need, creating the folder if it is missing.
+  void save(const fs::path& folder) const;
+
+ private:
+  struct Impl;
+  explicit Tokenizer(std::shared_ptr<const Impl> impl);
+
+  std::shared_ptr<const Impl> impl_;
+};
+
+// Decodes one id at a time. The pieces join to what Tokenizer::decode gives, and each is whole
+// UTF-8: the first bytes of a character wait for the rest.
+class StreamDecoder {
+ public:
+  explicit StreamDecoder(Tokenizer tokenizer, bool skip_special = false);
+
+  std::string push(int32_t id);
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  bool skip_special_;
+  std::string pending_;
+};
+
+}  // namespace hone::text
