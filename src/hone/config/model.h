@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cmath>
+
+#include "hone/config/fields.h"
+
+namespace hone::config {
+
+// Exactly one of the two is set.
+struct LoraTargets {
+  static constexpr const char* kAllLinear = "all-linear";
+
+  std::string pattern;
+  std::vector<std::string> names;
+
+  bool all_linear() const { return pattern == kAllLinear; }
+
+  void describe(Fields& field) {
+    field("pattern", pattern, "`all-linear`, or a regular expression for a module's whole name.")
+        .shorthand();
+    field("names", names, "Endings of module names, such as `q_proj`.").shorthand();
+  }
+
+  void check(const Written& written) const {
+    if (pattern.empty() == names.empty()) {
+      written.refuse("", "give `all-linear`, a regular expression or a list of module names");
+    }
+  }
+};
+
+struct Lora {
+  int64_t rank = 16;
+  Auto<double> alpha;
+  double dropout = 0;
+  bool rslora = false;
+  LoraTargets targets{LoraTargets::kAllLinear, {}};
+
+  double resolved_alpha() const { return alpha.value_or(2.0 * rank); }
+  double scale() const { return resolved_alpha() / (rslora ? std::sqrt(rank) : rank); }
+
+  void describe(Fields& field) {
+    field("rank", rank, "The inner width of each adapter.")
+        .at_least(1)
+        .known_as({"r", "lora_rank"});
+    field("alpha", alpha, "Adapters are scaled by alpha / rank; `auto` is twice the rank.")
+        .above(0)
+        .known_as({"lora_alpha"});
+    field("dropout", dropout, "Dropout on each adapter's input.")
+        .at_least(0)
+        .below(1)
+        .known_as({"lora_dropout"});
+    field("rslora", rslora, "Scale by alpha / sqrt(rank) instead.").known_as({"use_rslora"});
+    field("targets", targets, "The layers to adapt: a lone string is `pattern`, a list `names`.")
+        .known_as({"target_modules"});
+  }
+};
+
+struct Model {
+  std::optional<std::string> source;
+  std::optional<RawJson> architecture;
+  double dropout = 0;
+  std::optional<Lora> lora;
+
+  void describe(Fields& field) {
+    field("source", source, "A hub id (`owner/name`, with an optional `@revision`) or a folder.")
+        .path()
+        .known_as({"model_name", "model_name_or_path", "base_model", "name", "path"});
+    field("architecture", architecture, "Keys of `config.json`, to start from random weights.");
+    field("dropout", dropout, "Dropout inside the model.").at_least(0).below(1);
+    field("lora", lora,
+          "Train LoRA adapters: `{}` takes the defaults, `null` trains every weight.");
+    field.refuse("quantize", "quantised weights are not supported yet; remove the key");
+  }
+
+  void check(const Written& written) const {
+    if (!source && !architecture) {
+      written.refuse("", "set model.source to a hub id or folder, or give model.architecture");
+    }
+  }
+};
+
+}  // namespace hone::config
