@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "hone/base/random.h"
+#include "hone/data/batch.h"
+#include "hone/data/example.h"
+
+namespace hone::data {
+
+// Whole examples, in order, in the fewest batches of at most `max_tokens`, as even as they can be.
+// A longer example goes alone. Each document is a segment, without the tokens that follow its last
+// prediction, so examples with nothing to score give no batch.
+//
+// Batch::rows indexes `examples`. Batch::noise depends on `noise`, that index and the token's
+// offset in its example, and so not on `max_tokens`.
+std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens,
+                                Random noise);
+
+}  // namespace hone::data
