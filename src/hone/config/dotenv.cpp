@@ -1,7 +1,107 @@
 #include "hone/config/dotenv.h"
 
-namespace hone::config {
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <map>
 
-void load_dotenv(const fs::path& /*path*/) {}
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+#include "hone/config/text_file.h"
+
+namespace hone::config {
+namespace {
+
+// No message shows the text of a line, which may hold a token.
+class DotenvParser {
+ public:
+  explicit DotenvParser(const fs::path& path) : path_(path), text_(read_text_file(path) + "\n") {}
+
+  std::map<std::string, std::string> parse() {
+    std::map<std::string, std::string> variables;
+    while (at_ < text_.size()) {
+      line_start_ = at_;
+      skip_blanks();
+      if (text_[at_] != '#' && text_[at_] != '\n') {
+        const std::string name = read_name();
+        variables[name] = read_value();
+      }
+      at_ = text_.find('\n', at_) + 1;
+    }
+    return variables;
+  }
+
+ private:
+  static bool is_blank(char c) { return c == ' ' || c == '\t'; }
+
+  void skip_blanks() {
+    while (is_blank(text_[at_])) ++at_;
+  }
+
+  [[noreturn]] void refuse(std::string_view problem) const {
+    const auto line = std::count(text_.data(), text_.data() + line_start_, '\n') + 1;
+    throw InputError("{}:{}: {}", path_.string(), line, problem);
+  }
+
+  std::string read_word() {
+    const size_t begin = at_;
+    while (std::isalnum(static_cast<unsigned char>(text_[at_])) ||
+           std::string_view("_.-").find(text_[at_]) != std::string_view::npos) {
+      ++at_;
+    }
+    std::string word = text_.substr(begin, at_ - begin);
+    skip_blanks();
+    return word;
+  }
+
+  std::string read_name() {
+    std::string name = read_word();
+    if (name == "export" && text_[at_] != '=') name = read_word();
+    if (name.empty() || text_[at_] != '=') refuse("write NAME=value, or start the line with #");
+    ++at_;
+    skip_blanks();
+    return name;
+  }
+
+  std::string read_value() {
+    if (text_[at_] == '"' || text_[at_] == '\'') return read_quoted();
+    const size_t begin = at_;
+    while (text_[at_] != '\n' && (text_[at_] != '#' || !is_blank(text_[at_ - 1]))) ++at_;
+    return std::string(trim(std::string_view(text_).substr(begin, at_ - begin)));
+  }
+
+  std::string read_quoted() {
+    const char quote = text_[at_++];
+    const std::string_view escapes = quote == '"' ? "\\\"'nrt" : "\\'";
+    const std::string_view meanings = quote == '"' ? "\\\"'\n\r\t" : "\\'";
+    std::string value;
+    for (; text_[at_] != quote; ++at_) {
+      if (at_ + 1 == text_.size()) refuse("the quote is never closed; close it");
+      const size_t escape = text_[at_] == '\\' ? escapes.find(text_[at_ + 1]) : std::string::npos;
+      if (escape != std::string::npos) ++at_;
+      value += escape != std::string::npos ? meanings[escape] : text_[at_];
+    }
+    ++at_;
+    skip_blanks();
+    if (text_[at_] != '#' && text_[at_] != '\n')
+      refuse("text follows the closing quote; remove it");
+    return value;
+  }
+
+  fs::path path_;
+  std::string text_;  // Ends with a line break, where every scan stops.
+  size_t at_ = 0;
+  size_t line_start_ = 0;
+};
+
+}  // namespace
+
+void load_dotenv(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return;  // A folder named .env is a Python environment.
+  for (const auto& [name, value] : DotenvParser(path).parse()) {
+    setenv(name.c_str(), value.c_str(), /*replace=*/0);
+  }
+}
 
 }  // namespace hone::config

@@ -24,8 +24,9 @@ using Named = std::vector<std::pair<std::string, T>>;
 // A map that the config layer does not look into, as JSON text.
 struct RawJson {
   std::string text = "{}";
+  std::string origin;  // Where it was written, for messages: "tune.yaml:12".
 
-  bool operator==(const RawJson&) const = default;
+  bool operator==(const RawJson& other) const { return text == other.text; }
 };
 
 // An enum that counts from 0 is a choice of words once `Names names_of(Enum)` stands beside it.

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "hone/base/files.h"
+
+namespace hone::config {
+
+// A small file that a person edits, as UTF-8 with \n line ends and no byte-order mark, however it
+// was saved. A binary file is an InputError.
+std::string read_text_file(const fs::path& path);
+
+bool is_utf8(std::string_view text);
+
+// Replaces a leading ~/ with the home folder.
+std::string expand_home(const std::string& path);
+
+}  // namespace hone::config
