@@ -13,6 +13,8 @@ foreach(layer IN LISTS HONE_LAYERS)
   add_subdirectory(src/hone/${layer})
 endforeach()
 
+add_subdirectory(bench)
+
 if(HONE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,68 @@
+// Prints the machine's multiply-add peak in GFLOP/s: `peak fp32|bf16 THREADS`.
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "hone/base/stopwatch.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> kFloats;
+constexpr hn::Repartition<hwy::bfloat16_t, hn::ScalableTag<float>> kBFloats;
+
+// Enough independent sums to hide the instruction's latency, and few enough to stay in registers.
+constexpr int kSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
+constexpr int kRounds = 20'000'000;
+
+volatile float opaque = 1e-3F;
+
+template <bool kBFloat16>
+HWY_NOINLINE void multiply_add() {
+  const auto factor = hn::Set(kFloats, opaque);
+  const auto pairs = hn::BitCast(kBFloats, factor);
+  auto unused = hn::Zero(kFloats);
+  std::array<decltype(unused), kSums> sums;
+#pragma GCC unroll 24
+  for (auto& sum : sums) sum = hn::Set(kFloats, opaque);
+  for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 24
+    for (auto& sum : sums) {
+      sum = kBFloat16 ? hn::ReorderWidenMulAccumulate(kFloats, pairs, pairs, sum, unused)
+                      : hn::MulAdd(factor, factor, sum);
+    }
+  }
+#pragma GCC unroll 24
+  for (const auto& sum : sums) opaque = std::min(1e-3F, hn::ReduceSum(kFloats, sum));
+}
+
+}  // namespace
+HWY_AFTER_NAMESPACE();
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  // Without the instruction, bf16 numbers are multiplied as fp32 ones.
+  const bool pairs = std::string(argv[1]) == "bf16" && HWY_NATIVE_DOT_BF16;
+  const int threads = std::atoi(argv[2]);  // NOLINT(bugprone-unchecked-string-to-number-conversion)
+  const double flops = (pairs ? 4.0 : 2.0) * hn::MaxLanes(kFloats) * kSums * kRounds * threads;
+  double best = 0;
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    const hone::Stopwatch watch;
+    {
+      std::vector<std::jthread> team(threads);
+      for (auto& thread : team)
+        thread = std::jthread(pairs ? multiply_add<true> : multiply_add<false>);
+    }
+    best = std::max(best, flops / watch.seconds());
+  }
+  std::printf("%.1f\n", best / 1e9);
+}

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+
+#include "hone/data/batch.h"
+#include "hone/kernels/matrix.h"
+
+// Causal attention within segments, in blocks: the score matrix is never stored, so memory is
+// linear in length.
+namespace hone::kernels::cpu {
+
+// One row per token, with the heads side by side. Query heads share key-value heads in equal
+// groups. With fewer queries than keys, they belong to the last tokens: the rest were cached.
+struct QueryKeyValue {
+  Rows query;
+  Rows key;
+  Rows value;
+};
+
+struct Attention {
+  QueryKeyValue inputs;
+  std::span<const data::Segment> segments;
+  int64_t head_size = 0;
+  float scale = 1;
+  Type precision = Type::kFloat32;
+  Rows out;       // Shaped like the queries.
+  Rows log_sums;  // [heads, queries]: the softmax's log-denominators, for the backward pass.
+};
+
+void attention(const Attention& problem);
+
+// `problem` as attention() left it, with a query for every key.
+void attention_backward(const Attention& problem, const Rows& out_grad, const QueryKeyValue& grads);
+
+}  // namespace hone::kernels::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+
+#include "hone/kernels/cpu/pack.h"
+
+namespace hone::kernels::cpu {
+
+struct Term {
+  Matrix left;   // [rows, depth], fp32
+  Matrix right;  // [depth, cols]
+  // The same values as `right`. Without it, panels are packed as they are needed.
+  const PackedMatrix* packed = nullptr;
+};
+
+// out = scale * (the sum of the terms' products) + addend + bias, with the factors rounded to
+// `precision`. Terms share their accumulators, so a LoRA update costs no pass over `out`. The
+// result does not depend on the number of threads.
+void matmul(std::span<const Term> terms, Type precision, const Rows& out,
+            const Epilogue& epilogue = {});
+
+inline void matmul(const Term& term, Type precision, const Rows& out,
+                   const Epilogue& epilogue = {}) {
+  matmul({&term, 1}, precision, out, epilogue);
+}
+
+// sums[j] += the sum of column j.
+void add_column_sums(const Rows& values, float* sums);
+
+}  // namespace hone::kernels::cpu

@@ -1,0 +1,95 @@
+#include "hone/kernels/cpu/rowwise.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "hone/kernels/arena.h"
+#include "hone/kernels/cpu/matmul.h"
+#include "hone/kernels/cpu/threads.h"
+
+namespace hone::kernels::cpu {
+namespace {
+
+template <class Body>
+void parallel_rows(const Rows& shape, const Body& body) {
+  parallel_ranges(shape.rows, shape.cols, [&](int64_t begin, int64_t end) {
+    const Simd& loops = simd();
+    for (int64_t row = begin; row < end; ++row) body(loops, row);
+  });
+}
+
+NormRow row_of(const Norm& problem, int64_t row) {
+  return {problem.x[row], problem.weight, problem.bias, problem.x.cols, problem.kind};
+}
+
+}  // namespace
+
+void norm(const Norm& problem, float eps, const Rows& out) {
+  parallel_rows(out, [&](const Simd& loops, int64_t row) {
+    const NormStatistics statistics = loops.norm(row_of(problem, row), eps, out[row]);
+    problem.statistics[row][0] = statistics.mean;
+    problem.statistics[row][1] = statistics.inverse_deviation;
+  });
+}
+
+void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad,
+                   float* weight_grad) {
+  // The weight's gradient is summed over fixed groups of rows, whatever the threads.
+  constexpr int64_t kGroup = 32;
+  const int64_t size = problem.x.cols;
+  const int64_t groups = ceil_div(problem.x.rows, kGroup);
+  const auto buffer = arena::buffer<float>(groups * size);
+  const Rows sums{weight_grad != nullptr ? buffer.get() : nullptr, groups, size, size};
+  parallel_ranges(groups, kGroup * size, [&](int64_t begin, int64_t end) {
+    if (weight_grad != nullptr) std::fill(sums[begin], sums[end], 0.F);
+    for (int64_t row = begin * kGroup; row < std::min(end * kGroup, problem.x.rows); ++row) {
+      const float* saved = problem.statistics[row];
+      simd().norm_backward(row_of(problem, row), {saved[0], saved[1]}, out_grad[row], x_grad[row],
+                           sums[row / kGroup]);
+    }
+  });
+  if (weight_grad != nullptr) add_column_sums(sums, weight_grad);
+}
+
+void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out) {
+  parallel_rows(x, [&](const Simd& loops, int64_t row) {
+    loops.rotate(x[row], cos[row], sin[row], sign, x.cols / (2 * cos.cols), cos.cols, out[row]);
+  });
+}
+
+void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out) {
+  parallel_rows(x, [&](const Simd& loops, int64_t row) {
+    loops.activate(kind, x[row], up[row], x.cols, out[row]);
+  });
+}
+
+void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,
+                       const Rows& x_grad, const Rows& up_grad) {
+  parallel_rows(x, [&](const Simd& loops, int64_t row) {
+    loops.activate_backward(kind, x[row], up[row], out_grad[row], x.cols, x_grad[row],
+                            up_grad[row]);
+  });
+}
+
+void dropout(const Rows& x, std::span<const uint64_t> keys, double rate, bool add,
+             const Rows& out) {
+  parallel_rows(x, [&](const Simd& loops, int64_t row) {
+    loops.dropout(x[row], keys[row], rate, x.cols, add, out[row]);
+  });
+}
+
+void softmax_cross_entropy(const Rows& logits, const Predictions& predictions) {
+  parallel_rows(logits, [&](const Simd& loops, int64_t row) {
+    float* values = logits[row];
+    const int32_t target = predictions.targets[row];
+    const float target_logit = values[target];
+    const auto [max, sum] = loops.exponentiate(values, logits.cols, target_logit);
+    predictions.losses[row] = (max - target_logit) + std::log(sum);
+    predictions.correct[row] = target_logit == max;
+    if (predictions.weights == nullptr) return;
+    loops.scale(values, logits.cols, predictions.weights[row] / sum);
+    values[target] -= predictions.weights[row];
+  });
+}
+
+}  // namespace hone::kernels::cpu

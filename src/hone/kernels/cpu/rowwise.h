@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "hone/kernels/cpu/simd.h"
+
+// Kernels that treat each token's row alone. An empty Rows or a null pointer is an absent operand.
+namespace hone::kernels::cpu {
+
+struct Norm {
+  Rows x;
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+  NormKind kind = NormKind::kRms;
+  Rows statistics;  // [tokens, 2], kept for the backward pass.
+};
+
+void norm(const Norm& problem, float eps, const Rows& out);
+// Adds to weight_grad.
+void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad,
+                   float* weight_grad);
+
+// `cos` and `sin` are [tokens, head size / 2]. With a sign of -1 this is its own backward pass.
+void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out);
+
+void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out);
+void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,
+                       const Rows& x_grad, const Rows& up_grad);
+
+// Its own backward pass. With `add`, the result is added to `out`.
+void dropout(const Rows& x, std::span<const uint64_t> keys, double rate, bool add, const Rows& out);
+
+// One entry per row of logits.
+struct Predictions {
+  const int32_t* targets = nullptr;
+  const float* weights = nullptr;  // Of each loss; null when no gradient is wanted.
+  float* losses = nullptr;
+  bool* correct = nullptr;  // Whether the target has the largest logit.
+};
+
+// Overwrites the logits: with weights, by the gradient of the weighted sum of the losses.
+void softmax_cross_entropy(const Rows& logits, const Predictions& predictions);
+
+}  // namespace hone::kernels::cpu

@@ -1,0 +1,39 @@
+// The build compiles this file once for each instruction set, named by HONE_SIMD.
+
+#include "hone/kernels/cpu/simd/elementwise.h"
+#include "hone/kernels/cpu/simd/multiply.h"
+#include "hone/kernels/cpu/simd/reductions.h"
+#include "hone/kernels/cpu/simd/words.h"
+
+namespace hone::kernels::cpu {
+
+static_assert(HWY_TARGET == HONE_SIMD_TARGET, "this compiler cannot build the instruction set");
+
+const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
+  namespace loops = HWY_NAMESPACE;
+  static constexpr Simd kTable{
+      .name = HWY_STR(HONE_SIMD),
+      .native_bf16 = HWY_NATIVE_DOT_BF16,
+      .lanes = loops::kLanes,
+      .tile_rows = loops::kTileRows,
+      .panel_width = loops::kPanelWidth,
+      .to_words = loops::to_words,
+      .multiply = loops::multiply,
+      .add_dots = loops::add_dots,
+      .norm = loops::norm,
+      .norm_backward = loops::norm_backward,
+      .rotate = loops::rotate,
+      .activate = loops::activate,
+      .activate_backward = loops::activate_backward,
+      .dropout = loops::dropout,
+      .exponentiate = loops::exponentiate,
+      .softmax_backward = loops::softmax_backward,
+      .scale = loops::scale,
+      .add = loops::add,
+      .dot = loops::dot,
+      .adamw = loops::adamw,
+  };
+  return kTable;
+}
+
+}  // namespace hone::kernels::cpu

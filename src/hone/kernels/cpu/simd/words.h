@@ -1,0 +1,132 @@
+#pragma once
+
+#include <array>
+
+#include "hone/kernels/cpu/simd/vector.h"
+
+// Turns a matrix of any type and orientation into the words that products read.
+HWY_BEFORE_NAMESPACE();
+namespace hone::kernels::cpu::HWY_NAMESPACE {
+
+constexpr hn::Repartition<hwy::bfloat16_t, Floats> kBFloats;
+
+template <Type kPrecision>
+HWY_INLINE Vec rounded(Vec values) {
+  if constexpr (kPrecision == Type::kFloat16) {
+    return hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), values));
+  } else {
+    return values;
+  }
+}
+
+// To nearest even, in the upper half of each lane.
+HWY_INLINE auto bf16_bits(Vec values) {
+  const auto bits = hn::BitCast(kBits, values);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kBits, 1));
+  return hn::And(hn::Add(hn::Add(bits, odd), hn::Set(kBits, 0x7fff)), hn::Set(kBits, 0xffff0000));
+}
+
+// The source as lines of contiguous words. Depth runs either along each line or across them.
+template <class T, Type kPrecision, bool kDepthAlong>
+struct WordLines {
+  const T* data;
+  int64_t stride;
+  int64_t source_lines;
+  int64_t source_length;
+
+  HWY_INLINE int64_t lines() const {
+    return kDepthAlong ? source_lines : words_for(source_lines, kPrecision);
+  }
+  HWY_INLINE int64_t length() const {
+    return kDepthAlong ? words_for(source_length, kPrecision) : source_length;
+  }
+
+  HWY_INLINE Vec at(int64_t line, int64_t word) const {
+    if constexpr (kPrecision != Type::kBFloat16) {
+      return rounded<kPrecision>(load(data + line * stride + word, source_length - word));
+    } else if constexpr (kDepthAlong) {
+      const T* start = data + line * stride + 2 * word;
+      const int64_t left = source_length - 2 * word;
+      return hn::BitCast(kFloats, hn::OrderedDemote2To(kBFloats, load(start, left),
+                                                       load(start + kLanes, left - kLanes)));
+    } else {
+      const T* start = data + 2 * line * stride + word;
+      const int64_t left = source_length - word;
+      const Vec odd = load(start + stride, 2 * line + 1 < source_lines ? left : 0);
+      return hn::BitCast(kFloats,
+                         hn::Or(hn::ShiftRight<16>(bf16_bits(load(start, left))), bf16_bits(odd)));
+    }
+  }
+};
+
+// Each round interleaves the first half of the vectors with the second; log2(lanes) rounds of
+// that transpose the square.
+HWY_INLINE void transpose(std::array<Vec, kLanes>& square) {
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kLanes; round *= 2) {
+    const std::array<Vec, kLanes> old = square;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      square[2 * i] = hn::InterleaveWholeLower(kFloats, old[i], old[i + kLanes / 2]);
+      square[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, old[i], old[i + kLanes / 2]);
+    }
+  }
+}
+
+template <class Lines>
+void copy_lines(Lines source, Word* out, int64_t stride) {
+  for (int64_t line = 0; line < source.lines(); ++line) {
+    for (int64_t word = 0; word < source.length(); word += kLanes) {
+      store(source.at(line, word), out + line * stride + word);
+    }
+  }
+}
+
+template <class Lines>
+void transpose_lines(Lines source, Word* out, int64_t stride) {
+  for (int64_t line = 0; line < source.lines(); line += kLanes) {
+    for (int64_t word = 0; word < source.length(); word += kLanes) {
+      std::array<Vec, kLanes> square;
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLanes; ++i) {
+        square[i] = line + i < source.lines() ? source.at(line + i, word) : hn::Zero(kFloats);
+      }
+      transpose(square);
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLanes; ++i) {
+        if (word + i < source.length()) store(square[i], out + (word + i) * stride + line);
+      }
+    }
+  }
+}
+
+template <Type kPrecision, class T>
+void to_words_as(const T* data, const Matrix& source, Word* out, int64_t row_stride,
+                 int64_t depth_stride) {
+  if (source.col_stride == 1) {
+    const WordLines<T, kPrecision, true> lines{data, source.row_stride, source.rows, source.cols};
+    depth_stride == 1 ? copy_lines(lines, out, row_stride)
+                      : transpose_lines(lines, out, depth_stride);
+  } else {
+    const WordLines<T, kPrecision, false> lines{data, source.col_stride, source.cols, source.rows};
+    depth_stride == 1 ? transpose_lines(lines, out, row_stride)
+                      : copy_lines(lines, out, depth_stride);
+  }
+}
+
+inline void to_words(const Matrix& source, Type precision, Word* out, int64_t row_stride,
+                     int64_t depth_stride) {
+  with_elements(source, [&](const auto* data) HWY_ATTR {
+    switch (precision) {
+      case Type::kFloat32:
+        return to_words_as<Type::kFloat32>(data, source, out, row_stride, depth_stride);
+      case Type::kBFloat16:
+        return to_words_as<Type::kBFloat16>(data, source, out, row_stride, depth_stride);
+      case Type::kFloat16:
+        return to_words_as<Type::kFloat16>(data, source, out, row_stride, depth_stride);
+    }
+  });
+}
+
+}  // namespace hone::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

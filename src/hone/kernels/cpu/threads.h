@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+// The kernels share libtorch's OpenMP pool: a second pool would fight it for the cores.
+namespace hone::kernels::cpu {
+
+int thread_count();
+void set_thread_count(int count);
+
+// Runs task(0) ... task(count - 1). Thread t starts with task t, so that successive kernels find
+// their rows in the same core's cache; the rest go to whichever thread is free.
+void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task);
+
+// Runs range(begin, end) over even parts of [0, count), on as many threads as `count` items of
+// `item_size` values each can keep busy.
+void parallel_ranges(int64_t count, int64_t item_size,
+                     const std::function<void(int64_t, int64_t)>& range);
+
+}  // namespace hone::kernels::cpu
