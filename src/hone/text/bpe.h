@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "hone/text/vocabulary.h"
+
+namespace hone::text {
+
+// Byte-pair encoding of one word at a time.
+class Bpe {
+ public:
+  // What a word is cut into before merging.
+  enum class Alphabet { kBytes, kCharacters };
+
+  struct Options {
+    Alphabet alphabet = Alphabet::kBytes;
+    bool ignore_merges = false;  // A word that is in the vocabulary is that token.
+  };
+
+  // A token, and where in the word it ends.
+  struct Piece {
+    int32_t id;
+    uint32_t end;
+  };
+
+  using MergeRule = std::pair<std::string_view, std::string_view>;
+
+  Bpe(Vocabulary vocabulary, std::span<const MergeRule> rules, Options options);
+
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+  Alphabet alphabet() const { return options_.alphabet; }
+  bool covers_every_byte() const;
+
+  // The result is valid until this thread's next call.
+  std::span<const Piece> encode(std::string_view word) const;
+
+ private:
+  struct Merge {
+    uint64_t pair = kNoPair;
+    int32_t rank = 0;
+    int32_t id = 0;
+  };
+  static constexpr uint64_t kNoPair = ~uint64_t{0};
+
+  size_t slot_of(int32_t left, int32_t right) const;
+  void spell_out(std::string_view word, std::vector<Piece>& pieces) const;
+  void merge(std::vector<Piece>& pieces) const;
+  void encode_afresh(std::string_view word, std::vector<Piece>& pieces) const;
+
+  Vocabulary vocabulary_;
+  Options options_;
+  std::vector<Merge> merges_;  // Open addressing.
+  std::array<int32_t, 256> byte_ids_{};
+  uint32_t serial_;  // Tells this model's words from another's in a thread's cache.
+};
+
+}  // namespace hone::text

@@ -1,0 +1,253 @@
+#include "hone/text/tokenizer.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "hone/base/error.h"
+#include "hone/base/hash.h"
+#include "hone/text/chat_template.h"
+#include "hone/text/tokenizer_files.h"
+#include "hone/text/tokenizer_json.h"
+#include "hone/text/unicode.h"
+
+namespace hone::text {
+namespace {
+
+using AddedTokens = std::map<std::string, AddedToken>;
+
+// As in `tokenizers`, a token keeps the id that the model has for it or else takes the next one.
+AddedTokens number_added_tokens(const Pipeline& pipeline, const TokenizerFiles& files) {
+  const Vocabulary& vocabulary = pipeline.model.vocabulary();
+  AddedTokens tokens;
+  int32_t next_id = vocabulary.count();
+  const auto add = [&](AddedToken token) {
+    if (token.content.empty()) return;
+    const auto known = tokens.find(token.content);
+    token.id = known != tokens.end() ? known->second.id
+                                     : vocabulary.find(token.content).value_or(next_id);
+    next_id = std::max(next_id, token.id + 1);
+    tokens[token.content] = token;
+  };
+  std::ranges::for_each(pipeline.added_tokens, add);
+  std::ranges::for_each(files.declared_tokens, add);
+  for (const AddedToken& token : files.special_tokens) {
+    if (!tokens.contains(token.content)) add(token);
+  }
+  return tokens;
+}
+
+AddedTokenFinder make_finder(const AddedTokens& tokens, bool normalized, const Pipeline& pipeline) {
+  std::vector<AddedToken> chosen;
+  for (const auto& [content, token] : tokens) {
+    if (token.normalized != normalized) continue;
+    chosen.push_back(token);
+    if (normalized) chosen.back().content = NormalizedText(content, pipeline.normalizers).text();
+  }
+  return AddedTokenFinder(std::move(chosen));
+}
+
+// Calls `on_token(id, range)` for each added token and `on_text(text, position)` between them.
+template <class OnToken, class OnText>
+void cut_at_added_tokens(const AddedTokenFinder& finder, std::string_view text,
+                         const OnToken& on_token, const OnText& on_text) {
+  size_t done = 0;
+  while (const auto match = finder.find(text, done)) {
+    on_text(text.substr(done, match->range.begin - done), done);
+    on_token(match->id, match->range);
+    done = match->range.end;
+  }
+  on_text(text.substr(done), done);
+}
+
+}  // namespace
+
+struct Tokenizer::Impl {
+  TokenizerFiles files;
+  Pipeline pipeline;
+  AddedTokens added_tokens;
+  AddedTokenFinder raw_finder;
+  AddedTokenFinder normalized_finder;
+  ChatTemplate chat_template;
+  std::vector<std::string> texts;  // By id.
+  std::vector<bool> special;
+
+  explicit Impl(TokenizerFiles source)
+      : files(std::move(source)),
+        pipeline(parse_tokenizer_json(files.tokenizer_json)),
+        added_tokens(number_added_tokens(pipeline, files)),
+        raw_finder(make_finder(added_tokens, false, pipeline)),
+        normalized_finder(make_finder(added_tokens, true, pipeline)),
+        chat_template(files.chat_templates, files.named_tokens) {
+    list_texts();
+    check_consistency();
+  }
+
+  void list_texts() {
+    const Vocabulary& vocabulary = pipeline.model.vocabulary();
+    int32_t size = vocabulary.id_limit();
+    for (const auto& [content, token] : added_tokens) size = std::max(size, token.id + 1);
+    texts.resize(size);
+    special.resize(size);
+    for (int32_t id = 0; id < vocabulary.id_limit(); ++id) {
+      if (pipeline.model.alphabet() == Bpe::Alphabet::kBytes) {
+        append_spelled_bytes(texts[id], vocabulary.token(id));
+      } else {
+        texts[id] = vocabulary.token(id);
+      }
+    }
+    for (const auto& [content, token] : added_tokens) {
+      if (vocabulary.token(token.id) != content) texts[token.id] = content;
+      special[token.id] = token.special;
+    }
+  }
+
+  void check_consistency() const {
+    const auto is_prefix_space = [](const PreTokenizer& step) {
+      return std::holds_alternative<PrefixSpace>(step);
+    };
+    if (files.add_prefix_space && std::ranges::none_of(pipeline.pre_tokenizers, is_prefix_space)) {
+      throw InputError("add_prefix_space is off here but on in tokenizer_config.json; set it alike");
+    }
+    for (const auto* ids : {&pipeline.prefix, &pipeline.suffix}) {
+      for (const int32_t id : *ids) {
+        if (id >= std::ssize(texts)) throw InputError("the post-processor's id {} has no token", id);
+      }
+    }
+  }
+
+  std::optional<int32_t> named_id(const std::string& name) const {
+    const auto token = files.named_tokens.find(name);
+    if (token == files.named_tokens.end() || token->second.empty()) return std::nullopt;
+    return added_tokens.at(token->second).id;
+  }
+
+  // Encodes a stretch that lies between added tokens, with ranges relative to that stretch.
+  template <class Emit>
+  void encode_normalized(std::string_view text, const Emit& emit) const {
+    const auto encode_word = [&](const Word& word) {
+      size_t begin = word.position;
+      for (const Bpe::Piece piece : pipeline.model.encode(word.text)) {
+        const size_t end = word.position_of(piece.end);
+        emit(piece.id, ByteRange{std::exchange(begin, end), end});
+      }
+    };
+    cut_at_added_tokens(normalized_finder, text, emit, [&](std::string_view rest, size_t position) {
+      for_each_word(pipeline.pre_tokenizers, {rest, position}, std::cref(encode_word));
+    });
+  }
+
+  Encoding encode(std::string_view text, bool add_special_tokens, bool with_offsets) const {
+    check_utf8(text);
+    Encoding encoding;
+    encoding.ids.reserve(text.size() / 3 + 4);
+    const auto emit = [&](int32_t id, ByteRange range) {
+      encoding.ids.push_back(id);
+      if (with_offsets) encoding.offsets.push_back(range);
+    };
+    if (add_special_tokens) {
+      for (const int32_t id : pipeline.prefix) emit(id, {0, 0});
+    }
+    cut_at_added_tokens(raw_finder, text, emit, [&](std::string_view stretch, size_t position) {
+      const NormalizedText normalized(stretch, pipeline.normalizers);
+      encode_normalized(normalized.text(), [&](int32_t id, ByteRange range) {
+        if (with_offsets) range = normalized.source_range(range);
+        emit(id, {position + range.begin, position + range.end});
+      });
+    });
+    if (add_special_tokens) {
+      for (const int32_t id : pipeline.suffix) emit(id, {text.size(), text.size()});
+    }
+    return encoding;
+  }
+};
+
+Tokenizer::Tokenizer(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+Tokenizer Tokenizer::load(const fs::path& folder) {
+  TokenizerFiles files = TokenizerFiles::read(folder);
+  try {
+    return Tokenizer(std::make_shared<Impl>(std::move(files)));
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", (folder / "tokenizer.json").string(), error.what());
+  }
+}
+
+Tokenizer Tokenizer::bytes() {
+  return Tokenizer(std::make_shared<Impl>(TokenizerFiles::for_bytes()));
+}
+
+Tokenizer Tokenizer::characters(std::span<const char32_t> code_points) {
+  return Tokenizer(std::make_shared<Impl>(TokenizerFiles::for_characters(code_points)));
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  return impl_->encode(text, add_special_tokens, false).ids;
+}
+
+Encoding Tokenizer::encode_with_offsets(std::string_view text, bool add_special_tokens) const {
+  return impl_->encode(text, add_special_tokens, true);
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special) const {
+  std::string bytes;
+  for (const int32_t id : ids) {
+    if (!skip_special || !is_special(id)) bytes += token_text(id);
+  }
+  return repair_utf8(bytes);
+}
+
+int32_t Tokenizer::vocab_size() const { return static_cast<int32_t>(impl_->texts.size()); }
+std::optional<int32_t> Tokenizer::bos_id() const { return impl_->named_id("bos_token"); }
+std::optional<int32_t> Tokenizer::eos_id() const { return impl_->named_id("eos_token"); }
+
+bool Tokenizer::is_special(int32_t id) const {
+  return id >= 0 && id < vocab_size() && impl_->special[id];
+}
+
+std::string_view Tokenizer::token_text(int32_t id) const {
+  return id >= 0 && id < vocab_size() ? std::string_view(impl_->texts[id]) : "";
+}
+
+bool Tokenizer::has_chat_template() const { return !impl_->files.chat_templates.empty(); }
+
+const ChatTemplate& Tokenizer::chat_template() const {
+  if (!has_chat_template()) {
+    throw InputError(
+        "the tokenizer has no chat template; use an instruction-tuned model's tokenizer, put a "
+        "chat_template.jinja in its folder, or give plain text");
+  }
+  return impl_->chat_template;
+}
+
+std::string Tokenizer::fingerprint() const {
+  Hasher hasher;
+  const auto add = [&](std::string_view part) {
+    hasher.add(fmt::format("{}:", part.size())).add(part);
+  };
+  add(impl_->files.tokenizer_json);
+  add(impl_->files.config_json);
+  for (const auto& [name, source] : impl_->files.chat_templates) {
+    add(name);
+    add(source);
+  }
+  return hasher.hex();
+}
+
+void Tokenizer::save(const fs::path& folder) const { impl_->files.write(folder); }
+
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, bool skip_special)
+    : tokenizer_(std::move(tokenizer)), skip_special_(skip_special) {}
+
+std::string StreamDecoder::push(int32_t id) {
+  if (skip_special_ && tokenizer_.is_special(id)) return {};
+  pending_ += tokenizer_.token_text(id);
+  const size_t ready = pending_.size() - unfinished_tail(pending_);
+  std::string text = repair_utf8(std::string_view(pending_).substr(0, ready));
+  pending_.erase(0, ready);
+  return text;
+}
+
+std::string StreamDecoder::finish() { return repair_utf8(std::exchange(pending_, {})); }
+
+}  // namespace hone::text

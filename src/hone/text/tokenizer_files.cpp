@@ -1,0 +1,203 @@
+#include "hone/text/tokenizer_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+#include "hone/base/json.h"
+#include "hone/text/unicode.h"
+
+namespace hone::text {
+namespace {
+
+constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kConfigFile = "tokenizer_config.json";
+constexpr const char* kTemplateFile = "chat_template.jinja";
+constexpr const char* kTemplateFolder = "additional_chat_templates";
+constexpr const char* kEndOfText = "<|endoftext|>";
+
+std::string read_text(const fs::path& path) {
+  std::string text = read_file(path, size_t{256} << 20);
+  if (text.starts_with("\uFEFF")) text.erase(0, 3);
+  return text;
+}
+
+Json read_if_present(const fs::path& path) {
+  return fs::exists(path) ? read_json_object(path) : Json::object();
+}
+
+// transformers reads this older file only if the config is of the older kind too.
+void merge_special_tokens_map(const fs::path& folder, Json& config) {
+  if (config.contains("added_tokens_decoder")) return;
+  config.update(read_if_present(folder / "special_tokens_map.json"));
+}
+
+// transformers' classes supply the tokens that a config leaves out.
+void add_class_defaults(const fs::path& folder, Json& config) {
+  const Json& declared = config["tokenizer_class"];
+  const std::string name = declared.is_string()
+                               ? declared.get<std::string>()
+                               : read_if_present(folder / "config.json").value("model_type", "");
+  const auto supply = [&](std::initializer_list<const char*> keys) {
+    for (const char* key : keys) config.emplace(key, kEndOfText);
+  };
+  if (name == "gpt2" || name.starts_with("GPT2Tokenizer")) {
+    supply({"bos_token", "eos_token", "unk_token"});
+  } else if (name == "qwen2" || name == "qwen3" || name.starts_with("Qwen2Tokenizer")) {
+    supply({"eos_token", "unk_token", "pad_token"});
+  }
+}
+
+NamedTexts read_templates(const fs::path& folder, const Json& in_config) {
+  NamedTexts templates;
+  if (fs::exists(folder / kTemplateFile)) templates["default"] = read_text(folder / kTemplateFile);
+  if (fs::is_directory(folder / kTemplateFolder)) {
+    for (const fs::path& path : fs::directory_iterator(folder / kTemplateFolder)) {
+      if (path.extension() == ".jinja") templates[path.stem()] = read_text(path);
+    }
+  }
+  if (!templates.empty() || in_config.is_null()) return templates;
+  if (in_config.is_string()) return {{"default", in_config.get<std::string>()}};
+  for (const Json& entry : in_config) {
+    const auto name = entry.at("name").get<std::string>();
+    if (name.find('/') != std::string::npos) {  // It becomes a file's name on saving.
+      throw InputError("{}: the chat template name `{}` holds a slash; rename it",
+                       (folder / kConfigFile).string(), name);
+    }
+    templates[name] = entry.at("template").get<std::string>();
+  }
+  return templates;
+}
+
+// A token is written as its text, or as an object with settings.
+AddedToken read_token(const Json& token, bool special_by_default) {
+  if (token.is_string()) return {.content = token.get<std::string>()};
+  const bool special = token.value("special", special_by_default);
+  return {.content = token.at("content").get<std::string>(),
+          .special = special,
+          .normalized = token.value("normalized", !special),
+          .single_word = token.value("single_word", false),
+          .lstrip = token.value("lstrip", false),
+          .rstrip = token.value("rstrip", false)};
+}
+
+void read_tokens(const Json& config, TokenizerFiles& files) {
+  const auto add_special = [&](const std::string& name, const Json& token) {
+    if (!token.is_string() && !token.is_object()) return;
+    files.special_tokens.push_back(read_token(token, true));
+    if (name.ends_with("_token")) files.named_tokens[name] = files.special_tokens.back().content;
+  };
+  // In transformers' order, which decides the ids of tokens that are new.
+  for (const std::string name : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+    add_special(name + "_token", config.value(name + "_token", Json()));
+  }
+  for (const auto& [key, value] : config.items()) {
+    if (key.ends_with("_token") && !files.named_tokens.contains(key)) add_special(key, value);
+  }
+  const Json extra =
+      config.value("extra_special_tokens", config.value("additional_special_tokens", Json()));
+  for (const auto& [key, value] : extra.items()) add_special(key, value);
+
+  std::map<std::pair<size_t, std::string>, AddedToken> by_id;  // Shorter numbers first.
+  const Json declared = config.value("added_tokens_decoder", Json());
+  for (const auto& [id, token] : declared.items()) by_id[{id.size(), id}] = read_token(token, false);
+  for (auto& [id, token] : by_id) files.declared_tokens.push_back(std::move(token));
+}
+
+void adopt_config(Json config, TokenizerFiles& files) {
+  // The generic class obeys tokenizer.json, while a model's class may rebuild parts of it.
+  config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  config.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
+  config.erase("auto_map");
+  config.erase("chat_template");
+  read_tokens(config, files);
+  files.add_prefix_space = config.value("add_prefix_space", Json()) == true;
+  files.config_json = dump_json(config, 2) + "\n";
+}
+
+// A model without merges whose ids follow `tokens`, and then the end-of-text token.
+TokenizerFiles without_merges(const std::vector<std::string>& tokens, const Json& pre_tokenizer,
+                              const Json& decoder) {
+  Json::object_t vocabulary;
+  // Appended directly, since inserting by key searches all the keys before it.
+  for (const std::string& token : tokens) vocabulary.emplace_back(token, vocabulary.size());
+  const Json end_of_text = {{"id", tokens.size()}, {"content", kEndOfText}, {"single_word", false},
+                            {"lstrip", false},     {"rstrip", false},       {"normalized", false},
+                            {"special", true}};
+  const Json model = {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}};
+  TokenizerFiles files;
+  files.tokenizer_json = dump_json({{"version", "1.0"},
+                                    {"added_tokens", Json::array({end_of_text})},
+                                    {"pre_tokenizer", pre_tokenizer},
+                                    {"decoder", decoder},
+                                    {"model", model}},
+                                   2);
+  adopt_config({{"eos_token", kEndOfText}, {"clean_up_tokenization_spaces", false}}, files);
+  return files;
+}
+
+}  // namespace
+
+TokenizerFiles TokenizerFiles::read(const fs::path& folder) {
+  if (!fs::exists(folder / kTokenizerFile)) {
+    throw InputError(
+        "{}: has no {}; name a folder that has one, or write it with transformers' "
+        "`AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`",
+        folder.string(), kTokenizerFile);
+  }
+  TokenizerFiles files;
+  files.tokenizer_json = read_text(folder / kTokenizerFile);
+  Json config = read_if_present(folder / kConfigFile);
+  const std::string origin = (folder / kConfigFile).string();
+  try {
+    for (const char* key : {"split_special_tokens", "fix_mistral_regex"}) {
+      if (config.value(key, Json()) == true) {
+        throw InputError("{}: `{}` is not supported; set it to false", origin, key);
+      }
+    }
+    merge_special_tokens_map(folder, config);
+    add_class_defaults(folder, config);
+    files.chat_templates = read_templates(folder, config.value("chat_template", Json()));
+    adopt_config(std::move(config), files);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    throw InputError("{}: a token or chat template is malformed: {}", origin,
+                     message.substr(message.find("] ") + 2));
+  }
+  return files;
+}
+
+TokenizerFiles TokenizerFiles::for_bytes() {
+  std::vector<std::string> tokens(256);
+  for (size_t byte = 0; byte < tokens.size(); ++byte) {
+    tokens[byte] = spell_bytes(std::string(1, static_cast<char>(byte)));
+  }
+  const Json byte_level = {{"type", "ByteLevel"},
+                           {"add_prefix_space", false},
+                           {"trim_offsets", false},
+                           {"use_regex", false}};
+  return without_merges(tokens, byte_level, byte_level);
+}
+
+TokenizerFiles TokenizerFiles::for_characters(std::span<const char32_t> code_points) {
+  require(std::ranges::adjacent_find(code_points, std::greater_equal{}) == code_points.end(),
+          "a character tokenizer needs sorted, distinct code points");
+  std::vector<std::string> tokens(code_points.size());
+  std::ranges::transform(code_points, tokens.begin(), to_utf8);
+  return without_merges(tokens, nullptr, {{"type", "Fuse"}});
+}
+
+void TokenizerFiles::write(const fs::path& folder) const {
+  make_folders(folder);
+  write_file_atomically(folder / kTokenizerFile, tokenizer_json);
+  write_file_atomically(folder / kConfigFile, config_json);
+  for (const auto& [name, source] : chat_templates) {
+    const fs::path path =
+        name == "default" ? folder / kTemplateFile : folder / kTemplateFolder / (name + ".jinja");
+    make_folders(path.parent_path());
+    write_file_atomically(path, source);
+  }
+}
+
+}  // namespace hone::text

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hone/base/files.h"
+#include "hone/text/added_tokens.h"
+
+namespace hone::text {
+
+using NamedTexts = std::map<std::string, std::string>;
+
+// The tokenizer's files of a Hugging Face folder, with the older forms resolved.
+struct TokenizerFiles {
+  std::string tokenizer_json;
+  std::string config_json;    // A tokenizer_config.json that needs no other file and no class.
+  NamedTexts chat_templates;  // "default", "tool_use", ...
+  NamedTexts named_tokens;    // "eos_token", ...
+
+  // From the config, on top of tokenizer.json: tokens with their own settings, which replace any
+  // there, and then special tokens, which are added only if they are new.
+  std::vector<AddedToken> declared_tokens;
+  std::vector<AddedToken> special_tokens;
+  bool add_prefix_space = false;
+
+  static TokenizerFiles read(const fs::path& folder);
+  static TokenizerFiles for_bytes();
+  static TokenizerFiles for_characters(std::span<const char32_t> code_points);
+
+  void write(const fs::path& folder) const;
+};
+
+}  // namespace hone::text
