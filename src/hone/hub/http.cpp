@@ -1,0 +1,205 @@
+#include "hone/hub/http.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <chrono>
+#include <cmath>
+#include <ctime>
+#include <exception>
+#include <thread>
+
+#include "hone/base/log.h"
+#include "hone/base/strings.h"
+
+namespace hone::hub {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+constexpr int kMaxConnectSeconds = 30;
+constexpr double kLongestWait = 300;  // The hub counts requests in windows of five minutes.
+
+struct Transfer {
+  CURL* curl;
+  const Request& request;
+  Response response;
+  std::exception_ptr thrown;  // Must not unwind through libcurl.
+};
+
+int status_of(CURL* curl) {
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return static_cast<int>(status);
+}
+
+size_t take_header(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& headers = static_cast<Transfer*>(context)->response.headers;
+  const std::string_view line(data, size);
+  if (line.starts_with("HTTP/")) headers.clear();  // Those so far were a proxy's.
+  if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+    headers[lowercase(line.substr(0, colon))] = trim(line.substr(colon + 1));
+  }
+  return size;
+}
+
+size_t take_body(char* data, size_t /*one*/, size_t size, void* context) {
+  Transfer& transfer = *static_cast<Transfer*>(context);
+  transfer.response.status = status_of(transfer.curl);
+  try {
+    if (transfer.response.ok()) transfer.request.on_body(transfer.response, {data, size});
+    return size;
+  } catch (...) {
+    transfer.thrown = std::current_exception();
+    return CURL_WRITEFUNC_ERROR;
+  }
+}
+
+// "scheme://host:port", or nothing for what is not a URL.
+std::string origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
+  const auto part = [&](CURLUPart which) {
+    char* text = nullptr;
+    curl_url_get(parsed.get(), which, &text, CURLU_NO_DEFAULT_PORT);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+    return lowercase(text != nullptr ? text : "");
+  };
+  const std::string port = part(CURLUPART_PORT);
+  return part(CURLUPART_SCHEME) + "://" + part(CURLUPART_HOST) + (port.empty() ? "" : ":" + port);
+}
+
+// libcurl reads the proxy variables itself, but not these.
+void trust_certificates(CURL* curl) {
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+    if (const auto bundle = environment(name)) {
+      curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+      curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, bundle->c_str());
+      break;
+    }
+  }
+  if (const auto folder = environment("SSL_CERT_DIR")) {
+    curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
+  }
+}
+
+void record_failure(Response& response, CURLcode code) {
+  // The short text, since the long one may quote an address with a password or signature in it.
+  response.failure = curl_easy_strerror(code);
+  const bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+  if (untrusted) response.failure += " (SSL_CERT_FILE names the certificates to trust)";
+  response.hopeless =
+      untrusted || code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT;
+}
+
+std::optional<double> requested_wait(const Response& response) {
+  if (const auto seconds = response.number("retry-after")) return *seconds;
+  const time_t date = curl_getdate(response.header("retry-after").c_str(), nullptr);
+  if (date < 0) return std::nullopt;
+  return std::difftime(date, std::time(nullptr));
+}
+
+}  // namespace
+
+std::string Response::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+std::optional<int64_t> Response::number(const std::string& name) const {
+  const std::string text = header(name);
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && *end == 0 && value >= 0 ? std::optional(value) : std::nullopt;
+}
+
+bool Response::worth_retrying() const {
+  return !hopeless && (!failure.empty() || status == 408 || status == 429 || status >= 500);
+}
+
+std::string Response::problem() const {
+  return failure.empty() ? fmt::format("HTTP status {}", status) : failure;
+}
+
+HttpClient::HttpClient(const std::string& home, std::string token)
+    : curl_(curl_easy_init(), curl_easy_cleanup),
+      origin_(origin_of(home)),
+      token_(std::move(token)) {
+  require(curl_ != nullptr, "libcurl did not start");
+  CURL* curl = curl_.get();
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "hone/" HONE_VERSION);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);  // A timeout does not wait for a stuck resolver.
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 19);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+  trust_certificates(curl);
+}
+
+Response HttpClient::send(const Request& request) {
+  std::string url = request.url;
+  for (int hop = 0; hop <= kMaxRedirects; ++hop) {
+    Response response = send_once(request, url);
+    const char* next = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
+    if (next == nullptr || !response.failure.empty()) return response;
+    if (request.on_redirect && !request.on_redirect(response)) return response;
+    if (url.starts_with("https:") && !origin_of(next).starts_with("https:")) {
+      return {.failure = "redirected from HTTPS to plain HTTP", .hopeless = true};
+    }
+    url = next;
+  }
+  return {.failure = "too many redirects", .hopeless = true};
+}
+
+Response HttpClient::send_once(const Request& request, const std::string& url) {
+  // Sizes, hashes and ranges are those of the bytes as stored.
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+      curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
+  if (!token_.empty() && origin_of(url) == origin_) {
+    curl_slist_append(headers.get(), ("Authorization: Bearer " + token_).c_str());
+  }
+  if (request.from > 0) {
+    curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", request.from).c_str());
+  }
+  CURL* curl = curl_.get();
+  Transfer transfer{curl, request};
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl, request.on_body ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT,
+                   long{std::min(request.timeout, kMaxConnectSeconds)});
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{request.timeout});
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  const CURLcode code = curl_easy_perform(curl);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+  transfer.response.status = status_of(curl);
+  if (code != CURLE_OK) record_failure(transfer.response, code);
+  return std::move(transfer.response);
+}
+
+void Retries::wait_after(const Response& failed) {
+  const double seconds = requested_wait(failed).value_or(std::ldexp(0.5, failures_));
+  if (++failures_ >= attempts_ || !failed.worth_retrying() || seconds > kLongestWait) {
+    throw NetworkError("{}: {}", subject_, failed.problem());
+  }
+  log::warn("{}: {}; trying again in {:g} s", subject_, failed.problem(), std::max(seconds, 0.0));
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
+std::string url_escape(std::string_view text, std::string_view keep) {
+  std::string escaped;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool plain = std::isalnum(byte) || c == '-' || c == '.' || c == '_' || c == '~' ||
+                       keep.find(c) != std::string_view::npos;
+    escaped += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
+}  // namespace hone::hub

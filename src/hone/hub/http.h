@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "hone/base/error.h"
+
+namespace hone::hub {
+
+// The server could not be reached, or did not answer as it should.
+class NetworkError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Response {
+  int status = 0;
+  std::map<std::string, std::string> headers;  // By lowercase name.
+  std::string failure;                         // Why the transfer broke off, if it did.
+  bool hopeless = false;                       // Trying again would break off in the same way.
+
+  std::string header(const std::string& name) const;
+  std::optional<int64_t> number(const std::string& name) const;
+
+  bool ok() const { return failure.empty() && status / 100 == 2; }
+  bool worth_retrying() const;
+  std::string problem() const;
+};
+
+struct Request {
+  std::string url;
+  int timeout = 0;   // Seconds of silence.
+  int64_t from = 0;  // The first byte wanted.
+  // Gets the pieces of a successful answer. Without it the request is a HEAD.
+  std::function<void(const Response&, std::string_view)> on_body;
+  // Sees each redirect, and may return false to take it as the answer.
+  std::function<bool(const Response&)> on_redirect;
+};
+
+// Keeps connections open between requests. The token goes only to the scheme, host and port of
+// `home`.
+class HttpClient {
+ public:
+  HttpClient(const std::string& home, std::string token);
+
+  // One attempt. Throws only what the request's own functions throw.
+  Response send(const Request& request);
+
+  // Safe to show: it has no user name or password.
+  const std::string& origin() const { return origin_; }
+
+ private:
+  Response send_once(const Request& request, const std::string& url);
+
+  std::unique_ptr<void, void (*)(void*)> curl_;
+  std::string origin_;
+  std::string token_;
+};
+
+// Paces the attempts at one thing.
+class Retries {
+ public:
+  explicit Retries(std::string subject, int attempts = kAttempts)
+      : subject_(std::move(subject)), attempts_(attempts) {}
+
+  // Sleeps until the next attempt is due, or throws NetworkError if there is to be none.
+  void wait_after(const Response& failed);
+  void note_progress() { failures_ = 0; }
+
+  static constexpr int kAttempts = 5;
+
+ private:
+  std::string subject_;
+  int attempts_;
+  int failures_ = 0;
+};
+
+// Percent-encodes all but unreserved characters and those in `keep`.
+std::string url_escape(std::string_view text, std::string_view keep = "");
+
+}  // namespace hone::hub

@@ -1,0 +1,109 @@
+#include "hone/hub/remote.h"
+
+#include <algorithm>
+
+namespace hone::hub {
+namespace {
+
+constexpr int kQuickSeconds = 3;
+constexpr size_t kMaxListingBytes = size_t{64} << 20;
+
+std::string bare_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+}  // namespace
+
+Remote::Remote(const Settings& settings, ModelId id)
+    : settings_(settings), id_(std::move(id)), client_(settings.endpoint, settings.token) {}
+
+Listing Remote::list(const std::string& revision, Patience patience) {
+  const bool quick = patience == Patience::kOneQuickTry;
+  const std::string subject = fmt::format("{}: asking {}", id_.text(), client_.origin());
+  std::string body;
+  const Request request{
+      .url = fmt::format("{}/api/models/{}{}", settings_.endpoint, id_.name,
+                         revision == "main" ? "" : "/revision/" + url_escape(revision)),
+      .timeout = std::min(settings_.metadata_timeout, quick ? kQuickSeconds : INT32_MAX),
+      .on_body = [&](const Response& /*response*/, std::string_view piece) {
+        body += piece;
+        if (body.size() > kMaxListingBytes) throw NetworkError("{}: an endless answer", subject);
+      }};
+  Retries retries(subject, quick ? 1 : Retries::kAttempts);
+  for (Response response = client_.send(request); !response.ok();
+       response = client_.send(request)) {
+    throw_if_refused(response);
+    retries.wait_after(response);
+    body.clear();
+  }
+  std::optional<Listing> listing = parse_listing(body);
+  if (!listing) throw NetworkError("{}: the answer is not a model's list of files", subject);
+  return *std::move(listing);
+}
+
+void Remote::fetch(const ModelCache& cache, const std::string& commit, const std::string& file) {
+  if (cache.holds(commit, file)) return;
+  const RemoteFile remote = look_up(commit, file);
+  const File lock = cache.lock(remote.etag);
+  if (cache.holds(commit, file)) return;
+  if (!fs::exists(cache.blob(remote.etag))) {
+    download(client_, remote, cache.blob(remote.etag), settings_.download_timeout);
+  }
+  cache.link(commit, file, remote.etag);
+}
+
+RemoteFile Remote::look_up(const std::string& commit, const std::string& file) {
+  RemoteFile remote{.label = id_.name + "/" + file,
+                    .url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_.name, commit,
+                                       url_escape(file, "/"))};
+  // The hub describes a large file as it redirects to a store, whose own ETag means nothing.
+  const auto note_link = [&](const Response& response) {
+    if (remote.etag.empty()) remote.etag = response.header("x-linked-etag");
+    if (!remote.size) remote.size = response.number("x-linked-size");
+    return remote.etag.empty() || !remote.size;
+  };
+  const Request request{
+      .url = remote.url, .timeout = settings_.metadata_timeout, .on_redirect = note_link};
+  Retries retries(remote.label);
+  Response response = client_.send(request);
+  for (; !response.failure.empty() || response.status >= 400; response = client_.send(request)) {
+    if (response.status != 404) throw_if_refused(response);
+    retries.wait_after(response);
+  }
+  note_link(response);
+  remote.etag = bare_etag(remote.etag.empty() ? response.header("etag") : remote.etag);
+  if (!remote.size && response.ok()) remote.size = response.number("content-length");
+  if (!is_safe_path(remote.etag) || remote.etag.find('/') != std::string::npos) {
+    throw NetworkError("{}: the server gave no usable ETag", remote.label);
+  }
+  return remote;
+}
+
+void Remote::throw_if_refused(const Response& response) const {
+  if (response.status != 401 && response.status != 403 && response.status != 404) return;
+  const std::string code = response.header("x-error-code");
+  const std::string page = client_.origin() + "/" + id_.name;
+  const bool has_token = !settings_.token.empty();
+  if (code == "GatedRepo") {
+    throw InputError("{}: the model is gated; accept its terms at {}, {}", id_.name, page,
+                     has_token ? "with the account that owns your token (HF_TOKEN), and let that "
+                                 "token read gated models"
+                               : "then set HF_TOKEN to an access token of that account");
+  }
+  if (code == "RevisionNotFound") {
+    throw InputError("{}: no revision `{}`; see the branches and tags at {}", id_.name,
+                     id_.revision, page);
+  }
+  if (response.header("x-error-message") == "Invalid credentials in Authorization header") {
+    throw InputError("{}: the hub rejects your token; set HF_TOKEN to a valid one", id_.name);
+  }
+  // The hub answers alike for a private model and for none.
+  throw InputError(
+      "{}: no such folder, and {} has no such model or keeps it private (HTTP status "
+      "{}); check the spelling, or set HF_TOKEN to a token that may read it",
+      id_.text(), client_.origin(), response.status);
+}
+
+}  // namespace hone::hub

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "hone/hub/download.h"
+#include "hone/hub/listings.h"
+#include "hone/hub/settings.h"
+#include "hone/hub/source.h"
+
+namespace hone::hub {
+
+// One model on the hub. A refusal is an InputError, and any other failure a NetworkError.
+class Remote {
+ public:
+  Remote(const Settings& settings, ModelId id);
+
+  enum class Patience { kOneQuickTry, kRetry };
+  Listing list(const std::string& revision, Patience patience);
+
+  // Puts the file in the commit's snapshot, downloading only content that the cache lacks.
+  void fetch(const ModelCache& cache, const std::string& commit, const std::string& file);
+
+ private:
+  RemoteFile look_up(const std::string& commit, const std::string& file);
+  void throw_if_refused(const Response& response) const;
+
+  const Settings& settings_;
+  ModelId id_;
+  HttpClient client_;
+};
+
+}  // namespace hone::hub
