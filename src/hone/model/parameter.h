@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "hone/ops/tensor.h"
+
+namespace hone::model {
+
+enum class Role {
+  kEmbedding,  // Token or position table; also the head when the two are tied.
+  kHead,
+  kLinear,   // A layer's matrix.
+  kAdapter,  // A LoRA matrix.
+  kNorm,     // A norm's weight.
+  kBias,
+};
+
+// Named and shaped as in transformers and peft: `model.layers.0.self_attn.q_proj.weight`,
+// `...q_proj.lora_A.weight`. One that requires a gradient is contiguous fp32.
+struct Parameter {
+  std::string name;
+  Tensor value;
+  Role role = Role::kLinear;
+};
+
+// Shell-style patterns (`*`, `?`, `[...]`) that match a whole name or any run of its dotted parts:
+// `q_proj`, `layers.0`, `*.bias`.
+bool matches(const std::string& pattern, const std::string& name);
+
+}  // namespace hone::model

@@ -1,0 +1,39 @@
+#include "hone/ops/attention.h"
+
+#include "hone/base/error.h"
+#include "hone/kernels/cpu/attention.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/reference.h"
+#include "hone/ops/views.h"
+
+namespace hone::ops {
+
+namespace cpu = kernels::cpu;
+
+Tensor attention(const Context& context, const Tensor& query, const Tensor& key, const Tensor& value,
+                 std::span<const data::Segment> segments, AttentionShape shape) {
+  require(!segments.empty() && segments.back().end() == key.size(0),
+          "attention: the segments do not cover the {} keys", key.size(0));
+  if (!context.fuses(query)) return reference::attention(context, query, key, value, segments, shape);
+  const Tensor out = new_floats_like(query);
+  const Tensor log_sums = new_floats({query.size(1) / shape.head_size, query.size(0)});
+  const auto problem = [=, kept = std::vector(segments.begin(), segments.end())] {
+    return cpu::Attention{{rows_of(query), rows_of(key), rows_of(value)},
+                          kept,
+                          shape.head_size,
+                          static_cast<float>(shape.scale),
+                          context.precision,
+                          rows_of(out),
+                          rows_of(log_sums)};
+  };
+  cpu::attention(problem());
+  return with_backward({out}, {query, key, value}, {}, [=](const Tensors& out_grads) {
+    require(query.size(0) == key.size(0), "attention over cached keys has no backward pass");
+    Tensors grads = {new_floats_like(query), new_floats_like(key), new_floats_like(value)};
+    cpu::attention_backward(problem(), rows_of(out_grads[0]),
+                            {rows_of(grads[0]), rows_of(grads[1]), rows_of(grads[2])});
+    return grads;
+  })[0];
+}
+
+}  // namespace hone::ops

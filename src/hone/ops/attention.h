@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "hone/data/batch.h"
+#include "hone/ops/context.h"
+
+namespace hone::ops {
+
+struct AttentionShape {
+  int64_t head_size = 0;
+  double scale = 1;
+};
+
+// Causal attention within the segments, over [tokens, heads * head size] inputs. Query heads share
+// key-value heads in equal groups. With fewer queries than keys, they belong to the last tokens,
+// and there is no backward pass.
+Tensor attention(const Context& context, const Tensor& query, const Tensor& key, const Tensor& value,
+                 std::span<const data::Segment> segments, AttentionShape shape);
+
+}  // namespace hone::ops

@@ -1,0 +1,68 @@
+#include "hone/ops/autograd.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "hone/base/error.h"
+
+namespace hone::ops {
+namespace {
+
+class BackwardNode final : public torch::autograd::Node {
+ public:
+  explicit BackwardNode(Backward backward) : backward_(std::move(backward)) {}
+
+ private:
+  Tensors apply(Tensors&& grads) override {
+    require(backward_ != nullptr, "a fused operation cannot be differentiated twice");
+    for (size_t i = 0; i < grads.size(); ++i) {
+      grads[i] = grads[i].defined() ? grads[i].contiguous() : input_metadata(i).zeros_like();
+    }
+    return std::exchange(backward_, nullptr)(grads);
+  }
+
+  Backward backward_;
+};
+
+}  // namespace
+
+Tensors with_backward(Tensors outputs, const Tensors& inputs, const Tensors& parameters,
+                      Backward backward) {
+  const bool needed = std::ranges::any_of(inputs, is_trained) ||
+                      std::ranges::any_of(parameters, is_trained);
+  if (!needed || !c10::GradMode::is_enabled()) return outputs;
+  const auto node = c10::make_intrusive<BackwardNode>(std::move(backward));
+  node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+  for (Tensor& output : outputs) {
+    // A new handle: `backward` may hold the old one, which must not own the node in turn.
+    output = output.tensor_data();
+    torch::autograd::set_history(output, node);
+  }
+  return outputs;
+}
+
+Tensor gradient_of(const Tensor& parameter) {
+  Tensor& gradient = parameter.mutable_grad();
+  if (!gradient.defined()) gradient = parameter.new_zeros(parameter.sizes());
+  return gradient;
+}
+
+Tensor recompute(const std::function<Tensor(const Tensor&)>& function, const Tensor& x,
+                 const Tensors& parameters) {
+  Tensor output;
+  {
+    const at::NoGradGuard no_graph;
+    output = function(x);
+  }
+  return with_backward({output}, {x}, parameters, [function, x](const Tensors& grads) -> Tensors {
+    const at::AutoGradMode with_graph(true);
+    const Tensor input = x.detach().requires_grad_(x.requires_grad());
+    function(input).backward(grads[0]);
+    return {input.grad()};
+  })[0];
+}
+
+}  // namespace hone::ops

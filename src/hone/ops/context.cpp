@@ -1,0 +1,35 @@
+#include "hone/ops/context.h"
+
+#include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "hone/kernels/arena.h"
+#include "hone/kernels/cpu/threads.h"
+
+namespace hone::ops {
+namespace {
+
+class ArenaAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* block = kernels::arena::allocate(bytes);
+    return {block, block, kernels::arena::release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return kernels::arena::release; }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+}  // namespace
+
+void start_runtime(int threads) {
+  static ArenaAllocator allocator;
+  c10::SetCPUAllocator(&allocator, /*priority=*/1);
+  at::set_num_threads(threads);
+  kernels::cpu::set_thread_count(threads);
+}
+
+}  // namespace hone::ops

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "hone/ops/linear.h"
+
+namespace hone::ops {
+
+struct CrossEntropy {
+  Tensor total;    // The weighted sum of the losses; only this has a gradient.
+  Tensor losses;   // [rows]
+  Tensor correct;  // [rows] of bool: whether the target has the largest logit.
+};
+
+inline constexpr int64_t kMostLogitsAtOnce = int64_t{1} << 25;
+
+// The output projection, which has no bias, and the loss of each row's target. The fused path
+// takes the rows in chunks of at most `most_logits`, and gives loss and gradients in one pass.
+CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
+                           std::span<const int32_t> targets, std::span<const float> weights,
+                           int64_t most_logits = kMostLogitsAtOnce);
+
+}  // namespace hone::ops

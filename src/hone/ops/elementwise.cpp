@@ -1,0 +1,102 @@
+#include "hone/ops/elementwise.h"
+
+#include "hone/base/random.h"
+#include "hone/kernels/cpu/matmul.h"
+#include "hone/kernels/cpu/rowwise.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/reference.h"
+#include "hone/ops/views.h"
+
+namespace hone::ops {
+
+namespace cpu = kernels::cpu;
+
+namespace {
+
+// An operation that is linear in x: apply(x, false), whose backward pass is apply(grad, true).
+template <class Apply>
+Tensor linear_map(const Tensor& x, Apply apply) {
+  const auto run = [apply = std::move(apply)](const Tensor& input, bool backward) {
+    Tensor out = new_floats_like(input);
+    apply(rows_of(input), backward, rows_of(out));
+    return out;
+  };
+  return with_backward({run(x, false)}, {x}, {},
+                       [run](const Tensors& grads) -> Tensors { return {run(grads[0], true)}; })[0];
+}
+
+}  // namespace
+
+Tensor embed(const Context& context, const Tensor& table, std::span<const int32_t> ids) {
+  const Tensor index = index_tensor(ids);
+  if (!context.fuses(table)) return reference::embed(table, index);
+  // Autograd would make a gradient of the whole table's size for each micro-batch.
+  return with_backward({reference::embed(table.detach(), index)}, {}, {table},
+                       [=](const Tensors& grads) -> Tensors {
+                         gradient_of(table).index_add_(0, index, grads[0]);
+                         return {};
+                       })[0];
+}
+
+Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
+  if (!context.fuses(x)) return reference::norm(x, layer);
+  const Tensor statistics = new_floats({x.size(0), 2});
+  const auto problem = [=] {
+    return cpu::Norm{rows_of(x), floats_of(layer.weight), floats_of(layer.bias), layer.kind,
+                     rows_of(statistics)};
+  };
+  const Tensor out = new_floats_like(x);
+  cpu::norm(problem(), static_cast<float>(layer.eps), rows_of(out));
+  return with_backward({out}, {x}, {layer.weight, layer.bias}, [=](const Tensors& grads) -> Tensors {
+    const Tensor x_grad = new_floats_like(x);
+    cpu::norm_backward(problem(), rows_of(grads[0]), rows_of(x_grad),
+                       is_trained(layer.weight) ? floats_of(gradient_of(layer.weight)) : nullptr);
+    if (is_trained(layer.bias)) {
+      cpu::add_column_sums(rows_of(grads[0]), floats_of(gradient_of(layer.bias)));
+    }
+    return {x_grad};
+  })[0];
+}
+
+Rotation Rotation::at(std::span<const int32_t> positions, std::span<const float> frequencies) {
+  // In fp32 whatever the precision: bf16 cannot tell position 256 from 257.
+  const Tensor angles = index_tensor(positions).to(at::kFloat).outer(float_tensor(frequencies));
+  return {angles.cos(), angles.sin()};
+}
+
+Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation) {
+  if (!context.fuses(x)) return reference::rotate(x, rotation);
+  return linear_map(x, [rotation](const kernels::Rows& in, bool backward, const kernels::Rows& out) {
+    cpu::rotate(in, rows_of(rotation.cos), rows_of(rotation.sin), backward ? -1 : 1, out);
+  });
+}
+
+Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up) {
+  if (!context.fuses(x)) return reference::activate(kind, x, up);
+  const Tensor out = new_floats_like(x);
+  cpu::activate(kind, rows_of(x), rows_of(up), rows_of(out));
+  return with_backward({out}, {x, up}, {}, [=](const Tensors& grads) -> Tensors {
+    const Tensor x_grad = new_floats_like(x);
+    const Tensor up_grad = new_floats_like(up);
+    cpu::activate_backward(kind, rows_of(x), rows_of(up), rows_of(grads[0]), rows_of(x_grad),
+                           rows_of(up_grad));
+    return {x_grad, up_grad};
+  })[0];
+}
+
+std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site) {
+  std::vector<uint64_t> keys = *context.noise;
+  for (uint64_t& key : keys) key = Random(key).bits(site);
+  return keys;
+}
+
+Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site) {
+  if (!context.drops(rate)) return x;
+  const std::vector<uint64_t> keys = dropout_keys(context, site);
+  if (!context.fuses(x)) return reference::dropout(x, keys, rate);
+  return linear_map(x, [keys, rate](const kernels::Rows& in, bool /*backward*/, const kernels::Rows& out) {
+    cpu::dropout(in, keys, rate, /*add=*/false, out);
+  });
+}
+
+}  // namespace hone::ops

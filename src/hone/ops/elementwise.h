@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "hone/kernels/options.h"
+#include "hone/ops/context.h"
+
+// Operations that treat each token's row alone.
+namespace hone::ops {
+
+using kernels::Activation;
+using kernels::NormKind;
+
+// Rows of `table`, as fp32.
+Tensor embed(const Context& context, const Tensor& table, std::span<const int32_t> ids);
+
+struct Norm {
+  NormKind kind = NormKind::kRms;
+  double eps = 0;
+  Tensor weight;
+  Tensor bias;  // May be undefined.
+};
+
+Tensor norm(const Context& context, const Tensor& x, const Norm& layer);
+
+// Each token's angles, [tokens, head size / 2].
+struct Rotation {
+  Tensor cos;
+  Tensor sin;
+
+  static Rotation at(std::span<const int32_t> positions, std::span<const float> frequencies);
+};
+
+// Rotary position embedding. Element i of each head pairs with element i + head size / 2.
+Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation);
+
+// f(x), times `up` if that is defined.
+Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up = {});
+
+// The mask is a function of the context's noise and `site`, so recomputing draws it again.
+Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site);
+std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site);
+
+}  // namespace hone::ops

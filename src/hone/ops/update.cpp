@@ -1,0 +1,30 @@
+#include "hone/ops/update.h"
+
+#include "hone/kernels/cpu/update.h"
+#include "hone/ops/reference.h"
+#include "hone/ops/views.h"
+
+namespace hone::ops {
+namespace {
+
+std::span<const float> span_of(const Tensor& tensor) {
+  return {floats_of(tensor), static_cast<size_t>(tensor.numel())};
+}
+
+}  // namespace
+
+double sum_of_squares(const Context& context, const Tensor& values) {
+  if (!context.fuses(values)) return reference::sum_of_squares(values);
+  return kernels::cpu::sum_of_squares(span_of(values));
+}
+
+void adamw(const Context& context, const AdamWStep& step, const Tensor& grad, const Tensor& weight,
+           const Tensor& mean, const Tensor& variance) {
+  if (context.fuses(weight)) {
+    kernels::cpu::adamw(step, span_of(grad), floats_of(weight), floats_of(mean), floats_of(variance));
+  } else {
+    reference::adamw(step, grad, weight, mean, variance);
+  }
+}
+
+}  // namespace hone::ops
