@@ -1,0 +1,2 @@
+add_subdirectory(callbacks)
+add_subdirectory(optim)

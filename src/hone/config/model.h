@@ -59,6 +59,7 @@ struct Model {
   std::optional<std::string> source;
   std::optional<RawJson> architecture;
   double dropout = 0;
+  std::vector<std::string> freeze;
   std::optional<Lora> lora;
 
   void describe(Fields& field) {
@@ -66,7 +67,8 @@ struct Model {
         .path()
         .known_as({"model_name", "model_name_or_path", "base_model", "name", "path"});
     field("architecture", architecture, "Keys of `config.json`, to start from random weights.");
-    field("dropout", dropout, "Dropout inside the model.").at_least(0).below(1);
+    field("dropout", dropout, "Dropout on the embeddings and on what each layer adds.").at_least(0).below(1);
+    field("freeze", freeze, "Patterns of parameters not to train, such as `layers.0` or `*.bias`.");
     field("lora", lora,
           "Train LoRA adapters: `{}` takes the defaults, `null` trains every weight.");
     field.refuse("quantize", "quantised weights are not supported yet; remove the key");
@@ -75,6 +77,9 @@ struct Model {
   void check(const Written& written) const {
     if (!source && !architecture) {
       written.refuse("", "set model.source to a hub id or folder, or give model.architecture");
+    }
+    if (source && architecture) {
+      written.refuse("architecture", "model.source is set too; set one of the two to null");
     }
   }
 };

@@ -11,6 +11,7 @@ struct Optimizer {
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
   std::optional<double> max_grad_norm = 1;
+  std::optional<double> max_grad_value;
 
   void describe(Fields& field) {
     field("name", name, "The update rule.").choices({"adamw"});
@@ -21,6 +22,8 @@ struct Optimizer {
     field("max_grad_norm", max_grad_norm, "Clip gradients to this norm; 0 or `null` does not clip.")
         .at_least(0)
         .known_as({"grad_clip", "gradient_clipping"});
+    field("max_grad_value", max_grad_value, "Clip each gradient to this size, after the norm.")
+        .above(0);
   }
 };
 

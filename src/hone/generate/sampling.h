@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace hone::generate {
+
+// Applied in the order of the fields, as in transformers.
+struct Sampling {
+  double temperature = 0;  // 0 takes the likeliest token.
+  int64_t top_k = 0;       // 0 keeps all.
+  double top_p = 1;
+  uint64_t seed = 0;
+};
+
+struct Choice {
+  int32_t token = 0;
+  float log_probability = 0;  // At the temperature (1 if that is 0), before top-k and top-p.
+};
+
+// Token number `index` of a sample: a function of the arguments alone.
+Choice choose(std::span<const float> logits, const Sampling& sampling, int64_t index);
+
+}  // namespace hone::generate

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hone/base/json.h"
+#include "hone/kernels/options.h"
+
+namespace hone::model {
+
+// What a family's checkpoints call each module. Those from `attention_norm` on follow `layer` and
+// its number. A module that the family lacks has no name.
+struct ModuleNames {
+  std::string body;  // Starts every name but the head's. A checkpoint of the bare body omits it.
+  std::string tokens, positions, final_norm, layer;
+  std::string attention_norm, attention_out, mlp_norm, mlp_out;
+  std::vector<std::string> attention_in;  // Query, key and value, or one module for all three.
+  std::vector<std::string> mlp_in;        // Gate and up, or one module if there is no gate.
+  std::string head = "lm_head";
+};
+
+// The decoder's switches. A family is a way to set them from its config.json.
+struct Architecture {
+  Json config;  // The config.json that describes this to transformers.
+  ModuleNames names;
+
+  int64_t vocab_size = 0;
+  int64_t max_positions = 0;
+  int64_t hidden_size = 0;
+  int64_t mlp_size = 0;
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+
+  kernels::NormKind norm = kernels::NormKind::kRms;
+  double norm_eps = 0;
+  kernels::Activation activation = kernels::Activation::kSilu;
+  std::vector<float> rope_frequencies;  // Empty where positions are learned.
+  double attention_scale = 1;
+  bool attention_scale_falls_by_layer = false;
+  bool attention_bias = false;
+  bool mlp_bias = false;
+  bool transposed_weights = false;
+  bool tied_head = false;
+
+  double init_deviation = 0.02;
+  bool scales_residual_init = false;  // Output projections start smaller, by sqrt(2 * layers).
+  double stated_dropout = 0;          // The highest rate in config.json, which model.dropout beats.
+};
+
+enum class UnknownKeys { kAllow, kRefuse };
+
+// Errors start with `origin`. A published config.json carries many keys that only other programs
+// read; in one that the user typed, an unknown key is a mistake.
+Architecture read_architecture(const Json& config, const std::string& origin, UnknownKeys unknown);
+
+}  // namespace hone::model

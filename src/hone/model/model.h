@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "hone/config/model.h"
+#include "hone/model/decoder.h"
+#include "hone/text/tokenizer.h"
+
+namespace hone::model {
+
+// Where the weights that are not trained can be had again.
+struct Base {
+  std::string source;  // A hub id or an absolute path; empty if they started at random.
+  std::string commit;  // Of a hub id.
+
+  std::string pinned() const { return commit.empty() ? source : source + "@" + commit; }
+};
+
+// A decoder, and what must be known to save it.
+struct Model {
+  Decoder decoder;
+  Json generation_config = Json::object();
+  Base base;
+  std::optional<config::Lora> lora;  // Set while the decoder has adapters.
+};
+
+// The ids that end an answer: generation_config.json's, the tokenizer's EOS and its template's
+// end of turn. `tokenizer` may be null.
+std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer);
+
+// Writes a Hugging Face model, or a PEFT adapter, into an existing folder.
+void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder);
+
+}  // namespace hone::model

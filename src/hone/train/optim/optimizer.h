@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "hone/config/optimizer.h"
+#include "hone/model/parameter.h"
+#include "hone/ops/context.h"
+
+namespace hone::train {
+
+// Parameters that share a rate and a decay.
+struct ParameterGroup {
+  std::string name;  // "default", or the group's patterns.
+  double learning_rate = 0;  // The peak, which the schedule's factor multiplies.
+  double weight_decay = 0;
+  std::vector<model::Parameter> parameters;
+};
+
+struct Update {
+  int64_t number = 1;         // Counts updates from 1.
+  double rate_factor = 1;     // The schedule's.
+  double gradient_scale = 1;  // Clipping's.
+};
+
+class Optimizer {
+ public:
+  // A group that matches no parameter is an InputError. The state is made on each parameter's
+  // device, so parameters without storage cost nothing.
+  Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters);
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  ~Optimizer();
+
+  // Moves each parameter by its gradient, which this may overwrite.
+  void step(const ops::Context& context, const Update& update);
+
+  const std::vector<ParameterGroup>& groups() const;
+
+  // All that step() remembers, as "<parameter>.<slot>". The tensors exist from the start and are
+  // shared: writing to them restores or masks the state.
+  NamedTensors state() const;
+  NamedTensors state_of(const std::string& parameter) const;  // By slot.
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace hone::train
