@@ -1,0 +1,54 @@
+#include "hone/train/callbacks/best_score.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "hone/base/error.h"
+#include "hone/config/keys.h"
+
+namespace hone::train {
+
+BestScore::BestScore(Goal goal, std::string place)
+    : goal_(std::move(goal)), place_(std::move(place)) {
+  if (goal_.mode == "auto") goal_.mode = goal_.metric.ends_with("accuracy") ? "max" : "min";
+}
+
+void BestScore::check(const Run& run) const {
+  if (run.evaluation_metrics.empty()) {
+    throw InputError("{}: this needs evaluations, and the run has none; set data.eval", place_);
+  }
+  if (std::ranges::count(run.evaluation_metrics, goal_.metric) == 0) {
+    throw InputError("{}.metric: evaluations do not give `{:.60}`; use {}", place_, goal_.metric,
+                     config::either(run.evaluation_metrics));
+  }
+}
+
+bool BestScore::offer(int64_t step, const Metrics& metrics) {
+  const auto value = metrics.find(goal_.metric);
+  if (!value || !std::isfinite(*value)) return false;
+  if (value_) {
+    const double gain = goal_.mode == "max" ? *value - *value_ : *value_ - *value;
+    if (gain <= goal_.min_delta) return false;
+  }
+  step_ = step;
+  value_ = value;
+  return true;
+}
+
+Json BestScore::record() const {
+  return {{"step", step_},
+          {"metric", goal_.metric},
+          {"mode", goal_.mode},
+          {"value", value_ ? Json(*value_) : Json()}};
+}
+
+bool BestScore::restore(const Json& record) {
+  const auto field = [&](const char* name) { return record.value(name, Json()); };
+  if (field("metric") != goal_.metric || field("mode") != goal_.mode) return false;
+  if (!field("step").is_number_integer() || !field("value").is_number()) return false;
+  step_ = field("step").get<int64_t>();
+  value_ = field("value").get<double>();
+  return true;
+}
+
+}  // namespace hone::train

@@ -1,0 +1,77 @@
+#include "hone/base/error.h"
+#include "hone/train/callbacks/best_score.h"
+#include "hone/train/callbacks/builtin.h"
+#include "hone/train/callbacks/options.h"
+
+namespace hone::train {
+namespace {
+
+struct EarlyStoppingOptions {
+  Goal goal;
+  int64_t patience = 3;
+
+  void describe(config::Fields& field) {
+    goal.describe(field);
+    field("patience", patience, "Stop after this many evaluations in a row without a gain.")
+        .at_least(1);
+  }
+};
+
+class EarlyStopping final : public Callback {
+ public:
+  EarlyStopping(const EarlyStoppingOptions& options, const std::string& place)
+      : best_(options.goal, place), patience_(options.patience), place_(place) {}
+
+  void check(const Run& run) override {
+    best_.check(run);
+    if (run.config.train.eval_every == 0) {
+      throw InputError(
+          "{}: the run evaluates only at its end, too late to stop early; set "
+          "train.eval_every",
+          place_);
+    }
+  }
+
+  void load(const CallbackState& state) override {
+    if (best_.restore(state.values)) misses_ = state.values.value("misses", int64_t{0});
+  }
+
+  // The checkpoint may be that of the very step that stopped the run.
+  void on_start(Run& run) override { stop_if_out_of_patience(run); }
+
+  void after_evaluation(Run& run, Metrics& metrics) override {
+    // Counting the extra evaluation at a run's end would make a lengthened run stop sooner than
+    // one that was always that long.
+    if (run.step % run.config.train.eval_every != 0) return;
+    misses_ = best_.offer(run.step, metrics) ? 0 : misses_ + 1;
+    stop_if_out_of_patience(run);
+  }
+
+  CallbackState save() override {
+    CallbackState state;
+    state.values = best_.record();
+    state.values["misses"] = misses_;
+    return state;
+  }
+
+ private:
+  void stop_if_out_of_patience(Run& run) const {
+    if (misses_ < patience_ || run.is_ending()) return;
+    run.stop_reason =
+        fmt::format("{} has not improved since step {}", best_.metric(), best_.step());
+  }
+
+  BestScore best_;
+  int64_t patience_;
+  std::string place_;
+  int64_t misses_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Callback> make_early_stopping(const config::Plugin& entry, const std::string& key) {
+  return std::make_unique<EarlyStopping>(read_options<EarlyStoppingOptions>(entry, key),
+                                         place_of(entry, key));
+}
+
+}  // namespace hone::train

@@ -1,0 +1,88 @@
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "hone/base/log.h"
+#include "hone/train/callbacks/best_score.h"
+#include "hone/train/callbacks/builtin.h"
+#include "hone/train/callbacks/options.h"
+
+namespace hone::train {
+namespace {
+
+// The score lives beside the weights, which may be newer than the checkpoint that is resumed.
+constexpr const char* kRecord = "score.json";
+
+// Where a whole model waits to take the place of `best`.
+fs::path successor_of(const fs::path& best) { return fs::path(best) += ".next"; }
+
+// Ends a replacement, wherever it was cut off.
+void settle(const fs::path& best) {
+  const fs::path next = successor_of(best);
+  if (!fs::exists(next)) return;
+  if (fs::exists(best)) {
+    remove_folder_atomically(next);
+  } else {
+    fs::rename(next, best);
+  }
+}
+
+void replace_with_successor(const fs::path& best) {
+  const bool swapped =
+      renameat2(AT_FDCWD, successor_of(best).c_str(), AT_FDCWD, best.c_str(), RENAME_EXCHANGE) == 0;
+  // Network file systems cannot swap. There, for a moment, only the successor exists.
+  if (!swapped && fs::exists(best)) remove_folder_atomically(best);
+  settle(best);
+}
+
+class KeepBest final : public Callback {
+ public:
+  KeepBest(Goal goal, std::string place) : best_(std::move(goal), std::move(place)) {}
+
+  void check(const Run& run) override { best_.check(run); }
+
+  void load(const CallbackState& state) override { owns_folder_ = state.values.contains("kept"); }
+
+  void on_start(Run& run) override {
+    const fs::path folder = run.folder.best_model();
+    settle(folder);
+    if (owns_folder_ && fs::exists(folder / kRecord)) {
+      best_.restore(read_json_object(folder / kRecord));
+    }
+  }
+
+  void after_evaluation(Run& run, Metrics& metrics) override {
+    if (!best_.offer(run.step, metrics)) return;
+    const fs::path folder = run.folder.best_model();
+    StagedFolder staged(successor_of(folder));
+    model::save(run.model, run.tokenizer, staged.path());
+    write_json(staged.path() / kRecord, best_.record());
+    staged.commit();
+    replace_with_successor(folder);
+  }
+
+  CallbackState save() override {
+    CallbackState state;
+    if (best_.value()) state.values["kept"] = true;
+    return state;
+  }
+
+  void on_finish(Run& run) override {
+    if (!best_.value()) return;
+    log::info("the best model, with {} {:.4f} at step {}, is in {}", best_.metric(), *best_.value(),
+              best_.step(), run.folder.best_model().string());
+  }
+
+ private:
+  BestScore best_;
+  // Otherwise a model in the folder may be from an attempt with another config, and sets no mark.
+  bool owns_folder_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Callback> make_keep_best(const config::Plugin& entry, const std::string& key) {
+  return std::make_unique<KeepBest>(read_options<Goal>(entry, key), place_of(entry, key));
+}
+
+}  // namespace hone::train

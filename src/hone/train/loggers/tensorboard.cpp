@@ -1,0 +1,70 @@
+#include <charconv>
+#include <map>
+
+#include "hone/base/error.h"
+#include "hone/train/callbacks/options.h"
+#include "hone/train/loggers/builtin.h"
+#include "hone/train/loggers/events.h"
+
+namespace hone::train {
+namespace {
+
+constexpr std::string_view kFilePrefix = "events.out.tfevents.";
+
+// TensorBoard reads files in the order of their names. A count, unlike a clock, never goes back.
+std::string file_name(int64_t number) { return fmt::format("{}{:06}.hone", kFilePrefix, number); }
+
+std::map<int64_t, fs::path> own_files(const fs::path& folder) {
+  std::map<int64_t, fs::path> files;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with(kFilePrefix)) continue;
+    int64_t number = 0;
+    std::from_chars(name.data() + kFilePrefix.size(), name.data() + name.size(), number);
+    if (name == file_name(number)) files[number] = entry.path();
+  }
+  return files;
+}
+
+void cut_back(const fs::path& file, int64_t steps_done) {
+  const size_t size = events::length_through(MappedFile(file).bytes(), steps_done);
+  if (size == 0) {
+    fs::remove(file);
+  } else {
+    fs::resize_file(file, size);
+  }
+}
+
+class TensorBoard final : public Callback {
+ public:
+  // Each start gets a file of its own, as a running TensorBoard never goes back in one.
+  void on_start(Run& run) override {
+    const fs::path folder = run.folder.tensorboard();
+    make_folders(folder);
+    const auto earlier = own_files(folder);
+    for (const auto& [number, file] : earlier) cut_back(file, run.step);
+    file_.emplace(folder / file_name(earlier.empty() ? 1 : earlier.rbegin()->first + 1));
+    file_->write(events::opening(run.step + 1));
+  }
+
+  void after_step(Run& run, const Metrics& metrics) override {
+    file_->write(events::scalars(run.step, metrics));
+  }
+
+  CallbackState save() override {
+    file_->sync();
+    return {};
+  }
+
+ private:
+  std::optional<File> file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Callback> make_tensorboard(const config::Plugin& entry, const std::string& key) {
+  read_options<NoOptions>(entry, key);
+  return std::make_unique<TensorBoard>();
+}
+
+}  // namespace hone::train
