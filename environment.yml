@@ -40,6 +40,7 @@ dependencies:
   - transformers=5.17
   - peft=0.18
   - h5py=3.16
+  - pyarrow-core=25.0
   - jsonschema=4.26
   - pip=26
   # Checks
@@ -52,3 +53,6 @@ dependencies:
   # conda-forge's build of this needs another protobuf than libtorch does.
   - pip:
       - tensorboard==2.22.0
+      # The oracle for Lion and LAMB, which torch.optim lacks.
+      - optax==0.2.9
+      - jax==0.12.1
