@@ -69,7 +69,7 @@ class TokenFile {
 
   virtual std::vector<int32_t> ids(int64_t first, int64_t count) const = 0;
 
-  // A row stored as L inputs and L shifted labels gives up to L + 1 tokens.
+  // A row stored with shifted labels gains a token for each document's last label.
   virtual Example example(int64_t index) const = 0;
 
   // "a.bin: token 13" or "a.h5: row 13" for the index 12.

@@ -1,0 +1,160 @@
+#include "hone/data/readers/reader.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+#include "hone/data/readers/byte_stream.h"
+#include "hone/data/readers/formats.h"
+
+namespace hone::data {
+namespace {
+
+using namespace std::string_view_literals;
+
+enum class Format { kText, kJson, kCsv, kTsv, kParquet, kArrow, kHdf5, kBin, kNpy };
+
+constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Format>>({
+    {".txt", Format::kText},
+    {".text", Format::kText},
+    {".md", Format::kText},
+    {".raw", Format::kText},
+    {".jsonl", Format::kJson},
+    {".ndjson", Format::kJson},
+    {".json", Format::kJson},
+    {".csv", Format::kCsv},
+    {".tsv", Format::kTsv},
+    {".parquet", Format::kParquet},
+    {".arrow", Format::kArrow},
+    {".feather", Format::kArrow},
+    {".h5", Format::kHdf5},
+    {".hdf5", Format::kHdf5},
+    {".bin", Format::kBin},
+    {".npy", Format::kNpy},
+});
+
+// First bytes that show a file to be something else than its name says.
+struct Signature {
+  std::string_view bytes;
+  std::string_view advice;
+  std::optional<Format> format;
+};
+
+constexpr auto kSignatures = std::to_array<Signature>({
+    {"version https://git-lfs", "a Git LFS pointer, not the data; run `git lfs pull`"},
+    {"PK\x03\x04", "a zip archive, such as .xlsx, .npz or PyTorch's; unpack it or save it as CSV"},
+    {"\xFD"
+     "7zXZ\0"sv,
+     "compressed with xz; unpack it, or compress it with gzip or zstd"},
+    {"BZh91AY&SY", "compressed with bzip2; unpack it, or compress it with gzip or zstd"},
+    {"PAR1\x15", "a Parquet file; name it .parquet", Format::kParquet},
+    {"ARROW1\0\0"sv, "an Arrow file; name it .arrow", Format::kArrow},
+    {"\x89HDF\r\n", "an HDF5 file; name it .h5", Format::kHdf5},
+    {"\x93NUMPY", "a NumPy file; name it .npy", Format::kNpy},
+});
+
+bool is_textual(Format format) { return format <= Format::kTsv; }
+bool holds_tokens(Format format) { return format >= Format::kHdf5; }
+
+std::optional<Format> format_of(const fs::path& path) {
+  std::string extension = lowercase(path.extension().string());
+  const bool compressed = extension == ".gz" || extension == ".zst" || extension == ".zstd";
+  if (compressed) extension = lowercase(path.stem().extension().string());
+  for (const auto& [known, format] : kExtensions) {
+    if (extension == known && (is_textual(format) || !compressed)) return format;
+  }
+  return std::nullopt;
+}
+
+Format checked_format(const fs::path& path) {
+  const std::string head = read_head(path, 32);
+  const std::optional<Format> format = format_of(path);
+  for (const Signature& signature : kSignatures) {
+    if (head.starts_with(signature.bytes) && !(format && format == signature.format)) {
+      throw InputError("{}: this is {}", path.string(), signature.advice);
+    }
+  }
+  if (!format) {
+    throw InputError(
+        "{}: the name does not tell the format; end it with .txt, .jsonl, .json, .csv "
+        "or .tsv (each may add .gz or .zst), .parquet, .arrow, .h5, .bin or .npy",
+        path.string());
+  }
+  return *format;
+}
+
+struct Module {
+  const char* library;
+  const char* option;
+  bool built;
+};
+
+constexpr Module kArrow = {"hone-arrow.so", "HONE_ARROW", HONE_ARROW};
+constexpr Module kHdf5 = {"hone-hdf5.so", "HONE_HDF5", HONE_HDF5};
+
+template <class Reader>
+std::unique_ptr<Reader> open_with(const Module& module, const char* entry, const fs::path& path) {
+  if (!module.built) {
+    throw InputError("{}: this hone was built without the format; build it with -D{}=ON",
+                     path.string(), module.option);
+  }
+  void* library = dlopen(module.library, RTLD_LAZY);
+  void* function = library != nullptr ? dlsym(library, entry) : nullptr;
+  if (function == nullptr) {
+    throw Error("{}: cannot load the reader: {}; run `make build`", path.string(), dlerror());
+  }
+  std::unique_ptr<Reader> reader;
+  reinterpret_cast<void (*)(const fs::path&, std::unique_ptr<Reader>&)>(function)(path, reader);
+  return reader;
+}
+
+}  // namespace
+
+std::unique_ptr<RowReader> open_rows(const fs::path& path, std::span<const std::string> wanted) {
+  switch (checked_format(path)) {
+    case Format::kText:
+      return open_text(path);
+    case Format::kJson:
+      return open_json(path);
+    case Format::kCsv:
+      return open_csv(path, ',', wanted);
+    case Format::kTsv:
+      return open_csv(path, '\t', wanted);
+    case Format::kParquet:
+      return open_with<RowReader>(kArrow, "hone_open_parquet", path);
+    case Format::kArrow:
+      return open_with<RowReader>(kArrow, "hone_open_arrow", path);
+    default:
+      throw InputError("{}: holds token ids; name a file with columns here", path.string());
+  }
+}
+
+std::unique_ptr<TokenFile> open_tokens(const fs::path& path) {
+  switch (checked_format(path)) {
+    case Format::kHdf5:
+      return open_with<TokenFile>(kHdf5, "hone_open_hdf5", path);
+    case Format::kBin:
+      return open_bin(path);
+    case Format::kNpy:
+      return open_npy(path);
+    default:
+      throw InputError("{}: holds rows; name a file of token ids here", path.string());
+  }
+}
+
+std::string locate(const fs::path& path, int64_t line) {
+  const bool has_lines = is_textual(format_of(path).value_or(Format::kText));
+  return fmt::format("{}:{}{}", path.string(), has_lines ? "" : " row ", line);
+}
+
+bool is_token_file(const fs::path& path) {
+  return holds_tokens(format_of(path).value_or(Format::kText));
+}
+
+bool is_data_file(const fs::path& path) { return format_of(path).has_value(); }
+
+}  // namespace hone::data
