@@ -20,6 +20,7 @@ struct RunLayout {
   fs::path tensorboard() const { return root / "tensorboard"; }
   fs::path tokenizer() const { return root / "tokenizer"; }
   fs::path final_model() const { return root / "final"; }
+  fs::path base_model() const { return root / "base"; }
   fs::path best_model() const { return root / "best"; }
   fs::path checkpoints() const { return root / "checkpoints"; }
   fs::path checkpoint(int64_t step) const;

@@ -35,6 +35,7 @@ struct Architecture {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
+  int64_t padding_id = -1;  // Looking this token up adds nothing to its row's gradient.
 
   kernels::NormKind norm = kernels::NormKind::kRms;
   double norm_eps = 0;

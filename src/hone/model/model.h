@@ -11,8 +11,9 @@ namespace hone::model {
 
 // Where the weights that are not trained can be had again.
 struct Base {
-  std::string source;  // A hub id or an absolute path; empty if they started at random.
-  std::string commit;  // Of a hub id.
+  std::string source;    // A hub id or an absolute path; empty if they started at random.
+  std::string commit;    // Of a hub id.
+  std::string checksum;  // Set by pin_base() and by loading a checkpoint.
 
   std::string pinned() const { return commit.empty() ? source : source + "@" + commit; }
 };

@@ -1,0 +1,122 @@
+#include "hone/model/checkpoint.h"
+
+#include "hone/base/hash.h"
+#include "hone/hub/runs.h"
+#include "hone/model/peft.h"
+#include "hone/model/safetensors.h"
+
+namespace hone::model {
+namespace {
+
+constexpr const char* kModelFile = "model";
+
+std::string checksum_of(const Json& manifest) { return Hasher().add(dump_json(manifest)).hex(); }
+
+std::string checksum_of(const fs::path& path) {
+  constexpr size_t kPiece = size_t{16} << 20;
+  const MappedFile file(path);
+  Hasher hasher;
+  for (size_t offset = 0; offset < file.bytes().size(); offset += kPiece) {
+    const std::string_view piece = file.bytes().substr(offset, kPiece);
+    hasher.add(piece);
+    file.evict(piece);
+  }
+  return hasher.hex();
+}
+
+[[noreturn]] void report_damage(const fs::path& path, std::string_view problem) {
+  throw DamagedCheckpoint("{} {}", path.string(), problem);
+}
+
+}  // namespace
+
+Checkpoint checkpoint_of(const Model& model) {
+  Checkpoint checkpoint;
+  if (model.lora) {
+    checkpoint.manifest["adapter"] = peft::config_of(model);
+    checkpoint.manifest["base_checksum"] = model.base.checksum;
+  } else {
+    checkpoint.manifest["config"] = model.decoder.architecture().config;
+    checkpoint.manifest["generation_config"] = model.generation_config;
+  }
+  for (const Parameter& parameter : model.decoder.parameters()) {
+    if (model.lora && parameter.role != Role::kAdapter) continue;
+    checkpoint.files[kModelFile][parameter.name] = parameter.value;
+  }
+  return checkpoint;
+}
+
+void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder) {
+  StagedFolder staged(folder);
+  Json manifest = {{"format_version", kCheckpointVersion}};
+  manifest.update(checkpoint.manifest);
+  for (const auto& [name, tensors] : checkpoint.files) {
+    const std::string file = name + ".safetensors";
+    manifest["files"][file] = write_safetensors(staged.path() / file, tensors);
+  }
+  manifest["checksum"] = checksum_of(manifest);
+  File(staged.path() / hub::kManifest).write(dump_json(manifest, 2) + "\n");
+  staged.commit();
+}
+
+Json read_manifest(const fs::path& folder) {
+  const fs::path path = folder / hub::kManifest;
+  if (!fs::exists(path)) report_damage(path, "is missing");
+  const std::string text = read_file(path);
+  Json manifest;
+  try {
+    manifest = parse_json(text, path.string());
+  } catch (const InputError&) {
+    report_damage(path, "is not JSON");
+  }
+  if (!manifest.is_object()) report_damage(path, "is not a manifest");
+  const Json version = manifest.value("format_version", Json());
+  if (version.is_number_integer() && version > kCheckpointVersion) {
+    throw InputError("{}: format version {} is newer than this hone reads ({}); upgrade hone",
+                     path.string(), dump_json(version), kCheckpointVersion);
+  }
+  const Json stated = manifest.value("checksum", Json());
+  manifest.erase("checksum");
+  if (stated != checksum_of(manifest)) report_damage(path, "does not match its checksum");
+  return manifest;
+}
+
+Checkpoint read_checkpoint(const fs::path& folder, Files which) {
+  Checkpoint checkpoint{read_manifest(folder)};
+  for (const auto& [file, checksum] : checkpoint.manifest.at("files").items()) {
+    const fs::path path = folder / file;
+    const std::string name = path.stem().string();
+    if (which == Files::kModel && name != kModelFile) continue;
+    if (!fs::exists(path)) report_damage(path, "is missing");
+    if (checksum != checksum_of(path)) report_damage(path, "does not match its checksum");
+    checkpoint.files[name] = read_safetensors(path);
+  }
+  return checkpoint;
+}
+
+std::string base_checksum(const Decoder& decoder) {
+  Hasher hasher;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    if (role == Role::kAdapter) continue;
+    hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
+  }
+  return hasher.hex();
+}
+
+void pin_base(Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
+  if (model.base.source.empty()) {
+    Model base{model.decoder, model.generation_config};
+    for (const NamedLinear& linear : base.decoder.linears()) linear.layer->adapter.reset();
+    // As they will be read back, so that the checksum holds.
+    for (const Parameter& parameter : base.decoder.parameters()) {
+      parameter.value.set_data(parameter.value.to(at::kFloat));
+    }
+    StagedFolder staged(folder);
+    save(base, tokenizer, staged.path());
+    staged.commit();
+    model.base = {fs::canonical(folder).string()};
+  }
+  model.base.checksum = base_checksum(model.decoder);
+}
+
+}  // namespace hone::model

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "hone/base/error.h"
+#include "hone/model/model.h"
+
+// The checkpoint folder: safetensors files, and a manifest with their checksums.
+namespace hone::model {
+
+inline constexpr int kCheckpointVersion = 1;
+
+class DamagedCheckpoint : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+struct Checkpoint {
+  Json manifest = Json::object();
+  std::map<std::string, NamedTensors> files;  // By name, without `.safetensors`.
+};
+
+// The model's part: every weight, or under LoRA the adapters and where their base is. The tensors
+// are shared with the model.
+Checkpoint checkpoint_of(const Model& model);
+
+// The folder appears whole and synced, or not at all.
+void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder);
+
+enum class Files { kModel, kAll };
+
+// Checks the checksum of whatever it reads.
+Json read_manifest(const fs::path& folder);
+Checkpoint read_checkpoint(const fs::path& folder, Files which);
+
+// Tells whether the weights under a checkpoint's adapters are still the same.
+std::string base_checksum(const Decoder& decoder);
+
+// Readies a model with adapters for checkpoints. A base that cannot be had again from anywhere is
+// first saved as `folder`.
+void pin_base(Model& model, const text::Tokenizer* tokenizer, const fs::path& folder);
+
+}  // namespace hone::model

@@ -1,0 +1,51 @@
+#include "hone/model/cost.h"
+
+namespace hone::model {
+namespace {
+
+double flops_of(const Tensor& weight) {
+  return (weight.requires_grad() ? 6.0 : 4.0) * weight.numel();
+}
+
+}  // namespace
+
+ParameterCounts count_parameters(const Decoder& decoder) {
+  ParameterCounts counts;
+  for (const Parameter& parameter : decoder.parameters()) {
+    counts.total += parameter.value.numel();
+    if (parameter.value.requires_grad()) counts.trained += parameter.value.numel();
+  }
+  return counts;
+}
+
+Flops::Flops(const Decoder& decoder) : per_prediction(flops_of(decoder.head().weight)) {
+  const Architecture& a = decoder.architecture();
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    if (role != Role::kLinear && role != Role::kAdapter) continue;
+    (name.starts_with(a.names.head) ? per_prediction : per_token) += flops_of(value);
+  }
+  per_token_and_position = 6.0 * a.layers * a.heads * a.head_size;
+}
+
+double Flops::of(const data::Batch& batch) const {
+  double flops = per_token * batch.size() + per_prediction * batch.scored.size();
+  for (const data::Segment& segment : batch.segments) {
+    flops += per_token_and_position * segment.length * segment.length;
+  }
+  return flops;
+}
+
+int64_t activation_bytes(const Architecture& architecture, bool adapter_dropout) {
+  const Architecture& a = architecture;
+  const int64_t queries = a.heads * a.head_size;
+  // Each norm's input and output; attention's inputs and output; the MLP's wide values.
+  int64_t values = 4 * a.hidden_size + 2 * queries + 2 * a.kv_heads * a.head_size +
+                   (std::ssize(a.names.mlp_in) + 1) * a.mlp_size;
+  if (adapter_dropout) {
+    const int64_t readers = std::ssize(a.names.attention_in) + std::ssize(a.names.mlp_in);
+    values += readers * a.hidden_size + queries + a.mlp_size;
+  }
+  return values * 4;
+}
+
+}  // namespace hone::model

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "hone/model/decoder.h"
+
+// What training a decoder takes, from its shapes and from which parameters are trained.
+namespace hone::model {
+
+struct ParameterCounts {
+  int64_t total = 0;  // With the adapters; a tied head counts once.
+  int64_t trained = 0;
+};
+
+ParameterCounts count_parameters(const Decoder& decoder);
+
+// Model FLOPs of a forward and a backward pass: 6 for each trained weight of a product, 4 for each
+// frozen one, and causal attention. Recomputation does not count.
+struct Flops {
+  double per_token = 0;
+  double per_prediction = 0;
+  double per_token_and_position = 0;
+
+  explicit Flops(const Decoder& decoder);
+
+  double of(const data::Batch& batch) const;
+  double per_token_in_rows_of(int64_t length) const {
+    return per_token + per_prediction + per_token_and_position * length;
+  }
+};
+
+// What one layer keeps of one token for the backward pass.
+int64_t activation_bytes(const Architecture& architecture, bool adapter_dropout);
+
+}  // namespace hone::model

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "hone/model/checkpoint.h"
+#include "hone/model/model.h"
+
+namespace hone::model {
+
+// With kShapes, no model weights are downloaded or made.
+enum class Content { kShapes, kWeights };
+
+// A hub id, or the folder of a model, an adapter, a checkpoint or a run. A run stands for its final
+// model or, until it has one, its newest whole checkpoint.
+Model load(const std::string& source, Content content = Content::kWeights);
+Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content);
+
+}  // namespace hone::model

@@ -1,0 +1,177 @@
+#include "hone/model/lora.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+#include "hone/ops/views.h"
+#include "hone/text/pattern.h"
+
+namespace hone::model {
+namespace {
+
+constexpr int64_t kHighestRank = 1 << 16;
+
+bool has_ending(const std::string& module, const std::string& ending) {
+  return module == ending || module.ends_with("." + ending);
+}
+
+std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }
+
+std::vector<std::string> distinct_last_parts(const std::vector<std::string>& modules) {
+  std::set<std::string> parts;
+  for (const std::string& module : modules) parts.insert(last_part(module));
+  return {parts.begin(), parts.end()};
+}
+
+std::vector<std::string> select_by_names(const std::vector<std::string>& modules,
+                                         const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (std::ranges::any_of(modules,
+                            [&](const auto& module) { return has_ending(module, name); })) {
+      continue;
+    }
+    const std::vector<std::string> known = distinct_last_parts(modules);
+    const auto near = nearest(name, known);
+    throw InputError("model.lora.targets: `{}` matches no linear layer; {}this model has {}", name,
+                     near ? fmt::format("did you mean `{}`? ", *near) : "", fmt::join(known, ", "));
+  }
+  std::vector<std::string> selected = modules;
+  std::erase_if(selected, [&](const std::string& module) {
+    return std::ranges::none_of(names, [&](const auto& name) { return has_ending(module, name); });
+  });
+  return selected;
+}
+
+std::vector<std::string> select_by_pattern(const std::vector<std::string>& modules,
+                                           const std::string& expression) {
+  std::vector<std::string> selected = modules;
+  try {
+    const text::Pattern pattern(fmt::format("\\A(?:{})\\z", expression));
+    std::erase_if(selected, [&](const std::string& module) { return !pattern.find(module, 0); });
+  } catch (const InputError&) {
+    throw InputError(
+        "model.lora.targets: `{}` is not a regular expression; correct it or give a list",
+        expression);
+  }
+  if (selected.empty()) {
+    throw InputError(
+        "model.lora.targets: `{}` matches no linear layer; a lone string is a regular expression "
+        "for a whole name such as {}, and a list holds endings such as [{}]",
+        expression, modules.front(), last_part(modules.front()));
+  }
+  return selected;
+}
+
+// Uniform within 1 / sqrt(inputs), which is what peft's Kaiming initialisation comes to.
+Tensor initial_a(const ops::Linear& layer, int64_t rank, Random random) {
+  Tensor a = layer.weight.new_empty({rank, layer.inputs()}, at::kFloat);
+  if (a.is_meta()) return a;
+  float* values = ops::floats_of(a);
+  const double bound = 1 / std::sqrt(layer.inputs());
+  for (int64_t i = 0; i < a.numel(); ++i) {
+    values[i] = static_cast<float>((2 * random.uniform(i) - 1) * bound);
+  }
+  return a;
+}
+
+Tensor take_matrix(NamedTensors& tensors, const std::string& name, at::IntArrayRef shape,
+                   const std::string& origin) {
+  const auto entry = tensors.extract(name);
+  if (entry.empty()) throw InputError("{}: {} is missing; save the adapter again", origin, name);
+  if (entry.mapped().sizes() != shape) {
+    throw InputError("{}: {} has the shape {}, not {}; check the adapter's rank and base model",
+                     origin, name, entry.mapped().sizes().vec(), shape.vec());
+  }
+  return entry.mapped().to(at::kFloat);
+}
+
+}  // namespace
+
+std::vector<std::string> select_modules(Decoder& decoder, const config::LoraTargets& targets) {
+  std::vector<std::string> modules;
+  for (const NamedLinear& linear : decoder.linears()) modules.push_back(linear.name);
+  if (!targets.names.empty()) return select_by_names(modules, targets.names);
+  if (!targets.all_linear()) return select_by_pattern(modules, targets.pattern);
+  modules.pop_back();  // The head.
+  return modules;
+}
+
+std::vector<std::string> adapted_modules(Decoder& decoder) {
+  std::vector<std::string> modules;
+  for (const auto& [name, layer] : decoder.linears()) {
+    if (layer->adapter) modules.push_back(name);
+  }
+  return modules;
+}
+
+void add_adapters(Model& model, const config::Lora& lora, Random random) {
+  if (lora.rank > kHighestRank) {
+    throw InputError("model.lora.rank: {} is above the limit; use at most {}", lora.rank,
+                     kHighestRank);
+  }
+  const std::vector<std::string> selected = select_modules(model.decoder, lora.targets);
+  for (const auto& [name, layer] : model.decoder.linears()) {
+    if (std::ranges::find(selected, name) == selected.end()) continue;
+    layer->adapter = {initial_a(*layer, lora.rank, random.fork(name)),
+                      layer->weight.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
+  }
+  configure_adapters(model, lora);
+}
+
+void add_stored_adapters(Model& model, config::Lora lora, NamedTensors tensors,
+                         const std::string& origin) {
+  for (const auto& [name, layer] : model.decoder.linears()) {
+    const std::string a = name + ".lora_A.weight";
+    const std::string b = name + ".lora_B.weight";
+    if (!tensors.contains(a) && !tensors.contains(b)) continue;
+    const at::Device device = layer->weight.device();
+    layer->adapter = {take_matrix(tensors, a, {lora.rank, layer->inputs()}, origin).to(device),
+                      take_matrix(tensors, b, {layer->outputs(), lora.rank}, origin).to(device)};
+  }
+  if (!tensors.empty()) {
+    throw InputError(
+        "{}: {} belongs to no linear layer of the base model; check the adapter's base", origin,
+        tensors.begin()->first);
+  }
+  const std::vector<std::string> modules = adapted_modules(model.decoder);
+  if (modules.empty()) throw InputError("{}: holds no adapter; save it again", origin);
+  lora.targets = {.names = modules};
+  configure_adapters(model, lora);
+}
+
+void configure_adapters(Model& model, const config::Lora& lora) {
+  for (const auto& [name, layer] : model.decoder.linears()) {
+    if (!layer->adapter) continue;
+    layer->adapter->scale = lora.scale();
+    layer->adapter->dropout = lora.dropout;
+    layer->adapter->site = Random(0).fork(name).bits(0);
+  }
+  // Saved adapters name their modules in the shortest list that selects the same ones.
+  const std::vector<std::string> modules = adapted_modules(model.decoder);
+  const config::LoraTargets brief{.names = distinct_last_parts(modules)};
+  model.lora = lora;
+  model.lora->targets = select_modules(model.decoder, brief) == modules
+                            ? brief
+                            : config::LoraTargets{.names = modules};
+}
+
+void merge_adapters(Model& model) {
+  const at::NoGradGuard no_graph;
+  if (model.decoder.head().adapter) model.decoder.untie_head();
+  for (const auto& [name, layer] : model.decoder.linears()) {
+    if (!layer->adapter) continue;
+    const Tensor change = layer->adapter->b.mm(layer->adapter->a).mul_(layer->adapter->scale);
+    layer->weight = layer->weight.to(at::kFloat).add(layer->transposed ? change.t() : change);
+    layer->adapter.reset();
+    layer->packed.reset();
+  }
+  model.lora.reset();
+  model.base = {};
+}
+
+}  // namespace hone::model

@@ -1,0 +1,58 @@
+#include "hone/model/model.h"
+
+#include <algorithm>
+
+#include "hone/model/peft.h"
+#include "hone/model/safetensors.h"
+#include "hone/text/chat.h"
+
+namespace hone::model {
+namespace {
+
+void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
+  NamedTensors tensors;
+  for (const Parameter& parameter : model.decoder.parameters()) {
+    tensors[parameter.name] = parameter.value;
+  }
+  // In fp32: rounding to the 16 bits of the source would lose much of a short run's change.
+  write_safetensors(folder / "model.safetensors", tensors, at::kFloat);
+  Json config = model.decoder.architecture().config;
+  config["dtype"] = config["torch_dtype"] = "float32";
+  write_json(folder / "config.json", config);
+
+  Json generation = model.generation_config;
+  generation.erase("_from_model_config");  // With it, transformers prefers config.json's ids.
+  const std::vector<int32_t> stops = stop_ids(model, tokenizer);
+  if (!stops.empty()) generation["eos_token_id"] = stops.size() == 1 ? Json(stops[0]) : Json(stops);
+  write_json(folder / "generation_config.json", generation);
+}
+
+}  // namespace
+
+std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer) {
+  std::vector<int32_t> ids;
+  const auto add = [&](std::optional<int32_t> id) {
+    if (id && std::ranges::find(ids, *id) == ids.end()) ids.push_back(*id);
+  };
+  const Json stated = model.generation_config.value(
+      "eos_token_id", model.decoder.architecture().config.value("eos_token_id", Json()));
+  for (const Json& id : stated) {  // A lone number iterates as itself.
+    if (id.is_number_integer()) add(id.get<int32_t>());
+  }
+  if (tokenizer != nullptr) {
+    add(tokenizer->eos_id());
+    if (tokenizer->has_chat_template()) add(text::end_of_turn_id(*tokenizer));
+  }
+  return ids;
+}
+
+void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
+  if (model.lora) {
+    peft::save(model, folder);
+  } else {
+    save_whole(model, tokenizer, folder);
+  }
+  if (tokenizer != nullptr) tokenizer->save(folder);
+}
+
+}  // namespace hone::model

@@ -1,0 +1,142 @@
+#include "hone/model/safetensors.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "hone/base/error.h"
+#include "hone/base/hash.h"
+#include "hone/base/json.h"
+
+namespace hone::model {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+
+struct StoredType {
+  std::string_view name;
+  at::ScalarType type;
+};
+
+constexpr std::array<StoredType, 10> kTypes = {{{"F32", at::kFloat},
+                                                {"BF16", at::kBFloat16},
+                                                {"F16", at::kHalf},
+                                                {"F64", at::kDouble},
+                                                {"I64", at::kLong},
+                                                {"I32", at::kInt},
+                                                {"I16", at::kShort},
+                                                {"I8", at::kChar},
+                                                {"U8", at::kByte},
+                                                {"BOOL", at::kBool}}};
+
+[[noreturn]] void refuse(const fs::path& path, std::string_view problem) {
+  throw InputError("{}: {}; download or copy the file again", path.string(), problem);
+}
+
+Tensor view_of(const fs::path& path, const std::shared_ptr<const MappedFile>& file,
+               std::string_view data, const std::string& name, const nlohmann::json& entry) {
+  const std::string type_name = entry.at("dtype");
+  const auto* stored = std::ranges::find(kTypes, type_name, &StoredType::name);
+  if (stored == kTypes.end()) {
+    throw InputError("{}: {} is stored as {}; use weights in F32, BF16 or F16", path.string(), name,
+                     type_name);
+  }
+  const std::vector<int64_t> shape = entry.at("shape");
+  const uint64_t begin = entry.at("data_offsets").at(0);
+  const uint64_t end = entry.at("data_offsets").at(1);
+  uint64_t bytes = c10::elementSize(stored->type);
+  bool is_absurd = begin > end;
+  for (const int64_t size : shape) {
+    is_absurd |= size < 0 || __builtin_mul_overflow(bytes, size, &bytes);
+  }
+  if (is_absurd || bytes != end - begin) {
+    refuse(path, fmt::format("the shape of {} does not fit its bytes", name));
+  }
+  if (end > data.size()) refuse(path, fmt::format("truncated before the end of {}", name));
+
+  char* start = const_cast<char*>(data.data()) + begin;
+  if (std::bit_cast<uintptr_t>(start) % c10::elementSize(stored->type) == 0) {
+    return at::from_blob(start, shape, [file](void* /*data*/) {}, stored->type);
+  }
+  Tensor aligned = at::empty(shape, stored->type);
+  std::memcpy(aligned.data_ptr(), start, bytes);
+  return aligned;
+}
+
+}  // namespace
+
+NamedTensors read_safetensors(const fs::path& path) {
+  const auto file = std::make_shared<const MappedFile>(path);
+  std::string_view bytes = file->bytes();
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw InputError("{}: a Git LFS pointer, not the weights; run `git lfs pull`", path.string());
+  }
+  uint64_t header_size = 0;
+  if (bytes.size() < sizeof header_size) refuse(path, "truncated before its header");
+  std::memcpy(&header_size, bytes.data(), sizeof header_size);
+  bytes.remove_prefix(sizeof header_size);
+  if (header_size > kLongestHeader) refuse(path, "not a safetensors file");
+  if (header_size > bytes.size()) refuse(path, "truncated inside its header");
+
+  NamedTensors tensors;
+  try {
+    // Not Json, whose lookups are linear.
+    const auto header = nlohmann::json::parse(bytes.substr(0, header_size));
+    for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
+      if (name == "__metadata__") continue;
+      tensors[name] = view_of(path, file, bytes.substr(header_size), name, entry);
+    }
+  } catch (const nlohmann::json::exception&) {
+    refuse(path, "its safetensors header is damaged");
+  }
+  return tensors;
+}
+
+std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,
+                              std::optional<at::ScalarType> stored_as) {
+  const auto type_of = [&](const Tensor& tensor) {
+    return stored_as.value_or(tensor.scalar_type());
+  };
+  // The widest types go first, which leaves every tensor aligned.
+  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(), [&](const auto& entry) {
+    return c10::elementSize(type_of(entry.second));
+  });
+
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  uint64_t offset = 0;
+  for (const auto& [name, tensor] : ordered) {
+    const auto* stored = std::ranges::find(kTypes, type_of(tensor), &StoredType::type);
+    require(stored != kTypes.end(), "{} has a type that safetensors cannot hold", name);
+    const uint64_t end = offset + tensor.numel() * c10::elementSize(stored->type);
+    header[name] = {
+        {"dtype", stored->name}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const auto text_size = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
+
+  File file(path);
+  Hasher checksum;
+  const auto write = [&](std::string_view bytes) {
+    file.write(bytes);
+    checksum.add(bytes);
+  };
+  write({text_size.data(), text_size.size()});
+  write(text);
+  for (const auto& [name, tensor] : ordered) {
+    const Tensor stored = tensor.detach().to(type_of(tensor)).contiguous();
+    write({static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()});
+  }
+  return checksum.hex();
+}
+
+}  // namespace hone::model
