@@ -6,6 +6,7 @@
 #include "hone/config/model.h"
 #include "hone/config/optimizer.h"
 #include "hone/config/schedule.h"
+#include "hone/config/sparsity.h"
 #include "hone/config/tokenizer.h"
 #include "hone/config/train.h"
 
@@ -52,6 +53,7 @@ struct Config {
   Data data;
   Optimizer optimizer;
   Schedule schedule;
+  std::vector<Sparsity> sparsity;
   Train train;
   Checkpoint checkpoint;
   Mesh mesh;
@@ -72,6 +74,7 @@ struct Config {
     field("data", data, "What to train and evaluate on.").known_as({"dataset", "datasets"});
     field("optimizer", optimizer, "How gradients change the weights.");
     field("schedule", schedule, "The learning rate over time.").known_as({"lr_scheduler"});
+    field("sparsity", sparsity, "Weights that are held at zero; the first match wins.");
     field("train", train, "The length of the run and how each step is computed.");
     field("checkpoint", checkpoint, "When to save the run.").free_on_resume();
     field("mesh", mesh, "Processes along each axis: 1, or -1 for all that are left.")
