@@ -18,12 +18,14 @@ namespace {
 
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kChunk = size_t{1} << 30;  // Address space; only touched pages cost memory.
+constexpr size_t kChunk = size_t{1} << 30;      // Address space; only touched pages cost memory.
+constexpr size_t kMostBytes = size_t{1} << 62;  // Rounding a larger size up could overflow.
 
 // Best fit over chunks that are never unmapped, with free neighbours merged.
 class Arena {
  public:
   void* allocate(size_t bytes) {
+    if (bytes > kMostBytes) throw std::bad_alloc();
     bytes = round_up(std::max<size_t>(bytes, 1), kCacheLine);
     const std::scoped_lock lock(mutex_);
     if (by_size_.lower_bound({bytes, nullptr}) == by_size_.end()) grow(bytes);

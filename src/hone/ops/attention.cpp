@@ -10,11 +10,16 @@ namespace hone::ops {
 
 namespace cpu = kernels::cpu;
 
-Tensor attention(const Context& context, const Tensor& query, const Tensor& key, const Tensor& value,
-                 std::span<const data::Segment> segments, AttentionShape shape) {
+Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
+                 const Tensor& value, std::span<const data::Segment> segments,
+                 AttentionShape shape) {
   require(!segments.empty() && segments.back().end() == key.size(0),
           "attention: the segments do not cover the {} keys", key.size(0));
-  if (!context.fuses(query)) return reference::attention(context, query, key, value, segments, shape);
+  require(key.sizes() == value.sizes() && query.size(0) <= key.size(0) &&
+              key.size(1) % shape.head_size == 0 && query.size(1) % key.size(1) == 0,
+          "attention: the queries, keys and values do not fit heads of {}", shape.head_size);
+  if (!context.fuses(query))
+    return reference::attention(context, query, key, value, segments, shape);
   const Tensor out = new_floats_like(query);
   const Tensor log_sums = new_floats({query.size(1) / shape.head_size, query.size(0)});
   const auto problem = [=, kept = std::vector(segments.begin(), segments.end())] {

@@ -15,7 +15,8 @@ struct AttentionShape {
 // Causal attention within the segments, over [tokens, heads * head size] inputs. Query heads share
 // key-value heads in equal groups. With fewer queries than keys, they belong to the last tokens,
 // and there is no backward pass.
-Tensor attention(const Context& context, const Tensor& query, const Tensor& key, const Tensor& value,
-                 std::span<const data::Segment> segments, AttentionShape shape);
+Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
+                 const Tensor& value, std::span<const data::Segment> segments,
+                 AttentionShape shape);
 
 }  // namespace hone::ops

@@ -13,7 +13,8 @@ namespace {
 
 class BackwardNode final : public torch::autograd::Node {
  public:
-  explicit BackwardNode(Backward backward) : backward_(std::move(backward)) {}
+  BackwardNode(Backward backward, Tensors computed)
+      : backward_(std::move(backward)), computed_(std::move(computed)) {}
 
  private:
   Tensors apply(Tensors&& grads) override {
@@ -21,21 +22,31 @@ class BackwardNode final : public torch::autograd::Node {
     for (size_t i = 0; i < grads.size(); ++i) {
       grads[i] = grads[i].defined() ? grads[i].contiguous() : input_metadata(i).zeros_like();
     }
-    return std::exchange(backward_, nullptr)(grads);
+    Tensors input_grads = std::exchange(backward_, nullptr)(grads);
+    for (const Tensor& parameter : std::exchange(computed_, {})) {
+      input_grads.push_back(std::exchange(parameter.mutable_grad(), {}));
+    }
+    return input_grads;
   }
 
   Backward backward_;
+  Tensors computed_;
 };
 
 }  // namespace
 
 Tensors with_backward(Tensors outputs, const Tensors& inputs, const Tensors& parameters,
                       Backward backward) {
-  const bool needed = std::ranges::any_of(inputs, is_trained) ||
-                      std::ranges::any_of(parameters, is_trained);
+  const bool needed =
+      std::ranges::any_of(inputs, is_trained) || std::ranges::any_of(parameters, is_trained);
   if (!needed || !c10::GradMode::is_enabled()) return outputs;
-  const auto node = c10::make_intrusive<BackwardNode>(std::move(backward));
-  node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+  // A parameter computed from others, such as 1 + w, must hand its gradient on to them.
+  Tensors computed;
+  for (const Tensor& parameter : parameters) {
+    if (is_trained(parameter) && !parameter.is_leaf()) computed.push_back(parameter);
+  }
+  const auto node = c10::make_intrusive<BackwardNode>(std::move(backward), computed);
+  node->set_next_edges(torch::autograd::collect_next_edges(inputs, computed));
   for (Tensor& output : outputs) {
     // A new handle: `backward` may hold the old one, which must not own the node in turn.
     output = output.tensor_data();

@@ -4,6 +4,7 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "hone/kernels/arena.h"
+#include "hone/kernels/cpu/simd.h"
 #include "hone/kernels/cpu/threads.h"
 
 namespace hone::ops {
@@ -26,6 +27,7 @@ class ArenaAllocator final : public c10::Allocator {
 }  // namespace
 
 void start_runtime(int threads) {
+  kernels::cpu::simd();  // Refuses a bad HONE_ISA before any work is done.
   static ArenaAllocator allocator;
   c10::SetCPUAllocator(&allocator, /*priority=*/1);
   at::set_num_threads(threads);

@@ -77,7 +77,8 @@ CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const L
           weights.size());
   const auto [lowest, highest] = std::ranges::minmax(targets);
   require(lowest >= 0 && highest < head.outputs(), "cross_entropy: a target is not a token id");
-  if (!context.fuses(hidden)) return reference::cross_entropy(context, hidden, head, targets, weights);
+  if (!context.fuses(hidden))
+    return reference::cross_entropy(context, hidden, head, targets, weights);
   if (!head.adapter) return fused(context, hidden, head, targets, weights, most_logits);
 
   // An adapted head is a plain one, [W B], on the wider input [x, scale * x A^T].

@@ -1,5 +1,6 @@
 #include "hone/ops/elementwise.h"
 
+#include "hone/base/error.h"
 #include "hone/base/random.h"
 #include "hone/kernels/cpu/matmul.h"
 #include "hone/kernels/cpu/rowwise.h"
@@ -39,6 +40,8 @@ Tensor embed(const Context& context, const Tensor& table, std::span<const int32_
 }
 
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
+  require(layer.weight.numel() == x.size(1), "norm: {} weights for rows of {}",
+          layer.weight.numel(), x.size(1));
   if (!context.fuses(x)) return reference::norm(x, layer);
   const Tensor statistics = new_floats({x.size(0), 2});
   const auto problem = [=] {
@@ -47,15 +50,17 @@ Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
   };
   const Tensor out = new_floats_like(x);
   cpu::norm(problem(), static_cast<float>(layer.eps), rows_of(out));
-  return with_backward({out}, {x}, {layer.weight, layer.bias}, [=](const Tensors& grads) -> Tensors {
-    const Tensor x_grad = new_floats_like(x);
-    cpu::norm_backward(problem(), rows_of(grads[0]), rows_of(x_grad),
-                       is_trained(layer.weight) ? floats_of(gradient_of(layer.weight)) : nullptr);
-    if (is_trained(layer.bias)) {
-      cpu::add_column_sums(rows_of(grads[0]), floats_of(gradient_of(layer.bias)));
-    }
-    return {x_grad};
-  })[0];
+  return with_backward(
+      {out}, {x}, {layer.weight, layer.bias}, [=](const Tensors& grads) -> Tensors {
+        const Tensor x_grad = new_floats_like(x);
+        cpu::norm_backward(
+            problem(), rows_of(grads[0]), rows_of(x_grad),
+            is_trained(layer.weight) ? floats_of(gradient_of(layer.weight)) : nullptr);
+        if (is_trained(layer.bias)) {
+          cpu::add_column_sums(rows_of(grads[0]), floats_of(gradient_of(layer.bias)));
+        }
+        return {x_grad};
+      })[0];
 }
 
 Rotation Rotation::at(std::span<const int32_t> positions, std::span<const float> frequencies) {
@@ -65,13 +70,18 @@ Rotation Rotation::at(std::span<const int32_t> positions, std::span<const float>
 }
 
 Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation) {
+  require(rotation.cos.size(0) == x.size(0) && x.size(1) % (2 * rotation.cos.size(1)) == 0,
+          "rotate: [{}, {}] angles do not fit [{}, {}]", rotation.cos.size(0), rotation.cos.size(1),
+          x.size(0), x.size(1));
   if (!context.fuses(x)) return reference::rotate(x, rotation);
-  return linear_map(x, [rotation](const kernels::Rows& in, bool backward, const kernels::Rows& out) {
-    cpu::rotate(in, rows_of(rotation.cos), rows_of(rotation.sin), backward ? -1 : 1, out);
-  });
+  return linear_map(
+      x, [rotation](const kernels::Rows& in, bool backward, const kernels::Rows& out) {
+        cpu::rotate(in, rows_of(rotation.cos), rows_of(rotation.sin), backward ? -1 : 1, out);
+      });
 }
 
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up) {
+  require(!up.defined() || up.sizes() == x.sizes(), "activate: the two inputs differ in shape");
   if (!context.fuses(x)) return reference::activate(kind, x, up);
   const Tensor out = new_floats_like(x);
   cpu::activate(kind, rows_of(x), rows_of(up), rows_of(out));
@@ -93,10 +103,12 @@ std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site) {
 Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site) {
   if (!context.drops(rate)) return x;
   const std::vector<uint64_t> keys = dropout_keys(context, site);
+  require(std::ssize(keys) == x.size(0), "dropout: {} keys for {} rows", keys.size(), x.size(0));
   if (!context.fuses(x)) return reference::dropout(x, keys, rate);
-  return linear_map(x, [keys, rate](const kernels::Rows& in, bool /*backward*/, const kernels::Rows& out) {
-    cpu::dropout(in, keys, rate, /*add=*/false, out);
-  });
+  return linear_map(
+      x, [keys, rate](const kernels::Rows& in, bool /*backward*/, const kernels::Rows& out) {
+        cpu::dropout(in, keys, rate, /*add=*/false, out);
+      });
 }
 
 }  // namespace hone::ops

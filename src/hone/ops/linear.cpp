@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "hone/base/error.h"
 #include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/elementwise.h"
@@ -159,7 +160,10 @@ Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> 
   return apply(context, x, layers, {});
 }
 
-Tensor linear(const Context& context, const Tensor& x, const Linear& layer, const Tensor& residual) {
+Tensor linear(const Context& context, const Tensor& x, const Linear& layer,
+              const Tensor& residual) {
+  require(!residual.defined() || residual.sizes().equals({x.size(0), layer.outputs()}),
+          "linear: the residual is not [{}, {}]", x.size(0), layer.outputs());
   return apply(context, x, {&layer, 1}, residual)[0];
 }
 

@@ -20,8 +20,8 @@ struct Adapter {
 struct PackedWeight;
 
 struct Linear {
-  Tensor weight;  // fp32, or if frozen also bf16 or fp16.
-  Tensor bias;    // May be undefined.
+  Tensor weight;            // fp32, or if frozen also bf16 or fp16.
+  Tensor bias;              // May be undefined.
   bool transposed = false;  // The weight is [in, out], as in GPT-2, and not [out, in].
   std::optional<Adapter> adapter;
   std::shared_ptr<const PackedWeight> packed;

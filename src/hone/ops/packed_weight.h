@@ -24,8 +24,8 @@ inline kernels::cpu::Term input_grad_term(const kernels::Matrix& out_grad, const
   return {out_grad, out_by_in_matrix(layer), layer.packed ? &layer.packed->backward : nullptr};
 }
 
-inline kernels::cpu::Term weight_grad_term(const kernels::Matrix& x, const kernels::Matrix& out_grad,
-                                           const Linear& layer) {
+inline kernels::cpu::Term weight_grad_term(const kernels::Matrix& x,
+                                           const kernels::Matrix& out_grad, const Linear& layer) {
   if (layer.transposed) return {x.transposed(), out_grad};
   return {out_grad.transposed(), x};
 }

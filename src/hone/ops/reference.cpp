@@ -87,8 +87,9 @@ Tensor linear(const Context& context, const Tensor& x, const Linear& layer) {
   return out.add(product(context, narrow, adapter.b.t()));
 }
 
-Tensor attention(const Context& context, const Tensor& query, const Tensor& key, const Tensor& value,
-                 std::span<const data::Segment> segments, AttentionShape shape) {
+Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
+                 const Tensor& value, std::span<const data::Segment> segments,
+                 AttentionShape shape) {
   const auto by_head = [&](const Tensor& x) {
     const Tensor heads = x.reshape({x.size(0), -1, shape.head_size}).transpose(0, 1);
     return heads.repeat_interleave(query.size(1) / x.size(1), 0);
@@ -104,11 +105,11 @@ Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
 
 CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
                            std::span<const int32_t> targets, std::span<const float> weights) {
-  const Tensor log_probabilities = reference::linear(context, hidden, head).log_softmax(-1);
+  const Tensor logits = reference::linear(context, hidden, head);
   const Tensor index = index_tensor(targets).to(hidden.device());
-  const Tensor losses = log_probabilities.gather(1, index.unsqueeze(1)).squeeze(1).neg();
+  const Tensor losses = logits.log_softmax(-1).gather(1, index.unsqueeze(1)).squeeze(1).neg();
   return {losses.dot(float_tensor(weights).to(hidden.device())), losses.detach(),
-          log_probabilities.argmax(-1).eq(index)};
+          logits.argmax(-1).eq(index)};
 }
 
 double sum_of_squares(const Tensor& values) {

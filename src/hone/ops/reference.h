@@ -15,8 +15,9 @@ Tensor rotate(const Tensor& x, const Rotation& rotation);
 Tensor activate(Activation kind, const Tensor& x, const Tensor& up);
 Tensor dropout(const Tensor& x, std::span<const uint64_t> keys, double rate);
 Tensor linear(const Context& context, const Tensor& x, const Linear& layer);
-Tensor attention(const Context& context, const Tensor& query, const Tensor& key, const Tensor& value,
-                 std::span<const data::Segment> segments, AttentionShape shape);
+Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
+                 const Tensor& value, std::span<const data::Segment> segments,
+                 AttentionShape shape);
 CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
                            std::span<const int32_t> targets, std::span<const float> weights);
 double sum_of_squares(const Tensor& values);

@@ -21,7 +21,8 @@ double sum_of_squares(const Context& context, const Tensor& values) {
 void adamw(const Context& context, const AdamWStep& step, const Tensor& grad, const Tensor& weight,
            const Tensor& mean, const Tensor& variance) {
   if (context.fuses(weight)) {
-    kernels::cpu::adamw(step, span_of(grad), floats_of(weight), floats_of(mean), floats_of(variance));
+    kernels::cpu::adamw(step, span_of(grad), floats_of(weight), floats_of(mean),
+                        floats_of(variance));
   } else {
     reference::adamw(step, grad, weight, mean, variance);
   }

@@ -16,12 +16,15 @@ at::ScalarType scalar_type_of(Type type) {
 }
 
 kernels::Matrix matrix_of(const Tensor& tensor) {
-  require(tensor.dim() == 2 && (tensor.stride(1) == 1 || tensor.stride(0) == 1),
+  require(tensor.dim() == 2, "a kernel needs a matrix, not {} dimensions", tensor.dim());
+  // libtorch leaves any stride on a dimension of size 1.
+  const int64_t col_stride = tensor.size(1) == 1 ? 1 : tensor.stride(1);
+  require(col_stride == 1 || tensor.stride(0) == 1,
           "a kernel needs a matrix with contiguous rows or columns");
   for (const Type type : {Type::kFloat32, Type::kBFloat16, Type::kFloat16}) {
     if (scalar_type_of(type) != tensor.scalar_type()) continue;
-    return {tensor.const_data_ptr(), type, tensor.size(0), tensor.size(1), tensor.stride(0),
-            tensor.stride(1)};
+    return {tensor.const_data_ptr(), type,      tensor.size(0), tensor.size(1),
+            tensor.stride(0),        col_stride};
   }
   throw Error("no kernel reads {}", c10::toString(tensor.scalar_type()));
 }

@@ -9,7 +9,7 @@ namespace {
 
 // A factor narrower than a panel, such as a LoRA matrix, gets one narrow panel.
 Panels layout(int64_t depth, int64_t cols, Type precision, const Word* data) {
-  const int64_t width = std::min(simd().panel_width, round_up(cols, simd().lanes));
+  const int64_t width = std::clamp(round_up(cols, simd().lanes), simd().lanes, simd().panel_width);
   return {data, width, width * words_for(depth, precision)};
 }
 

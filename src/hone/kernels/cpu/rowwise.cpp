@@ -83,9 +83,10 @@ void softmax_cross_entropy(const Rows& logits, const Predictions& predictions) {
     float* values = logits[row];
     const int32_t target = predictions.targets[row];
     const float target_logit = values[target];
+    const float earlier = loops.max_of(values, target, -INFINITY);
     const auto [max, sum] = loops.exponentiate(values, logits.cols, target_logit);
     predictions.losses[row] = (max - target_logit) + std::log(sum);
-    predictions.correct[row] = target_logit == max;
+    predictions.correct[row] = target_logit == max && target_logit > earlier;
     if (predictions.weights == nullptr) return;
     loops.scale(values, logits.cols, predictions.weights[row] / sum);
     values[target] -= predictions.weights[row];

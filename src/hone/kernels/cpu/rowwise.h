@@ -35,7 +35,7 @@ struct Predictions {
   const int32_t* targets = nullptr;
   const float* weights = nullptr;  // Of each loss; null when no gradient is wanted.
   float* losses = nullptr;
-  bool* correct = nullptr;  // Whether the target has the largest logit.
+  bool* correct = nullptr;  // Whether the target has the first of the largest logits.
 };
 
 // Overwrites the logits: with weights, by the gradient of the weighted sum of the losses.

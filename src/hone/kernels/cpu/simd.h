@@ -107,6 +107,7 @@ struct Simd {
                             int64_t size, float* x_grad, float* up_grad);
   void (*dropout)(const float* x, uint64_t key, double rate, int64_t size, bool add, float* out);
 
+  float (*max_of)(const float* x, int64_t size, float least);
   // x = exp(x - max), where max is at least `least_max`.
   SoftmaxSummary (*exponentiate)(float* x, int64_t size, float least_max);
   // scores = exp(scores - log_sum); grads = scores * (grads - mean_grad).

@@ -28,7 +28,7 @@ inline float dot(const float* x, const float* y, int64_t size) {
                           HWY_ATTR { return hn::Mul(load(x + i, count), load(y + i, count)); });
 }
 
-HWY_INLINE float max_of(const float* x, int64_t size, float least) {
+inline float max_of(const float* x, int64_t size, float least) {
   Vec even = broadcast(least);
   Vec odd = even;
   int64_t i = 0;

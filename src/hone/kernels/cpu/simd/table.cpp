@@ -26,6 +26,7 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .activate = loops::activate,
       .activate_backward = loops::activate_backward,
       .dropout = loops::dropout,
+      .max_of = loops::max_of,
       .exponentiate = loops::exponentiate,
       .softmax_backward = loops::softmax_backward,
       .scale = loops::scale,

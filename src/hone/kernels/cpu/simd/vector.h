@@ -3,6 +3,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <numbers>
 #include <type_traits>
 
 #include "hone/kernels/cpu/simd.h"
@@ -20,6 +21,18 @@ constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Vec broadcast(float value) { return hn::Set(kFloats, value); }
 
+template <class Narrow>
+HWY_INLINE Vec widened(Narrow narrow) {
+  const Vec wide = hn::PromoteTo(kFloats, narrow);
+  if constexpr (HWY_TARGET == HWY_EMU128 && std::is_same_v<hn::TFromV<Narrow>, hwy::float16_t>) {
+    // Highway's own conversion reads fp16's infinity and NaN as numbers from 2^16 up.
+    const Vec special = hn::Or(wide, hn::Inf(kFloats));
+    return hn::IfThenElse(hn::Ge(hn::Abs(wide), broadcast(0x1p16F)), special, wide);
+  } else {
+    return wide;
+  }
+}
+
 // Lanes from `count` on are zero; `count` may exceed the lanes or be negative.
 template <class T>
 HWY_INLINE Vec load(const T* source, int64_t count = kLanes) {
@@ -29,7 +42,7 @@ HWY_INLINE Vec load(const T* source, int64_t count = kLanes) {
   if constexpr (std::is_same_v<T, float>) {
     return values;
   } else {
-    return hn::PromoteTo(kFloats, values);
+    return widened(values);
   }
 }
 
@@ -71,11 +84,12 @@ HWY_INLINE void with_elements(const Matrix& matrix, const Body& body) {
 // slower.
 HWY_INLINE Vec exponential(Vec x) {
   // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
-  const Vec shifted = hn::MulAdd(x, broadcast(1.44269504F), broadcast(12582912.F));
+  const Vec shifted = hn::MulAdd(x, broadcast(std::numbers::log2e_v<float>), broadcast(12582912.F));
   const Vec n = hn::Sub(shifted, broadcast(12582912.F));
   // ln 2 in two parts, the first short enough for its product with n to be exact.
-  const Vec r =
-      hn::MulAdd(n, broadcast(2.12194440e-4F), hn::MulAdd(n, broadcast(-0.693359375F), x));
+  constexpr float kHigh = 355.F / 512;
+  constexpr float kLow = std::numbers::ln2 - kHigh;
+  const Vec r = hn::NegMulAdd(n, broadcast(kLow), hn::NegMulAdd(n, broadcast(kHigh), x));
   Vec series = broadcast(1.F / 720);
   for (const float coefficient : {1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F}) {
     series = hn::MulAdd(series, r, broadcast(coefficient));

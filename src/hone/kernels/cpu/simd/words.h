@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "hone/kernels/cpu/simd/vector.h"
 
@@ -13,7 +14,7 @@ constexpr hn::Repartition<hwy::bfloat16_t, Floats> kBFloats;
 template <Type kPrecision>
 HWY_INLINE Vec rounded(Vec values) {
   if constexpr (kPrecision == Type::kFloat16) {
-    return hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), values));
+    return widened(hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), values));
   } else {
     return values;
   }
@@ -21,7 +22,8 @@ HWY_INLINE Vec rounded(Vec values) {
 
 // To nearest even, in the upper half of each lane.
 HWY_INLINE auto bf16_bits(Vec values) {
-  const auto bits = hn::BitCast(kBits, values);
+  // Rounding a NaN whose bits are all set would carry out of them and give zero.
+  const auto bits = hn::BitCast(kBits, hn::IfThenElse(hn::IsNaN(values), broadcast(NAN), values));
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kBits, 1));
   return hn::And(hn::Add(hn::Add(bits, odd), hn::Set(kBits, 0x7fff)), hn::Set(kBits, 0xffff0000));
 }

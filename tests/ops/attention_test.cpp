@@ -1,0 +1,139 @@
+#include "hone/ops/attention.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+
+#include "ops/support.h"
+
+namespace hone::testing {
+namespace {
+
+using Segments = std::vector<data::Segment>;
+
+Segments side_by_side(const std::vector<int32_t>& lengths) {
+  Segments segments;
+  for (const int32_t length : lengths) {
+    segments.push_back({segments.empty() ? 0 : segments.back().end(), length});
+  }
+  return segments;
+}
+
+struct Heads {
+  int64_t queries;
+  int64_t keys;
+  int64_t size;
+
+  int64_t width() const { return (queries + 2 * keys) * size; }
+
+  // Query, key and value as views of one projection.
+  Tensors split(const Tensor& all) const {
+    return all.split_with_sizes({queries * size, keys * size, keys * size}, 1);
+  }
+
+  Tensor attend(const Context& context, const Tensor& all, const Segments& segments,
+                int64_t cached = 0) const {
+    const Tensors parts = split(all);
+    return ops::attention(context, parts[0].slice(0, cached), parts[1], parts[2], segments,
+                          {size, 1 / std::sqrt(size)});
+  }
+};
+
+class Attention : public OpTest {
+ protected:
+  void check(const Heads& heads, const Segments& segments) {
+    SCOPED_TRACE(fmt::format("{} tokens, heads of {}", segments.back().end(), heads.size));
+    const Tensor all = trained(draw({segments.back().end(), heads.width()}, 2));
+    expect_fused_matches(
+        {all}, [&](const Context& c) -> Tensors { return {heads.attend(c, all, segments)}; });
+  }
+};
+
+TEST_P(Attention, LengthsAroundTheBlocks) {
+  for (const int32_t length : {1, 2, 31, 32, 33, 47, 48, 49, 65, 256, 257, 530}) {
+    check({1, 1, 8}, {{0, length}});
+  }
+}
+
+TEST_P(Attention, GroupedHeadsOfAnySize) {
+  for (const Heads& heads : {Heads{1, 1, 1}, Heads{6, 2, 7}, Heads{3, 1, 33}, Heads{2, 2, 64},
+                             Heads{2, 1, 130}, Heads{2, 1, 256}}) {
+    check(heads, {{0, 67}});
+  }
+}
+
+TEST_P(Attention, ManySegments) {
+  check({4, 2, 10}, side_by_side({1, 1, 5, 49, 0, 2, 16, 17, 3, 1, 64, 7}));
+}
+
+TEST_P(Attention, SegmentsWithParents) {
+  check({2, 1, 12}, {{0, 261}, {261, 50, 0}, {311, 3}, {314, 1, 0}, {315, 9, 1}, {324, 5, 2}});
+  check({2, 1, 12}, {{0, 0}, {0, 5, 0}, {5, 0, 1}, {5, 4, 2}});
+}
+
+TEST_P(Attention, FewerQueriesThanKeysInRowsOfACache) {
+  const Heads heads{4, 2, 18};
+  const Tensor cache = draw({320, heads.width()}).fill_(NAN);
+  const Tensor filled = cache.narrow(0, 3, 301).copy_(draw({301, heads.width()}, 2));
+  for (const Segments& segments :
+       {Segments{{0, 301}}, Segments{{0, 270}, {270, 20, 0}, {290, 11, 0}}}) {
+    const Tensor whole = heads.attend({precision(), false}, filled, segments);
+    for (const int64_t cached : {300, 299, 270, 255, 201}) {
+      for (const bool fused : {true, false}) {
+        EXPECT_TRUE(is_close(heads.attend({precision(), fused}, filled, segments, cached),
+                             whole.slice(0, cached), precision()))
+            << cached;
+      }
+    }
+  }
+}
+
+TEST_P(Attention, HugeScoresStayFinite) {
+  // Whole numbers and a scale of 1/4, so that the scores are exact in every precision.
+  const Heads heads{1, 1, 16};
+  const Tensor all = draw({300, heads.width()}, 60).round();
+  expect_fused_matches(
+      {}, [&](const Context& c) -> Tensors { return {heads.attend(c, all, {{0, 300}})}; });
+}
+
+TEST_P(Attention, NanReachesTheTokensThatSeeIt) {
+  const Heads heads{1, 1, 8};
+  const Tensor all = draw({20, heads.width()});
+  all[4][heads.size].fill_(NAN);
+  const Tensor is_nan = heads.attend(context, all, side_by_side({10, 10})).isnan();
+  EXPECT_TRUE(is_nan.slice(0, 4, 10).all().item<bool>());
+  EXPECT_EQ(is_nan.sum().item<int64_t>(), 6 * heads.size);
+}
+
+TEST_P(Attention, RefusesInputsThatDoNotFit) {
+  EXPECT_THROW((Heads{3, 2, 4}.attend(context, draw({5, 28}), {{0, 5}})), Error);
+  EXPECT_THROW((Heads{1, 1, 4}.attend(context, draw({5, 12}), {{0, 4}})), Error);
+}
+
+TEST(Reference, AttentionEqualsATensOnEachWholeSequence) {
+  const Heads heads{6, 2, 7};
+  const Tensor all = trained(random_tensor({40, heads.width()}, 1, 2));
+  const auto causal = [&](const Tensor& sequence) {
+    Tensors parts = heads.split(sequence);
+    for (Tensor& part : parts)
+      part = part.reshape({1, sequence.size(0), -1, heads.size}).transpose(1, 2);
+    return at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0, /*is_causal=*/true,
+                                            {}, /*enable_gqa=*/true)
+        .transpose(1, 2)
+        .reshape({sequence.size(0), -1});
+  };
+  expect_reference_matches(
+      {all},
+      [&](const Context& c) -> Tensors {
+        return {heads.attend(c, all, {{0, 11}, {11, 9, 0}, {20, 13, 0}, {33, 7}})};
+      },
+      [&](const Context&) -> Tensors {
+        const Tensor second = causal(at::cat({all.slice(0, 0, 11), all.slice(0, 20, 33)}));
+        return {
+            at::cat({causal(all.slice(0, 0, 20)), second.slice(0, 11), causal(all.slice(0, 33))})};
+      });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Attention, KernelTest::every_precision(), KernelTest::name);
+
+}  // namespace
+}  // namespace hone::testing

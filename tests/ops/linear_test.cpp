@@ -1,0 +1,320 @@
+#include "hone/ops/linear.h"
+
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/linear.h>
+
+#include "hone/ops/autograd.h"
+#include "hone/ops/cross_entropy.h"
+#include "hone/ops/elementwise.h"
+#include "ops/support.h"
+
+namespace hone::testing {
+namespace {
+
+struct Shape {
+  int64_t rows;
+  int64_t in;
+  int64_t out;
+};
+
+// From one number, through decoding, to more than a block of rows or a pass of depth each way.
+constexpr std::array<Shape, 9> kShapes = {{{1, 1, 1},
+                                           {1, 33, 31},
+                                           {2, 64, 67},
+                                           {3, 1, 65},
+                                           {31, 32, 1},
+                                           {33, 31, 32},
+                                           {7, 1217, 19},
+                                           {5, 17, 1217},
+                                           {1217, 9, 10}}};
+
+std::vector<int32_t> ids_below(int64_t bound, int64_t count) {
+  std::vector<int32_t> ids(count);
+  for (int64_t i = 0; i < count; ++i) ids[i] = static_cast<int32_t>(Random(3).bits(i) % bound);
+  ids.back() = static_cast<int32_t>(bound - 1);
+  return ids;
+}
+
+// Some are zero or negative, as advantages are.
+std::vector<float> loss_weights(int64_t count) {
+  std::vector<float> weights(count);
+  for (int64_t i = 0; i < count; ++i) weights[i] = 1 - 0.3F * static_cast<float>(i % 6);
+  if (count > 2) weights[2] = 0;
+  return weights;
+}
+
+class Layers : public OpTest {
+ protected:
+  ops::Linear frozen(const Shape& shape, Precision type, bool transposed = false) {
+    const Tensor weight =
+        draw({shape.out, shape.in}, 1 / std::sqrt(shape.in)).to(ops::scalar_type_of(type));
+    return {transposed ? weight.t().contiguous() : weight, {}, transposed};
+  }
+
+  ops::Linear full(const Shape& shape, bool transposed = false) {
+    ops::Linear layer = frozen(shape, Precision::kFloat32, transposed);
+    trained(layer.weight);
+    return layer;
+  }
+
+  ops::Linear adapted(const Shape& shape, int64_t rank, double dropout) {
+    ops::Linear layer = frozen(shape, Precision::kBFloat16, rank % 2 == 0);
+    layer.adapter = {trained(draw({rank, shape.in}, 1 / std::sqrt(shape.in))),
+                     trained(draw({shape.out, rank}, 1 / std::sqrt(rank))), 1.5, dropout, ++site_};
+    return layer;
+  }
+
+  static Tensors leaves_of(const std::vector<ops::Linear>& layers, Tensors others) {
+    for (const ops::Linear& layer : layers) {
+      for (const Tensor& parameter : layer.parameters()) others.push_back(parameter);
+    }
+    return others;
+  }
+
+ private:
+  uint64_t site_ = 0;
+};
+
+class Linear : public Layers {
+ protected:
+  void check(const Shape& shape, const ops::Linear& layer, const Tensor& residual = {}) {
+    SCOPED_TRACE(fmt::format("{} rows, {} to {}", shape.rows, shape.in, shape.out));
+    const Tensor x = trained(draw({shape.rows, shape.in}));
+    expect_fused_matches(leaves_of({layer}, {x, residual}), [&](const Context& c) -> Tensors {
+      return {ops::linear(c, x, layer, residual)};
+    });
+  }
+};
+
+TEST_P(Linear, TrainedWithBiasAndResidual) {
+  for (const Shape& shape : kShapes) {
+    check(shape, full(shape));
+    ops::Linear layer = full(shape, /*transposed=*/true);
+    layer.bias = trained(draw({shape.out}));
+    check(shape, layer, trained(draw({shape.rows, shape.out})));
+  }
+}
+
+TEST_P(Linear, FrozenInEachTypePackedOrNot) {
+  int turn = 0;
+  for (const Shape& shape : kShapes) {
+    for (const Precision type : kTypes) {
+      ops::Linear layer = frozen(shape, type, turn % 2 == 1);
+      if (turn++ % 4 >= 2) layer.pack(precision());
+      check(shape, layer);
+    }
+  }
+}
+
+TEST_P(Linear, AdaptedWithAndWithoutDropout) {
+  const std::array<int64_t, 4> ranks = {1, 8, 17, 66};
+  size_t turn = 0;
+  for (const Shape& shape : kShapes) {
+    add_noise(shape.rows);
+    ops::Linear layer = adapted(shape, ranks[turn++ % ranks.size()], 0);
+    check(shape, layer, draw({shape.rows, shape.out}));
+    layer.adapter->dropout = 0.3;
+    layer.pack(precision());
+    check(shape, layer);
+  }
+}
+
+TEST_P(Linear, SeveralLayersOnAViewWithOneOutputUnused) {
+  add_noise(13);
+  std::vector layers = {adapted({13, 33, 600}, 8, 0.1), full({13, 33, 31}),
+                        adapted({13, 33, 65}, 3, 0), adapted({13, 33, 5}, 4, 0.5)};
+  layers[0].pack(precision());
+  const Tensor wide = trained(draw({13, 50}));
+  expect_fused_matches(leaves_of(layers, {wide}), [&](const Context& c) {
+    return ops::linear(c, wide.narrow(1, 5, 33), layers);
+  });
+  expect_fused_matches({wide}, [&](const Context& c) -> Tensors {
+    return {ops::linear(c, wide.narrow(1, 5, 33), layers)[2]};
+  });
+}
+
+TEST_P(Linear, TrainsAdaptersWhenTheInputIsFrozen) {
+  const ops::Linear layer = adapted({9, 20, 21}, 4, 0);
+  const Tensor x = draw({9, 20});
+  expect_fused_matches(leaves_of({layer}, {x}),
+                       [&](const Context& c) -> Tensors { return {ops::linear(c, x, layer)}; });
+}
+
+TEST_P(Linear, PassesGradientsThroughAComputedWeight) {
+  const Tensor x = trained(draw({9, 20}));
+  const Tensor both = trained(draw({30, 20}));
+  expect_fused_matches({x, both}, [&](const Context& c) -> Tensors {
+    const ops::Linear twice_used{both.narrow(0, 10, 20).mul(0.25)};
+    return {ops::linear(c, ops::linear(c, x, twice_used), twice_used)};
+  });
+}
+
+TEST_P(Linear, TakesAGradientOfOneNumberWithoutStrides) {
+  const ops::Linear layer = full({1, 5, 1});
+  const Tensor x = draw({1, 5});
+  ops::linear(context, x, layer).sum().backward();
+  EXPECT_TRUE(is_close(layer.weight.grad(), x, precision()));
+}
+
+TEST_P(Linear, RecomputingGivesTheSameGradientsWithDropoutOn) {
+  add_noise(21);
+  const std::vector layers = {adapted({21, 33, 40}, 4, 0.1), full({21, 40, 33})};
+  for (const bool fused : {true, false}) {
+    context.fused = fused;
+    for (const Tensor& x : {trained(draw({21, 33})), draw({21, 33})}) {
+      const auto block = [&](const Tensor& input) {
+        const Tensor hidden =
+            ops::dropout(context, ops::linear(context, input, layers[0]), 0.1, 99);
+        return ops::linear(context, hidden, layers[1], input);
+      };
+      const Tensors parameters = leaves_of(layers, {});
+      const auto kept = [&](const Context&) -> Tensors { return {block(x)}; };
+      const auto recomputed = [&](const Context&) -> Tensors {
+        return {ops::recompute(block, x, parameters)};
+      };
+      const Tensors leaves = leaves_of(layers, {x});
+      EXPECT_TRUE(std::ranges::equal(differentiate(recomputed, context, leaves),
+                                     differentiate(kept, context, leaves),
+                                     [](const Tensor& a, const Tensor& b) {
+                                       return a.defined() ? a.equal(b) : !b.defined();
+                                     }));
+    }
+  }
+}
+
+class CrossEntropy : public Layers {
+ protected:
+  static ops::CrossEntropy loss(const Context& c, const Tensor& hidden, const ops::Linear& head,
+                                int64_t most_logits = ops::kMostLogitsAtOnce) {
+    return ops::cross_entropy(c, hidden, head, ids_below(head.outputs(), hidden.size(0)),
+                              loss_weights(hidden.size(0)), most_logits);
+  }
+
+  void check(const Tensor& hidden, const ops::Linear& head, int64_t most_logits) {
+    SCOPED_TRACE(fmt::format("{} rows, {} to {}", hidden.size(0), head.inputs(), head.outputs()));
+    expect_fused_matches(leaves_of({head}, {hidden}), [&](const Context& c) -> Tensors {
+      const auto [total, losses, correct] = loss(c, hidden, head, most_logits);
+      return {total, losses, correct};
+    });
+  }
+};
+
+TEST_P(CrossEntropy, TrainedFrozenAndAdaptedHeads) {
+  for (const Shape& shape : kShapes) {
+    add_noise(shape.rows);
+    const Tensor hidden = trained(draw({shape.rows, shape.in}, 4));
+    check(hidden, full(shape, shape.rows % 3 == 0), ops::kMostLogitsAtOnce);
+    ops::Linear packed = frozen(shape, Precision::kFloat16);
+    packed.pack(precision());
+    check(hidden, packed, 10 * shape.out);
+    check(hidden, adapted(shape, 4, 0.1), 4 * shape.out);
+  }
+}
+
+TEST_P(CrossEntropy, HeadTiedToTheEmbedding) {
+  const ops::Linear head = full({40, 33, 21});
+  expect_fused_matches({head.weight}, [&](const Context& c) -> Tensors {
+    return {loss(c, ops::embed(c, head.weight, ids_below(20, 40)), head, 100).total};
+  });
+}
+
+TEST_P(CrossEntropy, ManyChunksAreAsAccurateAsOne) {
+  const Tensor hidden = trained(draw({768, 16}));
+  const ops::Linear head = full({768, 16, 50});
+  const auto in_chunks = [&](int64_t chunks) {
+    return differentiate(
+        [&](const Context& c) -> Tensors {
+          return {loss(c, hidden, head, 768 * 50 / chunks).total};
+        },
+        context, {hidden, head.weight});
+  };
+  expect_all_close(in_chunks(256), in_chunks(1), Precision::kFloat32);
+}
+
+TEST_P(CrossEntropy, LossScaleKeepsSmallGradients) {
+  constexpr float kSmall = 0x1p-24F;
+  const Tensor hidden = trained(draw({9, 16}));
+  const ops::Linear head = full({9, 16, 300});
+  const auto weighted = [&](float weight) {
+    return differentiate(
+        [&](const Context& c) -> Tensors {
+          return {ops::cross_entropy(c, hidden, head, ids_below(300, 9), std::vector(9, weight))
+                      .total.mul(c.loss_scale)};
+        },
+        context, {hidden, head.weight});
+  };
+  const Tensors plain = weighted(1);
+  context.loss_scale = 1 / kSmall;
+  expect_all_close(weighted(kSmall), plain, Precision::kFloat32);
+}
+
+TEST_P(CrossEntropy, HugeLogitsStayFinite) {
+  // Whole numbers, so that the logits are exact in every precision.
+  const Tensor hidden = trained(draw({33, 8}, 100).round());
+  check(hidden, {trained(draw({70, 8}, 100).round())}, 700);
+}
+
+TEST_P(CrossEntropy, OnlyTheFirstOfEqualLogitsIsCorrect) {
+  const std::vector<int32_t> targets = {0, 1, 39};
+  const ops::Linear zeros{draw({40, 8}).zero_()};
+  const auto result = ops::cross_entropy(context, draw({3, 8}), zeros, targets, loss_weights(3));
+  EXPECT_TRUE(result.correct.equal(ops::index_tensor(targets).eq(0)));
+  EXPECT_FLOAT_EQ(result.losses[2].item<float>(), std::log(40.F));
+}
+
+TEST_P(CrossEntropy, NanOrInfinityReachesTheLoss) {
+  for (const float bad : {NAN, INFINITY}) {
+    for (const int64_t token : {0, 17, 68}) {
+      const ops::Linear head = frozen({5, 8, 70}, kTypes[token % 3]);
+      head.weight[token][3].fill_(bad);
+      EXPECT_FALSE(std::isfinite(loss(context, draw({5, 8}).abs(), head).total.item<float>()))
+          << token;
+    }
+  }
+}
+
+TEST_P(CrossEntropy, RefusesATargetOutsideTheVocabulary) {
+  for (const int32_t target : {-100, 4}) {
+    EXPECT_THROW(
+        ops::cross_entropy(context, draw({1, 3}), full({1, 3, 4}), {&target, 1}, loss_weights(1)),
+        Error);
+  }
+}
+
+TEST(Reference, LinearEqualsATensOnTheMergedWeight) {
+  const Tensor x = trained(random_tensor({7, 33}, 1));
+  const ops::Adapter adapter{trained(random_tensor({4, 33}, 2)), trained(random_tensor({9, 4}, 3)),
+                             0.5};
+  const ops::Linear layer{trained(random_tensor({33, 9}, 4)), trained(random_tensor({9}, 5)), true,
+                          adapter};
+  expect_reference_matches(
+      {x, layer.weight, layer.bias, adapter.a, adapter.b},
+      [&](const Context& c) -> Tensors { return {ops::linear(c, x, layer)}; },
+      [&](const Context&) -> Tensors {
+        return {at::linear(x, layer.weight.t().add(adapter.b.mm(adapter.a), 0.5), layer.bias)};
+      });
+}
+
+TEST(Reference, CrossEntropyEqualsATens) {
+  const Tensor hidden = trained(random_tensor({31, 16}, 1));
+  const ops::Linear head{trained(random_tensor({33, 16}, 2))};
+  const std::vector<int32_t> targets = ids_below(33, 31);
+  const std::vector<float> weights = loss_weights(31);
+  expect_reference_matches(
+      {hidden, head.weight},
+      [&](const Context& c) -> Tensors {
+        const auto result = ops::cross_entropy(c, hidden, head, targets, weights);
+        return {result.total, result.losses};
+      },
+      [&](const Context&) -> Tensors {
+        const Tensor losses = at::cross_entropy_loss(
+            at::linear(hidden, head.weight), ops::index_tensor(targets), {}, at::Reduction::None);
+        return {losses.mul(ops::float_tensor(weights)).sum(), losses.detach()};
+      });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Linear, KernelTest::every_precision(), KernelTest::name);
+INSTANTIATE_TEST_SUITE_P(, CrossEntropy, KernelTest::every_precision(), KernelTest::name);
+
+}  // namespace
+}  // namespace hone::testing
