@@ -8,9 +8,13 @@
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
 #include "hone/config/text_file.h"
+#include "hone/config/yaml_text.h"
 
 namespace hone::config {
 namespace {
+
+constexpr size_t kMaxVariables = 5'000;
+constexpr size_t kMaxValueBytes = size_t{1} << 20;  // Of all values, once expanded.
 
 // No message shows the text of a line, which may hold a token.
 class DotenvParser {
@@ -18,17 +22,21 @@ class DotenvParser {
   explicit DotenvParser(const fs::path& path) : path_(path), text_(read_text_file(path) + "\n") {}
 
   std::map<std::string, std::string> parse() {
-    std::map<std::string, std::string> variables;
     while (at_ < text_.size()) {
       line_start_ = at_;
       skip_blanks();
       if (text_[at_] != '#' && text_[at_] != '\n') {
         const std::string name = read_name();
-        variables[name] = read_value();
+        const bool literal = text_[at_] == '\'';
+        const std::string value = read_value();
+        variables_[name] = literal ? value : expand(value);
+        if (variables_.size() > kMaxVariables) {
+          refuse(fmt::format("more than {} variables; remove some", kMaxVariables));
+        }
       }
       at_ = text_.find('\n', at_) + 1;
     }
-    return variables;
+    return variables_;
   }
 
  private:
@@ -41,6 +49,15 @@ class DotenvParser {
   [[noreturn]] void refuse(std::string_view problem) const {
     const auto line = std::count(text_.data(), text_.data() + line_start_, '\n') + 1;
     throw InputError("{}:{}: {}", path_.string(), line, problem);
+  }
+
+  std::string expand(const std::string& value) {
+    const auto expanded = expand_variables(value, room_, variables_);
+    if (!expanded) {
+      refuse(fmt::format("the values expand to more than {} bytes; shorten them", kMaxValueBytes));
+    }
+    room_ -= expanded->size();
+    return *expanded;
   }
 
   std::string read_word() {
@@ -67,7 +84,9 @@ class DotenvParser {
     if (text_[at_] == '"' || text_[at_] == '\'') return read_quoted();
     const size_t begin = at_;
     while (text_[at_] != '\n' && (text_[at_] != '#' || !is_blank(text_[at_ - 1]))) ++at_;
-    return std::string(trim(std::string_view(text_).substr(begin, at_ - begin)));
+    const std::string_view value = trim(std::string_view(text_).substr(begin, at_ - begin));
+    if (const auto problem = pasted_word_problem(value)) refuse(*problem);
+    return std::string(value);
   }
 
   std::string read_quoted() {
@@ -90,6 +109,8 @@ class DotenvParser {
 
   fs::path path_;
   std::string text_;  // Ends with a line break, where every scan stops.
+  std::map<std::string, std::string> variables_;
+  size_t room_ = kMaxValueBytes;
   size_t at_ = 0;
   size_t line_start_ = 0;
 };

@@ -62,15 +62,16 @@ std::vector<Key> all_keys(const Type& structure) {
   return keys;
 }
 
-const Type& unwrap(const Type& type) {
-  return type.kind == Kind::kOptional || type.kind == Kind::kAuto ? unwrap(type.element()) : type;
+Kind inner_kind(const Type& type) {
+  const bool wraps = type.kind == Kind::kOptional || type.kind == Kind::kAuto;
+  return wraps ? inner_kind(type.element()) : type.kind;
 }
 
 const Field* shorthand_for(const Fields& fields, bool is_list) {
   const Field* fallback = nullptr;
   for (const Field& field : fields.all()) {
     if (!field.is_shorthand) continue;
-    if ((unwrap(*field.slot.type).kind == Kind::kList) == is_list) return &field;
+    if ((inner_kind(*field.slot.type) == Kind::kList) == is_list) return &field;
     if (!is_list) fallback = &field;
   }
   return fallback;

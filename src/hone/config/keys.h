@@ -17,8 +17,8 @@ struct Key {
 // Every key of a struct and of the structs below it, parents first. A key inherits free_on_resume.
 std::vector<Key> all_keys(const Type& structure);
 
-// The type without its optional or Auto.
-const Type& unwrap(const Type& type);
+// The kind of the type without its optional or Auto.
+Kind inner_kind(const Type& type);
 
 // The key that a lone value stands for, if the struct has one.
 const Field* shorthand_for(const Fields& fields, bool is_list);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,5 +17,10 @@ bool is_utf8(std::string_view text);
 
 // Replaces a leading ~/ with the home folder.
 std::string expand_home(const std::string& path);
+
+// Replaces $NAME, ${NAME} and ${NAME:-default} from the environment, or else from `others`. A name
+// that neither has stays as written. Gives nothing if the result would pass `max_bytes`.
+std::optional<std::string> expand_variables(std::string_view text, size_t max_bytes,
+                                            const std::map<std::string, std::string>& others = {});
 
 }  // namespace hone::config

@@ -43,7 +43,7 @@ std::optional<std::string> key_for(const std::string& word, std::span<const Key>
   }
   for (const Key& key : keys) {
     const std::string_view rest = after(word, key.path).value_or("");
-    const Kind kind = unwrap(*key.field.slot.type).kind;
+    const Kind kind = inner_kind(*key.field.slot.type);
     // A set's name needs two underscores, or a misspelt DATA_EVAL_FRACTION would be one.
     const size_t gap = std::min(rest.find_first_not_of('_'), rest.size());
     if ((kind == Kind::kJson && gap == 1) ||

@@ -10,6 +10,7 @@
 #include "hone/base/error.h"
 #include "hone/config/text_file.h"
 #include "hone/config/yaml.h"
+#include "hone/config/yaml_text.h"
 
 namespace hone::config {
 namespace {
@@ -21,14 +22,16 @@ constexpr size_t kMaxKeysInMap = 5'000;
 constexpr int kMaxDocuments = 8;  // All but one must be empty.
 
 constexpr std::string_view kStandardTag = "tag:yaml.org,2002:";
-constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
 // Builds from yaml-cpp's events, as its own tree hides repeated keys and has no bounds.
 class Builder final : public YAML::EventHandler {
  public:
   // Without a `key`, the text is a whole file.
   Builder(const std::string& text, std::string origin, std::string key)
-      : lines_(split(text, "\n")), origin_(std::move(origin)), key_(std::move(key)) {
+      : lines_(split(text, "\n")),
+        origin_(std::move(origin)),
+        key_(std::move(key)),
+        is_utf8_(is_utf8(text)) {
     for (const std::string& line : lines_) {
       const size_t indent = line.find_first_not_of(" \t");
       tab_indented_.push_back(indent != std::string::npos && line[indent] != '#' &&
@@ -41,6 +44,7 @@ class Builder final : public YAML::EventHandler {
 
   [[noreturn]] void refuse_syntax(const YAML::Exception& error) const {
     refuse_tab(error.mark);
+    refuse_pasted(error.mark);
     const Node place = make(Node::Form::kNull, error.mark);
     if (!key_.empty()) {
       place.refuse(key_, fmt::format("not valid YAML ({}); for plain text, put quotes inside the "
@@ -70,12 +74,12 @@ class Builder final : public YAML::EventHandler {
     Node node = make(
         tag == std::string(kStandardTag) + "null" ? Node::Form::kNull : Node::Form::kScalar, mark);
     check_tag(node, tag);
-    if (!is_utf8(value)) node.refuse(key_, "the text is not UTF-8; save it as UTF-8");
-    if (tag == "?" && value.starts_with(kNoBreakSpace)) {
-      node.refuse(key_, "a no-break space, as pasted from a web page; type plain spaces instead");
+    node.text = is_utf8_ ? mend_escapes(value) : value;
+    if (!is_utf8(node.text)) node.refuse(key_, "the text is not UTF-8; save it as UTF-8");
+    if (const auto problem = pasted_word_problem(value); problem && tag == "?") {
+      node.refuse(key_, *problem);
     }
     if (open_.empty() || open_.back().is_block) refuse_tab(mark);
-    node.text = value;
     node.is_string = tag == "!" || tag.ends_with(":str");
     charge(node, open_.size(), node);
     place(std::move(node), anchor);
@@ -118,6 +122,16 @@ class Builder final : public YAML::EventHandler {
   void refuse_tab(const YAML::Mark& mark) const {
     if (static_cast<size_t>(mark.line) < lines_.size() && tab_indented_[mark.line]) {
       make(Node::Form::kNull, mark).refuse(key_, "indented with a tab; YAML needs spaces");
+    }
+  }
+
+  // The parser may stumble a line or two after the cause.
+  void refuse_pasted(YAML::Mark mark) const {
+    const int last = std::min(mark.line, static_cast<int>(lines_.size()) - 1);
+    for (mark.line = last; mark.line >= std::max(last - 2, 0); --mark.line) {
+      if (const auto problem = pasted_line_problem(lines_[mark.line])) {
+        make(Node::Form::kNull, mark).refuse(key_, *problem);
+      }
     }
   }
 
@@ -219,6 +233,7 @@ class Builder final : public YAML::EventHandler {
   std::vector<bool> tab_indented_;
   std::string origin_;
   std::string key_;
+  bool is_utf8_;
   Node root_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Node> anchors_;
@@ -233,7 +248,7 @@ class Builder final : public YAML::EventHandler {
 Node parse_yaml_value(const std::string& text, const std::string& origin, const std::string& key) {
   Builder builder(text, origin, key);
   // yaml-cpp lets the end of the input close an open quote, but not an end-of-document mark.
-  std::istringstream stream(text + (text.ends_with('\n') ? "...\n" : "\n...\n"));
+  std::istringstream stream(json_as_yaml(text) + (text.ends_with('\n') ? "...\n" : "\n...\n"));
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {

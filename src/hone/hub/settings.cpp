@@ -1,6 +1,7 @@
 #include "hone/hub/settings.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <initializer_list>
 
@@ -19,7 +20,8 @@ std::optional<std::string> first_set(std::initializer_list<const char*> names) {
 }
 
 fs::path path_from(std::initializer_list<const char*> names, const fs::path& fallback) {
-  return config::expand_home(first_set(names).value_or(fallback.string()));
+  const std::string path = config::expand_home(first_set(names).value_or(fallback.string()));
+  return config::expand_variables(path, PATH_MAX).value_or(path);
 }
 
 bool is_on(std::initializer_list<const char*> names) {
