@@ -16,22 +16,50 @@ struct Columns {
     field("completion", completion, "The column of answers.");
     field("messages", messages, "The column of chats.");
   }
+
+  void check(const Written& written) const {
+    const int forms = (text ? 1 : 0) + (prompt || completion ? 1 : 0) + (messages ? 1 : 0);
+    if (forms > 1) {
+      written.refuse("", "name `text`, or `prompt` and `completion`, or `messages`, but only one");
+    }
+    if (prompt && prompt == completion) {
+      written.refuse("completion", "the prompt's column too; for one column use `text`");
+    }
+  }
+};
+
+struct Source {
+  std::string path;
+  std::optional<double> weight;
+
+  void describe(Fields& field) {
+    field("path", path, "A file, a folder, a glob, or `synthetic` for random tokens.")
+        .path()
+        .required()
+        .shorthand();
+    field("weight", weight, "This source's share of the rows, relative to the other weights.")
+        .above(0);
+  }
 };
 
 struct Data {
   static constexpr const char* kUnnamedSet = "eval";
+  static constexpr const char* kSynthetic = "synthetic";
 
-  std::vector<std::string> train;
+  std::vector<Source> train;
   Named<std::vector<std::string>> eval;
   double eval_fraction = 0;
   Columns columns;
+  bool chat = false;
   Auto<int64_t> max_length;
+  Auto<bool> pack;
+  bool isolate_documents = true;
   int64_t batch_size = 8;
   bool shuffle = true;
 
   void describe(Fields& field) {
-    field("train", train, "Files or globs to train on.").path();
-    field("eval", eval, "Files or globs to evaluate on, or a map of named sets of them.")
+    field("train", train, "What to train on: one source or a list of them.");
+    field("eval", eval, "Files, folders or globs to evaluate on, or a map of named sets of them.")
         .path()
         .unnamed(kUnnamedSet)
         .free_on_resume();
@@ -39,9 +67,16 @@ struct Data {
         .at_least(0)
         .below(1);
     field("columns", columns, "Which columns to read; by default they are detected.");
-    field("max_length", max_length, "The most tokens in a row.")
+    field("chat", chat, "Make a prompt and its completion a user's and an assistant's turn.")
+        .known_as({"apply_chat_template"});
+    field("max_length", max_length,
+          "The most tokens in a row; `auto` is the model's positions, up to 2048.")
         .at_least(2)
-        .known_as({"max_seq_length", "seq_len", "sequence_length"});
+        .at_most(1 << 24)
+        .known_as({"max_seq_length", "seq_len", "sequence_length", "block_size"});
+    field("pack", pack, "Fill each row with several documents; `auto` does so to pre-train.")
+        .known_as({"packing", "sample_packing"});
+    field("isolate_documents", isolate_documents, "Stop attention at a document's border.");
     field("batch_size", batch_size, "Examples in each optimizer step.").at_least(1);
     field("shuffle", shuffle, "Take the rows in a new order each epoch.");
   }

@@ -12,8 +12,11 @@
 // From a config to its datasets.
 namespace hone::data {
 
+// The size of `synthetic` training data under train.steps, which no run comes to the end of.
+inline constexpr int64_t kEndlessRows = int64_t{1} << 36;
+
 struct ModelLimits {
-  int64_t vocab_size = 0;
+  int64_t vocab_size = 0;     // 0: unknown.
   int64_t max_positions = 0;  // 0: the model states none.
 };
 
@@ -33,7 +36,14 @@ std::optional<text::Tokenizer> load_tokenizer(const config::Config& config);
 // data.max_length as a number.
 int64_t resolve_max_length(const config::Config& config, ModelLimits limits);
 
-// Tokenises what the cache lacks, and logs each set's counts. `tokenizer` may be null.
+// "7,473 rows, 1,204,113 tokens, 760,220 scored, 3 cut"
+std::string summarize(const Stats& stats);
+
+// Tokenises what the cache lacks. `tokenizer` may be null.
+Splits read_splits(const config::Config& config, const text::Tokenizer* tokenizer,
+                   ModelLimits limits, int threads);
+
+// The same, and logs each set's counts.
 Splits load_splits(const config::Config& config, const text::Tokenizer* tokenizer,
                    ModelLimits limits, int threads);
 

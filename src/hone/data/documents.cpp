@@ -1,0 +1,228 @@
+#include "hone/data/documents.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "hone/base/error.h"
+#include "hone/base/log.h"
+#include "hone/base/strings.h"
+#include "hone/data/encode.h"
+#include "hone/data/readers/reader.h"
+
+namespace hone::data {
+namespace {
+
+// Long enough to hide the locking, short enough to share a small file between threads.
+constexpr int64_t kChunkBytes = 128 << 10;
+constexpr int kMostThreads = 256;
+
+int64_t rough_size(const Json& value) {
+  int64_t bytes = 4;
+  if (value.is_string()) return bytes + std::ssize(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return bytes;
+  for (const Json& item : value) bytes += rough_size(item);
+  return bytes;
+}
+
+bool is_one_document(const fs::path& file) {
+  fs::path name = lowercase(file.filename().string());
+  if (const fs::path last = name.extension(); last == ".gz" || last == ".zst" || last == ".zstd") {
+    name = name.stem();
+  }
+  const fs::path format = name.extension();
+  return format == ".txt" || format == ".text" || format == ".md" || format == ".raw";
+}
+
+// A row on its way to being a document. That of a token file has no columns, only its example.
+// NOLINTNEXTLINE(bugprone-exception-escape): Json's destructor allocates.
+struct Item {
+  std::optional<Json> columns;
+  Document document;
+
+  int64_t bytes() const {
+    return columns ? rough_size(*columns) : 4 * (document.example.size() + 1);
+  }
+};
+
+// The rows of several files, one after another.
+class Items {
+ public:
+  Items(std::span<const fs::path> files, const Settings& settings)
+      : files_(files), wanted_(settings.named_columns()) {}
+
+  std::optional<Item> next() {
+    while (true) {
+      if (auto item = next_in_file()) return item;
+      if (file_ + 1 >= std::ssize(files_)) return std::nullopt;
+      const fs::path& path = files_[++file_];
+      tokens_ = is_token_file(path) ? open_tokens(path) : nullptr;
+      rows_ = tokens_ ? nullptr : open_rows(path, wanted_);
+      index_ = 0;
+    }
+  }
+
+ private:
+  std::optional<Item> next_in_file() {
+    if (tokens_ && index_ < tokens_->size()) {
+      Example example = tokens_->example(index_++);
+      return Item{.document = {std::move(example), {file_, index_}}};
+    }
+    Row row;
+    if (!rows_ || !rows_->next(row)) {
+      rows_.reset();
+      return std::nullopt;
+    }
+    const Piece piece{.first = !std::exchange(continued_, row.continues), .last = !row.continues};
+    return Item{std::move(row.value), {.origin = {file_, row.line}, .piece = piece}};
+  }
+
+  std::span<const fs::path> files_;
+  std::vector<std::string> wanted_;
+  int64_t file_ = -1;
+  std::unique_ptr<RowReader> rows_;
+  std::unique_ptr<TokenFile> tokens_;
+  int64_t index_ = 0;
+  bool continued_ = false;
+};
+
+struct Chunk {
+  int64_t number = 0;
+  int64_t bytes = 0;
+  std::vector<Item> items;
+  std::exception_ptr fault;
+};
+
+// Each thread in turn reads a chunk, tokenises it while others read, and waits for its turn to
+// hand it on. So memory holds one chunk a thread, and the order is that of the files.
+class Pipeline {
+ public:
+  Pipeline(std::span<const fs::path> files, const Settings& settings,
+           const std::function<void(Document)>& take)
+      : files_(files), settings_(settings), take_(take), items_(files, settings) {
+    for (const fs::path& file : files) {
+      total_bytes_ += static_cast<int64_t>(fs::file_size(file));
+      one_document_.push_back(is_one_document(file));
+    }
+  }
+
+  void run(int threads) {
+    {
+      std::vector<std::jthread> team(std::clamp(threads, 1, kMostThreads) - 1);
+      for (std::jthread& thread : team) thread = std::jthread([this] { work(); });
+      work();
+    }
+    log::clear_bar();
+    if (fault_) std::rethrow_exception(fault_);
+  }
+
+ private:
+  void work() {
+    while (std::optional<Chunk> chunk = read()) {
+      try {
+        for (Item& item : chunk->items) tokenize(item);
+      } catch (...) {
+        chunk->fault = std::current_exception();
+      }
+      if (!hand_on(*chunk)) return;
+    }
+  }
+
+  std::optional<Chunk> read() {
+    const std::scoped_lock lock(reading_);
+    if (read_all_) return std::nullopt;
+    Chunk chunk{.number = chunks_read_++};
+    try {
+      while (chunk.bytes < kChunkBytes && !read_all_) {
+        std::optional<Item> item = items_.next();
+        read_all_ = !item;
+        if (item) chunk.bytes += chunk.items.emplace_back(std::move(*item)).bytes();
+      }
+    } catch (...) {
+      chunk.fault = std::current_exception();
+      read_all_ = true;
+    }
+    return chunk;
+  }
+
+  void tokenize(Item& item) const {
+    Document& document = item.document;
+    Example& example = document.example;
+    const fs::path& file = files_[document.origin.file];
+    try {
+      if (!item.columns) {
+        for (const int32_t id : example.tokens) settings_.check_id(id);
+        for (const int32_t id : example.labels) settings_.check_id(id == kUnscored ? 0 : id);
+        return;
+      }
+      const Layout layout = find_layout(*item.columns, settings_.columns, settings_.chat);
+      example = encode(read_content(layout, settings_), document.piece, settings_);
+      item.columns.reset();
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", locate(file, document.origin.line), error.what());
+    }
+    // A text file has no rows of its own to keep, so it flows even where rows are not packed.
+    const bool may_flow = (settings_.pack || one_document_[document.origin.file]) && example.size() > 1;
+    if (document.flows() && document.piece.whole() && !may_flow) {
+      example = fully_scored(example.tokens);
+    }
+  }
+
+  // False once any chunk has failed.
+  bool hand_on(Chunk& chunk) {
+    std::unique_lock lock(handing_);
+    turn_.wait(lock, [&] { return fault_ || chunks_handed_ == chunk.number; });
+    if (fault_) return false;
+    try {
+      if (chunk.fault) std::rethrow_exception(chunk.fault);
+      for (Item& item : chunk.items) {
+        tokens_ += item.document.example.size();
+        take_(std::move(item.document));
+      }
+      show_progress(chunk);
+    } catch (...) {
+      fault_ = std::current_exception();
+    }
+    ++chunks_handed_;
+    turn_.notify_all();
+    return !fault_;
+  }
+
+  void show_progress(const Chunk& chunk) {
+    constexpr int64_t kBytesPerUpdate = 2 << 20;
+    const int64_t before = std::exchange(done_bytes_, done_bytes_ + chunk.bytes);
+    if (before / kBytesPerUpdate == done_bytes_ / kBytesPerUpdate) return;
+    log::show_bar("tokenising", static_cast<double>(done_bytes_) / total_bytes_,
+                  format_count(tokens_) + " tokens");
+  }
+
+  std::span<const fs::path> files_;
+  const Settings& settings_;
+  const std::function<void(Document)>& take_;
+  std::vector<bool> one_document_;
+  int64_t total_bytes_ = 1;
+
+  std::mutex reading_;
+  Items items_;
+  int64_t chunks_read_ = 0;
+  bool read_all_ = false;
+
+  std::mutex handing_;
+  std::condition_variable turn_;
+  int64_t chunks_handed_ = 0;
+  int64_t done_bytes_ = 0;
+  int64_t tokens_ = 0;
+  std::exception_ptr fault_;
+};
+
+}  // namespace
+
+void read_documents(std::span<const fs::path> files, const Settings& settings, int threads,
+                    const std::function<void(Document)>& take) {
+  Pipeline(files, settings, take).run(threads);
+}
+
+}  // namespace hone::data

@@ -1,0 +1,91 @@
+#include "hone/data/packer.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace hone::data {
+
+Packer::Packer(const Settings& settings, Sink sink) : settings_(settings), sink_(std::move(sink)) {}
+
+void Packer::add(Document document) {
+  const bool ends = document.piece.last;
+  if (document.flows() || !document.piece.whole()) {
+    add_flowing(document);
+  } else {
+    add_whole(std::move(document));
+  }
+  if (ends && !settings_.pack) end_row();
+}
+
+Losses Packer::finish() {
+  end_row();
+  return losses_;
+}
+
+void Packer::add_flowing(const Document& document) {
+  origin_ = document.origin;
+  bool starts = document.piece.first;
+  for (const int32_t token : document.example.tokens) {
+    if (row_.size() == settings_.max_length) end_row();
+    if (starts) start_document();
+    const bool scored = row_.size() > 0 && !(starts && settings_.isolate_documents);
+    row_.tokens.push_back(token);
+    row_.labels.push_back(scored ? token : kUnscored);
+    starts = false;
+  }
+}
+
+void Packer::add_whole(Document document) {
+  Example& example = document.example;
+  const int64_t length = example.size();
+  if (length > settings_.max_length) {
+    example.tokens.resize(settings_.max_length);
+    example.labels.resize(settings_.max_length);
+  }
+  if (example.scored_count() == 0) {
+    drop(document.origin);
+    return;
+  }
+  if (row_.size() + example.size() > settings_.max_length) end_row();
+  if (length > example.size()) {
+    if (losses_.longest_cut == 0) losses_.first_cut = document.origin;
+    losses_.longest_cut = std::max(losses_.longest_cut, length);
+    ++cut_;
+  }
+  start_document();
+  for (const int32_t border : example.borders) {
+    if (settings_.isolate_documents && border < example.size()) {
+      row_.borders.push_back(static_cast<int32_t>(row_.size()) + border);
+    }
+  }
+  row_.tokens.insert(row_.tokens.end(), example.tokens.begin(), example.tokens.end());
+  row_.labels.insert(row_.labels.end(), example.labels.begin(), example.labels.end());
+}
+
+void Packer::start_document() {
+  if (row_.size() > 0 && settings_.isolate_documents) {
+    row_.borders.push_back(static_cast<int32_t>(row_.size()));
+  }
+}
+
+void Packer::end_row() {
+  if (row_.size() == 0) return;
+  // A lone token is the end of a document that flowed over; it needs one before it to be scored.
+  if (row_.size() == 1) row_ = fully_scored({token_before_row_, row_.tokens.front()});
+  token_before_row_ = row_.tokens.back();
+  if (row_.scored_count() > 0) {
+    sink_(row_, cut_);
+  } else {
+    drop(origin_);
+  }
+  row_.tokens.clear();
+  row_.labels.clear();
+  row_.borders.clear();
+  cut_ = 0;
+}
+
+void Packer::drop(Origin origin) {
+  if (losses_.dropped++ == 0) losses_.first_dropped = origin;
+}
+
+}  // namespace hone::data

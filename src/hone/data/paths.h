@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hone/base/files.h"
+
+namespace hone::data {
+
+// The files that a path, a folder or a glob names, sorted. A folder gives its data files at any
+// depth, without hidden files, READMEs and the like. Finding none is an InputError.
+std::vector<fs::path> find_files(const std::string& source);
+
+}  // namespace hone::data

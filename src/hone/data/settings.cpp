@@ -1,0 +1,35 @@
+#include "hone/data/settings.h"
+
+#include "hone/base/error.h"
+#include "hone/data/digest.h"
+
+namespace hone::data {
+
+std::string Settings::fingerprint() const {
+  Digest digest;
+  for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages}) {
+    digest.add(name.has_value(), name.value_or(""));
+  }
+  digest.add(chat, pack, isolate_documents, max_length, vocab_size);
+  return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
+}
+
+std::vector<std::string> Settings::named_columns() const {
+  std::vector<std::string> names;
+  for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages}) {
+    if (name) names.push_back(*name);
+  }
+  return names;
+}
+
+void Settings::check_id(int64_t id) const {
+  if (id < 0) throw InputError("the token id {} is negative; only a label may be -100", id);
+  if (id >= vocab_size) {
+    throw InputError(
+        "the token id {} is beyond the model's vocabulary of {}; use the model's own tokenizer, "
+        "or a model with a larger vocab_size",
+        id, vocab_size);
+  }
+}
+
+}  // namespace hone::data

@@ -1,0 +1,172 @@
+#include "hone/data/store.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <span>
+
+#include "hone/base/error.h"
+#include "hone/data/digest.h"
+
+namespace hone::data {
+namespace {
+
+// `tokens` holds a word a token: its id and these flags.
+constexpr uint32_t kScored = uint32_t{1} << 31;
+constexpr uint32_t kBorder = uint32_t{1} << 30;
+static_assert(kMaxVocabSize <= kBorder);
+
+// `index` holds one of these a row.
+struct RowEntry {
+  int64_t end;
+  int32_t scored;
+  int32_t cut;
+};
+
+// `labels` holds one of these for each of the rare labels that are not their own token.
+struct OtherLabel {
+  int64_t position;
+  int64_t label;
+};
+
+template <class T>
+std::string_view bytes_of_one(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(T)};
+}
+
+template <class T>
+std::span<const T> array_in(const MappedFile& file) {
+  return {reinterpret_cast<const T*>(file.bytes().data()), file.bytes().size() / sizeof(T)};
+}
+
+std::string checksum(const std::string& fingerprint, std::string_view losses) {
+  return Digest().add(fingerprint, losses).hex();
+}
+
+class StoredRows : public Rows {
+ public:
+  explicit StoredRows(const fs::path& folder)
+      : tokens_(folder / "tokens"), index_(folder / "index"), labels_(folder / "labels") {}
+
+  std::string fingerprint() const {
+    return Digest().add(hash_content(tokens_), hash_content(index_), hash_content(labels_)).hex();
+  }
+
+  int64_t size() const override { return std::ssize(array_in<RowEntry>(index_)); }
+
+  Example example(int64_t index) const override {
+    const int64_t first = begin(index);
+    const int64_t end = array_in<RowEntry>(index_)[index].end;
+    Example row;
+    row.tokens.reserve(end - first);
+    row.labels.reserve(end - first);
+    for (const uint32_t word : array_in<uint32_t>(tokens_).subspan(first, end - first)) {
+      if ((word & kBorder) != 0) row.borders.push_back(static_cast<int32_t>(row.size()));
+      row.tokens.push_back(static_cast<int32_t>(word & (kBorder - 1)));
+      row.labels.push_back((word & kScored) != 0 ? row.tokens.back() : kUnscored);
+    }
+    const auto others = array_in<OtherLabel>(labels_);
+    for (auto other = std::ranges::lower_bound(others, first, {}, &OtherLabel::position);
+         other != others.end() && other->position < end; ++other) {
+      row.labels[other->position - first] = static_cast<int32_t>(other->label);
+    }
+    if (++examples_read_ % kExamplesBetweenEvictions == 0) evict();
+    return row;
+  }
+
+  Stats measure(int64_t index) const override {
+    const RowEntry& entry = array_in<RowEntry>(index_)[index];
+    Stats stats = Stats::of_row(entry.end - begin(index), entry.scored);
+    stats.cut = entry.cut;
+    if (++rows_measured_ % kMeasuresBetweenEvictions == 0) evict();
+    return stats;
+  }
+
+ private:
+  // Pages once touched would stay resident, until a whole epoch made that the whole corpus.
+  static constexpr uint64_t kExamplesBetweenEvictions = 16;
+  static constexpr uint64_t kMeasuresBetweenEvictions = 256;
+
+  int64_t begin(int64_t index) const {
+    return index == 0 ? 0 : array_in<RowEntry>(index_)[index - 1].end;
+  }
+
+  void evict() const {
+    for (const MappedFile* file : {&tokens_, &index_, &labels_}) file->evict(file->bytes());
+  }
+
+  MappedFile tokens_;
+  MappedFile index_;
+  MappedFile labels_;
+  mutable std::atomic<uint64_t> examples_read_ = 0;
+  mutable std::atomic<uint64_t> rows_measured_ = 0;
+};
+
+}  // namespace
+
+void StoreWriter::Output::append(std::string_view bytes) {
+  constexpr size_t kBufferBytes = size_t{256} << 10;
+  buffer_ += bytes;
+  if (buffer_.size() >= kBufferBytes) flush();
+}
+
+void StoreWriter::Output::flush() {
+  hasher_.add(buffer_);
+  file_.write(buffer_);
+  buffer_.clear();
+}
+
+std::string StoreWriter::Output::finish() {
+  flush();
+  return hasher_.hex();
+}
+
+StoreWriter::StoreWriter(const fs::path& folder)
+    : folder_(folder),
+      tokens_(folder / "tokens"),
+      index_(folder / "index"),
+      labels_(folder / "labels") {}
+
+void StoreWriter::add(const Example& row, int32_t cut) {
+  std::vector<uint32_t> words(row.tokens.begin(), row.tokens.end());
+  for (int64_t i = 0; i < row.size(); ++i) {
+    if (row.labels[i] == row.tokens[i]) {
+      words[i] |= kScored;
+    } else if (row.labels[i] != kUnscored) {
+      labels_.append(bytes_of_one(OtherLabel{token_count_ + i, row.labels[i]}));
+    }
+  }
+  for (const int32_t border : row.borders) words[border] |= kBorder;
+  tokens_.append(bytes_of(words));
+  token_count_ += row.size();
+  index_.append(bytes_of_one(RowEntry{token_count_, static_cast<int32_t>(row.scored_count()), cut}));
+}
+
+void StoreWriter::finish(const Losses& losses) {
+  const std::string fingerprint =
+      Digest().add(tokens_.finish(), index_.finish(), labels_.finish()).hex();
+  File(folder_ / "losses").write(bytes_of_one(losses));
+  File(folder_ / "checksum").write(checksum(fingerprint, bytes_of_one(losses)));
+}
+
+std::optional<Stored> open_store(const fs::path& folder) {
+  constexpr size_t kMostBytes = 1024;
+  try {
+    const std::string written = read_file(folder / "checksum", kMostBytes);
+    const std::string loss_bytes = read_file(folder / "losses", kMostBytes);
+    const auto rows = std::make_shared<StoredRows>(folder);
+    const std::string fingerprint = rows->fingerprint();
+    if (written != checksum(fingerprint, loss_bytes) || loss_bytes.size() != sizeof(Losses)) {
+      return std::nullopt;
+    }
+    Losses losses;
+    std::memcpy(&losses, loss_bytes.data(), sizeof(Losses));
+    Stats stats{.dropped = losses.dropped};
+    for (int64_t row = 0; row < rows->size(); ++row) stats.add(rows->measure(row));
+    return Stored{{rows, stats, fingerprint}, losses};
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace hone::data

@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <vector>
+
+#include "hone/base/error.h"
+#include "hone/base/log.h"
+#include "hone/data/content.h"
+#include "hone/data/paths.h"
+#include "hone/data/readers/reader.h"
+#include "hone/data/splits.h"
+#include "hone/hub/runs.h"
+#include "hone/text/unicode.h"
+
+namespace hone::data {
+namespace {
+
+// The files, for training and evaluation, that may hold text.
+std::vector<fs::path> text_files(const config::Data& data) {
+  std::vector<fs::path> files;
+  const auto add = [&](const std::string& source) {
+    if (source == config::Data::kSynthetic) return;
+    std::ranges::remove_copy_if(find_files(source), std::back_inserter(files), is_token_file);
+  };
+  for (const config::Source& source : data.train) add(source.path);
+  for (const auto& [name, sources] : data.eval) std::ranges::for_each(sources, add);
+  return files;
+}
+
+class Alphabet {
+ public:
+  // Chats need a template, which a tokenizer of characters lacks.
+  void add(const Content& content) {
+    if (const auto* plain = std::get_if<PlainText>(&content)) add_text(plain->text);
+    if (const auto* pair = std::get_if<Pair>(&content)) add_text(pair->prompt + pair->completion);
+  }
+
+  std::vector<char32_t> sorted() const {
+    std::vector<char32_t> characters;
+    for (char32_t character = 0; character < kCodePoints; ++character) {
+      if (seen_[character]) characters.push_back(character);
+    }
+    return characters;
+  }
+
+ private:
+  static constexpr char32_t kCodePoints = 0x110000;
+
+  void add_text(std::string_view source) {
+    for (size_t i = 0; i < source.size();) seen_[text::next_character(source, i)] = true;
+  }
+
+  std::vector<bool> seen_ = std::vector<bool>(kCodePoints);
+};
+
+text::Tokenizer gather_characters(const config::Data& data) {
+  const Settings settings{.columns = data.columns};
+  Alphabet alphabet;
+  for (const fs::path& file : text_files(data)) {
+    const auto reader = open_rows(file, settings.named_columns());
+    for (Row row; reader->next(row);) {
+      try {
+        alphabet.add(read_content(find_layout(row.value, data.columns, false), settings));
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", locate(file, row.line), error.what());
+      }
+    }
+  }
+  const std::vector<char32_t> characters = alphabet.sorted();
+  if (characters.empty()) {
+    throw InputError(
+        "tokenizer.source: `characters` takes its alphabet from plain text, and the data has none; "
+        "give some, or use another tokenizer");
+  }
+  return text::Tokenizer::characters(characters);
+}
+
+std::optional<text::Tokenizer> own_tokenizer(const config::Config& config) {
+  const auto folder = config.model.source ? hub::find_tokenizer(*config.model.source) : std::nullopt;
+  if (!folder) return std::nullopt;
+  try {
+    return text::Tokenizer::load(*folder);
+  } catch (const InputError& error) {
+    if (!text_files(config.data).empty()) throw;
+    log::warn("{}; going on without it, since the data needs no tokenizer", error.what());
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<text::Tokenizer> load_tokenizer(const config::Config& config) {
+  if (!config.tokenizer.source) return own_tokenizer(config);
+  const std::string& source = *config.tokenizer.source;
+  if (source == config::Tokenizer::kBytes) return text::Tokenizer::bytes();
+  if (source == config::Tokenizer::kCharacters) return gather_characters(config.data);
+  if (const auto folder = hub::find_tokenizer(source)) return text::Tokenizer::load(*folder);
+  throw InputError(
+      "tokenizer.source: {} has no tokenizer; name a model that has a tokenizer.json, or use "
+      "`bytes` or `characters`",
+      source);
+}
+
+}  // namespace hone::data
