@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "hone/base/error.h"
+#include "hone/base/log.h"
 #include "hone/config/keys.h"
 
 namespace hone::train {
@@ -13,13 +14,17 @@ BestScore::BestScore(Goal goal, std::string place)
   if (goal_.mode == "auto") goal_.mode = goal_.metric.ends_with("accuracy") ? "max" : "min";
 }
 
-void BestScore::check(const Run& run) const {
+void BestScore::watch(const Run& run) {
   if (run.evaluation_metrics.empty()) {
     throw InputError("{}: this needs evaluations, and the run has none; set data.eval", place_);
   }
   if (std::ranges::count(run.evaluation_metrics, goal_.metric) == 0) {
     throw InputError("{}.metric: evaluations do not give `{:.60}`; use {}", place_, goal_.metric,
                      config::either(run.evaluation_metrics));
+  }
+  // A resume may change data.eval. Without their folders, files that only moved are the same.
+  for (const auto& [set, files] : run.config.data.eval) {
+    for (const fs::path file : files) data_[set].push_back(file.filename().string());
   }
 }
 
@@ -39,13 +44,18 @@ Json BestScore::record() const {
   return {{"step", step_},
           {"metric", goal_.metric},
           {"mode", goal_.mode},
+          {"data", data_},
           {"value", value_ ? Json(*value_) : Json()}};
 }
 
 bool BestScore::restore(const Json& record) {
   const auto field = [&](const char* name) { return record.value(name, Json()); };
-  if (field("metric") != goal_.metric || field("mode") != goal_.mode) return false;
   if (!field("step").is_number_integer() || !field("value").is_number()) return false;
+  if (field("metric") != goal_.metric || field("mode") != goal_.mode || field("data") != data_) {
+    log::warn("{}: the metric, mode or data.eval has changed, so earlier scores no longer count",
+              place_);
+    return false;
+  }
   step_ = field("step").get<int64_t>();
   value_ = field("value").get<double>();
   return true;

@@ -27,14 +27,14 @@ class BestScore {
   // Errors start with `place`.
   BestScore(Goal goal, std::string place);
 
-  // An InputError unless the run's evaluations set the metric.
-  void check(const Run& run) const;
+  // Comes first. An InputError unless the run's evaluations set the metric.
+  void watch(const Run& run);
 
   // Keeps the step's value and returns true if it beats the best.
   bool offer(int64_t step, const Metrics& metrics);
 
   Json record() const;
-  // Returns false, and changes nothing, if the record is of another metric or mode.
+  // Returns false, and changes nothing, if the record is of another metric, mode or data.
   bool restore(const Json& record);
 
   const std::string& metric() const { return goal_.metric; }
@@ -44,6 +44,7 @@ class BestScore {
  private:
   Goal goal_;
   std::string place_;
+  Json data_ = Json::object();
   int64_t step_ = 0;
   std::optional<double> value_;
 };

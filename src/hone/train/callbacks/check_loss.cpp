@@ -3,7 +3,6 @@
 #include "hone/base/error.h"
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
-#include "hone/train/callbacks/squares.h"
 
 namespace hone::train {
 namespace {
@@ -38,12 +37,7 @@ class CheckLoss final : public Callback {
     check_finite("the evaluation loss", metrics.find("eval_loss").value_or(0));
   }
 
-  void after_step(Run& run, const Metrics& /*metrics*/) override {
-    if (run.is_ending()) check_weights();
-  }
-
   CallbackState save() override {
-    check_weights();
     saved_step_ = run_->step;
     return {};
   }
@@ -55,14 +49,6 @@ class CheckLoss final : public Callback {
     if (options_.max_loss && loss > *options_.max_loss) {
       fail(fmt::format("the loss is {:.6g}, above max_loss of {}", loss, *options_.max_loss));
     }
-  }
-
-  // A ruinous update shows in the loss only a step later, when its checkpoint may already have
-  // replaced the last good one.
-  void check_weights() const {
-    double squares = 0;
-    for (const auto& weight : run_->trained) squares += squares_of(run_->context, weight.value);
-    check_finite("the norm of the updated weights", squares);
   }
 
   void check_finite(std::string_view what, double value) const {

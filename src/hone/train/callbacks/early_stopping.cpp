@@ -23,7 +23,7 @@ class EarlyStopping final : public Callback {
       : best_(options.goal, place), patience_(options.patience), place_(place) {}
 
   void check(const Run& run) override {
-    best_.check(run);
+    best_.watch(run);
     if (run.config.train.eval_every == 0) {
       throw InputError(
           "{}: the run evaluates only at its end, too late to stop early; set "
@@ -36,15 +36,17 @@ class EarlyStopping final : public Callback {
     if (best_.restore(state.values)) misses_ = state.values.value("misses", int64_t{0});
   }
 
-  // The checkpoint may be that of the very step that stopped the run.
-  void on_start(Run& run) override { stop_if_out_of_patience(run); }
+  // More steps alone do not revive a run that has stopped.
+  void on_start(Run& run) override {
+    if (should_stop(run)) run.stop_reason = reason() + "; raise the patience too to go on";
+  }
 
   void after_evaluation(Run& run, Metrics& metrics) override {
     // Counting the extra evaluation at a run's end would make a lengthened run stop sooner than
     // one that was always that long.
     if (run.step % run.config.train.eval_every != 0) return;
     misses_ = best_.offer(run.step, metrics) ? 0 : misses_ + 1;
-    stop_if_out_of_patience(run);
+    if (should_stop(run)) run.stop_reason = reason();
   }
 
   CallbackState save() override {
@@ -55,10 +57,10 @@ class EarlyStopping final : public Callback {
   }
 
  private:
-  void stop_if_out_of_patience(Run& run) const {
-    if (misses_ < patience_ || run.is_ending()) return;
-    run.stop_reason =
-        fmt::format("{} has not improved since step {}", best_.metric(), best_.step());
+  bool should_stop(const Run& run) const { return misses_ >= patience_ && !run.is_ending(); }
+
+  std::string reason() const {
+    return fmt::format("{} has not improved since step {}", best_.metric(), best_.step());
   }
 
   BestScore best_;

@@ -39,7 +39,7 @@ class KeepBest final : public Callback {
  public:
   KeepBest(Goal goal, std::string place) : best_(std::move(goal), std::move(place)) {}
 
-  void check(const Run& run) override { best_.check(run); }
+  void check(const Run& run) override { best_.watch(run); }
 
   void load(const CallbackState& state) override { owns_folder_ = state.values.contains("kept"); }
 

@@ -47,6 +47,11 @@ class Samples final : public Callback {
       throw InputError("{}: samples need a tokenizer, and the run has none; set tokenizer.source",
                        place_);
     }
+    if (!StepLines::may_write(file_of(run))) {
+      throw InputError(
+          "{}: {} is there already and is no run's; move it or choose another output_dir", place_,
+          file_of(run).string());
+    }
     for (size_t i = 0; i < options_.prompts.size(); ++i) {
       try {
         check_prompt(request_for(run, i).prompt, run.model.decoder.architecture());
@@ -56,13 +61,12 @@ class Samples final : public Callback {
     }
   }
 
-  void on_start(Run& run) override { lines_.emplace(run.folder.root / "samples.jsonl", run.step); }
+  void on_start(Run& run) override { lines_.emplace(file_of(run), run.step); }
 
   void after_step(Run& run, const Metrics& /*metrics*/) override {
     if (!is_due(run, options_.every)) return;
-    const ops::Context context{.precision = run.context.precision, .fused = run.context.fused};
     for (size_t i = 0; i < options_.prompts.size(); ++i) {
-      auto completion = generate::complete(run.model.decoder, context, request_for(run, i));
+      auto completion = generate::complete(run.model.decoder, run.context, request_for(run, i));
       if (completion.ending == generate::Ending::kStopToken) completion.tokens.pop_back();
       const std::string& prompt = options_.prompts[i];
       const std::string text = run.tokenizer->decode(completion.tokens, /*skip_special=*/true);
@@ -77,6 +81,8 @@ class Samples final : public Callback {
   }
 
  private:
+  static fs::path file_of(const Run& run) { return run.folder.root / "samples.jsonl"; }
+
   generate::Request request_for(const Run& run, size_t index) const {
     generate::Request request{
         .prompt = generate::encode_prompt(*run.tokenizer, options_.prompts[index], options_.raw),

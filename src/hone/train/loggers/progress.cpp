@@ -41,6 +41,10 @@ class Progress final : public Callback {
     report_evaluation(run, metrics);
   }
 
+  void on_finish(Run& run) override {
+    if (!run.stop_reason.empty()) log::info("stopped after step {}: {}", run.step, run.stop_reason);
+  }
+
  private:
   bool wants_line(const Run& run) const {
     if (run.is_ending()) return true;

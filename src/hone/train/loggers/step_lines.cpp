@@ -32,4 +32,9 @@ StepLines::StepLines(const fs::path& path, int64_t steps_done) : file_(path, Fil
   fs::resize_file(path, size);
 }
 
+bool StepLines::may_write(const fs::path& path) {
+  constexpr std::string_view kStart = R"({"step":)";
+  return !fs::exists(path) || kStart.starts_with(MappedFile(path).bytes().substr(0, kStart.size()));
+}
+
 }  // namespace hone::train

@@ -7,11 +7,14 @@
 
 namespace hone::train {
 
-// A JSON Lines file whose lines each have a `step`, in rising order.
+// A JSON Lines file whose lines each start with a `step`, in rising order.
 class StepLines {
  public:
   // Drops whatever follows the last whole line of the steps already done.
   StepLines(const fs::path& path, int64_t steps_done);
+
+  // False if the file is there and holds something else.
+  static bool may_write(const fs::path& path);
 
   void append(const Json& line) { file_.write(dump_json(line) + '\n'); }
   void sync() { file_.sync(); }

@@ -1,0 +1,13 @@
+task: pretrain
+output_dir: runs/callback
+model:
+  architecture:
+    {model_type: llama, vocab_size: 64, hidden_size: 32, intermediate_size: 64,
+     num_hidden_layers: 2, num_attention_heads: 2}
+data: {train: synthetic, max_length: 32}
+optimizer: {learning_rate: 1e-2}
+schedule: {name: constant}
+train: {steps: 500}
+callbacks:
+  - {name: smooth_loss, decay: 0.8, target: 3}
+  - rates
