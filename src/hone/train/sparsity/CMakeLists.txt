@@ -1,0 +1,1 @@
+target_sources(hone_train PRIVATE mask.cpp sparsity.cpp timetable.cpp)
