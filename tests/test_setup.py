@@ -7,7 +7,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-
 from support.program import ROOT
 
 TOOLS = ["bash", "chmod", "cmp", "cp", "curl", "cut", "dirname", "mkdir", "mv", "rm", "sha256sum"]
