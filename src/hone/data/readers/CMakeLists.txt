@@ -1,3 +1,6 @@
+option(HONE_ARROW "Read Parquet and Arrow files" ON)
+option(HONE_HDF5 "Read HDF5 files" ON)
+
 find_package(simdjson CONFIG REQUIRED)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
@@ -12,3 +15,27 @@ hone_layer(data_readers
 set_target_properties(hone_data_readers PROPERTIES BUILD_RPATH "$ORIGIN")
 target_compile_definitions(hone_data_readers PRIVATE ZLIB_CONST
   HONE_ARROW=$<BOOL:${HONE_ARROW}> HONE_HDF5=$<BOOL:${HONE_HDF5}>)
+
+# Readers with large dependencies are modules, so that only a run that needs one loads it.
+function(hone_reader_module name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBS" ${ARGN})
+  add_library(hone_reader_${name} MODULE ${ARG_SOURCES})
+  set_target_properties(hone_reader_${name} PROPERTIES
+    OUTPUT_NAME hone-${name} PREFIX "" DEFINE_SYMBOL "")
+  target_link_libraries(hone_reader_${name} PRIVATE hone::base ${ARG_LIBS})
+  add_dependencies(hone_data_readers hone_reader_${name})
+endfunction()
+
+if(HONE_ARROW)
+  find_package(Parquet CONFIG REQUIRED)
+  hone_reader_module(arrow SOURCES arrow_rows.cpp arrow_values.cpp LIBS Parquet::parquet_shared)
+endif()
+
+if(HONE_HDF5)
+  find_package(HighFive CONFIG REQUIRED)
+  hone_reader_module(hdf5 SOURCES hdf5_tokens.cpp LIBS HighFive::HighFive)
+endif()
+
+if(HONE_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/data/formats formats)
+endif()

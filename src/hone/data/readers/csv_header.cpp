@@ -13,13 +13,19 @@ namespace hone::data {
 namespace {
 
 constexpr int kMaxTitleRows = 20;
+constexpr char kNoSeparator = '\r';  // Decoded text never holds one.
 
-constexpr auto kUsualNames = std::to_array<std::string_view>({"text", "content", "document", "prompt", "instruction", "question", "query", "problem", "input", "completion", "output", "response", "answer", "solution", "target", "system", "messages", "conversations", "chosen", "rejected", "input_ids", "labels"});
+constexpr auto kUsualNames = std::to_array<std::string_view>(
+    {"text",   "content",  "document",  "prompt",     "instruction", "question",
+     "query",  "problem",  "input",     "completion", "output",      "response",
+     "answer", "solution", "target",    "system",     "messages",    "conversations",
+     "chosen", "rejected", "input_ids", "labels"});
 
 struct Candidate {
   CsvHeader header;
   size_t known = 0;  // Cells that are the name of a column we look for.
-  size_t width = 0;
+  size_t width = 0;  // Cells that are not blank.
+  size_t cells = 0;
 };
 
 bool is_padded(const CsvRecord& record) {
@@ -30,7 +36,7 @@ bool is_padded(const CsvRecord& record) {
 }
 
 // The header is the first record. A later one takes its place only if it has more known names
-// and what stands above it looks like a title: narrower, or set off by a blank row.
+// and what stands above it looks like a title: narrower, a # comment, or set off by a blank row.
 std::optional<Candidate> find_with(std::string_view text, size_t offset, char separator,
                                    const std::set<std::string>& names) {
   std::optional<Candidate> best;
@@ -45,10 +51,15 @@ std::optional<Candidate> find_with(std::string_view text, size_t offset, char se
     const size_t known = std::ranges::count_if(record.cells, [&](const std::string& cell) {
       return names.contains(column_key(trim_name(cell)));
     });
-    if (width > 0 && (!best || (known > best->known && (after_blank || width > widest_above)))) {
-      best = {{dialect, offset, best.has_value()}, known, width};
+    const auto displaces = [&](const Candidate& above) {
+      // A lone `text` is the header of one column, whose cells may hold any separator.
+      const bool is_table = above.known > 0 && above.cells != record.cells.size();
+      return known > above.known && (after_blank || (width > widest_above && !is_table));
+    };
+    if (width > 0 && (!best || displaces(*best))) {
+      best = {{dialect, offset, best.has_value()}, known, width, record.cells.size()};
     }
-    widest_above = std::max(widest_above, width);
+    if (!record.cells[0].starts_with('#')) widest_above = std::max(widest_above, width);
     after_blank = width == 0;
     offset += record.length;
     if (best) ++row;
@@ -74,7 +85,8 @@ CsvHeader find_csv_header(std::string_view text, char separator,
   std::string separators = {separator, ',', ';', '\t', '|'};
   size_t offset = 0;
   const std::string_view first_line = text.substr(0, text.find('\n'));
-  if (const auto stated = stated_separator(first_line)) {
+  const std::optional<char> stated = stated_separator(first_line);
+  if (stated) {
     separators = *stated;
     offset = std::min(first_line.size() + 1, text.size());
   }
@@ -84,6 +96,10 @@ CsvHeader find_csv_header(std::string_view text, char separator,
     if (found && std::tie(found->known, found->width) > std::tie(best.known, best.width)) {
       best = *found;
     }
+  }
+  // Where Excel separates with semicolons, it leaves the commas of a lone column unquoted.
+  if (!stated && separator == ',' && best.cells == 1 && best.known == 1) {
+    best.header.dialect.separator = kNoSeparator;
   }
   return best.header;
 }
