@@ -3,7 +3,12 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 hone_layer(text
-  SOURCES added_tokens.cpp bpe.cpp normalizer.cpp pattern.cpp pre_tokenizer.cpp tokenizer.cpp
-          tokenizer_files.cpp tokenizer_json.cpp unicode.cpp vocabulary.cpp
+  SOURCES added_tokens.cpp bpe.cpp chat.cpp chat_template.cpp normalizer.cpp pattern.cpp
+          pre_tokenizer.cpp tokenizer.cpp tokenizer_files.cpp tokenizer_json.cpp turns.cpp
+          unicode.cpp vocabulary.cpp
+          jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp
+          jinja/lexer.cpp jinja/limits.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
+          jinja/predicates.cpp jinja/printing.cpp jinja/render.cpp jinja/scopes.cpp
+          jinja/sequence_filters.cpp jinja/strings.cpp jinja/value.cpp
   PUBLIC hone::base
   PRIVATE simdjson::simdjson PkgConfig::pcre2 PkgConfig::utf8proc)

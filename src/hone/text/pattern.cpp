@@ -27,7 +27,8 @@ std::string translate_escape(std::string_view& rest) {
   const char letter = rest[1];
   const bool braced = is_one_of(letter, "pPx") && rest.substr(2).starts_with('{');
   const size_t close = rest.find('}');
-  const std::string_view escape = rest.substr(0, braced && close != std::string_view::npos ? close + 1 : 2);
+  const std::string_view escape =
+      rest.substr(0, braced && close != std::string_view::npos ? close + 1 : 2);
   rest.remove_prefix(escape.size());
   // PCRE2's own \s takes in U+180E, which Unicode no longer counts as a space.
   if (letter == 's') return R"(\p{White_Space})";

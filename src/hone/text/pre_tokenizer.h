@@ -29,7 +29,9 @@ struct Word {
   size_t position = 0;  // In the whole text, of the first byte that was not inserted.
   size_t inserted = 0;  // Bytes at the front that the whole text does not have.
 
-  size_t position_of(size_t byte) const { return position + (byte > inserted ? byte - inserted : 0); }
+  size_t position_of(size_t byte) const {
+    return position + (byte > inserted ? byte - inserted : 0);
+  }
 };
 
 // Calls `visit` for each word in order; none is empty.

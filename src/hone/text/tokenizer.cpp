@@ -24,8 +24,8 @@ AddedTokens number_added_tokens(const Pipeline& pipeline, const TokenizerFiles& 
   const auto add = [&](AddedToken token) {
     if (token.content.empty()) return;
     const auto known = tokens.find(token.content);
-    token.id = known != tokens.end() ? known->second.id
-                                     : vocabulary.find(token.content).value_or(next_id);
+    token.id =
+        known != tokens.end() ? known->second.id : vocabulary.find(token.content).value_or(next_id);
     next_id = std::max(next_id, token.id + 1);
     tokens[token.content] = token;
   };
@@ -107,11 +107,13 @@ struct Tokenizer::Impl {
       return std::holds_alternative<PrefixSpace>(step);
     };
     if (files.add_prefix_space && std::ranges::none_of(pipeline.pre_tokenizers, is_prefix_space)) {
-      throw InputError("add_prefix_space is off here but on in tokenizer_config.json; set it alike");
+      throw InputError(
+          "add_prefix_space is off here but on in tokenizer_config.json; set it alike");
     }
     for (const auto* ids : {&pipeline.prefix, &pipeline.suffix}) {
       for (const int32_t id : *ids) {
-        if (id >= std::ssize(texts)) throw InputError("the post-processor's id {} has no token", id);
+        if (id >= std::ssize(texts))
+          throw InputError("the post-processor's id {} has no token", id);
       }
     }
   }

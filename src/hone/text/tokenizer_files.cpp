@@ -101,7 +101,8 @@ void read_tokens(const Json& config, TokenizerFiles& files) {
 
   std::map<std::pair<size_t, std::string>, AddedToken> by_id;  // Shorter numbers first.
   const Json declared = config.value("added_tokens_decoder", Json());
-  for (const auto& [id, token] : declared.items()) by_id[{id.size(), id}] = read_token(token, false);
+  for (const auto& [id, token] : declared.items())
+    by_id[{id.size(), id}] = read_token(token, false);
   for (auto& [id, token] : by_id) files.declared_tokens.push_back(std::move(token));
 }
 

@@ -116,7 +116,8 @@ Split::Behavior read_behavior(element step) {
 Split read_split(element step) {
   const std::string_view type = type_of(step);
   if (type == "Punctuation") return {Pattern(kPunctuation), read_behavior(step)};
-  if (type == "Digits") return {Pattern(flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)")};
+  if (type == "Digits")
+    return {Pattern(flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)")};
   if (type != "Split") refuse("the pre-tokenizer {}", type);
   const element pattern = get(step, "pattern");
   const auto literal = find<std::string_view>(pattern, "String");

@@ -7,7 +7,9 @@
 // UTF-8. Unless a function says otherwise, its text is valid.
 namespace hone::text {
 
-inline bool is_one_of(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
+inline bool is_one_of(char c, std::string_view set) {
+  return set.find(c) != std::string_view::npos;
+}
 inline bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
 
 // Reads the character at `position` and moves past it.

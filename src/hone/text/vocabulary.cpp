@@ -10,7 +10,7 @@ Vocabulary::Vocabulary(size_t capacity) : slots_(std::bit_ceil(2 * capacity + 1)
 
 size_t Vocabulary::slot_of(std::string_view token) const {
   const size_t mask = slots_.size() - 1;
-  size_t slot = std::hash<std::string_view>{}(token) & mask;
+  size_t slot = std::hash<std::string_view>{}(token)&mask;
   while (slots_[slot] >= 0 && this->token(slots_[slot]) != token) slot = (slot + 1) & mask;
   return slot;
 }

@@ -1,0 +1,64 @@
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+#include <string>
+
+#include "hone/base/error.h"
+#include "hone/base/json.h"
+#include "hone/base/strings.h"
+#include "hone/cli/commands.h"
+#include "hone/hub/runs.h"
+#include "hone/text/chat.h"
+
+namespace hone::cli {
+namespace {
+
+fs::path tokenizer_folder(const std::string& model) {
+  if (const auto folder = hub::find_tokenizer(model)) return *folder;
+  throw InputError("{}: has no tokenizer.json; name a model or run that has a tokenizer", model);
+}
+
+std::vector<int32_t> encode_row(const text::Tokenizer& tokenizer, const Json& row,
+                                const TokenizeArguments& arguments) {
+  if (arguments.chat) {
+    return text::encode_chat(tokenizer, row,
+                             {.add_generation_prompt = arguments.generation_prompt});
+  }
+  if (!row.is_string()) {
+    throw InputError("holds a JSON {} where a string is needed; {}", row.type_name(),
+                     row.is_array() ? "for a list of messages, add --chat" : "give only the text");
+  }
+  return tokenizer.encode(row.get_ref<const std::string&>());
+}
+
+}  // namespace
+
+void hone_tokenize(const TokenizeArguments& arguments) {
+  const auto tokenizer = text::Tokenizer::load(tokenizer_folder(arguments.model));
+  if (arguments.chat) tokenizer.chat_template();  // Refuses before any input is awaited.
+  std::ios::sync_with_stdio(false);
+  std::cin.tie(nullptr);
+  std::string line;
+  for (int64_t number = 1; std::getline(std::cin, line); ++number) {
+    const std::string origin = fmt::format("standard input:{}", number);
+    if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) {
+      throw InputError("{}: the text is UTF-16; save it as UTF-8", origin);
+    }
+    if (line.starts_with("\uFEFF")) line.erase(0, 3);
+    if (!trim(line).empty()) {
+      const Json row = parse_json(line, origin);
+      try {
+        std::cout << fmt::format("[{}]\n", fmt::join(encode_row(tokenizer, row, arguments), ", "));
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", origin, error.what());
+      }
+    }
+    // A program at the other end of a pipe may wait for this answer before it sends more.
+    if (std::cin.rdbuf()->in_avail() <= 0) std::cout.flush();
+    if (!std::cout) break;
+  }
+  if (!std::cout.flush()) throw Error("cannot write to standard output");
+}
+
+}  // namespace hone::cli
