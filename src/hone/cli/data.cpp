@@ -83,8 +83,8 @@ struct Preview {
 void print_counts(std::string_view name, const data::Dataset& dataset, int64_t max_length) {
   const data::Stats& stats = dataset.stats();
   const data::Lengths lengths = data::typical_lengths(dataset);
-  fmt::print("{}: {}\n  lengths: shortest {}, median {}, 95% up to {}, longest {}, limit {}\n", name,
-             data::summarize(stats), stats.shortest, lengths.median, lengths.percentile_95,
+  fmt::print("{}: {}\n  lengths: shortest {}, median {}, 95% up to {}, longest {}, limit {}\n",
+             name, data::summarize(stats), stats.shortest, lengths.median, lengths.percentile_95,
              stats.longest, max_length);
 }
 

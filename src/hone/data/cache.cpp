@@ -10,6 +10,7 @@
 #include "hone/base/strings.h"
 #include "hone/data/digest.h"
 #include "hone/data/documents.h"
+#include "hone/data/paths.h"
 
 namespace hone::data {
 namespace {
@@ -24,14 +25,11 @@ std::optional<fs::path> cache_folder() {
   return std::nullopt;
 }
 
-// The extension chooses a file's reader; under compression, so does the one before it.
-std::string format_of(const fs::path& file) {
-  return lowercase(file.stem().extension().string() + file.extension().string());
-}
-
 std::string hash_files(std::span<const fs::path> files) {
   Digest digest;
-  for (const fs::path& file : files) digest.add(format_of(file), hash_content(MappedFile(file)));
+  for (const fs::path& file : files) {
+    digest.add(format_extension(file), hash_content(MappedFile(file)));
+  }
   return digest.hex();
 }
 
@@ -46,7 +44,8 @@ void write_rows(std::span<const fs::path> files, const Settings& settings, int t
 
 Stored open_written(const fs::path& folder) {
   std::optional<Stored> stored = open_store(folder);
-  if (!stored) throw Error("{}: cannot read back what was written; check the disk", folder.string());
+  if (!stored)
+    throw Error("{}: cannot read back what was written; check the disk", folder.string());
   return *std::move(stored);
 }
 

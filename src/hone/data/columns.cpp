@@ -50,7 +50,8 @@ Column extra(const Json& row, std::initializer_list<std::string_view> names) {
 
 std::string quote_names(std::span<const std::string> names) {
   constexpr size_t kMostNames = 12;
-  return fmt::format("`{:.40}`{}", fmt::join(names.first(std::min(names.size(), kMostNames)), "`, `"),
+  return fmt::format("`{:.40}`{}",
+                     fmt::join(names.first(std::min(names.size(), kMostNames)), "`, `"),
                      names.size() > kMostNames ? " and more" : "");
 }
 
@@ -88,6 +89,14 @@ Column detect(const Json& row, const Role& role, const Column& taken = {}) {
     chosen = found;
   }
   return chosen;
+}
+
+// A column called `conversation` may as well hold an id or a title.
+Column detect_messages(const Json& row) {
+  const Column found = detect(row, kMessages);
+  if (!found || found.name == kMessages.name || found.value->is_array()) return found;
+  const auto* text = found.value->get_ptr<const std::string*>();
+  return text != nullptr && trim(*text).starts_with('[') ? found : Column{};
 }
 
 Layout chat_layout(const Json& row, Column messages) {
@@ -156,9 +165,10 @@ Layout find_layout(const Json& row, const config::Columns& named, bool chat) {
     if (column(row, "chosen") && column(row, "rejected")) {
       throw InputError(
           "`chosen` and `rejected` need DPO, which is not supported yet; to train on the chosen "
-          "answers alone, set data.columns.completion to chosen");
+          "answers alone, set data.columns to {{completion: chosen}}, or to {{messages: chosen}} "
+          "if they are whole chats");
     }
-    if (const Column messages = detect(row, kMessages)) return chat_layout(row, messages);
+    if (const Column messages = detect_messages(row)) return chat_layout(row, messages);
   }
   const Layout pair = pair_layout(row, named, chat);
   if (pair.prompt && pair.completion) return pair;
@@ -174,7 +184,8 @@ std::string describe_layout(const Json& row, const Layout& layout) {
                                     {kPrompt.name, layout.prompt},
                                     {kCompletion.name, layout.completion},
                                     {kMessages.name, layout.messages}}) {
-    if (found && found.name != role) chosen.push_back(fmt::format("{} from `{}`", role, found.name));
+    if (found && found.name != role)
+      chosen.push_back(fmt::format("{} from `{}`", role, found.name));
   }
   const std::array read = {layout.text,    layout.prompt,         layout.completion,
                            layout.context, layout.system,         layout.history,

@@ -40,17 +40,17 @@ Json turn(std::string_view role, Json content) {
 }
 
 std::optional<std::string_view> standard_role(const Json& speaker) {
-  constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"system", "system"},
-       {"user", "user"},
-       {"human", "user"},
-       {"assistant", "assistant"},
-       {"gpt", "assistant"},
-       {"chatgpt", "assistant"},
-       {"model", "assistant"},
-       {"bot", "assistant"},
-       {"tool", "tool"},
-       {"observation", "tool"}});
+  constexpr auto kRoles =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"system", "system"},
+                                                                    {"user", "user"},
+                                                                    {"human", "user"},
+                                                                    {"assistant", "assistant"},
+                                                                    {"gpt", "assistant"},
+                                                                    {"chatgpt", "assistant"},
+                                                                    {"model", "assistant"},
+                                                                    {"bot", "assistant"},
+                                                                    {"tool", "tool"},
+                                                                    {"observation", "tool"}});
   if (!speaker.is_string()) return std::nullopt;
   const std::string name = lowercase(trim(speaker.get_ref<const std::string&>()));
   for (const auto& [spelling, role] : kRoles) {
@@ -65,6 +65,11 @@ Json standard_message(Json message) {
   if (!message.is_object()) return message;
   if (const auto role = message.find("role"); role != message.end()) {
     if (const auto standard = standard_role(*role)) *role = *standard;
+    // A template would render the turn, and nothing would show that it goes unscored.
+    if (role->is_string() && *role != "assistant" &&
+        nearest(role->get_ref<const std::string&>(), std::array{std::string("assistant")})) {
+      throw InputError("a turn has the role {}; did you mean assistant?", dump_json(*role));
+    }
     return message;
   }
   const auto either = [&](std::string_view name, std::string_view other) {

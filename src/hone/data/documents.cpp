@@ -11,6 +11,7 @@
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
 #include "hone/data/encode.h"
+#include "hone/data/paths.h"
 #include "hone/data/readers/reader.h"
 
 namespace hone::data {
@@ -29,11 +30,7 @@ int64_t rough_size(const Json& value) {
 }
 
 bool is_one_document(const fs::path& file) {
-  fs::path name = lowercase(file.filename().string());
-  if (const fs::path last = name.extension(); last == ".gz" || last == ".zst" || last == ".zstd") {
-    name = name.stem();
-  }
-  const fs::path format = name.extension();
+  const std::string format = format_extension(file);
   return format == ".txt" || format == ".text" || format == ".md" || format == ".raw";
 }
 
@@ -165,7 +162,8 @@ class Pipeline {
       throw InputError("{}: {}", locate(file, document.origin.line), error.what());
     }
     // A text file has no rows of its own to keep, so it flows even where rows are not packed.
-    const bool may_flow = (settings_.pack || one_document_[document.origin.file]) && example.size() > 1;
+    const bool may_flow =
+        (settings_.pack || one_document_[document.origin.file]) && example.size() > 1;
     if (document.flows() && document.piece.whole() && !may_flow) {
       example = fully_scored(example.tokens);
     }

@@ -124,4 +124,10 @@ std::vector<fs::path> find_files(const std::string& source) {
   return files;
 }
 
+std::string format_extension(const fs::path& file) {
+  const std::string last = lowercase(file.extension().string());
+  const bool compressed = last == ".gz" || last == ".zst" || last == ".zstd";
+  return lowercase((compressed ? file.stem() : file).extension().string());
+}
+
 }  // namespace hone::data

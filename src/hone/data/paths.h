@@ -11,4 +11,7 @@ namespace hone::data {
 // depth, without hidden files, READMEs and the like. Finding none is an InputError.
 std::vector<fs::path> find_files(const std::string& source);
 
+// The extension that tells a file's format: ".jsonl" for "a.JSONL.gz".
+std::string format_extension(const fs::path& file);
+
 }  // namespace hone::data

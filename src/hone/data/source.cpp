@@ -81,8 +81,9 @@ Dataset load_source(const std::string& source, const Settings& settings, int thr
   if (dataset.size() > 0) return dataset;
   if (dataset.stats().dropped == 0) throw InputError("{}: has no rows; add some", source);
   throw InputError(
-      "{}: nothing to score in any of its {} rows; a row needs some text, an answer or a label "
-      "within its first {} tokens, so check the rows or raise data.max_length",
+      "{}: nothing to score in any row ({} dropped); a row needs some text, a completion, an "
+      "assistant's turn or a label within its first {} tokens, so check the rows or raise "
+      "data.max_length",
       source, format_count(dataset.stats().dropped), settings.max_length);
 }
 

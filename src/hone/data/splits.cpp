@@ -35,8 +35,8 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
           .pack = data.pack.value_or(config.task == "pretrain"),
           .isolate_documents = data.isolate_documents,
           .max_length = resolve_max_length(config, limits),
-          .vocab_size = std::min(limits.vocab_size > 0 ? limits.vocab_size : kMaxVocabSize,
-                                 kMaxVocabSize),
+          .vocab_size =
+              std::min(limits.vocab_size > 0 ? limits.vocab_size : kMaxVocabSize, kMaxVocabSize),
           .tokenizer = tokenizer};
 }
 
@@ -66,7 +66,8 @@ void check_sources(const config::Data& data, bool with_train) {
     if (sources.empty()) throw InputError("data.eval.{}: the list is empty; give a file", name);
     for (const fs::path& file : files_of(sources)) {
       if (!trained_on.contains(file)) continue;
-      log::warn("{} is in both data.train and data.eval, so its loss is not held out", file.string());
+      log::warn("{} is in both data.train and data.eval, so its loss is not held out",
+                file.string());
       break;
     }
   }
@@ -183,9 +184,9 @@ std::string summarize(const Stats& stats) {
   if (stats.rows == kEndlessRows) {
     return fmt::format("endless rows of {} tokens", format_count(stats.longest));
   }
-  std::string summary =
-      fmt::format("{} row{}, {} tokens, {} scored", format_count(stats.rows),
-                  stats.rows == 1 ? "" : "s", format_count(stats.tokens), format_count(stats.scored));
+  std::string summary = fmt::format("{} row{}, {} tokens, {} scored", format_count(stats.rows),
+                                    stats.rows == 1 ? "" : "s", format_count(stats.tokens),
+                                    format_count(stats.scored));
   if (stats.cut > 0) summary += fmt::format(", {} cut", format_count(stats.cut));
   if (stats.dropped > 0) summary += fmt::format(", {} dropped", format_count(stats.dropped));
   return summary;

@@ -139,7 +139,8 @@ void StoreWriter::add(const Example& row, int32_t cut) {
   for (const int32_t border : row.borders) words[border] |= kBorder;
   tokens_.append(bytes_of(words));
   token_count_ += row.size();
-  index_.append(bytes_of_one(RowEntry{token_count_, static_cast<int32_t>(row.scored_count()), cut}));
+  index_.append(
+      bytes_of_one(RowEntry{token_count_, static_cast<int32_t>(row.scored_count()), cut}));
 }
 
 void StoreWriter::finish(const Losses& losses) {

@@ -21,7 +21,8 @@ class SyntheticRows : public Rows {
   Example example(int64_t index) const override {
     const Random row = random_.fork(index);
     std::vector<int32_t> tokens(length_);
-    for (int64_t i = 0; i < length_; ++i) tokens[i] = static_cast<int32_t>(row.bits(i) % vocab_size_);
+    for (int64_t i = 0; i < length_; ++i)
+      tokens[i] = static_cast<int32_t>(row.bits(i) % vocab_size_);
     return fully_scored(tokens);
   }
 

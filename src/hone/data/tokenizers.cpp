@@ -74,7 +74,8 @@ text::Tokenizer gather_characters(const config::Data& data) {
 }
 
 std::optional<text::Tokenizer> own_tokenizer(const config::Config& config) {
-  const auto folder = config.model.source ? hub::find_tokenizer(*config.model.source) : std::nullopt;
+  const auto folder =
+      config.model.source ? hub::find_tokenizer(*config.model.source) : std::nullopt;
   if (!folder) return std::nullopt;
   try {
     return text::Tokenizer::load(*folder);
