@@ -6,7 +6,7 @@ HONE := $(BUILD)/bin/hone
 .PHONY: build quickstart test lint format bench env configure clean
 
 build: configure
-	$(RUN) cmake --build $(BUILD) --target hone $(JOBS:%=-j %)
+	$(RUN) cmake --build $(BUILD) --target program $(JOBS:%=-j %)
 
 quickstart: build
 	examples/quickstart/run $(HONE)
@@ -23,7 +23,7 @@ format: env
 	$(RUN) scripts/lint --fix
 
 bench: configure
-	$(RUN) cmake --build $(BUILD) --target hone peak $(JOBS:%=-j %)
+	$(RUN) cmake --build $(BUILD) --target program peak $(JOBS:%=-j %)
 	$(RUN) python bench/train.py --build $(BUILD) $(ARGS)
 
 env:

@@ -594,3 +594,27 @@ def test_a_damaged_hdf5_chunk_names_its_row(save):
     with h5py.File(io.BytesIO(content)) as file:
         content[file["data"].id.get_chunk_info(6).byte_offset + 20] ^= 0xFF
     assert refusal(save("a.h5", content)).startswith(": row 7: the HDF5 data is damaged")
+
+
+# Through `hone data`
+
+
+def test_the_model_sees_the_same_from_every_format(project, save):
+    values = [{"prompt": row["prompt"], "completion": row["id"]} for row in PAIRS]
+    expected = project.examples(train=project.write("a.jsonl", values))
+    assert len(expected) == len(values)
+    sheet = "Quiz\n\n" + table(values, delimiter=";").replace("prompt", "Prompt ", 1)
+    files = {name: write(to_table(values)) for name, write in COLUMNAR.items()} | {
+        "a.CSV": sheet.encode("utf-16"),
+        "a.json.zst": zstd(json.dumps(values).encode()),
+    }
+    for name, content in files.items():
+        assert project.examples(train=save(name, content).name) == expected, name
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.h5", "a.npy"])
+def test_an_id_beyond_the_vocabulary_is_refused_with_its_row(project, save, name):
+    ids = [[1, 2], [3, 257]]
+    write = {"a.parquet": lambda v: parquet(pa.table({"input_ids": v})), "a.h5": hdf5, "a.npy": npy}
+    message = project.refusal(train=save(name, write[name](ids)).name)
+    assert message.startswith(f"error: {name}: row 2: ") and "257" in message

@@ -1,0 +1,1 @@
+hone_tests(generate SOURCES sampling_test.cpp)

@@ -13,7 +13,12 @@ namespace {
 using ops::Activation;
 using ops::NormKind;
 
-constexpr std::array<std::array<int64_t, 2>, 6> kShapes = {
+struct Shape {
+  int64_t rows;
+  int64_t cols;
+};
+
+constexpr std::array<Shape, 6> kShapes = {
     {{1, 1}, {2, 7}, {31, 33}, {32, 32}, {33, 31}, {65, 577}}};
 
 class Elementwise : public OpTest {};

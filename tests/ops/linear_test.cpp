@@ -218,6 +218,22 @@ TEST_P(CrossEntropy, HeadTiedToTheEmbedding) {
   });
 }
 
+TEST_P(CrossEntropy, FromEmbeddingToLossGivesTheSameBitsOnAnyThreads) {
+  // Enough rows for libtorch to split its own share of the work.
+  constexpr int64_t kRows = 20'001;
+  const std::vector<int32_t> ids = ids_below(11, kRows);
+  const ops::Linear head = full({kRows, 16, 11});
+  const auto run = [&](int threads) {
+    ops::start_runtime(threads);
+    head.weight.mutable_grad().reset();
+    const Tensor total = loss(context, ops::embed(context, head.weight, ids), head).total;
+    total.backward();
+    return Tensors{total, head.weight.grad()};
+  };
+  const Tensors first = run(1);
+  EXPECT_TRUE(std::ranges::equal(run(3), first, &Tensor::equal));
+}
+
 TEST_P(CrossEntropy, ManyChunksAreAsAccurateAsOne) {
   const Tensor hidden = trained(draw({768, 16}));
   const ops::Linear head = full({768, 16, 50});

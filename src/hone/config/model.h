@@ -67,7 +67,9 @@ struct Model {
         .path()
         .known_as({"model_name", "model_name_or_path", "base_model", "name", "path"});
     field("architecture", architecture, "Keys of `config.json`, to start from random weights.");
-    field("dropout", dropout, "Dropout on the embeddings and on what each layer adds.").at_least(0).below(1);
+    field("dropout", dropout, "Dropout on the embeddings and on what each layer adds.")
+        .at_least(0)
+        .below(1);
     field("freeze", freeze, "Patterns of parameters not to train, such as `layers.0` or `*.bias`.");
     field("lora", lora,
           "Train LoRA adapters: `{}` takes the defaults, `null` trains every weight.");

@@ -27,6 +27,7 @@ struct Train {
   LossReduction loss_reduction = LossReduction::kTokenMean;
   Auto<int64_t> micro_batch_tokens;
   Remat remat = Remat::kAuto;
+  Auto<double> memory_gib;
   Auto<int64_t> threads;
   Kernels kernels = Kernels::kFused;
 
@@ -37,6 +38,7 @@ struct Train {
         .known_as({"max_steps", "num_steps"});
     field("epochs", epochs, "Passes over the data, in place of `steps`.")
         .above(0)
+        .at_most(1e9)
         .free_on_resume()
         .known_as({"num_epochs", "num_train_epochs"});
     field("eval_every", eval_every, "Steps between evaluations; 0 evaluates only at the end.")
@@ -59,6 +61,11 @@ struct Train {
     field("remat", remat, "Recompute activations in the backward pass, to save memory.")
         .free_on_resume()
         .known_as({"gradient_checkpointing"});
+    field("memory_gib", memory_gib,
+          "The memory to plan for; `auto` is all that the process may use.")
+        .above(0)
+        .at_most(1 << 20)
+        .free_on_resume();
     field("threads", threads, "`auto` is the physical cores that the process may use.")
         .at_least(1)
         .at_most(4096)

@@ -27,6 +27,7 @@ struct Context {
 };
 
 // Sets the threads of libtorch and the kernels, and gives tensors their memory from the arena.
+// Throws InputError if HONE_ISA names no instruction set of this CPU.
 void start_runtime(int threads);
 
 }  // namespace hone::ops

@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "hone/base/error.h"
 #include "hone/kernels/cpu/rowwise.h"
@@ -62,7 +63,9 @@ CrossEntropy fused(const Context& context, const Tensor& hidden, const Linear& h
     }
     return ready;
   };
-  const Tensor total = losses.dot(float_tensor(weights));
+  // Not Tensor::dot, whose rounding depends on the number of threads.
+  const Tensor total = losses.new_full(
+      {}, std::inner_product(weights.begin(), weights.end(), floats_of(losses), 0.0));
   return {with_backward({total}, {hidden, head.weight}, {}, backward)[0], losses, correct};
 }
 

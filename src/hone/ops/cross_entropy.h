@@ -9,7 +9,7 @@ namespace hone::ops {
 struct CrossEntropy {
   Tensor total;    // The weighted sum of the losses; only this has a gradient.
   Tensor losses;   // [rows]
-  Tensor correct;  // [rows] of bool: whether the target has the largest logit.
+  Tensor correct;  // [rows] of bool: whether the target has the first of the largest logits.
 };
 
 inline constexpr int64_t kMostLogitsAtOnce = int64_t{1} << 25;

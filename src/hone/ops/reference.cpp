@@ -70,7 +70,7 @@ Tensor dropout(const Tensor& x, std::span<const uint64_t> keys, double rate) {
   const Tensor mask = new_floats_like(x);
   const kernels::Rows rows = rows_of(mask);
   for (int64_t row = 0; row < rows.rows; ++row) {
-    for (uint32_t col = 0; col < rows.cols; ++col) {
+    for (int64_t col = 0; col < rows.cols; ++col) {
       rows[row][col] = kernels::is_kept(keys[row], col, kernels::dropout_threshold(rate)) ? 1 : 0;
     }
   }

@@ -67,7 +67,12 @@ std::optional<SpecialToken> first_special(const Tokenizer& tokenizer, std::strin
 }
 
 TurnLayout::Ending ending_of(const Tokenizer& tokenizer, std::string_view text) {
-  if (const auto token = first_special(tokenizer, text)) return {std::string(text), token->end};
+  if (const auto token = first_special(tokenizer, text)) {
+    // Some templates close the reply with one token and then the turn with EOS.
+    const std::string_view eos = tokenizer.token_text(tokenizer.eos_id().value_or(-1));
+    const bool eos_follows = text.substr(token->end).starts_with(eos);
+    return {std::string(text), token->end + (eos_follows ? eos.size() : 0)};
+  }
   return {std::string(text), (is_blank(text) ? text : jinja::strip(text, Side::kRight)).size()};
 }
 
@@ -103,7 +108,7 @@ TurnLayout probe_with(const Tokenizer& tokenizer, const RenderChat& render,
   const size_t first_index = messages.size() - 3;
   const ByteRange first = written[first_index];
   const ByteRange last = written.back();
-  layout.loops_over_messages = first.begin <= first_at && first_at < first.end &&
+  layout.loops_over_messages = first_at != kNowhere && first.begin <= first_at &&
                                first_at + kFirstReply.size() <= first.end &&
                                last.begin <= last_at && after_last.begin <= last.end;
   if (!layout.loops_over_messages) {
@@ -132,7 +137,13 @@ class ReplyFinder {
   ByteRange of_message(size_t index) const {
     const ByteRange written = written_[index];
     if (!layout_.loops_over_messages || written.begin == written.end) return by_prefixes(index);
-    return closed({header_end(index), written.end});
+    ByteRange reply{header_end(index), written.end};
+    if (index + 1 < written_.size() && written_[index + 1].end == 0) {
+      // This pass may have written the next message too, as some do with a tool's answer.
+      const size_t shared = common_prefix(render_(messages_.first(index + 1), false).text, text_);
+      if (shared >= reply.begin) reply.end = std::min(reply.end, shared);
+    }
+    return closed(reply);
   }
 
   // A template's own mark may take in the header, or leave out the closing token.

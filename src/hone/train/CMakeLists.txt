@@ -1,1 +1,10 @@
 add_subdirectory(optim)
+
+hone_layer(train
+  SOURCES checkpoint_writer.cpp loop.cpp notes.cpp progress.cpp resources.cpp run_folder.cpp task.cpp
+          trainer.cpp
+  PUBLIC hone::generate hone::optim hone::data)
+target_precompile_headers(hone_train REUSE_FROM hone_ops)
+add_subdirectory(callbacks)
+add_subdirectory(loggers)
+add_subdirectory(sparsity)

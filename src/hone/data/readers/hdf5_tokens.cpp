@@ -27,10 +27,10 @@ class LibraryLock {
   HighFive::SilenceHDF5 silence_;
 };
 
-InputError damaged(const std::string& where, const HighFive::Exception& error) {
+[[noreturn]] void refuse_damaged(const std::string& where, const HighFive::Exception& error) {
   const HighFive::Exception* deepest = &error;
   while (deepest->nextException() != nullptr) deepest = deepest->nextException();
-  return InputError(
+  throw InputError(
       "{}: the HDF5 data is damaged, cut short, or compressed with a filter other "
       "than gzip: {:?}; download or write the file again",
       where, std::string_view(deepest->what()));
@@ -85,7 +85,7 @@ class Hdf5Tokens : public SizedTokenFile {
       }
       dataset_ = std::move(dataset);
     } catch (const HighFive::Exception& error) {
-      throw damaged(path.string(), error);
+      refuse_damaged(path.string(), error);
     }
   }
 
@@ -125,7 +125,7 @@ class Hdf5Tokens : public SizedTokenFile {
     try {
       dataset_->select(offset, extent).read_raw(values.data());
     } catch (const HighFive::Exception& error) {
-      throw damaged(locate(first), error);
+      refuse_damaged(locate(first), error);
     }
     return values;
   }

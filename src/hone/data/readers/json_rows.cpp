@@ -40,7 +40,7 @@ class JsonRows : public RowReader {
 
   bool next(Row& row) override {
     if (!(in_array_ ? find_item() : peek().has_value())) return false;
-    if (peek() != '{') fail("a row must be a JSON object such as {\"text\": \"...\"}");
+    if (peek() != '{') fail(R"(a row must be a JSON object such as {"text": "..."})");
     try {
       const std::string_view text = find_object();
       row = {parser_.parse(text), stream_.line()};

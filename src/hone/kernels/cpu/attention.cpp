@@ -105,9 +105,9 @@ class QueryBlock {
     return std::clamp<int64_t>(queries_.offset + row + 1 - keys.offset, 0, keys.count);
   }
 
-  void multiply(const Rows& left, const Panels& right, const Rows& out,
+  void multiply(const Rows& left, const Panels& right, const Rows& product,
                 const Epilogue& epilogue) const {
-    multiply(left.matrix(), right, out, epilogue);
+    multiply(left.matrix(), right, product, epilogue);
   }
 
   void multiply(const Matrix& left, const Panels& right, const Rows& out,

@@ -97,6 +97,10 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, std::string_view
   for (const Expression& argument : std::span(call.operands).subspan(1)) {
     if (argument.kind == kNamed) {
       arguments.named.emplace_back(Value::borrow(argument.text), evaluate(argument.operands[0]));
+    } else if (argument.kind == kSpread) {
+      for (auto& entry : collect_entries({callee, {evaluate(argument.operands[0])}})) {
+        arguments.named.push_back(std::move(entry));
+      }
     } else {
       arguments.positional.push_back(evaluate(argument));
     }

@@ -252,9 +252,10 @@ Expression ExpressionParser::test(Expression value) {
 Expression ExpressionParser::with_arguments(Expression call) {
   if (!accept("(")) return call;
   while (!at(")")) {
-    if (at("*") || at("**"))
-      throw InputError("`{}` before an argument is not supported", peek().text);
-    if (peek(1).kind == TokenKind::kSymbol && peek(1).text == "=") {
+    if (at("*")) throw InputError("`*` before an argument is not supported");
+    if (accept("**")) {
+      adopt(call, node(kSpread, "", conditional()));
+    } else if (peek(1).kind == TokenKind::kSymbol && peek(1).text == "=") {
       std::string name = expect(TokenKind::kName, "a name");
       advance();
       adopt(call, node(kNamed, std::move(name), conditional()));

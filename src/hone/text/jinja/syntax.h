@@ -23,6 +23,7 @@ struct Expression {
     kFilter,       // value, arguments
     kTest,         // value, arguments
     kNamed,        // value: an argument with a name
+    kSpread,       // dict: `**dict` among arguments
     kNot,          // value
     kAnd,          // left, right
     kOr,           // left, right

@@ -18,7 +18,8 @@ void add_group(const config::Optimizer& config, const config::OptimizerGroup& ow
   const double rate = own.learning_rate.value_or(config.learning_rate);
   ParameterGroup decayed{name, rate, own.weight_decay.value_or(config.weight_decay)};
   ParameterGroup spared{name + "/no_decay", rate, 0};
-  const bool spares = !own.weight_decay && !config.decay_norms_and_biases && config.weight_decay > 0;
+  const bool spares =
+      !own.weight_decay && !config.decay_norms_and_biases && config.weight_decay > 0;
   for (const model::Parameter& member : members) {
     const bool small = member.role == model::Role::kNorm || member.role == model::Role::kBias;
     (spares && small ? spared : decayed).parameters.push_back(member);

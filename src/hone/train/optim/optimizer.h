@@ -12,7 +12,7 @@ namespace hone::train {
 
 // Parameters that share a rate and a decay.
 struct ParameterGroup {
-  std::string name;  // "default", or the group's patterns.
+  std::string name;          // "default", or the group's patterns.
   double learning_rate = 0;  // The peak, which the schedule's factor multiplies.
   double weight_decay = 0;
   std::vector<model::Parameter> parameters;

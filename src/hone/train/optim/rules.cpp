@@ -163,17 +163,21 @@ Tensor orthogonalized(const Move& move, const Tensor& matrix) {
   constexpr double kLinear = 3.4445;
   constexpr double kCubic = -4.775;
   constexpr double kQuintic = 2.0315;
-  ops::Context context{.fused = move.context.fused};
   // fp16 would lose the small entries of a matrix whose norm is 1.
-  if (move.context.precision != ops::Precision::kFloat16) context.precision = move.context.precision;
+  const bool rounds = move.context.precision == ops::Precision::kBFloat16;
+  const ops::Context context{rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32,
+                             move.context.fused};
 
   const bool tall = matrix.size(0) > matrix.size(1);
   Tensor x = (tall ? matrix.t() : matrix).div(std::max(norm_of(move, matrix), 1e-7)).contiguous();
   for (int i = 0; i < 5; ++i) {
-    const Tensor gram = ops::linear(context, x, {.weight = x});
+    Tensor gram = ops::linear(context, x, {.weight = x});
+    // The terms nearly cancel, so all must see the same rounding.
+    if (rounds) gram = gram.to(at::kBFloat16).to(at::kFloat);
     const Tensor polynomial =
         ops::linear(context, gram, {.weight = gram}).mul_(kQuintic).add_(gram, kCubic);
-    x = ops::linear(context, polynomial, {.weight = x, .transposed = true}).add_(x, kLinear);
+    polynomial.diagonal().add_(kLinear);
+    x = ops::linear(context, polynomial, {.weight = x, .transposed = true});
   }
   return tall ? x.t() : x;
 }

@@ -59,7 +59,8 @@ double polynomial(const Point& at) {
 }
 
 double exponential(const Point& at) {
-  return at.above_floor(std::pow(at.config.gamma, ratio(at.elapsed(), at.config.every.value_or(1))));
+  return at.above_floor(
+      std::pow(at.config.gamma, ratio(at.elapsed(), at.config.every.value_or(1))));
 }
 
 double step(const Point& at) {

@@ -1,0 +1,116 @@
+"""The peer's side of bench/train.py: transformers, peft and PyTorch.
+
+`prepare` writes the model and the rows that both sides train on. `train` logs a line for each step
+to a metrics file, as hone does.
+"""
+
+import argparse
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from workloads import LEARNING_RATE, LORA_RANK, SMOLLM, WORKLOADS, Workload
+
+GSM8K = Path(__file__).resolve().parents[2] / "shared/data/gsm8k/train.jsonl"
+
+Row = dict[str, list[int]]
+
+
+def load(source: str) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+
+
+def gsm8k_rows(count: int) -> list[Row]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    rows = []
+    for line in GSM8K.read_text().splitlines()[:count]:
+        problem = json.loads(line)
+        prompt = tokenizer(problem["question"] + "\n")["input_ids"]
+        answer = [*tokenizer(problem["answer"])["input_ids"], tokenizer.eos_token_id]
+        rows.append({"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer})
+    return rows
+
+
+def prepare(workload: Workload, folder: Path, steps: int) -> None:
+    torch.manual_seed(0)
+    source = str(folder / "model") if workload.architecture or workload.lora else SMOLLM
+    if workload.architecture:
+        config = transformers.AutoConfig.for_model(**workload.architecture)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(source)
+    elif workload.lora:
+        lora = peft.LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
+        peft.get_peft_model(load(SMOLLM), lora).save_pretrained(source)
+    (folder / "source").write_text(source)
+
+    count, draw = steps * workload.rows, random.Random(0)
+    if workload.length is None:
+        rows = gsm8k_rows(count)
+    else:
+        config = transformers.AutoConfig.from_pretrained(SMOLLM if workload.lora else source)
+        ids = [draw.choices(range(config.vocab_size), k=workload.length) for _ in range(count)]
+        rows = [{"input_ids": row, "labels": row} for row in ids]
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def tensors(rows: list[Row]) -> dict[str, Any]:
+    """Padding follows each row, so causal attention needs no mask, and is faster without one."""
+    longest = max(len(row["input_ids"]) for row in rows)
+    return {
+        key: torch.tensor([row[key] + [pad] * (longest - len(row[key])) for row in rows])
+        for key, pad in (("input_ids", 0), ("labels", -100))
+    }
+
+
+def train(workload: Workload, folder: Path, mode: str, precision: str, metrics: Path) -> None:
+    source = (folder / "source").read_text()
+    if workload.lora:
+        model = peft.PeftModel.from_pretrained(load(SMOLLM), source, is_trainable=True)
+    else:
+        model = load(source)
+    trained = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATE, weight_decay=0, fused=True)
+    if mode.endswith("compiled"):
+        model = torch.compile(model, dynamic=workload.length is None)
+
+    rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()]
+    with metrics.open("w", buffering=1) as log:
+        for first in range(0, len(rows), workload.rows):
+            step = rows[first : first + workload.rows]
+            scored = torch.tensor(sum(label >= 0 for row in step for label in row["labels"][1:]))
+            total = 0.0
+            for part in [[row] for row in step] if mode.startswith("rows") else [step]:
+                with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+                    loss = model(**tensors(part), num_items_in_batch=scored, use_cache=False).loss
+                loss.backward()
+                total += loss.item()
+            torch.nn.utils.clip_grad_norm_(trained, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            tokens = sum(len(row["input_ids"]) for row in step)
+            log.write(json.dumps({"loss": total, "tokens": tokens}) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["prepare", "train"])
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--mode")
+    parser.add_argument("--precision")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--metrics", type=Path)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    if args.action == "prepare":
+        prepare(WORKLOADS[args.workload], args.folder, args.steps)
+    else:
+        train(WORKLOADS[args.workload], args.folder, args.mode, args.precision, args.metrics)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Times training processes from outside, by the lines that they log, one process at a time."""
+
+import json
+import os
+import signal
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+
+class Contender:
+    """A process that is held still between its turns."""
+
+    def __init__(self, command: list[str], metrics: Path) -> None:
+        self.command = command
+        self.metrics = metrics
+        self.messages = metrics.parent.with_suffix(".log")
+        self.turns: list[tuple[int, float]] = []  # Tokens and seconds.
+        self.peak_bytes = 0
+        self.done = 0
+        with self.messages.open("w") as messages:
+            self.process = subprocess.Popen(command, stdout=messages, stderr=messages)
+
+    def lines(self) -> list[dict[str, float]]:
+        text = self.metrics.read_text() if self.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def take_turn(self, steps: int) -> float:
+        """Lets the process take `steps` steps, and returns the seconds that they took."""
+        first, size, start = self.done, -1, time.perf_counter()
+        os.kill(self.process.pid, signal.SIGCONT)
+        while self.done < first + steps:
+            ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if self.metrics.exists() and self.metrics.stat().st_size != size:
+                size = self.metrics.stat().st_size
+                self.done = len(self.lines())
+            elif ended:
+                raise SystemExit(f"{' '.join(self.command)} ended:\n{self.messages.read_text()}")
+            else:
+                time.sleep(0.005)
+        os.kill(self.process.pid, signal.SIGSTOP)
+        seconds = time.perf_counter() - start
+        tokens = sum(int(line["tokens"]) for line in self.lines()[first : self.done])
+        self.turns.append((tokens, seconds))
+        return seconds
+
+    def finish(self) -> None:
+        os.kill(self.process.pid, signal.SIGCONT)
+        _, status, usage = os.wait4(self.process.pid, 0)
+        self.process.returncode = os.waitstatus_to_exitcode(status)
+        if status != 0:
+            raise SystemExit(f"{' '.join(self.command)} failed:\n{self.messages.read_text()}")
+        self.peak_bytes = usage.ru_maxrss * 1024
+
+    def __enter__(self) -> "Contender":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.process.kill()
+
+    def tokens_per_second(self) -> float:
+        """The median over all turns but the first, which starts the process and warms it up."""
+        return statistics.median(tokens / seconds for tokens, seconds in self.turns[1:])

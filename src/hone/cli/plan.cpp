@@ -1,0 +1,85 @@
+#include "hone/base/strings.h"
+#include "hone/cli/commands.h"
+#include "hone/config/load.h"
+#include "hone/data/splits.h"
+#include "hone/model/cost.h"
+#include "hone/model/initial.h"
+#include "hone/train/callback.h"
+#include "hone/train/notes.h"
+
+namespace hone::cli {
+namespace {
+
+// Only an architecture without a vocabulary needs the tokenizer, which may be costly to make.
+std::optional<text::Tokenizer> tokenizer_for_shapes(const config::Config& config) {
+  const auto& typed = config.model.architecture;
+  if (!typed || parse_json(typed->text, "model.architecture").contains("vocab_size")) return {};
+  return data::load_tokenizer(config);
+}
+
+Json make_plan(const config::Config& config) {
+  train::start_device(config);
+  train::make_callbacks(config);
+  const auto tokenizer = tokenizer_for_shapes(config);
+  model::Model model =
+      model::initial_model(config, tokenizer ? &*tokenizer : nullptr, model::Content::kShapes);
+  model::mark_trained(model, config.model);
+  const model::Architecture& architecture = model.decoder.architecture();
+  const train::Optimizer optimizer(config.optimizer, model.decoder.trained_parameters());
+  const int64_t length =
+      data::resolve_max_length(config, {architecture.vocab_size, architecture.max_positions});
+  const train::Resources resources = train::plan_resources(config, model, &optimizer, length);
+  const train::Memory& memory = resources.memory;
+  const auto [total, trained] = model::count_parameters(model.decoder);
+  return {{"config", config::to_json(config)},
+          {"parameters", {{"total", total}, {"trainable", trained}, {"frozen", total - trained}}},
+          {"max_length", length},
+          {"flops_per_token", model::Flops(model.decoder).per_token_in_rows_of(length)},
+          {"precision", config::name_of(resources.precision)},
+          {"threads", resources.threads},
+          {"micro_batch_tokens", resources.micro_batch_tokens},
+          {"recomputed_layers", resources.recomputed_layers},
+          {"memory",
+           {{"weights", memory.weights},
+            {"gradients", memory.gradients},
+            {"optimizer", memory.optimizer},
+            {"activations", memory.activations},
+            {"packed_weights", memory.packed_weights},
+            {"checkpoint_copy", memory.checkpoint_copy},
+            {"program", memory.program},
+            {"total", memory.total()},
+            {"limit", resources.memory_limit}}},
+          {"notes", train::notes_on(config, model, resources)}};
+}
+
+// As comments, so that the whole output is still a config.
+void print_figures(const Json& plan) {
+  const Json& counts = plan["parameters"];
+  fmt::print("\n# parameters: {} in all, {} trainable ({:.2f}%)\n", format_count(counts["total"]),
+             format_count(counts["trainable"]),
+             100 * counts["trainable"].get<double>() / counts["total"].get<double>());
+  fmt::print("# compute: {:.3g} GFLOP a token in rows of {}, in {} on {} threads\n",
+             plan["flops_per_token"].get<double>() / 1e9, plan["max_length"].get<int64_t>(),
+             plan["precision"].get<std::string>(), plan["threads"].get<int>());
+  fmt::print("# memory, estimated for micro-batches of {} tokens and {} recomputed layers:\n",
+             plan["micro_batch_tokens"].get<int64_t>(), plan["recomputed_layers"].get<int64_t>());
+  for (const auto& [part, bytes] : plan["memory"].items()) {
+    if (bytes > 0) fmt::print("#   {:<16}{:>12}\n", part, format_bytes(bytes));
+  }
+  for (const Json& note : plan["notes"]) fmt::print("# note: {}\n", note.get<std::string>());
+}
+
+}  // namespace
+
+void hone_plan(const PlanArguments& arguments) {
+  const config::Config config = config::load(arguments.config.file, arguments.config.overrides);
+  const Json plan = make_plan(config);
+  if (arguments.json) {
+    fmt::print("{}\n", dump_json(plan, 2));
+    return;
+  }
+  fmt::print("{}", config::to_yaml(config));
+  print_figures(plan);
+}
+
+}  // namespace hone::cli

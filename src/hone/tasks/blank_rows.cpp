@@ -1,0 +1,35 @@
+#include "hone/tasks/blank_rows.h"
+
+#include "hone/base/json.h"
+#include "hone/base/log.h"
+#include "hone/ops/views.h"
+
+namespace hone::tasks {
+
+void BlankRowWatch::look_at(const model::Decoder& decoder, std::span<const int32_t> tokens) {
+  if (!table_.defined()) {
+    table_ = decoder.parameters().front().value;
+    seen_.resize(table_.size(0));
+  }
+  if (table_.requires_grad()) return;
+  std::vector<int32_t> fresh;
+  for (const int32_t id : tokens) {
+    if (!seen_.at(id)) fresh.push_back(id);
+    seen_[id] = true;
+  }
+  if (fresh.empty()) return;
+  const Tensor is_learned = table_.index_select(0, ops::index_tensor(fresh)).ne(0).any(1);
+  for (size_t i = 0; i < fresh.size(); ++i) {
+    // transformers starts the padding row at zero on purpose.
+    if (is_learned.const_data_ptr<bool>()[i] || fresh[i] == decoder.architecture().padding_id)
+      continue;
+    const std::string text =
+        tokenizer_ != nullptr ? dump_json(tokenizer_->token_text(fresh[i])) : "";
+    log::warn(
+        "the data uses token {} {}, whose embedding is all zeros and is not trained; use a "
+        "model that knows it, or train every weight",
+        fresh[i], text);
+  }
+}
+
+}  // namespace hone::tasks

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <future>
+
+#include "hone/base/stopwatch.h"
+#include "hone/config/checkpoint.h"
+#include "hone/hub/runs.h"
+#include "hone/model/checkpoint.h"
+
+namespace hone::train {
+
+// Decides when a checkpoint is due, writes it, and only then removes the old ones.
+class CheckpointWriter {
+ public:
+  CheckpointWriter(config::Checkpoint config, hub::RunLayout run)
+      : config_(config), run_(std::move(run)) {}
+
+  bool is_due(int64_t step) const;
+
+  void write(const model::Checkpoint& checkpoint, int64_t step);
+  // Holds the caller up only to copy the tensors, and for a write that is still under way.
+  void write_in_background(model::Checkpoint checkpoint, int64_t step);
+
+  // Both throw what a write in the background threw.
+  void poll();
+  void wait();
+
+ private:
+  void write_and_rotate(const model::Checkpoint& checkpoint, int64_t step) const;
+
+  config::Checkpoint config_;
+  hub::RunLayout run_;
+  Stopwatch since_last_;
+  std::future<void> pending_;  // Destroying it waits, so an error elsewhere loses no checkpoint.
+};
+
+}  // namespace hone::train

@@ -1,0 +1,151 @@
+#include "hone/train/loop.h"
+
+#include <cmath>
+
+#include "hone/base/log.h"
+#include "hone/base/signals.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/update.h"
+
+namespace hone::train {
+namespace {
+
+// Until the update a step has changed nothing, so a signal need not wait for the rest of it.
+struct StepAbandoned : std::exception {};
+
+}  // namespace
+
+Loop::Loop(Parts parts)
+    : run_(parts.run),
+      task_(parts.task),
+      callbacks_(parts.callbacks),
+      schedule_(std::move(parts.schedule)),
+      pass_(std::move(parts.pass)),
+      progress_(std::move(parts.progress)),
+      saves_in_background_(parts.saves_in_background),
+      saved_step_(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1),
+      writer_(run_.config.checkpoint, run_.folder) {}
+
+void Loop::run() {
+  call(&Callback::on_start);
+  while (!run_.is_ending() && !StopSignals::received()) {
+    try {
+      ++run_.step;
+      step();
+    } catch (const StepAbandoned&) {
+      --run_.step;
+      break;
+    }
+    writer_.poll();
+    if (writer_.is_due(run_.step) && !run_.is_ending()) save(saves_in_background_);
+  }
+  save(/*in_background=*/false);
+  writer_.wait();
+  if (!run_.is_ending()) {
+    throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",
+                      run_.step, run_.last_step);
+  }
+  call(&Callback::on_finish);
+}
+
+void Loop::step() {
+  const Stopwatch watch;
+  Metrics metrics = compute_gradients();
+  update(metrics);
+  metrics.set("seconds", watch.seconds());
+  call(&Callback::after_update, metrics);
+  const int64_t every = run_.config.train.eval_every;
+  if (run_.is_ending() || (every > 0 && run_.step % every == 0)) evaluate(metrics);
+  call(&Callback::after_step, metrics);
+}
+
+Metrics Loop::compute_gradients() {
+  for (const model::Parameter& parameter : run_.trained) ops::gradient_of(parameter.value).zero_();
+  const double scale = pass_.context.loss_scale = progress_.loss_scale.factor;
+  StepResult result = task_.run_step(run_.step, pass_, [scale](const Tensor& loss) {
+    if (StopSignals::received()) throw StepAbandoned();
+    loss.backward(loss.new_full({}, scale));
+  });
+  run_.step_flops = result.flops;
+  return std::move(result.metrics);
+}
+
+void Loop::update(Metrics& metrics) {
+  const at::NoGradGuard no_graph;
+  const double rate_factor = schedule_(run_.step - 1);
+  metrics.set("learning_rate", rate_factor * run_.config.optimizer.learning_rate);
+  if (progress_.loss_scale.kind != LossScale::Kind::kNone) {
+    metrics.set("loss_scale", progress_.loss_scale.factor);
+    if (!unscale_gradients()) return;
+  }
+  call(&Callback::after_backward, metrics);
+  const double norm = gradient_norm();
+  metrics.set("grad_norm", norm);
+  call(&Callback::before_update, metrics);
+  run_.optimizer.step(run_.context, {++progress_.updates, rate_factor, clip_gradients(norm)});
+}
+
+// False if they overflowed and the update is to be skipped.
+bool Loop::unscale_gradients() {
+  LossScale& scale = progress_.loss_scale;
+  for (const model::Parameter& parameter : run_.trained) parameter.value.grad().div_(scale.factor);
+  if (std::isfinite(gradient_norm()) || !scale.can_skip()) {
+    scale.record_success();
+    return true;
+  }
+  if (scale.kind == LossScale::Kind::kStatic) {
+    log::warn("step {} is skipped: its gradients overflowed; lower train.loss_scale", run_.step);
+  }
+  scale.record_overflow();
+  return false;
+}
+
+double Loop::gradient_norm() const {
+  double sum = 0;
+  for (const model::Parameter& parameter : run_.trained) {
+    sum += ops::sum_of_squares(run_.context, parameter.value.grad());
+  }
+  return std::sqrt(sum);
+}
+
+// Returns the factor that the optimizer still has to apply, which it does in its own pass.
+double Loop::clip_gradients(double norm) const {
+  const config::Optimizer& limits = run_.config.optimizer;
+  const double most = limits.max_grad_norm.value_or(0);
+  const double factor = most > 0 ? std::min(1.0, most / (norm + 1e-6)) : 1;  // As in PyTorch.
+  if (!limits.max_grad_value) return factor;
+  for (const model::Parameter& parameter : run_.trained) {
+    parameter.value.grad().mul_(factor).clamp_(-*limits.max_grad_value, *limits.max_grad_value);
+  }
+  return 1;
+}
+
+void Loop::evaluate(Metrics& metrics) {
+  if (run_.evaluation_metrics.empty()) return;
+  const Metrics scores = task_.evaluate(pass_).flat();
+  for (const auto& [name, value] : scores.entries()) metrics.set(name, value);
+  call(&Callback::after_evaluation, metrics);
+}
+
+void Loop::save(bool in_background) {
+  if (saved_step_ == run_.step) return;
+  // A finite loss does not vouch for the weights after the update, and good checkpoints would be
+  // removed to make room for this one.
+  for (const auto& [name, value, role] : run_.trained) {
+    if (std::isfinite(ops::sum_of_squares(run_.context, value))) continue;
+    throw Error(
+        "step {}: {} is no longer finite, so the step is not saved; lower "
+        "optimizer.learning_rate",
+        run_.step, name);
+  }
+  progress_.step = saved_step_ = run_.step;
+  progress_.stop_reason = run_.stop_reason;
+  model::Checkpoint checkpoint = capture(progress_, run_, callbacks_);
+  if (in_background) {
+    writer_.write_in_background(std::move(checkpoint), run_.step);
+  } else {
+    writer_.write(checkpoint, run_.step);
+  }
+}
+
+}  // namespace hone::train

@@ -1,0 +1,39 @@
+#include "hone/train/notes.h"
+
+#include <fmt/format.h>
+
+#include "hone/base/strings.h"
+#include "hone/kernels/cpu/simd.h"
+
+namespace hone::train {
+
+std::vector<std::string> notes_on(const config::Config& config, const model::Model& model,
+                                  const Resources& resources) {
+  std::vector<std::string> notes;
+  const double stated_dropout = model.decoder.architecture().stated_dropout;
+  if (stated_dropout > 0 && config.model.dropout == 0) {
+    notes.push_back(
+        fmt::format("the architecture's own dropout rates (up to {}) are not applied; set "
+                    "model.dropout for that",
+                    stated_dropout));
+  }
+  if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
+    notes.emplace_back(
+        "train.eval_every has nothing to evaluate; set data.eval or data.eval_fraction");
+  }
+  const bool is_native =
+      resources.precision == config::Precision::kFp32 ||
+      (resources.precision == config::Precision::kBf16 && kernels::cpu::simd().native_bf16);
+  if (!is_native) {
+    notes.push_back(fmt::format("train.precision: {} is emulated on this CPU, so fp32 is faster",
+                                config::name_of(resources.precision)));
+  }
+  if (resources.memory.total() > resources.memory_limit) {
+    notes.push_back(fmt::format(
+        "the run may need {} of memory and has {}; use model.lora or a lower data.max_length",
+        format_bytes(resources.memory.total()), format_bytes(resources.memory_limit)));
+  }
+  return notes;
+}
+
+}  // namespace hone::train

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "hone/config/config.h"
+#include "hone/model/checkpoint.h"
+#include "hone/train/callback.h"
+#include "hone/train/loss_scale.h"
+
+// The Trainer's part of a checkpoint.
+namespace hone::train {
+
+// How far a run has come, and what it must not change on the way.
+struct Progress {
+  config::Config config;
+  config::Precision precision = config::Precision::kFp32;  // What `auto` came to.
+  std::string data_fingerprint;
+  int64_t step = 0;
+  int64_t last_step = 0;
+  int64_t updates = 0;  // Fewer than the steps, if some were skipped.
+  std::string stop_reason;
+  LossScale loss_scale;
+};
+
+// The tensors are shared with the run.
+model::Checkpoint capture(const Progress& progress, const Run& run,
+                          const std::vector<NamedCallback>& callbacks);
+
+Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder);
+
+// The optimizer's and the callbacks' state. The model is loaded from the checkpoint apart.
+void restore(const model::Checkpoint& checkpoint, Run& run,
+             const std::vector<NamedCallback>& callbacks);
+
+}  // namespace hone::train

@@ -1,0 +1,120 @@
+#include "hone/train/resources.h"
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+#include "hone/base/machine.h"
+#include "hone/kernels/cpu/simd.h"
+#include "hone/model/cost.h"
+#include "hone/ops/cross_entropy.h"
+
+namespace hone::train {
+namespace {
+
+// Enough rows for the products to run near the peak; more would only cost memory.
+constexpr int64_t kMicroBatchTokens = 512;
+// The rest is left to the system, and to the estimate's error.
+constexpr double kUsableShare = 0.85;
+// Packing gains a few percent, which is not worth crowding a machine for.
+constexpr double kPackedShare = 0.25;
+
+int threads_of(const config::Config& config) {
+  return static_cast<int>(config.train.threads.value_or(usable_cores()));
+}
+
+ops::Precision kernel_precision(config::Precision precision) {
+  if (precision == config::Precision::kBf16) return ops::Precision::kBFloat16;
+  return precision == config::Precision::kFp16 ? ops::Precision::kFloat16
+                                               : ops::Precision::kFloat32;
+}
+
+int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers) {
+  const model::Architecture& a = model.decoder.architecture();
+  const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dropout > 0);
+  // A recomputed layer keeps its input. The layer at work holds its values and their gradients.
+  const int64_t per_token =
+      (a.layers - recomputed_layers + 2) * layer + recomputed_layers * a.hidden_size * 4;
+  const Tensor& head = model.decoder.head().weight;
+  return tokens * per_token + std::min(tokens * a.vocab_size, ops::kMostLogitsAtOnce) * 4 +
+         (head.requires_grad() ? head.numel() * 4 : 0);
+}
+
+int64_t packed_memory(const model::Decoder& decoder, config::Precision precision) {
+  int64_t values = decoder.head().weight.requires_grad() ? 0 : decoder.head().weight.numel();
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    if (role == model::Role::kLinear && !value.requires_grad()) values += value.numel();
+  }
+  return 2 * values * (precision == config::Precision::kBf16 ? 2 : 4);
+}
+
+}  // namespace
+
+int start_device(const config::Config& config) {
+  if (config.device == "cuda") {
+    throw InputError("device: this build computes on CPUs only; use `auto` or `cpu`");
+  }
+  ops::start_runtime(threads_of(config));
+  return threads_of(config);
+}
+
+config::Precision resolve_precision(config::Precision precision) {
+  if (precision != config::Precision::kAuto) return precision;
+  return kernels::cpu::simd().native_bf16 ? config::Precision::kBf16 : config::Precision::kFp32;
+}
+
+Resources plan_resources(const config::Config& config, const model::Model& model,
+                         const Optimizer* optimizer, int64_t longest_row) {
+  const config::Train& train = config.train;
+  Resources plan{.threads = threads_of(config),
+                 .precision = resolve_precision(train.precision),
+                 .micro_batch_tokens = train.micro_batch_tokens.value_or(kMicroBatchTokens),
+                 .memory_limit = train.memory_gib ? static_cast<int64_t>(*train.memory_gib * 0x1p30)
+                                                  : usable_memory()};
+  Memory& memory = plan.memory;
+  for (const model::Parameter& parameter : model.decoder.parameters()) {
+    memory.weights += parameter.value.nbytes();
+    if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
+  }
+  if (optimizer != nullptr) {
+    for (const auto& [name, state] : optimizer->state()) memory.optimizer += state.nbytes();
+  }
+  const auto has_room_for = [&](int64_t bytes) {
+    return memory.total() + bytes <= kUsableShare * plan.memory_limit;
+  };
+
+  const int64_t layers = model.decoder.architecture().layers;
+  const int64_t rows = std::min(config.data.batch_size, plan.micro_batch_tokens / longest_row + 1);
+  const int64_t tokens = std::clamp(plan.micro_batch_tokens, longest_row, rows * longest_row);
+  if (train.remat == config::Remat::kFull) plan.recomputed_layers = layers;
+  while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
+         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers))) {
+    ++plan.recomputed_layers;
+  }
+  // Evaluation keeps no layer's activations either.
+  memory.activations =
+      activation_memory(model, tokens, optimizer != nullptr ? plan.recomputed_layers : layers);
+
+  const int64_t saved =
+      memory.gradients + memory.optimizer;  // Gradients weigh what their weights do.
+  if (has_room_for(saved)) memory.checkpoint_copy = saved;
+  const int64_t packed = packed_memory(model.decoder, plan.precision);
+  if (train.kernels == config::Kernels::kFused && has_room_for(packed) &&
+      packed <= kPackedShare * plan.memory_limit) {
+    memory.packed_weights = packed;
+  }
+  return plan;
+}
+
+Pass make_pass(const config::Config& config, model::Model& model, const Resources& resources) {
+  const ops::Context context{.precision = kernel_precision(resources.precision),
+                             .fused = config.train.kernels == config::Kernels::kFused};
+  for (const auto& [name, layer] : model.decoder.linears()) {
+    if (resources.packs_weights() && !layer->weight.requires_grad()) layer->pack(context.precision);
+  }
+  return {model.decoder,
+          context,
+          {.dropout = config.model.dropout, .recomputed_layers = resources.recomputed_layers},
+          resources.micro_batch_tokens};
+}
+
+}  // namespace hone::train

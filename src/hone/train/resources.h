@@ -1,0 +1,52 @@
+#pragma once
+
+#include "hone/config/config.h"
+#include "hone/model/model.h"
+#include "hone/train/optim/optimizer.h"
+#include "hone/train/task.h"
+
+// The config's `auto` values, settled for this machine.
+namespace hone::train {
+
+// Starts the threads and returns their number. A device that cannot be used is an InputError.
+int start_device(const config::Config& config);
+
+config::Precision resolve_precision(config::Precision precision);
+
+// Estimates, in bytes.
+struct Memory {
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;
+  int64_t activations = 0;
+  int64_t packed_weights = 0;
+  int64_t checkpoint_copy = 0;
+  int64_t program = int64_t{300} << 20;
+
+  int64_t total() const {
+    return weights + gradients + optimizer + activations + packed_weights + checkpoint_copy +
+           program;
+  }
+};
+
+struct Resources {
+  int threads = 1;
+  config::Precision precision = config::Precision::kFp32;
+  int64_t micro_batch_tokens = 0;
+  int64_t recomputed_layers = 0;
+  int64_t memory_limit = 0;
+  Memory memory;
+
+  bool packs_weights() const { return memory.packed_weights > 0; }
+  bool saves_in_background() const { return memory.checkpoint_copy > 0; }
+};
+
+// Spends memory in this order: on keeping activations, on saving in the background, on packing
+// frozen weights. The model may be without storage. With no optimizer, it plans for evaluation.
+Resources plan_resources(const config::Config& config, const model::Model& model,
+                         const Optimizer* optimizer, int64_t longest_row);
+
+// Packs the frozen weights, if the plan has room for them.
+Pass make_pass(const config::Config& config, model::Model& model, const Resources& resources);
+
+}  // namespace hone::train

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "hone/hub/runs.h"
+#include "hone/train/progress.h"
+
+namespace hone::train {
+
+struct Resume {
+  fs::path folder;
+  model::Checkpoint checkpoint;
+  Progress progress;
+};
+
+// The folder of `output_dir`, held against other processes. Until begin(), nothing in it changes
+// and a new one is not made, so bad input leaves no trace.
+class RunFolder {
+ public:
+  // An InputError if another run holds the folder, or it has files that this run would replace.
+  explicit RunFolder(const config::Config& config);
+
+  const hub::RunLayout& layout() const { return layout_; }
+  bool is_finished() const { return fs::exists(layout_.final_model()); }
+
+  // The newest whole checkpoint. A config that would change its run's result is an InputError.
+  std::optional<Resume> find_resume();
+
+  void begin(const text::Tokenizer* tokenizer, bool resumes);
+  void finish(const model::Model& model, const text::Tokenizer* tokenizer) const;
+
+ private:
+  void lock();
+  void refuse_foreign_files() const;
+  void refuse_changes(const config::Config& saved) const;
+  void clear_unsaved_attempt() const;
+
+  const config::Config& config_;
+  hub::RunLayout layout_;
+  std::optional<File> lock_;
+  std::vector<int64_t> damaged_steps_;
+};
+
+}  // namespace hone::train

@@ -1,0 +1,56 @@
+import json
+
+import peft
+import pytest
+import torch
+import yaml
+from support import oracle
+from support.outside import SMOLLM, downloaded
+from support.program import hone
+from support.runs import Run
+from torch.utils.flop_counter import FlopCounterMode
+
+
+def plan(run, *overrides):
+    return json.loads(hone("plan", run.file, "--json", *overrides).stdout)
+
+
+@pytest.mark.parametrize("family", oracle.FAMILIES)
+@pytest.mark.parametrize("lora", [None, {"rank": 3}])
+def test_counts_equal_pytorchs(family, lora, tmp_path):
+    model = oracle.load_model(oracle.make_model(tmp_path / "base", family))
+    (tmp_path / "base/model.safetensors").unlink()
+    if lora:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=3, target_modules="all-linear"))
+        model.enable_input_require_grads()
+    run = Run(tmp_path, source=tmp_path / "base", model={"lora": lora}, data={"max_length": 16})
+    ours = plan(run)
+    assert ours["parameters"]["total"] == sum(p.numel() for p in model.parameters())
+    trained = [p for p in model.parameters() if p.requires_grad]
+    assert ours["parameters"]["trainable"] == sum(p.numel() for p in trained)
+    assert not run.path.exists()
+
+    model.set_attn_implementation("eager")
+    with FlopCounterMode(display=False) as counter:
+        model(input_ids=torch.zeros(1, 16, dtype=torch.long)).logits.sum().backward()
+    counts = {str(op): count for op, count in counter.get_flop_counts()["Global"].items()}
+    # Eager attention also computes the masked half of each matrix.
+    expected = counts["aten.mm"] + counts.get("aten.addmm", 0) + counts["aten.bmm"] / 2
+    assert 16 * ours["flops_per_token"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_hub_model_is_planned_without_its_weights(tmp_path):
+    downloaded(SMOLLM)  # Skips where the hub is out of reach.
+    run = Run(tmp_path, source=SMOLLM, model={"lora": {"rank": 16}})
+    result = hone("plan", run.file, "--json", env={"HF_HUB_CACHE": str(tmp_path / "hub")})
+    counts = {"total": 139_399_488, "trainable": 4_884_480, "frozen": 134_515_008}
+    assert json.loads(result.stdout)["parameters"] == counts
+    assert not list((tmp_path / "hub").rglob("*.safetensors"))
+
+
+def test_the_text_is_the_resolved_config_with_notes(tmp_path):
+    run = Run(tmp_path, architecture=oracle.TINY_GPT2 | {"resid_pdrop": 0.1})
+    overrides = ["train.eval_every=5", "optimizer.learning_rate=1e-5"]
+    text = hone("plan", run.file, *overrides).stdout
+    assert yaml.safe_load(text) == plan(run, *overrides)["config"]
+    assert "set model.dropout" in text and "nothing to evaluate" in text
