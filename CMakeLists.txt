@@ -14,6 +14,7 @@ foreach(layer IN LISTS HONE_LAYERS)
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(examples/callback)
 
 if(HONE_TESTS)
   enable_testing()

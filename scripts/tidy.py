@@ -5,15 +5,18 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+RULES = Path(__file__).resolve().parents[1] / ".clang-tidy"
 # Clang reads neither GCC's precompiled headers nor all of its flags.
 GCC_ONLY = re.compile(r" -include \S*cmake_pch\S*| -Winvalid-pch| -fopenmp\S*| -Werror")
+UNITY_MEMBER = re.compile(r'^#include "(.*\.cpp)"', re.MULTILINE)
 
 
-def write_database(build: Path) -> set[Path]:
-    """Writes a database for Clang with one entry per file, and returns those files."""
+def write_database(build: Path) -> dict[Path, Path]:
+    """Writes a database for Clang, and returns the file that each source is compiled in."""
     entries = {}
     # The toolchain's GCC searches its own include folder unasked, so CMake leaves it out.
     for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -21,11 +24,15 @@ def write_database(build: Path) -> set[Path]:
         entries[Path(entry["file"]).resolve()] = entry
     (build / "tidy").mkdir(exist_ok=True)
     (build / "tidy/compile_commands.json").write_text(json.dumps(list(entries.values())))
-    return set(entries)
+    return {
+        Path(source).resolve(): unit
+        for unit in entries
+        for source in [unit, *UNITY_MEMBER.findall(unit.read_text())]
+    }
 
 
 def is_clean(build: Path, file: Path) -> bool:
-    command = ["clang-tidy", "--quiet", "-p", str(build / "tidy"), str(file)]
+    command = ["clang-tidy", "--quiet", f"--config-file={RULES}", f"-p={build}/tidy", str(file)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -39,9 +46,11 @@ def main() -> int:
     if unbuilt := [str(file) for file in files if file not in built]:
         print("not part of the build:", *unbuilt)
         return 1
+    # The largest first, so that the cores finish together.
+    units = [unit for unit, _ in Counter(built[file] for file in files).most_common()]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda file: is_clean(build, file), files))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files clean")
+        results = list(pool.map(lambda unit: is_clean(build, unit), units))
+    print(f"clang-tidy: {sum(results)} of {len(results)} units clean")
     return 0 if all(results) else 1
 
 

@@ -11,14 +11,14 @@
 namespace hone::testing {
 namespace {
 
-struct Shape {
+struct LinearShape {
   int64_t rows;
   int64_t in;
   int64_t out;
 };
 
 // From one number, through decoding, to more than a block of rows or a pass of depth each way.
-constexpr std::array<Shape, 9> kShapes = {{{1, 1, 1},
+constexpr std::array<LinearShape, 9> kLinearShapes = {{{1, 1, 1},
                                            {1, 33, 31},
                                            {2, 64, 67},
                                            {3, 1, 65},
@@ -45,19 +45,19 @@ std::vector<float> loss_weights(int64_t count) {
 
 class Layers : public OpTest {
  protected:
-  ops::Linear frozen(const Shape& shape, Precision type, bool transposed = false) {
+  ops::Linear frozen(const LinearShape& shape, Precision type, bool transposed = false) {
     const Tensor weight =
         draw({shape.out, shape.in}, 1 / std::sqrt(shape.in)).to(ops::scalar_type_of(type));
     return {transposed ? weight.t().contiguous() : weight, {}, transposed};
   }
 
-  ops::Linear full(const Shape& shape, bool transposed = false) {
+  ops::Linear full(const LinearShape& shape, bool transposed = false) {
     ops::Linear layer = frozen(shape, Precision::kFloat32, transposed);
     trained(layer.weight);
     return layer;
   }
 
-  ops::Linear adapted(const Shape& shape, int64_t rank, double dropout) {
+  ops::Linear adapted(const LinearShape& shape, int64_t rank, double dropout) {
     ops::Linear layer = frozen(shape, Precision::kBFloat16, rank % 2 == 0);
     layer.adapter = {trained(draw({rank, shape.in}, 1 / std::sqrt(shape.in))),
                      trained(draw({shape.out, rank}, 1 / std::sqrt(rank))), 1.5, dropout, ++site_};
@@ -77,7 +77,7 @@ class Layers : public OpTest {
 
 class Linear : public Layers {
  protected:
-  void check(const Shape& shape, const ops::Linear& layer, const Tensor& residual = {}) {
+  void check(const LinearShape& shape, const ops::Linear& layer, const Tensor& residual = {}) {
     SCOPED_TRACE(fmt::format("{} rows, {} to {}", shape.rows, shape.in, shape.out));
     const Tensor x = trained(draw({shape.rows, shape.in}));
     expect_fused_matches(leaves_of({layer}, {x, residual}), [&](const Context& c) -> Tensors {
@@ -87,7 +87,7 @@ class Linear : public Layers {
 };
 
 TEST_P(Linear, TrainedWithBiasAndResidual) {
-  for (const Shape& shape : kShapes) {
+  for (const LinearShape& shape : kLinearShapes) {
     check(shape, full(shape));
     ops::Linear layer = full(shape, /*transposed=*/true);
     layer.bias = trained(draw({shape.out}));
@@ -97,7 +97,7 @@ TEST_P(Linear, TrainedWithBiasAndResidual) {
 
 TEST_P(Linear, FrozenInEachTypePackedOrNot) {
   int turn = 0;
-  for (const Shape& shape : kShapes) {
+  for (const LinearShape& shape : kLinearShapes) {
     for (const Precision type : kTypes) {
       ops::Linear layer = frozen(shape, type, turn % 2 == 1);
       if (turn++ % 4 >= 2) layer.pack(precision());
@@ -109,7 +109,7 @@ TEST_P(Linear, FrozenInEachTypePackedOrNot) {
 TEST_P(Linear, AdaptedWithAndWithoutDropout) {
   const std::array<int64_t, 4> ranks = {1, 8, 17, 66};
   size_t turn = 0;
-  for (const Shape& shape : kShapes) {
+  for (const LinearShape& shape : kLinearShapes) {
     add_noise(shape.rows);
     ops::Linear layer = adapted(shape, ranks[turn++ % ranks.size()], 0);
     check(shape, layer, draw({shape.rows, shape.out}));
@@ -200,7 +200,7 @@ class CrossEntropy : public Layers {
 };
 
 TEST_P(CrossEntropy, TrainedFrozenAndAdaptedHeads) {
-  for (const Shape& shape : kShapes) {
+  for (const LinearShape& shape : kLinearShapes) {
     add_noise(shape.rows);
     const Tensor hidden = trained(draw({shape.rows, shape.in}, 4));
     check(hidden, full(shape, shape.rows % 3 == 0), ops::kMostLogitsAtOnce);

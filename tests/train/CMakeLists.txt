@@ -1,2 +1,1 @@
-add_subdirectory(callbacks)
 add_subdirectory(optim)

@@ -5,7 +5,7 @@
 namespace hone::train {
 namespace {
 
-const NamedTensors& file_of(const model::Checkpoint& checkpoint, const std::string& name) {
+const NamedTensors& file_of(const model::Checkpoint& checkpoint, const char* name) {
   static const NamedTensors none;
   const auto file = checkpoint.files.find(name);
   return file == checkpoint.files.end() ? none : file->second;

@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr size_t kBlockBytes = size_t{1} << 18;
+constexpr size_t kRawBlockBytes = size_t{1} << 18;
 constexpr char kDosEndMark = '\x1A';
 
 // The length of the longest start of `text` that is valid UTF-8.
@@ -67,7 +67,7 @@ std::string TextStream::where(size_t offset) const {
 
 void TextStream::read_block() {
   const size_t kept = raw_.size();
-  raw_.resize(kept + kBlockBytes);
+  raw_.resize(kept + kRawBlockBytes);
   try {
     raw_.resize(kept + bytes_->read(std::span(raw_).subspan(kept)));
   } catch (const DamagedStream& damage) {

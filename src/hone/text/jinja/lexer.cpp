@@ -10,8 +10,6 @@
 namespace hone::text::jinja {
 namespace {
 
-using enum Token::Kind;
-constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_name_part(char c) {
@@ -33,16 +31,16 @@ char32_t read_code(std::string_view& rest, size_t least, size_t most, int base) 
 
 std::string unescape(std::string_view rest) {
   std::string text;
-  for (size_t at = 0; (at = rest.find('\\')) != kNowhere;) {
+  for (size_t at = 0; (at = rest.find('\\')) != std::string_view::npos;) {
     text += rest.substr(0, at);
     rest.remove_prefix(at + 1);
     const char letter = rest[0];
     if (letter >= '0' && letter <= '7') {
       append_character(text, read_code(rest, 1, 3, 8));
-    } else if (const size_t form = std::string_view("xuU").find(letter); form != kNowhere) {
+    } else if (const size_t form = std::string_view("xuU").find(letter); form != std::string_view::npos) {
       rest.remove_prefix(1);
       append_character(text, read_code(rest, size_t{2} << form, size_t{2} << form, 16));
-    } else if (const size_t i = std::string_view("abfnrtv\\'\"\n").find(letter); i != kNowhere) {
+    } else if (const size_t i = std::string_view("abfnrtv\\'\"\n").find(letter); i != std::string_view::npos) {
       if (letter != '\n') text += "\a\b\f\n\r\t\v\\'\""[i];
       rest.remove_prefix(1);
     } else if (letter == 'N') {
@@ -83,6 +81,8 @@ class Lexer {
   }
 
  private:
+  using enum Token::Kind;
+
   void add(Token::Kind kind, std::string_view text) {
     tokens_.push_back({kind, std::string(text), line_});
   }
@@ -99,7 +99,7 @@ class Lexer {
 
   size_t find_tag() const {
     size_t at = rest_.find('{');
-    while (at != kNowhere && !is_one_of(peek(at + 1), "{%#")) at = rest_.find('{', at + 1);
+    while (at != std::string_view::npos && !is_one_of(peek(at + 1), "{%#")) at = rest_.find('{', at + 1);
     return at;
   }
 
@@ -132,7 +132,7 @@ class Lexer {
   void skip_comment() {
     skip_opening();
     const size_t end = rest_.find("#}");
-    if (end == kNowhere) throw InputError("a comment is never closed");
+    if (end == std::string_view::npos) throw InputError("a comment is never closed");
     take(end > 0 && is_one_of(rest_[end - 1], "+-") ? end - 1 : end);
     close("#}", true);
   }
@@ -140,7 +140,7 @@ class Lexer {
   void read_raw(size_t opening) {
     take(opening);
     close("%}", false);
-    for (size_t at = rest_.find("{%"); at != kNowhere; at = rest_.find("{%", at + 1)) {
+    for (size_t at = rest_.find("{%"); at != std::string_view::npos; at = rest_.find("{%", at + 1)) {
       if (const size_t size = match_tag(rest_.substr(at), "endraw")) {
         read_text(at);
         take(size);

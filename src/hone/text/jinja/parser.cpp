@@ -12,7 +12,6 @@
 namespace hone::text::jinja {
 namespace {
 
-using enum Statement::Kind;
 using Form = Expression::Kind;
 
 class Parser {
@@ -41,6 +40,8 @@ class Parser {
   }
 
  private:
+  using enum Statement::Kind;
+
   void close() { in_.expect(Token::Kind::kClose, "the end of the tag"); }
 
   Block body(std::initializer_list<std::string_view> endings) {

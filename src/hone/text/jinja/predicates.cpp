@@ -12,7 +12,7 @@ bool is_iterable(const Value& v) {
   return v.is<Text>() || v.is<Undefined>() || v.as_list() != nullptr || v.as_dict() != nullptr;
 }
 
-bool is_sequence(const Value& v) {
+bool has_items(const Value& v) {
   return is_iterable(v) && (v.as_list() == nullptr || v.as_list()->kind != ListKind::kGenerator);
 }
 
@@ -33,7 +33,7 @@ const std::unordered_map<std::string_view, bool (*)(const Value&)> kProperties =
     {"none", [](const Value& v) { return v.is<None>(); }},
     {"number", [](const Value& v) { return v.is_number(); }},
     {"odd", [](const Value& v) { return leaves(v, Value(int64_t{2}), 1); }},
-    {"sequence", is_sequence},
+    {"sequence", has_items},
     {"string", [](const Value& v) { return v.is<Text>(); }},
     {"true", [](const Value& v) { return v.is<bool>() && v.truthy(); }},
     {"undefined", [](const Value& v) { return v.is<Undefined>(); }}};

@@ -168,7 +168,7 @@ Value sum_filter(const Value& value, const Arguments& arguments) {
   return sum;
 }
 
-const std::unordered_map<std::string_view, Builtin> kFilters = {
+const std::unordered_map<std::string_view, Builtin> kSequenceFilters = {
     {"count", length_filter},      {"dictsort", dictsort_filter}, {"first", end_filter},
     {"items", items_filter},       {"join", join_filter},         {"last", end_filter},
     {"length", length_filter},     {"list", list_filter},         {"map", map_filter},
@@ -180,8 +180,8 @@ const std::unordered_map<std::string_view, Builtin> kFilters = {
 }  // namespace
 
 Builtin find_sequence_filter(std::string_view name) {
-  const auto found = kFilters.find(name);
-  return found != kFilters.end() ? found->second : nullptr;
+  const auto found = kSequenceFilters.find(name);
+  return found != kSequenceFilters.end() ? found->second : nullptr;
 }
 
 }  // namespace hone::text::jinja

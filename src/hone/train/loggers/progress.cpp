@@ -13,9 +13,9 @@ constexpr double kSecondsPerLine = 10;
 constexpr double kSecondsPerRedraw = 0.1;
 constexpr double kRateMemory = 0.9;  // The rate is that of about the last ten steps.
 
-class Progress final : public Callback {
+class ProgressLogger final : public Callback {
  public:
-  ~Progress() override { log::clear_bar(); }
+  ~ProgressLogger() override { log::clear_bar(); }
 
   void on_start(Run& run) override {
     on_terminal_ = log::on_terminal();
@@ -88,7 +88,7 @@ class Progress final : public Callback {
 
 std::unique_ptr<Callback> make_progress(const config::Plugin& entry, const std::string& key) {
   read_options<NoOptions>(entry, key);
-  return std::make_unique<Progress>();
+  return std::make_unique<ProgressLogger>();
 }
 
 }  // namespace hone::train
