@@ -20,7 +20,9 @@ COLUMNS = "{:<11}{:<16}{:>8}{:>8}{:>8}{:>10}{:>10}{:>10}{:>10}{:>8}"
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        list(map(str, command)), check=True, capture_output=True, text=True
+    ).stdout
 
 
 @dataclass
@@ -140,7 +142,11 @@ def main() -> None:
 
     print(f"{args.precision}, {args.threads} threads, the median of {args.turns} turns\n")
     print(COLUMNS.format("", "", *["tok/s"] * 2, "", *["of peak"] * 2, *["GiB"] * 2, ""))
-    print(COLUMNS.format("work", "peer's mode", "hone", "peer", "ratio", *["hone", "peer"] * 2, "ratio"))
+    print(
+        COLUMNS.format(
+            "work", "peer's mode", "hone", "peer", "ratio", *["hone", "peer"] * 2, "ratio"
+        )
+    )
     summary = []
     for name in args.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:

@@ -30,7 +30,10 @@ class SmoothLoss final : public train::Callback {
   }
 
   // With these two, a resumed run carries on from the same average.
-  train::CallbackState save() override { return {.values = {{"average", average_.value()}}}; }
+  train::CallbackState save() override {
+    if (!average_) return {};
+    return {.values = {{"average", *average_}}};
+  }
   void load(const train::CallbackState& state) override {
     average_ = state.values.at("average").get<double>();
   }

@@ -70,7 +70,9 @@ def test_a_bad_flag_is_named(flag):
     assert flag.split("=")[0] in refusal("generate", "unused", "--prompt", "Hi", flag)
 
 
-@pytest.mark.parametrize(("model_id", "raw"), [(SMOLLM, False), (SMOLLM, True), (DISTILGPT2, False)])
+@pytest.mark.parametrize(
+    ("model_id", "raw"), [(SMOLLM, False), (SMOLLM, True), (DISTILGPT2, False)]
+)
 def test_greedy_text_of_real_models_equals_transformers(model_id, raw):
     folder, prompt = downloaded(model_id), "What is the capital of France?"
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

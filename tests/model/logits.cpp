@@ -11,7 +11,8 @@ int main(int argc, char** argv) try {
   ops::start_runtime(2);
   data::Batch batch;
   for (const Json& row : parse_json(argv[2], "ROWS")) {
-    batch.segments.push_back({static_cast<int32_t>(batch.size()), static_cast<int32_t>(row.size())});
+    batch.segments.push_back(
+        {static_cast<int32_t>(batch.size()), static_cast<int32_t>(row.size())});
     for (int32_t position = 0; position < std::ssize(row); ++position) {
       batch.scored.push_back(static_cast<int32_t>(batch.size()));
       batch.tokens.push_back(row[position]);

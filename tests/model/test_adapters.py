@@ -135,7 +135,9 @@ def test_an_unsupported_adapter_option_is_refused(option, bases, tmp_path):
 def test_a_stray_key_in_an_adapter_is_refused(bases, tmp_path):
     oracle.make_adapter(tmp_path / "adapter", bases["llama"])
     file = tmp_path / "adapter/adapter_model.safetensors"
-    save_file({k.replace("layers.1", "layers.7"): v.clone() for k, v in load_file(file).items()}, file)
+    save_file(
+        {k.replace("layers.1", "layers.7"): v.clone() for k, v in load_file(file).items()}, file
+    )
     assert "layers.7" in refusal("export", tmp_path / "adapter", tmp_path / "out")
 
 

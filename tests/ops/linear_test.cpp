@@ -19,14 +19,14 @@ struct LinearShape {
 
 // From one number, through decoding, to more than a block of rows or a pass of depth each way.
 constexpr std::array<LinearShape, 9> kLinearShapes = {{{1, 1, 1},
-                                           {1, 33, 31},
-                                           {2, 64, 67},
-                                           {3, 1, 65},
-                                           {31, 32, 1},
-                                           {33, 31, 32},
-                                           {7, 1217, 19},
-                                           {5, 17, 1217},
-                                           {1217, 9, 10}}};
+                                                       {1, 33, 31},
+                                                       {2, 64, 67},
+                                                       {3, 1, 65},
+                                                       {31, 32, 1},
+                                                       {33, 31, 32},
+                                                       {7, 1217, 19},
+                                                       {5, 17, 1217},
+                                                       {1217, 9, 10}}};
 
 std::vector<int32_t> ids_below(int64_t bound, int64_t count) {
   std::vector<int32_t> ids(count);

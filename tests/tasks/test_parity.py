@@ -51,7 +51,11 @@ def assert_same_weights(folder, model):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"tie_word_embeddings": True, "pad_token_id": 5, "dtype": torch.bfloat16}, {"family": "gpt2"}],
+    [
+        {},
+        {"tie_word_embeddings": True, "pad_token_id": 5, "dtype": torch.bfloat16},
+        {"family": "gpt2"},
+    ],
     ids=str,
 )
 def test_every_weight(options, tmp_path):
@@ -83,7 +87,9 @@ def test_lora(family, targets, tmp_path):
     keys = {"lora": {"rank": 4, "alpha": 8, "targets": targets}}
     run = assert_trains_alike(tmp_path, tmp_path / "adapter", model, ROWS, ROWS, keys=keys)
     ids = [ROWS[0]["input_ids"]]
-    oracle.assert_same_logits(oracle.hone_logits(run.path, ids, tmp_path), oracle.logits(model, ids))
+    oracle.assert_same_logits(
+        oracle.hone_logits(run.path, ids, tmp_path), oracle.logits(model, ids)
+    )
 
 
 def short_problems(count):
@@ -93,13 +99,16 @@ def short_problems(count):
 
 def test_lora_on_chats_with_a_real_model(tmp_path):
     base = downloaded(SMOLLM)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    # AutoTokenizer would leave out the file's split at digits; see docs/text.md.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(base)
     chats, tokens = [], []
     for problem in short_problems(10):
         texts = {"system": "Solve.", "user": problem["question"], "assistant": problem["answer"]}
         chat = [{"role": role, "content": text} for role, text in texts.items()]
         ids = tokenizer.apply_chat_template(chat)["input_ids"]
-        prompt = len(tokenizer.apply_chat_template(chat[:2], add_generation_prompt=True)["input_ids"])
+        prompt = len(
+            tokenizer.apply_chat_template(chat[:2], add_generation_prompt=True)["input_ids"]
+        )
         chats.append({"messages": chat})
         # The template ends a turn with its stop token and a newline.
         tokens.append({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:-1] + [-100]})
@@ -130,7 +139,10 @@ def test_every_weight_on_text_with_a_real_model(tmp_path):
 def token_scores(model, rows):
     """For each row, its scored tokens' losses and whether each was the likeliest."""
     for row in rows:
-        logits, labels = oracle.logits(model, [row["input_ids"]])[:-1], torch.tensor(row["labels"][1:])
+        logits, labels = (
+            oracle.logits(model, [row["input_ids"]])[:-1],
+            torch.tensor(row["labels"][1:]),
+        )
         logits, labels = logits[labels >= 0], labels[labels >= 0]
         losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
         yield losses, logits.argmax(-1) == labels
@@ -153,7 +165,9 @@ def test_loss_reductions_hold_when_each_row_is_a_micro_batch(reduction, reduce, 
     for row in ROWS:
         logits = model(input_ids=torch.tensor([row["input_ids"]])).logits[0, :-1]
         labels = torch.tensor(row["labels"][1:])
-        losses.append(torch.nn.functional.cross_entropy(logits, labels, reduction="none")[labels >= 0])
+        losses.append(
+            torch.nn.functional.cross_entropy(logits, labels, reduction="none")[labels >= 0]
+        )
     loss = reduce(losses)
     loss.backward()
     norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in model.parameters()])

@@ -19,7 +19,9 @@ def test_the_split_the_kernels_remat_and_threads_leave_the_curve_alone(family, m
         return Run(tmp_path, name, architecture=FAMILIES[family], model=model).train(*overrides)
 
     plain = train("plain", "train.remat=none")
-    for index, key in enumerate(["micro_batch_tokens=1", "micro_batch_tokens=45", "kernels=reference"]):
+    for index, key in enumerate(
+        ["micro_batch_tokens=1", "micro_batch_tokens=45", "kernels=reference"]
+    ):
         other = train(f"near{index}", f"train.{key}")
         assert other.column("loss") == pytest.approx(plain.column("loss"), rel=1e-5)
         assert other.column("grad_norm") == pytest.approx(plain.column("grad_norm"), rel=1e-4)
@@ -50,7 +52,9 @@ def test_dynamic_loss_scaling_skips_steps_until_the_gradients_fit(tmp_path):
 
 def test_a_static_loss_scale_saves_gradients_from_underflow(tmp_path):
     def norm(name, *overrides):
-        run = Run(tmp_path, name, architecture=TINY | {"initializer_range": 1e-5, "rms_norm_eps": 1})
+        run = Run(
+            tmp_path, name, architecture=TINY | {"initializer_range": 1e-5, "rms_norm_eps": 1}
+        )
         return run.train("train.steps=1", *overrides).column("grad_norm")[0]
 
     exact = norm("exact")

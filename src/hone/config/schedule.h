@@ -34,7 +34,8 @@ struct Schedule {
         .choices({"constant", "linear", "cosine", "polynomial", "exponential", "step",
                   "inverse_sqrt", "wsd", "sequence"})
         .known_as({"lr_scheduler_type"});
-    field("steps", steps, "Its length with the warm-up, if not the run's; the last rate then holds.")
+    field("steps", steps,
+          "Its length with the warm-up, if not the run's; the last rate then holds.")
         .at_least(1);
     describe_levels(field);
     describe_curves(field);

@@ -16,7 +16,10 @@ PATIENT = {"name": "early_stopping"}
         ({"callbacks": ["tensorboard"]}, ["list `tensorboard` under `loggers:`"]),
         ({"loggers": ["wandb"]}, ["loggers[0]", "`jsonl`, `progress` or `tensorboard`"]),
         ({"callbacks": ["norms", "Norms"]}, ["callbacks[1]", "listed twice"]),
-        ({"callbacks": [PATIENT | {"patince": 2}]}, ["callbacks[0].patince", "`patience`"]),
+        (
+            {"callbacks": [PATIENT | {"patince": 2}]},
+            ["callbacks[0].patince", "`callbacks[0].patience`"],
+        ),
         ({"callbacks": [{"name": "norms", "every": 0}]}, ["callbacks[0].every", "at least 1"]),
         ({"loggers": [{"name": "jsonl", "every": 2}]}, ["loggers[0].every", "unknown key"]),
         ({"callbacks": [PATIENT]}, ["set train.eval_every"]),
@@ -50,9 +53,10 @@ def test_a_program_registers_its_own_callback(tmp_path):
     program = Path(HONE).parents[1] / "examples/train_with_callback"
     config = ROOT / "examples/callback/train.yaml"
     for steps in [5, 500]:
-        subprocess.run([program, config, f"train.steps={steps}"], cwd=tmp_path, check=True)
+        overrides = [f"train.steps={steps}", f"output_dir={tmp_path}"]
+        subprocess.run([program, config, *overrides], cwd=ROOT, check=True)
 
-    text = (tmp_path / "runs/callback/metrics.jsonl").read_text()
+    text = (tmp_path / "metrics.jsonl").read_text()
     lines = [json.loads(line) for line in text.splitlines()]
     average = lines[0]["loss"]
     for line in lines:

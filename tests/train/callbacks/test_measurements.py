@@ -91,7 +91,7 @@ def test_each_group_has_its_rate_and_decay(run):
 def test_state_norms_are_adams_moments(run, first_gradients):
     run.train("train.steps=1", "optimizer.max_grad_norm=null", callbacks=["optimizer_values"])
     expected = {
-        "state_norm/exp_avg": norm(0.1 * grad for grad in first_gradients.values()),
-        "state_norm/exp_avg_sq": norm(0.001 * grad**2 for grad in first_gradients.values()),
+        "state_norm/mean": norm(0.1 * grad for grad in first_gradients.values()),
+        "state_norm/variance": norm(0.001 * grad**2 for grad in first_gradients.values()),
     }
     assert starting_with("state_norm/", run.lines()[0]) == pytest.approx(expected, rel=1e-4)

@@ -10,7 +10,6 @@
 namespace hone::text::jinja {
 namespace {
 
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_name_part(char c) {
   return is_digit(c) || c == '_' || ((c | 32) >= 'a' && (c | 32) <= 'z');
@@ -37,10 +36,12 @@ std::string unescape(std::string_view rest) {
     const char letter = rest[0];
     if (letter >= '0' && letter <= '7') {
       append_character(text, read_code(rest, 1, 3, 8));
-    } else if (const size_t form = std::string_view("xuU").find(letter); form != std::string_view::npos) {
+    } else if (const size_t form = std::string_view("xuU").find(letter);
+               form != std::string_view::npos) {
       rest.remove_prefix(1);
       append_character(text, read_code(rest, size_t{2} << form, size_t{2} << form, 16));
-    } else if (const size_t i = std::string_view("abfnrtv\\'\"\n").find(letter); i != std::string_view::npos) {
+    } else if (const size_t i = std::string_view("abfnrtv\\'\"\n").find(letter);
+               i != std::string_view::npos) {
       if (letter != '\n') text += "\a\b\f\n\r\t\v\\'\""[i];
       rest.remove_prefix(1);
     } else if (letter == 'N') {
@@ -99,7 +100,8 @@ class Lexer {
 
   size_t find_tag() const {
     size_t at = rest_.find('{');
-    while (at != std::string_view::npos && !is_one_of(peek(at + 1), "{%#")) at = rest_.find('{', at + 1);
+    while (at != std::string_view::npos && !is_one_of(peek(at + 1), "{%#"))
+      at = rest_.find('{', at + 1);
     return at;
   }
 
@@ -140,7 +142,8 @@ class Lexer {
   void read_raw(size_t opening) {
     take(opening);
     close("%}", false);
-    for (size_t at = rest_.find("{%"); at != std::string_view::npos; at = rest_.find("{%", at + 1)) {
+    for (size_t at = rest_.find("{%"); at != std::string_view::npos;
+         at = rest_.find("{%", at + 1)) {
       if (const size_t size = match_tag(rest_.substr(at), "endraw")) {
         read_text(at);
         take(size);
