@@ -68,7 +68,6 @@ TEST(Arena, BlocksAreAlignedAndKeepTheirBytesThroughOthersComingAndGoing) {
       const auto& block = live.emplace_back(arena::buffer<char>(std::ssize(bytes)), bytes).first;
       ASSERT_EQ(reinterpret_cast<uintptr_t>(block.get()) % 64, 0);
       bytes.copy(block.get(), bytes.size());
-      if (turn % 100 == 0) arena::trim();
       if (live.size() < 50) continue;
       const auto old = live.begin() + draws.below(std::ssize(live));
       ASSERT_TRUE(std::string_view(old->first.get(), old->second.size()) == old->second);
@@ -84,18 +83,6 @@ TEST(Arena, MergesFreedNeighboursAndUsesThemAgain) {
                       arena::buffer<char>(kPart)};
   for (const int i : {0, 2, 1}) parts[i].reset();
   EXPECT_EQ(static_cast<void*>(arena::buffer<char>(3 * kPart).get()), start);
-}
-
-TEST(Arena, TrimGivesFreePagesBack) {
-  constexpr int64_t kSize = 16 << 20;
-  auto block = arena::buffer<char>(kSize);
-  volatile char* middle = block.get() + kSize / 2;
-  *middle = 1;
-  arena::trim();
-  EXPECT_EQ(*middle, 1);
-  block.reset();
-  arena::trim();
-  EXPECT_EQ(*middle, 0);
 }
 
 TEST(Arena, RefusesImpossibleSizes) {

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <new>
 #include <set>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
@@ -38,7 +39,11 @@ class Arena {
 
   void release(char* block) {
     const std::scoped_lock lock(mutex_);
-    size_t size = used_.extract(block).mapped();
+    merge_free(block, used_.extract(block).mapped());
+  }
+
+ private:
+  void merge_free(char* block, size_t size) {
     if (const auto after = by_address_.find(block + size); after != by_address_.end()) {
       const size_t after_size = after->second;
       take_free(block + size, after_size);
@@ -55,24 +60,20 @@ class Arena {
     add_free(block, size);
   }
 
-  void trim() {
-    const std::scoped_lock lock(mutex_);
-    for (auto [block, size] : by_address_) {
-      void* start = block;
-      if (std::align(kHugePage, kHugePage, start, size) != nullptr) {
-        madvise(start, size / kHugePage * kHugePage, MADV_DONTNEED);
-      }
-    }
-  }
-
- private:
+  // Fresh pages stay off the free list until nothing else fits: best fit would otherwise prefer
+  // them to a larger hole that is resident already.
   void grow(size_t bytes) {
-    const size_t size = std::max<size_t>(kChunk, round_up(bytes, kHugePage));
-    void* chunk = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (chunk == MAP_FAILED) throw std::bad_alloc();
-    madvise(chunk, size, MADV_HUGEPAGE);  // A wish: small pages work too.
-    add_free(static_cast<char*>(chunk), size);
+    bytes = round_up(bytes, kHugePage);
+    if (fresh_.size() < bytes) {
+      const size_t size = std::max(kChunk, bytes);
+      void* chunk = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      if (chunk == MAP_FAILED) throw std::bad_alloc();
+      madvise(chunk, size, MADV_HUGEPAGE);  // A wish: small pages work too.
+      fresh_ = {static_cast<char*>(chunk), size};
+    }
+    merge_free(fresh_.data(), bytes);
+    fresh_ = fresh_.subspan(bytes);
   }
 
   void add_free(char* block, size_t size) {
@@ -86,6 +87,7 @@ class Arena {
   }
 
   std::mutex mutex_;
+  std::span<char> fresh_;
   std::map<char*, size_t> by_address_;
   std::set<std::pair<size_t, char*>> by_size_;
   std::unordered_map<char*, size_t> used_;
@@ -104,7 +106,5 @@ void* allocate(size_t bytes) { return instance().allocate(bytes); }
 void release(void* block) {
   if (block != nullptr) instance().release(static_cast<char*>(block));
 }
-
-void trim() { instance().trim(); }
 
 }  // namespace hone::kernels::arena

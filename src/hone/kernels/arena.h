@@ -12,9 +12,6 @@ namespace hone::kernels::arena {
 void* allocate(size_t bytes);
 void release(void* block);
 
-// Hands the pages of free blocks back to the system.
-void trim();
-
 template <class T>
 using Buffer = std::unique_ptr<T, void (*)(void*)>;
 

@@ -40,7 +40,11 @@ constexpr std::array<StoredType, 10> kTypes = {{{"F32", at::kFloat},
   throw InputError("{}: {}; download or copy the file again", path.string(), problem);
 }
 
-Tensor view_of(const fs::path& path, const std::shared_ptr<const MappedFile>& file,
+using Mapping = std::shared_ptr<const MappedFile>;
+
+void release_mapping(void* mapping) { delete static_cast<Mapping*>(mapping); }
+
+Tensor view_of(const fs::path& path, const Mapping& file,
                std::string_view data, const std::string& name, const nlohmann::json& entry) {
   const std::string type_name = entry.at("dtype");
   const auto* stored = std::ranges::find(kTypes, type_name, &StoredType::name);
@@ -63,7 +67,10 @@ Tensor view_of(const fs::path& path, const std::shared_ptr<const MappedFile>& fi
 
   char* start = const_cast<char*>(data.data()) + begin;
   if (std::bit_cast<uintptr_t>(start) % c10::elementSize(stored->type) == 0) {
-    return at::from_blob(start, shape, [file](void* /*data*/) {}, stored->type);
+    return at::for_blob(start, shape)
+        .context(new Mapping(file), release_mapping)
+        .options(stored->type)
+        .make_tensor();
   }
   Tensor aligned = at::empty(shape, stored->type);
   std::memcpy(aligned.data_ptr(), start, bytes);
@@ -97,6 +104,13 @@ NamedTensors read_safetensors(const fs::path& path) {
     refuse(path, "its safetensors header is damaged");
   }
   return tensors;
+}
+
+void evict(const Tensor& tensor) {
+  const c10::Storage& storage = tensor.storage();
+  if (const auto* mapping = storage.data_ptr().cast_context<Mapping>(release_mapping)) {
+    (*mapping)->evict({static_cast<const char*>(storage.data()), storage.nbytes()});
+  }
 }
 
 std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,

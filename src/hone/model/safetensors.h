@@ -12,6 +12,9 @@ namespace hone::model {
 // cut short or malformed is an InputError.
 NamedTensors read_safetensors(const fs::path& path);
 
+// Takes a tensor that lies in a mapped file out of resident memory. It stays readable.
+void evict(const Tensor& tensor);
+
 // Returns the file's checksum. With `stored_as`, tensors are converted one at a time.
 std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,
                               std::optional<at::ScalarType> stored_as = {});

@@ -1,18 +1,18 @@
 #include "hone/train/resources.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "hone/base/error.h"
 #include "hone/base/machine.h"
 #include "hone/kernels/cpu/simd.h"
 #include "hone/model/cost.h"
+#include "hone/model/safetensors.h"
 #include "hone/ops/cross_entropy.h"
 
 namespace hone::train {
 namespace {
 
-// Enough rows for the products to run near the peak; more would only cost memory.
-constexpr int64_t kMicroBatchTokens = 512;
 // The rest is left to the system, and to the estimate's error.
 constexpr double kUsableShare = 0.85;
 // Packing gains a few percent, which is not worth crowding a machine for.
@@ -39,12 +39,24 @@ int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t rec
          (head.requires_grad() ? head.numel() * 4 : 0);
 }
 
+// Once for each direction.
 int64_t packed_memory(const model::Decoder& decoder, config::Precision precision) {
-  int64_t values = decoder.head().weight.requires_grad() ? 0 : decoder.head().weight.numel();
+  const auto bytes_of = [&](const Tensor& weight) {
+    const int64_t size = precision == config::Precision::kBf16 ? 2 : weight.element_size();
+    return weight.requires_grad() ? 0 : 2 * size * weight.numel();
+  };
+  int64_t bytes = bytes_of(decoder.head().weight);
   for (const auto& [name, value, role] : decoder.parameters()) {
-    if (role == model::Role::kLinear && !value.requires_grad()) values += value.numel();
+    if (role == model::Role::kLinear) bytes += bytes_of(value);
   }
-  return 2 * values * (precision == config::Precision::kBf16 ? 2 : 4);
+  return bytes;
+}
+
+// Enough rows for the products to run near the peak; more would only cost memory. A narrow model
+// needs more, or its threads would spend their time waiting for each other.
+int64_t micro_batch_tokens_for(const model::Architecture& architecture) {
+  const uint64_t tokens = std::clamp<int64_t>((1 << 19) / architecture.hidden_size, 512, 4096);
+  return static_cast<int64_t>(std::bit_floor(tokens));
 }
 
 }  // namespace
@@ -67,7 +79,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   const config::Train& train = config.train;
   Resources plan{.threads = threads_of(config),
                  .precision = resolve_precision(train.precision),
-                 .micro_batch_tokens = train.micro_batch_tokens.value_or(kMicroBatchTokens),
+                 .micro_batch_tokens = train.micro_batch_tokens.value_or(micro_batch_tokens_for(model.decoder.architecture())),
                  .memory_limit = train.memory_gib ? static_cast<int64_t>(*train.memory_gib * 0x1p30)
                                                   : usable_memory()};
   Memory& memory = plan.memory;
@@ -109,7 +121,9 @@ Pass make_pass(const config::Config& config, model::Model& model, const Resource
   const ops::Context context{.precision = kernel_precision(resources.precision),
                              .fused = config.train.kernels == config::Kernels::kFused};
   for (const auto& [name, layer] : model.decoder.linears()) {
-    if (resources.packs_weights() && !layer->weight.requires_grad()) layer->pack(context.precision);
+    if (!resources.packs_weights() || layer->weight.requires_grad()) continue;
+    layer->pack(context.precision);
+    model::evict(layer->weight);
   }
   return {model.decoder,
           context,

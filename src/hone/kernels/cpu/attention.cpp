@@ -224,7 +224,7 @@ class Backward {
     }
     for (const Span& span : query_spans(problem_)) trees[tree_of[span.segment]].push_back(span);
     // Longest first, so that threads finish together.
-    std::ranges::sort(trees, std::greater(), &std::vector<Span>::size);
+    std::ranges::stable_sort(trees, std::greater(), &std::vector<Span>::size);
     return trees;
   }
 
@@ -306,13 +306,17 @@ class Backward {
 void attention(const Attention& problem) {
   const PackedHeads keys(problem, problem.inputs.key, PackedHeads::Depth::kFeatures);
   const PackedHeads values(problem, problem.inputs.value, PackedHeads::Depth::kTokens);
+  // A head's blocks of one segment run together, to share its keys in cache; short ones come last.
+  std::vector<QueryBlock> blocks;
   const std::vector<Span> spans = query_spans(problem);
-  const int64_t count = std::ssize(spans);
-  // A head's blocks run together, to share its keys in cache; the short ones come last.
-  parallel_tasks(count * problem.log_sums.rows, [&](int64_t task) {
-    attend(problem, QueryBlock(problem, spans[count - 1 - task % count], task / count), keys,
-           values);
-  });
+  for (auto first = spans.begin(); first != spans.end();) {
+    const auto end = std::ranges::upper_bound(spans, first->segment, {}, &Span::segment);
+    for (int64_t head = 0; head < problem.log_sums.rows; ++head) {
+      for (auto span = end; span != first;) blocks.emplace_back(problem, *--span, head);
+    }
+    first = end;
+  }
+  parallel_tasks(std::ssize(blocks), [&](int64_t i) { attend(problem, blocks[i], keys, values); });
 }
 
 void attention_backward(const Attention& problem, const Rows& out_grad,

@@ -62,11 +62,9 @@ std::vector<Pass> plan_passes(std::span<const Term> terms, Type precision) {
   return passes;
 }
 
-Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols, Type precision) {
-  if (slice.term->packed != nullptr) {
-    const Panels panel = slice.term->packed->panels().from(words_for(slice.first, precision), col);
-    return {reinterpret_cast<const char*>(panel.data),
-            words_for(slice.depth, precision) * panel.width * 4, 0, 1};
+Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols) {
+  if (const PackedMatrix* packed = slice.term->packed) {
+    return packed->memory(slice.first, slice.depth, col);
   }
   const Matrix right = slice.right(col, cols);
   const Matrix runs = right.col_stride == 1 ? right : right.transposed();
@@ -109,15 +107,15 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
     for (size_t i = 0; i < pass.size(); ++i) {
       const PackedMatrix* packed = pass[i].term->packed;
       sum[i].right = packed != nullptr
-                         ? packed->panels().from(words_for(pass[i].first, precision), col)
+                         ? packed->panel(pass[i].first, pass[i].depth, col, panel)
                          : pack_right(pass[i].right(col, cols), precision, panel);
       panel += packed_size(pass[i].depth, width, precision);
     }
     Upcoming upcoming;
     if (col + width < block.col_end) {
-      upcoming = memory_of(pass[0], col + width, block.panel_cols(col + width), precision);
+      upcoming = memory_of(pass[0], col + width, block.panel_cols(col + width));
     } else if (next != nullptr) {
-      upcoming = memory_of(next->front(), block.col, block.panel_cols(block.col), precision);
+      upcoming = memory_of(next->front(), block.col, block.panel_cols(block.col));
     }
     const auto part = [&](const Rows& rows) {
       return rows.row_range(block.row, block.rows).col_range(col, cols);
@@ -128,10 +126,11 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
   }
 }
 
-// Half of the second-level cache holds the left rows; the rest, two panels and the results.
+// Half of the second-level cache holds the left rows; the rest, two panels and the results. But
+// each block prepares the panels anew, which in a small cache would cost more than the misses.
 int64_t most_block_rows() {
-  static const int64_t cache = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10);
-  return cache / 2 / (kPassWords * 4);
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return std::max<int64_t>(cache / 2 / (kPassWords * 4), 256);
 }
 
 // Equal blocks, as many as a multiple of the threads: by rows where there are enough, since a
@@ -208,11 +207,18 @@ void matmul(std::span<const Term> terms, Type precision, const Rows& out,
 }
 
 void add_column_sums(const Rows& values, float* sums) {
-  parallel_ranges(values.cols, values.rows, [&](int64_t begin, int64_t end) {
-    for (int64_t row = 0; row < values.rows; ++row) {
-      simd().add(values[row] + begin, end - begin, sums + begin);
+  // Fixed groups of rows: a thread reads the rows that it wrote, and no sum depends on the threads.
+  constexpr int64_t kGroup = 128;
+  const int64_t groups = ceil_div(values.rows, kGroup);
+  const auto buffer = arena::buffer<float>(groups * values.cols);
+  const Rows parts{buffer.get(), groups, values.cols, values.cols};
+  parallel_ranges(groups, kGroup * values.cols, [&](int64_t begin, int64_t end) {
+    std::fill(parts[begin], parts[end], 0.F);
+    for (int64_t row = begin * kGroup; row < std::min(end * kGroup, values.rows); ++row) {
+      simd().add(values[row], values.cols, parts[row / kGroup]);
     }
   });
+  for (int64_t group = 0; group < groups; ++group) simd().add(parts[group], values.cols, sums);
 }
 
 }  // namespace hone::kernels::cpu

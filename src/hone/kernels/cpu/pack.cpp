@@ -13,12 +13,19 @@ Panels layout(int64_t depth, int64_t cols, Type precision, const Word* data) {
   return {data, width, width * words_for(depth, precision)};
 }
 
-void pack_panel(const Matrix& right, Type precision, const Panels& panels, int64_t index,
-                Word* out) {
-  const int64_t col = index * panels.width;
-  const Matrix panel = right.col_range(col, std::min(panels.width, right.cols - col));
-  simd().to_words(panel.transposed(), precision, out + index * panels.panel_stride, 1,
-                  panels.width);
+void pack_panel(const Matrix& part, Type precision, int64_t width, Word* out) {
+  simd().to_words(part.transposed(), precision, out, 1, width);
+}
+
+// The same layout for 16-bit numbers, left as they are.
+void gather_panel(const Matrix& part, int64_t width, uint16_t* out) {
+  const auto* numbers = static_cast<const uint16_t*>(part.data);
+  for (int64_t row = 0; row < part.rows; ++row, out += width) {
+    for (int64_t col = 0; col < part.cols; ++col) {
+      out[col] = numbers[row * part.row_stride + col * part.col_stride];
+    }
+    std::fill(out + part.cols, out + width, 0);
+  }
 }
 
 // An odd number of cache lines, so that rows spread over all the sets of a cache.
@@ -45,8 +52,9 @@ int64_t packed_size(int64_t depth, int64_t cols, Type precision) {
 
 Panels pack_right(const Matrix& right, Type precision, Word* out) {
   const Panels panels = layout(right.rows, right.cols, precision, out);
-  for (int64_t i = 0; i * panels.width < right.cols; ++i) {
-    pack_panel(right, precision, panels, i, out);
+  for (int64_t col = 0; col < right.cols; col += panels.width, out += panels.panel_stride) {
+    pack_panel(right.col_range(col, std::min(panels.width, right.cols - col)), precision,
+               panels.width, out);
   }
   return panels;
 }
@@ -65,15 +73,39 @@ LeftWords pack_left(const Matrix& left, Type precision, Word* spare) {
 }
 
 PackedMatrix::PackedMatrix(const Matrix& right, Type precision)
-    : precision_(precision),
-      words_(arena::buffer<Word>(packed_size(right.rows, right.cols, precision))),
-      panels_(layout(right.rows, right.cols, precision, words_.get())) {
-  parallel_ranges(ceil_div(right.cols, panels_.width), panels_.panel_stride,
-                  [&](int64_t begin, int64_t end) {
-                    for (int64_t i = begin; i < end; ++i) {
-                      pack_panel(right, precision, panels_, i, words_.get());
-                    }
-                  });
+    : stored_(right.type),
+      precision_(precision),
+      layout_(layout(right.rows, right.cols, precision, nullptr)),
+      bytes_(arena::buffer<char>(packed_size(right.rows, right.cols, precision) / layout_.width *
+                                 row_bytes())) {
+  const int64_t width = layout_.width;
+  parallel_ranges(ceil_div(right.cols, width), layout_.panel_stride, [&](int64_t begin, int64_t end) {
+    for (int64_t col = begin * width; col < end * width; col += width) {
+      const Matrix part = right.col_range(col, std::min(width, right.cols - col));
+      if (holds_words()) {
+        pack_panel(part, precision, width, reinterpret_cast<Word*>(row_at(0, col)));
+      } else {
+        gather_panel(part, width, reinterpret_cast<uint16_t*>(row_at(0, col)));
+      }
+    }
+  });
+}
+
+char* PackedMatrix::row_at(int64_t first, int64_t col) const {
+  const int64_t panel_rows = layout_.panel_stride / layout_.width;
+  return bytes_.get() + (col / layout_.width * panel_rows + words_for(first, precision_)) * row_bytes();
+}
+
+Panels PackedMatrix::panel(int64_t first, int64_t depth, int64_t col, Word* spare) const {
+  const char* start = row_at(first, col);
+  if (holds_words()) return {reinterpret_cast<const Word*>(start), layout_.width, 0};
+  const int64_t size = depth * layout_.width;
+  simd().to_words({start, stored_, 1, size, size, 1}, precision_, spare, size, 1);
+  return {spare, layout_.width, 0};
+}
+
+Upcoming PackedMatrix::memory(int64_t first, int64_t depth, int64_t col) const {
+  return {row_at(first, col), words_for(depth, precision_) * row_bytes(), 0, 1};
 }
 
 }  // namespace hone::kernels::cpu

@@ -5,8 +5,18 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <vector>
 
 namespace hone::kernels::cpu {
+namespace {
+
+// One thread's run of tasks, on a cache line of its own.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end = 0;
+};
+
+}  // namespace
 
 int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 
@@ -17,13 +27,20 @@ void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task) {
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
-  std::atomic<int64_t> taken = 0;
+  const int64_t threads = std::min<int64_t>(thread_count(), count);
+  std::vector<Share> shares(threads);
+  for (int64_t i = 0; i < threads; ++i) {
+    shares[i].next.store(count * i / threads, std::memory_order_relaxed);
+    shares[i].end = count * (i + 1) / threads;
+  }
   std::atomic_flag failed;
   std::exception_ptr failure;
 #pragma omp parallel
   try {
-    const int64_t team = omp_get_num_threads();
-    for (int64_t i = omp_get_thread_num(); i < count; i = team + taken++) task(i);
+    for (int64_t turn = 0; turn < threads; ++turn) {
+      Share& share = shares[(omp_get_thread_num() + turn) % threads];
+      for (int64_t i = share.next++; i < share.end; i = share.next++) task(i);
+    }
   } catch (...) {
     if (!failed.test_and_set()) failure = std::current_exception();
   }

@@ -9,8 +9,8 @@ namespace hone::kernels::cpu {
 int thread_count();
 void set_thread_count(int count);
 
-// Runs task(0) ... task(count - 1). Thread t starts with task t, so that successive kernels find
-// their rows in the same core's cache; the rest go to whichever thread is free.
+// Runs task(0) ... task(count - 1). Each thread starts on its own run of them, so that successive
+// kernels find their rows in the same core's cache, and then helps the others.
 void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task);
 
 // Runs range(begin, end) over even parts of [0, count), on as many threads as `count` items of

@@ -43,17 +43,24 @@ struct WordLines {
     return kDepthAlong ? words_for(source_length, kPrecision) : source_length;
   }
 
+  // The words of a line that come from whole vectors of the source.
+  HWY_INLINE int64_t whole_length() const {
+    return source_length / (kDepthAlong ? numbers_per_word(kPrecision) : 1) / kLanes * kLanes;
+  }
+
+  template <bool kWhole>
   HWY_INLINE Vec at(int64_t line, int64_t word) const {
+    const auto rest = [&](int64_t first) { return kWhole ? 2 * kLanes : source_length - first; };
     if constexpr (kPrecision != Type::kBFloat16) {
-      return rounded<kPrecision>(load(data + line * stride + word, source_length - word));
+      return rounded<kPrecision>(load(data + line * stride + word, rest(word)));
     } else if constexpr (kDepthAlong) {
       const T* start = data + line * stride + 2 * word;
-      const int64_t left = source_length - 2 * word;
+      const int64_t left = rest(2 * word);
       return hn::BitCast(kFloats, hn::OrderedDemote2To(kBFloats, load(start, left),
                                                        load(start + kLanes, left - kLanes)));
     } else {
       const T* start = data + 2 * line * stride + word;
-      const int64_t left = source_length - word;
+      const int64_t left = rest(word);
       const Vec odd = load(start + stride, 2 * line + 1 < source_lines ? left : 0);
       return hn::BitCast(kFloats,
                          hn::Or(hn::ShiftRight<16>(bf16_bits(load(start, left))), bf16_bits(odd)));
@@ -61,43 +68,76 @@ struct WordLines {
   }
 };
 
+using Square = std::array<Vec, kLanes>;
+
 // Each round interleaves the first half of the vectors with the second; log2(lanes) rounds of
 // that transpose the square.
-HWY_INLINE void transpose(std::array<Vec, kLanes>& square) {
+HWY_INLINE void transpose(Square& square) {
+#if HWY_TARGET == HWY_AVX2
+  // Here a shuffle across the two halves of a vector is dear, so only the first round has any.
+  const Square rows = square;
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    square[i] = hn::ConcatLowerLower(kFloats, rows[i + 4], rows[i]);
+    square[i + 4] = hn::ConcatUpperUpper(kFloats, rows[i + 4], rows[i]);
+  }
+#pragma GCC unroll 2
+  for (int round = 0; round < 2; ++round) {
+    const Square old = square;
+#pragma GCC unroll 4
+    for (const int i : {0, 1, 4, 5}) {
+      square[i + i % 4] = hn::InterleaveLower(kFloats, old[i], old[i + 2]);
+      square[i + i % 4 + 1] = hn::InterleaveUpper(kFloats, old[i], old[i + 2]);
+    }
+  }
+#else
 #pragma GCC unroll 4
   for (int64_t round = 1; round < kLanes; round *= 2) {
-    const std::array<Vec, kLanes> old = square;
+    const Square old = square;
 #pragma GCC unroll 8
     for (int64_t i = 0; i < kLanes / 2; ++i) {
       square[2 * i] = hn::InterleaveWholeLower(kFloats, old[i], old[i + kLanes / 2]);
       square[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, old[i], old[i + kLanes / 2]);
     }
   }
+#endif
 }
 
 template <class Lines>
 void copy_lines(Lines source, Word* out, int64_t stride) {
-  for (int64_t line = 0; line < source.lines(); ++line) {
-    for (int64_t word = 0; word < source.length(); word += kLanes) {
-      store(source.at(line, word), out + line * stride + word);
+  const int64_t whole = source.whole_length();
+  for (int64_t line = 0; line < source.lines(); ++line, out += stride) {
+    for (int64_t word = 0; word < whole; word += kLanes) {
+      store(source.template at<true>(line, word), out + word);
     }
+    if (whole < source.length()) store(source.template at<false>(line, whole), out + whole);
+  }
+}
+
+template <bool kWhole, class Lines>
+HWY_INLINE void transpose_square(const Lines& source, int64_t line, int64_t word, Word* out,
+                                 int64_t stride) {
+  Square square;
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kLanes; ++i) {
+    square[i] = kWhole || line + i < source.lines() ? source.template at<kWhole>(line + i, word)
+                                                    : hn::Zero(kFloats);
+  }
+  transpose(square);
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kLanes; ++i) {
+    if (kWhole || word + i < source.length()) store(square[i], out + (word + i) * stride + line);
   }
 }
 
 template <class Lines>
 void transpose_lines(Lines source, Word* out, int64_t stride) {
   for (int64_t line = 0; line < source.lines(); line += kLanes) {
-    for (int64_t word = 0; word < source.length(); word += kLanes) {
-      std::array<Vec, kLanes> square;
-#pragma GCC unroll 16
-      for (int64_t i = 0; i < kLanes; ++i) {
-        square[i] = line + i < source.lines() ? source.at(line + i, word) : hn::Zero(kFloats);
-      }
-      transpose(square);
-#pragma GCC unroll 16
-      for (int64_t i = 0; i < kLanes; ++i) {
-        if (word + i < source.length()) store(square[i], out + (word + i) * stride + line);
-      }
+    const int64_t whole = line + kLanes <= source.lines() ? source.whole_length() : 0;
+    int64_t word = 0;
+    for (; word < whole; word += kLanes) transpose_square<true>(source, line, word, out, stride);
+    for (; word < source.length(); word += kLanes) {
+      transpose_square<false>(source, line, word, out, stride);
     }
   }
 }
