@@ -9,6 +9,14 @@ function(hone_layer name)
   target_link_libraries(hone_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
+# hone_test_program(NAME LIBRARY) makes a program from NAME.cpp, for the Python tests to drive.
+function(hone_test_program name library)
+  add_executable(${name} ${name}.cpp)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${library})
+endfunction()
+
 # hone_tests(LAYER SOURCES ... [LIBS libs...]) makes the test program LAYER_tests.
 function(hone_tests layer)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBS" ${ARGN})

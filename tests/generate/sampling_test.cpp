@@ -12,7 +12,7 @@ using ::testing::DoubleNear;
 using ::testing::Pointwise;
 
 // The logits of the probabilities 0.15, 0.5, 0.05 and 0.3.
-const std::vector<float> kLogits = {std::log(3.F), std::log(10.F), std::log(1.F), std::log(6.F)};
+const std::vector<float> kLogits = {std::log(1.5F), std::log(5.F), std::log(0.5F), std::log(3.F)};
 
 void expect_shares(const Sampling& sampling, const std::vector<double>& expected) {
   constexpr int kDraws = 20000;

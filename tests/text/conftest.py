@@ -3,9 +3,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-
 from support.program import HONE
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 SAMPLE = [
     "Answer: yes. Answer: no. The user and the assistant talk; they're sure it's 12345 or 67.",

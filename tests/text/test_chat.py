@@ -5,9 +5,8 @@ import json
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
-
 from support.outside import SMOLLM, downloaded, shared
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 
 def chat(*contents, system=None):

@@ -15,8 +15,10 @@ VARIABLES = {
 }
 
 EXPRESSIONS = r"""
-1 + 2 * 3 - 4 / 8, 7 // 2, -7 // 2, -7 % 3, 7 % -3, 7.5 // -2, -7.5 % 2, 2 ** 3 ** 2, -2 ** 2, 2 ** -1
-1e3, 1e16, 1e15, 1.5e-5, 0.0001, 1_000, 1 / 3, true + true, 3 - 2 - 1, +4, - -4, -3 | abs, -2.5 | abs
+1 + 2 * 3 - 4 / 8, 7 // 2, -7 // 2, -7 % 3, 7 % -3
+7.5 // -2, -7.5 % 2, 2 ** 3 ** 2, -2 ** 2, 2 ** -1
+1e3, 1e16, 1e15, 1.5e-5, 0.0001, 1_000, 1 / 3
+true + true, 3 - 2 - 1, +4, - -4, -3 | abs, -2.5 | abs
 1 < 2 <= 2, 1 < 3 < 2, 1 == 1.0, 'a' < 'B', [1, 2] < [1, 3], [1] == (1,), row == dict(row), 2 >= 3
 none == none, missing == missing, missing == none, 0 or '' or 'x', 1 and [] and 2, not 1 == 2
 'a' in row, 'x' not in word, 2 in numbers, 'a' in missing, '' in '', (1, 2) in [(1, 2)]
@@ -24,38 +26,52 @@ none == none, missing == missing, missing == none, 0 or '' or 'x', 1 and [] and 
 'a' "b", '\x41\u00e9\U0001F600\101\'\n', {1: 2, 'a': {'b': 3}, 1: 4}, [1, 2,]
 'y' if 0 else 'n' if 1 else 'z', 'y' if 0, word, odd, row, "it's"
 word[2], word[-1], word[99], word[2:8], word[::-1], word[-3:], word[8:2], word[1::3], word[9:2:-2]
-numbers[1:], numbers[:-1], numbers[::-1], numbers[-99:99], numbers[9], numbers.0, numbers[-5], [][::-1]
+numbers[1:], numbers[:-1], numbers[::-1], numbers[-99:99]
+numbers[9], numbers.0, numbers[-5], [][::-1]
 row.b, row['items'], row.Z.deep.0, row.nothing, none.x, word.content, numbers.x, row[0], word['x']
 row.items is callable, people[0]['items'] is defined, row.get('a'), row.get('x'), row.get('x', 2)
-row.keys() | list, row.values() | list, row.items() | list, row | items | list, missing | items | list
-word.strip(), word.lstrip(), word.rstrip(), word.strip(' S体\u3000'), word | trim, 1 | trim, odd.strip()
-word.upper(), word.lower(), word.title(), word.capitalize(), word | title, 'ßİ' | capitalize, 1 | upper
-word.split(), word.split(' '), word.split(None, 1), 'a,b,c'.split(',', 1), ''.split(), ''.split(',')
+row.keys() | list, row.values() | list, row.items() | list
+row | items | list, missing | items | list
+word.strip(), word.lstrip(), word.rstrip()
+word.strip(' S体\u3000'), word | trim, 1 | trim, odd.strip()
+word.upper(), word.lower(), word.title(), word.capitalize()
+word | title, 'ßİ' | capitalize, 1 | upper
+word.split(), word.split(' '), word.split(None, 1)
+'a,b,c'.split(',', 1), ''.split(), ''.split(',')
 'a体b体c'.rsplit('体', 1), 'aaa'.rsplit('aa'), odd.splitlines(), 'a\r\n\nb\n'.splitlines()
-word.startswith(' '), word.endswith(('x', '\u3000')), word.find('正'), word.find('q'), 'aaa'.count('a')
+word.startswith(' '), word.endswith(('x', '\u3000'))
+word.find('正'), word.find('q'), 'aaa'.count('a')
 'aXbX'.replace('X', ''), 'aXbX' | replace('X', 1, 1), 'é体'.replace('', '-'), ''.replace('', '-')
 'ab'.removeprefix('a'), 'ab'.removesuffix('b'), 'ab'.removesuffix('a'), '-'.join(['a', 'b'])
 '{} {{}} {}'.format(1, 'a'), '{1}{0}{x}'.format(1, 2, x=3), '%s%%%d' % ('a', 1), '%s' | format([1])
-row | tojson, odd | tojson, odd | tojson(ensure_ascii=true), {1: (2,), none: 1e300 * 1e300} | tojson
+row | tojson, odd | tojson, odd | tojson(ensure_ascii=true)
+{1: (2,), none: 1e300 * 1e300} | tojson
 row | tojson(indent=2), row | tojson(indent=0), row | tojson(separators=(',', ':'), sort_keys=true)
 word | length, row | count, missing | length, word | first, numbers | last, [] | first, 'ab' | list
 missing | default('d'), '' | d('d'), '' | d('d', true), none | default(1), missing | default
 '3' | int, ' 3.9 ' | int, 'x' | int, 'x' | int(5), -3.9 | int, none | int, '1e2' | float, 1 | float
-'a\n\nb\n' | indent, 'a\n\nb' | indent(2, true, true), 'a\nb' | indent('>'), 1 | string, 'a' | safe ~ ''
+'a\n\nb\n' | indent, 'a\n\nb' | indent(2, true, true)
+'a\nb' | indent('>'), 1 | string, 'a' | safe ~ ''
 numbers | join, numbers | join(', '), people | join('/', attribute='name'), missing | join
 numbers | sort, numbers | sort(true), people | sort(attribute='name'), numbers | unique | list
-row | dictsort, row | dictsort(true), {'a': 2, 'b': 1} | dictsort(by='value'), numbers | reverse | list
+row | dictsort, row | dictsort(true)
+{'a': 2, 'b': 1} | dictsort(by='value'), numbers | reverse | list
 numbers | max, ['b', 'B', 'a'] | max, ['a', 'A'] | min, [] | max, numbers | sum, word | reverse
-people | map(attribute='age', default=0) | list, ['a'] | map('upper') | list, none | map('trim') | list
+people | map(attribute='age', default=0) | list
+['a'] | map('upper') | list, none | map('trim') | list
 people | selectattr('pet') | list, people | rejectattr('name', 'equalto', 'a') | list
 numbers | select('odd') | list, numbers | reject('>', 1) | list, numbers | select('in', [2]) | list
 'y' if [] | select else 'n', 'y' if [] | select | list else 'n', 'y' if range(0) else 'n'
-range(3) | list, range(1, 7, 2) | list, range(5, 0, -2) | list, range(3)[1], dict(a=1), namespace(a=1).a
+range(3) | list, range(1, 7, 2) | list, range(5, 0, -2) | list
+range(3)[1], dict(a=1), namespace(a=1).a
 dict(row, b=2, **{'c': 3}), numbers | join(**{'d': '-'})
-missing is defined, missing is not none, 1 is number, true is integer, true is boolean, 1.0 is float
-word is string, word is iterable, row is mapping, row is sequence, none is iterable, missing is iterable
+missing is defined, missing is not none, 1 is number
+true is integer, true is boolean, 1.0 is float
+word is string, word is iterable, row is mapping
+row is sequence, none is iterable, missing is iterable
 4 is even, 4 is divisibleby 3, 1 is eq(1), 0 is false, false is sameas false, 1 is in numbers
-strftime_now is defined, not word is string, word | length > 3, 1 + numbers | length, tools is undefined
+strftime_now is defined, not word is string
+word | length > 3, 1 + numbers | length, tools is undefined
 """.strip().splitlines()
 
 TEMPLATES = [

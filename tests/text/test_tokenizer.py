@@ -4,12 +4,11 @@ import json
 import random
 
 import pytest
+from support.outside import DISTILGPT2, SMOLLM, downloaded, shared
+from support.program import hone, refusal
 from tokenizers import Regex, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
-
-from support.outside import DISTILGPT2, SMOLLM, downloaded, shared
-from support.program import hone, refusal
 
 FRAGMENTS = [
     *" \t\n\r\x00\x04\x1c\x7f\x85\xa0\xad\u180e\u2003\u200b\u200d\u2028\u3000\ufeff\ufffd",

@@ -43,7 +43,7 @@ Json encode(const Json& request) { return current->encode(request["text"].get<st
 Json decode(const Json& request) {
   const auto ids = request["ids"].get<std::vector<int32_t>>();
   const bool skip_special = request.value("skip_special", false);
-  const std::string text = current->decode(ids, skip_special);
+  std::string text = current->decode(ids, skip_special);
   StreamDecoder decoder(*current, skip_special);
   std::string streamed;
   for (const int32_t id : ids) streamed += decoder.push(id);

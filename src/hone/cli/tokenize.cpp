@@ -19,6 +19,17 @@ fs::path tokenizer_folder(const std::string& model) {
   throw InputError("{}: has no tokenizer.json; name a model or run that has a tokenizer", model);
 }
 
+Json parse_row(std::string_view line, const std::string& origin) {
+  try {
+    return parse_json(line, origin);
+  } catch (const InputError& error) {
+    throw InputError(
+        "{}; give one JSON value on each line, text in double quotes, "
+        "and end lines with LF or CRLF",
+        error.what());
+  }
+}
+
 std::vector<int32_t> encode_row(const text::Tokenizer& tokenizer, const Json& row,
                                 const TokenizeArguments& arguments) {
   if (arguments.chat) {
@@ -47,7 +58,7 @@ void hone_tokenize(const TokenizeArguments& arguments) {
     }
     if (line.starts_with("\uFEFF")) line.erase(0, 3);
     if (!trim(line).empty()) {
-      const Json row = parse_json(line, origin);
+      const Json row = parse_row(line, origin);
       try {
         std::cout << fmt::format("[{}]\n", fmt::join(encode_row(tokenizer, row, arguments), ", "));
       } catch (const InputError& error) {

@@ -15,7 +15,7 @@ class Permutation {
  public:
   Permutation(int64_t size, Random random)
       : size_(size),
-        half_bits_(std::max(kMinHalfBits, static_cast<int>(std::bit_width(size_ - 1) + 1) / 2)),
+        half_bits_(std::max(kMinHalfBits, (std::bit_width(size_ - 1) + 1) / 2)),
         random_(random) {}
 
   int64_t operator()(int64_t index) const {

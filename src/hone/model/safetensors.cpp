@@ -44,8 +44,8 @@ using Mapping = std::shared_ptr<const MappedFile>;
 
 void release_mapping(void* mapping) { delete static_cast<Mapping*>(mapping); }
 
-Tensor view_of(const fs::path& path, const Mapping& file,
-               std::string_view data, const std::string& name, const nlohmann::json& entry) {
+Tensor view_of(const fs::path& path, const Mapping& file, std::string_view data,
+               const std::string& name, const nlohmann::json& entry) {
   const std::string type_name = entry.at("dtype");
   const auto* stored = std::ranges::find(kTypes, type_name, &StoredType::name);
   if (stored == kTypes.end()) {

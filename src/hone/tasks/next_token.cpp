@@ -122,7 +122,7 @@ train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
 
     const ops::CrossEntropy part = loss_of(pass, context, batch, weights);
     backward(part.total);
-    const float* losses = part.losses.const_data_ptr<float>();
+    const auto* losses = part.losses.const_data_ptr<float>();
     for (size_t i = 0; i < batch.rows.size(); ++i) loss += by_example[batch.rows[i]] * losses[i];
     result.flops += flops.of(batch);
   }

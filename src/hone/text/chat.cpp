@@ -20,7 +20,7 @@ void check_message(const Json& message, size_t number) {
   }
   const auto role = message.find("role");
   if (role == message.end() || !role->is_string()) {
-    throw InputError("message {} needs a `role`, such as \"user\" or \"assistant\"", number);
+    throw InputError(R"(message {} needs a `role`, such as "user" or "assistant")", number);
   }
   // A template would pass such a turn on or drop it, and nothing in it would be scored.
   const auto& name = role->get_ref<const std::string&>();

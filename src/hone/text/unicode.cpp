@@ -142,7 +142,7 @@ void append_spelled_bytes(std::string& bytes, std::string_view spelling) {
   for (size_t at = 0; at < spelling.size();) {
     const char32_t character = next_character(spelling, at);
     if (character >= kAlphabet.byte.size() || kAlphabet.byte[character] < 0) {
-      bytes.replace(start, std::string::npos, spelling);
+      bytes.erase(start).append(spelling);
       return;
     }
     bytes += static_cast<char>(kAlphabet.byte[character]);

@@ -195,10 +195,15 @@ def test_a_longer_run_resumes_to_the_same_bytes_and_keeps_its_stop(tmp_path, sou
 
 
 def test_an_update_waits_out_an_overflow(tmp_path):
-    """A dynamic loss scale starts high, and these large weights overflow it at first."""
-    source = oracle.make_model(tmp_path / "model", initializer_range=1.0)
+    """A dynamic loss scale starts high, and a loss summed over a row overflows it at first."""
+    source = oracle.make_model(tmp_path / "model", initializer_range=0.2)
     sparsity = {"algorithm": "gmp", "level": 0.5, "stop": 1}
-    run = make_run(tmp_path, source, sparsity).train("train.precision=fp16", "train.steps=16")
+    run = make_run(tmp_path, source, sparsity).train(
+        "train.precision=fp16",
+        "train.steps=16",
+        "train.loss_reduction=row_sum",
+        "data.batch_size=1",
+    )
     skipped = ["grad_norm" not in line for line in run.metrics()]
     first = skipped.index(False)
     assert first > 0

@@ -106,9 +106,8 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
     Word* panel = spare;
     for (size_t i = 0; i < pass.size(); ++i) {
       const PackedMatrix* packed = pass[i].term->packed;
-      sum[i].right = packed != nullptr
-                         ? packed->panel(pass[i].first, pass[i].depth, col, panel)
-                         : pack_right(pass[i].right(col, cols), precision, panel);
+      sum[i].right = packed != nullptr ? packed->panel(pass[i].first, pass[i].depth, col, panel)
+                                       : pack_right(pass[i].right(col, cols), precision, panel);
       panel += packed_size(pass[i].depth, width, precision);
     }
     Upcoming upcoming;

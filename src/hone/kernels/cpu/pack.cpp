@@ -79,21 +79,23 @@ PackedMatrix::PackedMatrix(const Matrix& right, Type precision)
       bytes_(arena::buffer<char>(packed_size(right.rows, right.cols, precision) / layout_.width *
                                  row_bytes())) {
   const int64_t width = layout_.width;
-  parallel_ranges(ceil_div(right.cols, width), layout_.panel_stride, [&](int64_t begin, int64_t end) {
-    for (int64_t col = begin * width; col < end * width; col += width) {
-      const Matrix part = right.col_range(col, std::min(width, right.cols - col));
-      if (holds_words()) {
-        pack_panel(part, precision, width, reinterpret_cast<Word*>(row_at(0, col)));
-      } else {
-        gather_panel(part, width, reinterpret_cast<uint16_t*>(row_at(0, col)));
-      }
-    }
-  });
+  parallel_ranges(ceil_div(right.cols, width), layout_.panel_stride,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t col = begin * width; col < end * width; col += width) {
+                      const Matrix part = right.col_range(col, std::min(width, right.cols - col));
+                      if (holds_words()) {
+                        pack_panel(part, precision, width, reinterpret_cast<Word*>(row_at(0, col)));
+                      } else {
+                        gather_panel(part, width, reinterpret_cast<uint16_t*>(row_at(0, col)));
+                      }
+                    }
+                  });
 }
 
 char* PackedMatrix::row_at(int64_t first, int64_t col) const {
   const int64_t panel_rows = layout_.panel_stride / layout_.width;
-  return bytes_.get() + (col / layout_.width * panel_rows + words_for(first, precision_)) * row_bytes();
+  return bytes_.get() +
+         (col / layout_.width * panel_rows + words_for(first, precision_)) * row_bytes();
 }
 
 Panels PackedMatrix::panel(int64_t first, int64_t depth, int64_t col, Word* spare) const {

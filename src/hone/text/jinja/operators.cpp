@@ -162,6 +162,7 @@ bool compare(std::string_view operation, const Value& left, const Value& right) 
   if (operation == "!=") return !equal(left, right);
   if (operation == "in") return contains(right, left);
   if (operation == "not in") return !contains(right, left);
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): a > b is b < a.
   const bool beyond = operation[0] == '<' ? less(left, right) : less(right, left);
   return beyond || (operation.ends_with('=') && equal(left, right));
 }

@@ -25,8 +25,8 @@ Value follow(Value item, const Value& path) {
   if (!path.is<Text>()) return get_item(item, path);
   for (const std::string_view step : split(path.text(), ".", -1)) {
     int64_t index = -1;
-    const char* end = step.data() + step.size();
-    const bool numeric = std::from_chars(step.data(), end, index).ptr == end && index >= 0;
+    const char* end = std::from_chars(step.data(), step.data() + step.size(), index).ptr;
+    const bool numeric = end == step.data() + step.size() && index >= 0;
     item = get_item(item, numeric ? Value(index) : path.part(step));
   }
   return item;

@@ -43,7 +43,7 @@ double measure_peak_flops(ops::Precision precision, int threads) {
     const Stopwatch watch;
     cpu::parallel_tasks(threads, [&](int64_t /*thread*/) {
       const Tensor words = at::full({simd.panel_width}, 0.5F, at::kFloat);  // Aligned.
-      const cpu::Word* data = words.const_data_ptr<cpu::Word>();
+      const auto* data = words.const_data_ptr<cpu::Word>();
       const cpu::Factors factors{{data, 1, 0}, {data, 0, 0}, kWords};
       std::vector<float> sums(tile);
       simd.multiply({&factors, 1}, type, {},
