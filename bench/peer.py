@@ -15,8 +15,6 @@ import torch
 import transformers
 from workloads import LEARNING_RATE, LORA_RANK, SMOLLM, WORKLOADS, Workload
 
-GSM8K = Path(__file__).resolve().parents[2] / "shared/data/gsm8k/train.jsonl"
-
 Row = dict[str, list[int]]
 
 
@@ -24,10 +22,10 @@ def load(source: str) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
 
 
-def gsm8k_rows(count: int) -> list[Row]:
+def gsm8k_rows(path: Path, count: int) -> list[Row]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
     rows = []
-    for line in GSM8K.read_text().splitlines()[:count]:
+    for line in path.read_text().splitlines()[:count]:
         problem = json.loads(line)
         prompt = tokenizer(problem["question"] + "\n")["input_ids"]
         answer = [*tokenizer(problem["answer"])["input_ids"], tokenizer.eos_token_id]
@@ -35,7 +33,7 @@ def gsm8k_rows(count: int) -> list[Row]:
     return rows
 
 
-def prepare(workload: Workload, folder: Path, steps: int) -> None:
+def prepare(workload: Workload, folder: Path, steps: int, gsm8k: Path) -> None:
     torch.manual_seed(0)
     source = str(folder / "model") if workload.architecture or workload.lora else SMOLLM
     if workload.architecture:
@@ -48,7 +46,7 @@ def prepare(workload: Workload, folder: Path, steps: int) -> None:
 
     count, draw = steps * workload.rows, random.Random(0)
     if workload.length is None:
-        rows = gsm8k_rows(count)
+        rows = gsm8k_rows(gsm8k, count)
     else:
         config = transformers.AutoConfig.from_pretrained(SMOLLM if workload.lora else source)
         ids = [draw.choices(range(config.vocab_size), k=workload.length) for _ in range(count)]
@@ -100,6 +98,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--gsm8k", type=Path)
     parser.add_argument("--mode")
     parser.add_argument("--precision")
     parser.add_argument("--threads", type=int, default=1)
@@ -107,7 +106,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     if args.action == "prepare":
-        prepare(WORKLOADS[args.workload], args.folder, args.steps)
+        prepare(WORKLOADS[args.workload], args.folder, args.steps, args.gsm8k)
     else:
         train(WORKLOADS[args.workload], args.folder, args.mode, args.precision, args.metrics)
 

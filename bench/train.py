@@ -42,7 +42,9 @@ class Bench:
         self.steps = (args.turns + 1) * self.workload.steps_per_turn
         self.hone = str(args.build / "bin/hone")
         self.peer = [sys.executable, str(Path(__file__).with_name("peer.py"))]
-        output_of(*self.peer, "prepare", name, folder, f"--steps={self.steps}")
+        output_of(
+            *self.peer, "prepare", name, folder, f"--steps={self.steps}", f"--gsm8k={args.gsm8k}"
+        )
         self.config = folder / "config.yaml"
         self.config.write_text(json.dumps(self.hone_config()))
         self.plan = json.loads(output_of(self.hone, "plan", self.config, "--json"))
@@ -136,7 +138,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=3, help="timed turns for each side")
     parser.add_argument("--peers", nargs="+", help="batch, rows, batch-compiled or rows-compiled")
+    parser.add_argument("--gsm8k", type=Path, default=Path("../shared/data/gsm8k/train.jsonl"))
     args = parser.parse_args()
+    if "gsm8k" in (args.workloads or WORKLOADS) and not args.gsm8k.exists():
+        parser.error(f"{args.gsm8k} is missing; give --gsm8k a copy of GSM8K's train.jsonl")
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(unknown)}")
 

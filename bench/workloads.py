@@ -32,7 +32,7 @@ WORKLOADS = {
         rows=16,
         length=256,
         architecture=gpt2(n_layer=4, n_embd=128, n_head=4, n_positions=256, vocab_size=66),
-        steps_per_turn=10,
+        steps_per_turn=30,
         peers=("batch", "batch-compiled"),
     ),
     "gpt2": Workload(rows=2, length=1024, architecture=gpt2()),

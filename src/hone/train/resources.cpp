@@ -79,7 +79,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   const config::Train& train = config.train;
   Resources plan{.threads = threads_of(config),
                  .precision = resolve_precision(train.precision),
-                 .micro_batch_tokens = train.micro_batch_tokens.value_or(micro_batch_tokens_for(model.decoder.architecture())),
+                 .micro_batch_tokens = train.micro_batch_tokens.value_or(
+                     micro_batch_tokens_for(model.decoder.architecture())),
                  .memory_limit = train.memory_gib ? static_cast<int64_t>(*train.memory_gib * 0x1p30)
                                                   : usable_memory()};
   Memory& memory = plan.memory;
