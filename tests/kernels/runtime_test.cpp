@@ -85,6 +85,18 @@ TEST(Arena, MergesFreedNeighboursAndUsesThemAgain) {
   EXPECT_EQ(static_cast<void*>(arena::buffer<char>(3 * kPart).get()), start);
 }
 
+TEST(Arena, FillsAHoleBeforeItTouchesFreshPages) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, whose arena is empty.
+  const auto reuses_the_hole = [] {
+    auto hole = arena::buffer<char>(600 << 20);
+    const auto kept = arena::buffer<char>(300 << 20);
+    const void* start = hole.get();
+    hole.reset();
+    return arena::buffer<char>(100 << 20).get() == start;
+  };
+  EXPECT_EXIT(std::_Exit(reuses_the_hole() ? 0 : 1), ::testing::ExitedWithCode(0), "");
+}
+
 TEST(Arena, RefusesImpossibleSizes) {
   EXPECT_THROW(arena::allocate(size_t{1} << 60), std::bad_alloc);
   EXPECT_THROW(arena::buffer<float>(-1), std::bad_alloc);
