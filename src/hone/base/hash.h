@@ -20,4 +20,9 @@ class Hasher {
   std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
+class MappedFile;
+
+// Leaves none of the file resident.
+std::string hash_content(const MappedFile& file);
+
 }  // namespace hone

@@ -33,16 +33,4 @@ class Digest {
   Hasher hasher_;
 };
 
-// Leaves none of the file resident.
-inline std::string hash_content(const MappedFile& file) {
-  constexpr size_t kBlockBytes = size_t{1} << 20;
-  Hasher hasher;
-  for (size_t done = 0; done < file.bytes().size(); done += kBlockBytes) {
-    const std::string_view block = file.bytes().substr(done, kBlockBytes);
-    hasher.add(block);
-    file.evict(block);
-  }
-  return hasher.hex();
-}
-
 }  // namespace hone::data

@@ -12,18 +12,6 @@ constexpr const char* kModelFile = "model";
 
 std::string checksum_of(const Json& manifest) { return Hasher().add(dump_json(manifest)).hex(); }
 
-std::string checksum_of(const fs::path& path) {
-  constexpr size_t kPiece = size_t{16} << 20;
-  const MappedFile file(path);
-  Hasher hasher;
-  for (size_t offset = 0; offset < file.bytes().size(); offset += kPiece) {
-    const std::string_view piece = file.bytes().substr(offset, kPiece);
-    hasher.add(piece);
-    file.evict(piece);
-  }
-  return hasher.hex();
-}
-
 [[noreturn]] void report_damage(const fs::path& path, std::string_view problem) {
   throw DamagedCheckpoint("{} {}", path.string(), problem);
 }
@@ -88,7 +76,8 @@ Checkpoint read_checkpoint(const fs::path& folder, Files which) {
     const std::string name = path.stem().string();
     if (which == Files::kModel && name != kModelFile) continue;
     if (!fs::exists(path)) report_damage(path, "is missing");
-    if (checksum != checksum_of(path)) report_damage(path, "does not match its checksum");
+    if (checksum != hash_content(MappedFile(path)))
+      report_damage(path, "does not match its checksum");
     checkpoint.files[name] = read_safetensors(path);
   }
   return checkpoint;

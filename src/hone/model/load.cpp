@@ -12,10 +12,6 @@
 namespace hone::model {
 namespace {
 
-fs::path fetch(const std::string& source, Content content) {
-  return hub::fetch(source, content == Content::kShapes ? hub::Need::kConfig : hub::Need::kWeights);
-}
-
 Base base_of(const std::string& source, const fs::path& folder) {
   if (fs::is_directory(source)) return {fs::canonical(source).string()};
   return {source.substr(0, source.find('@')), hub::commit_of(folder).value_or("")};
@@ -33,7 +29,8 @@ Model load_whole(const std::string& source, Content content) {
   Model model{content == Content::kShapes
                   ? shapes_only(std::move(architecture))
                   : stored_decoder(std::move(architecture),
-                                   read_model_tensors(fetch(source, content)), source)};
+                                   read_model_tensors(hub::fetch(source, hub::Need::kWeights)),
+                                   source)};
   if (fs::exists(folder / "generation_config.json")) {
     model.generation_config = read_json_object(folder / "generation_config.json");
   }

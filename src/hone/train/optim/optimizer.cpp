@@ -49,51 +49,43 @@ std::vector<ParameterGroup> make_groups(const config::Optimizer& config,
 
 }  // namespace
 
-struct Optimizer::Impl {
-  config::Optimizer config;
-  std::vector<ParameterGroup> groups;
-  std::map<std::string, NamedTensors> states;
-};
-
 Optimizer::Optimizer(const config::Optimizer& config, const Parameters& parameters)
-    : impl_(new Impl{config, make_groups(config, parameters)}) {
+    : config_(config), groups_(make_groups(config, parameters)) {
   for (const model::Parameter& parameter : parameters) {
-    impl_->states[parameter.name] = rule_for(config, parameter).make_state(config, parameter.value);
+    states_[parameter.name] = rule_for(config, parameter).make_state(config, parameter.value);
   }
 }
 
-Optimizer::~Optimizer() = default;
-
 void Optimizer::step(const ops::Context& context, const Update& update) {
   const at::NoGradGuard no_graph;
-  for (const ParameterGroup& group : impl_->groups) {
+  for (const ParameterGroup& group : groups_) {
     for (const model::Parameter& parameter : group.parameters) {
-      rule_for(impl_->config, parameter)
+      rule_for(config_, parameter)
           .apply({.context = context,
-                  .config = impl_->config,
+                  .config = config_,
                   .number = update.number,
                   .rate = group.learning_rate * update.rate_factor,
                   .decay = group.weight_decay,
                   .gradient_scale = update.gradient_scale,
                   .weight = parameter.value,
                   .gradient = ops::gradient_of(parameter.value),
-                  .state = impl_->states.at(parameter.name)});
+                  .state = states_.at(parameter.name)});
     }
   }
 }
 
-const std::vector<ParameterGroup>& Optimizer::groups() const { return impl_->groups; }
+const std::vector<ParameterGroup>& Optimizer::groups() const { return groups_; }
 
 NamedTensors Optimizer::state() const {
   NamedTensors all;
-  for (const auto& [parameter, slots] : impl_->states) {
+  for (const auto& [parameter, slots] : states_) {
     for (const auto& [slot, tensor] : slots) all[fmt::format("{}.{}", parameter, slot)] = tensor;
   }
   return all;
 }
 
 NamedTensors Optimizer::state_of(const std::string& parameter) const {
-  return impl_->states.at(parameter);
+  return states_.at(parameter);
 }
 
 }  // namespace hone::train

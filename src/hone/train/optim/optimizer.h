@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,7 +31,6 @@ class Optimizer {
   Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters);
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
-  ~Optimizer();
 
   // Moves each parameter by its gradient, which this may overwrite.
   void step(const ops::Context& context, const Update& update);
@@ -44,8 +43,9 @@ class Optimizer {
   NamedTensors state_of(const std::string& parameter) const;  // By slot.
 
  private:
-  struct Impl;
-  std::unique_ptr<Impl> impl_;
+  config::Optimizer config_;
+  std::vector<ParameterGroup> groups_;
+  std::map<std::string, NamedTensors> states_;
 };
 
 }  // namespace hone::train
