@@ -43,6 +43,10 @@ dependencies:
   - pyarrow-core=25.0
   - jsonschema=4.26
   - pip=26
+  # Programs that read what hone exports, and a real S3 server
+  - llama.cpp=9222=cpu*
+  - ollama=0.24=cpu*
+  - seaweedfs=4.18
   # Checks
   - clang-22=22.1
   - clang-format=22.1
@@ -56,3 +60,9 @@ dependencies:
       # The oracle for Lion and LAMB, which torch.optim lacks.
       - optax==0.2.9
       - jax==0.12.1
+      # Oracles that conda-forge lacks, or has only for CUDA or in old versions.
+      - bitsandbytes==0.50.2
+      - gguf==0.19.0
+      - kagglehub==1.0.3
+      - sentencepiece==0.2.3
+      - trl==1.20.0
