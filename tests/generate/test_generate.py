@@ -85,3 +85,28 @@ def test_greedy_text_of_real_models_equals_transformers(model_id, raw):
     ours = generate(model_id, prompt, "--max-tokens", 24, *["--raw"] * raw)
     assert (ours["prompt_ids"], ours["ids"]) == (ids, expected)
     assert ours["text"] == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+def test_a_chat_remembers_its_turns_until_it_is_reset():
+    folder = downloaded(SMOLLM)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    model = oracle.load_model(folder)
+    messages, expected = [{"role": "system", "content": "Be brief."}], ""
+    for question in ("My name is Ada.\nI like maths.", "What is my name?"):
+        messages.append({"role": "user", "content": question})
+        ids = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        )
+        answer = model.generate(**ids, max_new_tokens=20, do_sample=False)[
+            0, ids["input_ids"].shape[1] :
+        ]
+        messages.append(
+            {"role": "assistant", "content": tokenizer.decode(answer, skip_special_tokens=True)}
+        )
+        expected += messages[-1]["content"] + "\n"
+    typed = "My name is Ada.\\\r\nI like maths.\n\nWhat is my name?\n"
+    options = ["--system", "Be brief.", "--max-tokens", 20]
+    assert (
+        hone("chat", folder, *options, stdin=f"{typed}/reset\n{typed}/exit\nMore").stdout
+        == expected * 2
+    )

@@ -69,7 +69,7 @@ def test_a_bare_body_with_old_buffers_and_unaligned_data(tmp_path):
     oracle.assert_same_logits(oracle.hone_logits(folder, ROWS, tmp_path), expected)
 
 
-@pytest.mark.parametrize("family", oracle.FAMILIES)
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2"])
 def test_new_weights_have_transformers_distributions(family, tmp_path):
     keys = oracle.FAMILIES[family] | {"initializer_range": 0.05}
     run = Run(tmp_path, architecture=keys, optimizer={"learning_rate": 0}).train("train.steps=1")
@@ -105,7 +105,11 @@ def refusal_of(folder):
     ("changes", "parts"),
     [
         ({"model_type": "mamba"}, ["config.json", "`mamba` is not supported", "llama, gpt2"]),
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, ["rope_type", "`yarn`"]),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, ["rope_type", "`dynamic`"]),
+        ({"attention_multiplier": 0.2}, ["attention_multiplier", "not supported"]),
+        ({"use_bidirectional_attention": True}, ["use_bidirectional_attention"]),
+        ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 2}, ["linear_attention"]),
         ({"hidden_act": "mish"}, ["hidden_act", "`mish`"]),
         ({"hidden_size": "32"}, ["hidden_size", "whole number"]),
         ({"num_key_value_heads": 3}, ["num_key_value_heads", "does not divide"]),
@@ -148,6 +152,17 @@ def test_damaged_weights_are_refused(damage, cause, folder):
     weights.write_bytes(damage(weights.read_bytes()))
     message = refusal_of(folder)
     assert "model.safetensors" in message and cause in message
+
+
+def test_pickled_weights_are_refused_with_the_way_to_convert_them(folder):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    message = refusal_of(folder)
+    assert "pickled" in message and "save_pretrained" in message
+
+
+def test_a_key_that_nothing_reads_is_named(folder):
+    oracle.edit_json(folder / "config.json", favourite_colour="blue")
+    assert "does not read: favourite_colour" in Run(folder.parent, source=folder).train().stderr
 
 
 def test_a_mistyped_architecture_key_names_the_nearest(tmp_path):

@@ -18,7 +18,24 @@ torch.set_num_threads(2)
 
 TINY_GPT2 = {"model_type": "gpt2", "vocab_size": 97, "n_embd": 36, "n_layer": 2, "n_head": 3}
 TINY_GPT2 |= {"n_positions": 64, "bos_token_id": 1, "eos_token_id": 2}
-FAMILIES = {"llama": TINY, "gpt2": TINY_GPT2}
+IDS = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+WINDOW = {"sliding_window": 7}
+# Caps so low that the scores and logits of a tiny model reach them.
+CAPS = {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}
+LATER_GEMMA = WINDOW | {"head_dim": 16, "query_pre_attn_scalar": 5}
+FAMILIES = {"llama": TINY, "gpt2": TINY_GPT2} | {
+    family: TINY | IDS | {"model_type": family} | keys
+    for family, keys in {
+        "gemma": {"head_dim": 16},
+        "gemma2": LATER_GEMMA | CAPS,
+        "gemma3_text": LATER_GEMMA | {"num_hidden_layers": 6},
+        "mistral": WINDOW,
+        "phi3": WINDOW,
+        "qwen2": WINDOW | {"use_sliding_window": True, "max_window_layers": 1},
+        "qwen3": {"head_dim": 16},
+        "smollm3": {"num_hidden_layers": 4},
+    }.items()
+}
 
 
 def jitter(parameters, size):
@@ -50,8 +67,9 @@ def make_tokenizer(folder):
 
 def load_model(folder):
     """In evaluation mode, which turns dropout off and leaves gradients on."""
+    # Only this attention applies Gemma 2's cap on the scores.
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        str(folder), dtype=torch.float32, output_loading_info=True
+        str(folder), dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["missing_keys"]
     return model.eval()

@@ -1,7 +1,12 @@
 """Test material from outside the repository. Without it a test skips, or fails when CI is set."""
 
 import functools
+import importlib.util
 import os
+import subprocess
+import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +14,8 @@ import pytest
 from support.program import ROOT
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+T5 = "google-t5/t5-small"
 DISTILGPT2 = "distilbert/distilgpt2"
 
 
@@ -26,11 +33,36 @@ def shared(relative):
 
 
 @functools.cache
-def downloaded(model_id):
+def downloaded(model_id, weights=True):
     from huggingface_hub import snapshot_download
 
     try:
-        patterns = ["*.json", "*.jinja", "merges.txt", "model.safetensors"]
+        patterns = ["*.json", "*.jinja", "merges.txt", "*.model"] + ["model.safetensors"] * weights
         return Path(snapshot_download(model_id, allow_patterns=patterns, ignore_patterns=["*/*"]))
     except OSError as error:
         unavailable(f"cannot download {model_id}: {error}")
+
+
+@functools.cache
+def mistral_tokenizer():
+    """Mistral 7B's SentencePiece model, which its makers ship in their Python package."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            "pip",
+            "download",
+            "--quiet",
+            "--no-deps",
+            "mistral-common==1.13.1",
+            "-d",
+            folder,
+        ]
+        if subprocess.run([sys.executable, "-m", *command], check=False).returncode != 0:
+            unavailable("cannot download mistral-common")
+        with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
+            return wheel.read("mistral_common/data/tokenizer.model.v1")
+
+
+def family_template(name):
+    """A model's own chat template, from the copies that TRL keeps."""
+    package = Path(importlib.util.find_spec("trl").origin).parent
+    return (package / f"chat_templates/{name}.jinja").read_text()

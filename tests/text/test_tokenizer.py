@@ -6,26 +6,13 @@ import random
 import pytest
 from support.outside import DISTILGPT2, SMOLLM, downloaded, shared
 from support.program import hone, refusal
+from support.texts import AWKWARD, FRAGMENTS, tokenize
 from tokenizers import Regex, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-FRAGMENTS = [
-    *" \t\n\r\x00\x04\x1c\x7f\x85\xa0\xad\u180e\u2003\u200b\u200d\u2028\u3000\ufeff\ufffd",
-    *"aZ09.'-_$ßİſǅ²½Ⅷ٣४ﬁÅ\u212b\u0301\u0323正体ひカ한\u1112\u1161\u11abאعก😀\U0010ffff",
-    *["  ", "\r\n", "'s", "'LL", " Việt", "Vie\u0323\u0302t", "12345", "👩‍👩‍👧", "🇫🇷", " the user"],
-    *["<s>", "</s>", "<|end|>", "<|end", "<|endoftext|>", "<|im_start|>", "a:<s>->"],
-]
-RNG = random.Random(0)
-AWKWARD = ["", *FRAGMENTS, *("".join(RNG.choices(FRAGMENTS, k=10)) for _ in range(1000))]
 # Case-blind contractions, numbers in threes and runs of line ends, as newer models split.
 WORDS = r"(?i:'s|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|\s*[\r\n]+|\s+(?!\S)|\s+"
-
-
-def tokenize(model, rows, *options):
-    lines = "".join(json.dumps(row) + "\n" for row in rows)
-    output = hone("tokenize", model, *options, stdin=lines).stdout
-    return [json.loads(line) for line in output.splitlines()]
 
 
 def assert_same_ids(folder, texts):
@@ -166,10 +153,16 @@ def test_a_character_outside_the_vocabulary_is_refused(driver):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda file: file["model"].update(type="Unigram"), "the model Unigram is not supported"),
+        (
+            lambda file: file["model"].update(type="WordPiece"),
+            "the model WordPiece is not supported",
+        ),
         (lambda file: file["model"].update(byte_fallback=True), "SentencePiece"),
         (lambda file: file.update(normalizer={"type": "Lowercase"}), "normalizer Lowercase"),
-        (lambda file: file.update(pre_tokenizer={"type": "Metaspace"}), "pre-tokenizer Metaspace"),
+        (
+            lambda file: file.update(pre_tokenizer={"type": "Whitespace"}),
+            "pre-tokenizer Whitespace",
+        ),
         (lambda file: file["model"]["merges"].append(["zz", "q"]), "the merge `zz q`"),
         (lambda file: file["model"]["vocab"].update(a=2**40), "is not a whole number from 0"),
         (lambda file: file.pop("model"), "`model` is missing"),

@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "hone/base/strings.h"
+
 namespace hone {
 namespace {
 
@@ -82,6 +84,13 @@ int64_t usable_memory(const SystemFolders& system) {
     }
   }
   return bytes;
+}
+
+std::optional<fs::path> cache_folder() {
+  if (const auto own = environment("HONE_CACHE")) return *own;
+  if (const auto shared = environment("XDG_CACHE_HOME")) return fs::path(*shared) / "hone";
+  if (const auto home = environment("HOME")) return fs::path(*home) / ".cache" / "hone";
+  return std::nullopt;
 }
 
 int64_t peak_resident_memory() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "hone/base/files.h"
 
@@ -17,6 +18,9 @@ int usable_cores(const SystemFolders& system = {});
 
 // Bytes of physical memory, or fewer under a cgroup's limit.
 int64_t usable_memory(const SystemFolders& system = {});
+
+// Where hone keeps what it can make or fetch again, unless the process has no home.
+std::optional<fs::path> cache_folder();
 
 // The most memory that this process has had resident, in bytes.
 int64_t peak_resident_memory();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,15 +31,24 @@ struct EvalArguments {
   bool json = false;
 };
 
-struct GenerateArguments {
+// What `generate` and `chat` share.
+struct AnswerArguments {
   std::string model;
-  std::string prompt;
   std::string system;
   int64_t max_tokens = 256;
   double temperature = 0;
   int64_t top_k = 0;
   double top_p = 1;
   uint64_t seed = 0;
+  std::vector<std::string> stop;
+  std::optional<bool> think;
+};
+
+struct GenerateArguments : AnswerArguments {
+  std::optional<std::string> prompt;
+  std::optional<std::string> input;
+  int64_t samples = 1;
+  int64_t batch_size = 64;
   bool raw = false;
   bool json = false;
 };
@@ -54,6 +64,7 @@ struct ExportArguments {
   std::string folder;
   std::string format = "hf";
   bool merge = false;
+  std::string type;
 };
 
 struct SchemaArguments {
@@ -66,6 +77,7 @@ void hone_plan(const PlanArguments& arguments);
 void hone_data(const DataArguments& arguments);
 void hone_eval(const EvalArguments& arguments);
 void hone_generate(const GenerateArguments& arguments);
+void hone_chat(const AnswerArguments& arguments);
 void hone_tokenize(const TokenizeArguments& arguments);
 void hone_export(const ExportArguments& arguments);
 void hone_schema(const SchemaArguments& arguments);

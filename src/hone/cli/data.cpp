@@ -34,6 +34,7 @@ Json model_keys(const std::string& source, int links_left = 4) {
 
 data::ModelLimits model_limits(const config::Model& model) {
   Json keys = model.source ? model_keys(*model.source) : Json::object();
+  if (keys.contains("text_config")) keys = Json(keys["text_config"]);
   if (model.architecture) keys.update(parse_json(model.architecture->text, "model.architecture"));
   const auto count = [&](const char* key) {
     return keys[key].is_number_integer() ? keys[key].get<int64_t>() : 0;
@@ -92,9 +93,12 @@ void print_counts(std::string_view name, const data::Dataset& dataset, int64_t m
 
 void hone_data(const DataArguments& arguments) {
   const config::Config config = config::load(arguments.config.file, arguments.config.overrides);
-  const data::ModelLimits limits = model_limits(config.model);
+  data::ModelLimits limits = model_limits(config.model);
   const int64_t max_length = data::resolve_max_length(config, limits);
   const std::optional<text::Tokenizer> tokenizer = data::load_tokenizer(config);
+  if (limits.vocab_size > 0 && !config.tokenizer.special_tokens.empty()) {
+    limits.vocab_size = std::max<int64_t>(limits.vocab_size, tokenizer.value().vocab_size());
+  }
   const Preview preview{tokenizer ? &*tokenizer : nullptr, arguments.rows};
   const auto threads = static_cast<int>(config.train.threads.value_or(usable_cores()));
   const auto [train, eval] = data::read_splits(config, preview.tokenizer, limits, threads);

@@ -6,6 +6,7 @@
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
 #include "hone/data/splits.h"
+#include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
 #include "hone/model/initial.h"
 #include "hone/tasks/tasks.h"
@@ -137,7 +138,8 @@ void hone_eval(const EvalArguments& arguments) {
   if (config.data.eval.empty() && config.data.eval_fraction == 0) {
     throw InputError("data.eval: there is nothing to evaluate on; set it or data.eval_fraction");
   }
-  const std::vector<std::string> sources = select_models(arguments, {config.output_dir});
+  const std::vector<std::string> sources =
+      select_models(arguments, {hub::open_run(config.output_dir)});
   Evaluator evaluator(config);
   Json rows = Json::array();
   for (size_t i = 0; i < sources.size(); ++i) {

@@ -1,29 +1,74 @@
+#include "hone/model/gguf/export.h"
+
+#include <map>
+
 #include "hone/base/log.h"
 #include "hone/base/machine.h"
 #include "hone/cli/commands.h"
 #include "hone/hub/runs.h"
+#include "hone/hub/source.h"
 #include "hone/model/load.h"
-#include "hone/model/lora.h"
 
 namespace hone::cli {
 
+namespace {
+
+void save_gguf(const model::Model& model, const text::Tokenizer* tokenizer,
+               const ExportArguments& arguments, const fs::path& folder) {
+  using model::gguf::Type;
+  if (tokenizer == nullptr) {
+    throw InputError("{}: has no tokenizer, which a GGUF file needs; use --format hf",
+                     arguments.run);
+  }
+  const std::map<std::string, Type> types = {{"", Type::kF16},
+                                             {"f16", Type::kF16},
+                                             {"bf16", Type::kBF16},
+                                             {"f32", Type::kF32},
+                                             {"q8_0", Type::kQ8}};
+  model::gguf::save(model, *tokenizer, folder, types.at(arguments.type));
+}
+
+// Returns what it saved.
+const char* save_as_asked(const model::Model& model, const text::Tokenizer* tokenizer,
+                          const ExportArguments& arguments, const fs::path& folder) {
+  if (arguments.format == "gguf") {
+    save_gguf(model, tokenizer, arguments, folder);
+    return "model.gguf and a Modelfile";
+  }
+  if (model.lora && !arguments.merge) {
+    if (!arguments.type.empty()) throw InputError("--type: an adapter stays in f32; add --merge");
+    model::save(model, tokenizer, folder);
+    return "a PEFT adapter";
+  }
+  const std::map<std::string, at::ScalarType> types = {
+      {"", at::kFloat}, {"f32", at::kFloat}, {"bf16", at::kBFloat16}, {"f16", at::kHalf}};
+  model::save_whole(model, tokenizer, folder, types.at(arguments.type));
+  return "a whole model";
+}
+
+}  // namespace
+
 void hone_export(const ExportArguments& arguments) {
   const fs::path folder = arguments.folder;
+  if (hub::is_address(arguments.folder)) throw InputError("DIR: name a folder on this machine");
+  if (arguments.type == "q8_0" && arguments.format != "gguf") {
+    throw InputError("--type: q8_0 needs --format gguf");
+  }
   if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder))) {
     throw InputError("{}: this exists and is not an empty folder; name a new one",
                      arguments.folder);
   }
   ops::start_runtime(usable_cores());
-  model::Model model = model::load(arguments.run);
+  const model::Model model = model::load(arguments.run);
   std::optional<text::Tokenizer> tokenizer;
   if (const auto found = hub::find_tokenizer(arguments.run))
     tokenizer = text::Tokenizer::load(*found);
-  if (arguments.merge && model.lora) model::merge_adapters(model);
 
   StagedFolder staged(folder);
-  model::save(model, tokenizer ? &*tokenizer : nullptr, staged.path());
+  const char* saved =
+      save_as_asked(model, tokenizer ? &*tokenizer : nullptr, arguments, staged.path());
   staged.commit();
-  log::info("saved {} as {}", model.lora ? "a PEFT adapter" : "a whole model", arguments.folder);
+  log::info("saved {} as {}", saved, arguments.folder);
 }
 
 }  // namespace hone::cli

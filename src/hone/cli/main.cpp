@@ -65,16 +65,42 @@ void declare_eval(CLI::App& command, EvalArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print JSON");
 }
 
-void declare_generate(CLI::App& command, GenerateArguments& arguments) {
+void declare_answer(CLI::App& command, AnswerArguments& arguments) {
   command.add_option("MODEL", arguments.model, "A hub id, model folder or run folder")->required();
-  command.add_option("--prompt", arguments.prompt, "The user's message")->required();
-  auto* system = command.add_option("--system", arguments.system, "A system message");
-  command.add_option("--max-tokens", arguments.max_tokens, "The most tokens to generate");
+  command.add_option("--system", arguments.system, "A system message");
+  command.add_option("--max-tokens", arguments.max_tokens, "The most tokens in an answer");
   command.add_option("--temperature", arguments.temperature, "0 takes the likeliest token");
   command.add_option("--top-k", arguments.top_k, "Sample among this many tokens; 0 is all");
   command.add_option("--top-p", arguments.top_p, "Sample within this share of the probability");
   command.add_option("--seed", arguments.seed, "The same seed gives the same sample");
-  command.add_flag("--raw", arguments.raw, "Skip the chat template")->excludes(system);
+  command.add_option("--stop", arguments.stop, "End an answer with this text; may be repeated")
+      ->allow_extra_args(false)
+      ->default_str("");
+  command.add_flag("--think,!--no-think", arguments.think, "Set the template's enable_thinking");
+}
+
+void declare_chat(CLI::App& command, AnswerArguments& arguments) {
+  arguments.max_tokens = 1024;
+  declare_answer(command, arguments);
+}
+
+void declare_generate(CLI::App& command, GenerateArguments& arguments) {
+  auto* prompt = command.add_option("--prompt", arguments.prompt, "The user's message");
+  auto* input = command
+                    .add_option("--input", arguments.input,
+                                "A data file of prompts; prints a JSON line for each answer")
+                    ->type_name("FILE")
+                    ->excludes(prompt);
+  declare_answer(command, arguments);
+  command.add_option("--samples", arguments.samples, "Answers to each prompt")
+      ->check(CLI::Range(1, 1 << 16))
+      ->needs(input);
+  command.add_option("--batch-size", arguments.batch_size, "The most answers computed at once")
+      ->check(CLI::Range(1, 4096))
+      ->needs(input);
+  command.add_flag("--raw", arguments.raw, "Skip the chat template")
+      ->excludes("--system")
+      ->excludes("--think");
   command.add_flag("--json", arguments.json, "Print the text, ids and log-probabilities as JSON");
 }
 
@@ -91,8 +117,15 @@ void declare_export(CLI::App& command, ExportArguments& arguments) {
   command.add_option("RUN", arguments.run, "A run folder, or one of its checkpoints")->required();
   command.add_option("DIR", arguments.folder, "A new or empty folder")->required();
   command.add_flag("--merge", arguments.merge, "Add a LoRA adapter into its base model");
-  command.add_option("--format", arguments.format, "hf: what transformers and peft load")
-      ->check(CLI::IsMember({"hf"}));
+  command
+      .add_option(
+          "--format", arguments.format,
+          "hf for transformers and peft; gguf, which is always merged, for llama.cpp and Ollama")
+      ->check(CLI::IsMember({"hf", "gguf"}));
+  command
+      .add_option("--type", arguments.type,
+                  "Of the weights; by default f32 for hf and f16 for gguf")
+      ->transform(CLI::IsMember({"f32", "bf16", "f16", "q8_0"}, CLI::ignore_case));
 }
 
 void declare_schema(CLI::App& command, SchemaArguments& arguments) {
@@ -110,6 +143,8 @@ void add_commands(CLI::App& app) {
               "hone eval tune.yaml --checkpoint 'step-*'", declare_eval);
   add_command(app, "generate", "Answer a prompt",
               "hone generate runs/demo --prompt 'Why is the sky blue?'", declare_generate);
+  add_command(app, "chat", "Talk with a model", "hone chat runs/demo --system 'Be brief.'",
+              declare_chat);
   add_command(app, "tokenize", "Turn each JSON line of standard input into token ids",
               "echo '\"Hello\"' | hone tokenize distilbert/distilgpt2", declare_tokenize);
   add_command(app, "export", "Write a run's weights for other programs",

@@ -10,10 +10,13 @@
 namespace hone::cli {
 namespace {
 
-// Only an architecture without a vocabulary needs the tokenizer, which may be costly to make.
+// Only new tokens and an architecture without a vocabulary need the tokenizer,
+// which may be costly to make.
 std::optional<text::Tokenizer> tokenizer_for_shapes(const config::Config& config) {
   const auto& typed = config.model.architecture;
-  if (!typed || parse_json(typed->text, "model.architecture").contains("vocab_size")) return {};
+  const bool is_sized =
+      !typed || parse_json(typed->text, "model.architecture").contains("vocab_size");
+  if (is_sized && config.tokenizer.special_tokens.empty()) return {};
   return data::load_tokenizer(config);
 }
 

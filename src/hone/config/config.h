@@ -64,7 +64,9 @@ struct Config {
     field("task", task, "What to train for.")
         .choices({"sft", "pretrain"})
         .not_yet({"dpo", "grpo", "distill"});
-    field("output_dir", output_dir, "The run's folder; by default `runs/` and the config's name.")
+    field("output_dir", output_dir,
+          "The run's folder, or one in a `gs://` or `s3://` bucket; by default `runs/` and the "
+          "config's name.")
         .path()
         .free_on_resume();
     field("seed", seed, "Decides new weights, the order of rows and dropout.").at_least(0);

@@ -33,7 +33,8 @@ struct Source {
   std::optional<double> weight;
 
   void describe(Fields& field) {
-    field("path", path, "A file, a folder, a glob, or `synthetic` for random tokens.")
+    field("path", path,
+          "A file, folder or glob, here or at an address; `synthetic` is random tokens.")
         .path()
         .required()
         .shorthand();

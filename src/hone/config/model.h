@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "hone/config/fields.h"
@@ -34,6 +35,7 @@ struct Lora {
   double dropout = 0;
   bool rslora = false;
   LoraTargets targets{LoraTargets::kAllLinear, {}};
+  bool dora = false;
 
   double resolved_alpha() const { return alpha.value_or(2.0 * rank); }
   double scale() const { return resolved_alpha() / (rslora ? std::sqrt(rank) : rank); }
@@ -50,8 +52,35 @@ struct Lora {
         .below(1)
         .known_as({"lora_dropout"});
     field("rslora", rslora, "Scale by alpha / sqrt(rank) instead.").known_as({"use_rslora"});
+    field("dora", dora, "Also train the length of each row of the weight (DoRA).")
+        .known_as({"use_dora"});
     field("targets", targets, "The layers to adapt: a lone string is `pattern`, a list `names`.")
         .known_as({"target_modules"});
+  }
+};
+
+struct Quantize {
+  std::string type = "nf4";
+  int64_t block_size = 64;
+
+  bool is_nf4() const { return type == "nf4"; }
+  bool operator==(const Quantize&) const = default;
+
+  void describe(Fields& field) {
+    field("type", type, "4-bit NormalFloat in blocks, or 8-bit integers with a scale for each row.")
+        .choices({"nf4", "int8"})
+        .shorthand();
+    field("block_size", block_size, "Weights that share a scale: a power of two.")
+        .at_least(16)
+        .at_most(4096)
+        .only_if(is_nf4(), "type is nf4")
+        .known_as({"blocksize", "tile_size"});
+  }
+
+  void check(const Written& written) const {
+    if (!std::has_single_bit(static_cast<uint64_t>(block_size))) {
+      written.refuse("block_size", "use a power of two, such as 64");
+    }
   }
 };
 
@@ -61,9 +90,12 @@ struct Model {
   double dropout = 0;
   std::vector<std::string> freeze;
   std::optional<Lora> lora;
+  std::optional<Quantize> quantize;
 
   void describe(Fields& field) {
-    field("source", source, "A hub id (`owner/name`, with an optional `@revision`) or a folder.")
+    field(
+        "source", source,
+        "A hub id (`owner/name@revision`), a folder, or a `gs://`, `s3://` or `kaggle://` address.")
         .path()
         .known_as({"model_name", "model_name_or_path", "base_model", "name", "path"});
     field("architecture", architecture, "Keys of `config.json`, to start from random weights.");
@@ -73,7 +105,8 @@ struct Model {
     field("freeze", freeze, "Patterns of parameters not to train, such as `layers.0` or `*.bias`.");
     field("lora", lora,
           "Train LoRA adapters: `{}` takes the defaults, `null` trains every weight.");
-    field.refuse("quantize", "quantised weights are not supported yet; remove the key");
+    field("quantize", quantize, "Keep the frozen layers in 4 or 8 bits (QLoRA).")
+        .known_as({"quantization", "load_in_4bit", "load_in_8bit"});
   }
 
   void check(const Written& written) const {
@@ -82,6 +115,9 @@ struct Model {
     }
     if (source && architecture) {
       written.refuse("architecture", "model.source is set too; set one of the two to null");
+    }
+    if (quantize && !lora) {
+      written.refuse("quantize", "quantised weights cannot be trained; add `model.lora: {}`");
     }
   }
 };

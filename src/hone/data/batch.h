@@ -32,6 +32,10 @@ struct Batch {
   std::vector<int32_t> targets;
   std::vector<int32_t> rows;  // Which of the step's examples the prediction belongs to.
 
+  // The tokens of the step's longest document, which decide between LongRoPE's two scalings. With
+  // 0, the batch's own positions decide.
+  int64_t longest = 0;
+
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
 };
 

@@ -14,6 +14,7 @@ struct Inputs {
   int32_t row = 0;
   std::vector<Segment> documents;
   int64_t size = 0;
+  int64_t longest = 0;  // Of the whole documents.
 };
 
 Inputs find_inputs(const Example& example, int32_t row) {
@@ -26,6 +27,7 @@ Inputs find_inputs(const Example& example, int32_t row) {
       inputs.documents.push_back({begin, last - begin});
       inputs.size += last - begin;
     }
+    inputs.longest = std::max<int64_t>(inputs.longest, end - begin);
     begin = end;
   };
   std::ranges::for_each(example.borders, end_document);
@@ -81,15 +83,18 @@ std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_t
                                 Random noise) {
   require(max_tokens > 0, "a batch cannot hold at most {} tokens", max_tokens);
   std::vector<Inputs> all;
+  int64_t longest = 0;
   for (int32_t row = 0; row < std::ssize(examples); ++row) {
     Inputs inputs = find_inputs(examples[row], row);
+    longest = std::max(longest, inputs.longest);
     if (inputs.size > 0) all.push_back(std::move(inputs));
   }
   constexpr int64_t kMostTokens = int64_t{1} << 30;  // A batch's indices have 32 bits.
   const int64_t limit = even_limit(all, std::min(max_tokens, kMostTokens));
   std::vector<Batch> batches;
   for (const Inputs& inputs : all) {
-    if (batches.empty() || overflows(batches.back().size(), inputs, limit)) batches.emplace_back();
+    if (batches.empty() || overflows(batches.back().size(), inputs, limit))
+      batches.push_back({.longest = longest});
     append(batches.back(), examples[inputs.row], inputs, noise.fork(inputs.row));
   }
   return batches;

@@ -7,6 +7,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/machine.h"
 #include "hone/base/strings.h"
 #include "hone/data/digest.h"
 #include "hone/data/documents.h"
@@ -16,14 +17,7 @@ namespace hone::data {
 namespace {
 
 // Raise it with any change to the store's files, or to the tokens that some input gives.
-constexpr int kFormatVersion = 1;
-
-std::optional<fs::path> cache_folder() {
-  if (const auto own = environment("HONE_CACHE")) return *own;
-  if (const auto shared = environment("XDG_CACHE_HOME")) return fs::path(*shared) / "hone";
-  if (const auto home = environment("HOME")) return fs::path(*home) / ".cache" / "hone";
-  return std::nullopt;
-}
+constexpr int kFormatVersion = 2;
 
 std::string hash_files(std::span<const fs::path> files) {
   Digest digest;

@@ -9,24 +9,14 @@
 namespace hone::data {
 namespace {
 
-// The tokens that the tokenizer adds around a text belong only at the ends of the document.
-std::vector<int32_t> encode_piece(const text::Tokenizer& tokenizer, std::string_view source,
-                                  Piece piece) {
-  if (piece.first == piece.last) return tokenizer.encode(source, piece.first);
-  text::Encoding encoding = tokenizer.encode_with_offsets(source);
-  const size_t cut = piece.first ? source.size() : 0;
-  std::vector<int32_t> ids;
-  for (size_t i = 0; i < encoding.ids.size(); ++i) {
-    if (encoding.offsets[i] != text::ByteRange{cut, cut}) ids.push_back(encoding.ids[i]);
-  }
-  return ids;
-}
-
-Example encode_text(const text::Tokenizer& tokenizer, std::string_view source, Piece piece) {
+Example encode_text(const Settings& settings, std::string_view source, Piece piece) {
+  const text::Tokenizer& tokenizer = *settings.tokenizer;
   if (source.empty() && piece.whole()) return {};
-  std::vector<int32_t> ids = encode_piece(tokenizer, source, piece);
+  std::vector<int32_t> ids = tokenizer.encode_part(source, piece.first, piece.last);
+  if (piece.first) text::drop_second_bos(tokenizer, ids);
   const std::optional<int32_t> eos = tokenizer.eos_id();
-  if (piece.last && eos && (ids.empty() || ids.back() != *eos)) ids.push_back(*eos);
+  if (settings.add_eos && piece.last && eos && (ids.empty() || ids.back() != *eos))
+    ids.push_back(*eos);
   return {.tokens = std::move(ids)};
 }
 
@@ -39,14 +29,16 @@ Example with_labels(text::ScoredTokens encoded) {
   return example;
 }
 
-Example tokenize(const text::Tokenizer& tokenizer, const Content& content, Piece piece) {
+Example tokenize(const Settings& settings, const Content& content, Piece piece) {
+  const text::Tokenizer& tokenizer = *settings.tokenizer;
   if (const auto* plain = std::get_if<PlainText>(&content)) {
-    return encode_text(tokenizer, plain->text, piece);
+    return encode_text(settings, plain->text, piece);
   }
   if (const auto* pair = std::get_if<Pair>(&content)) {
     // Scoring the EOS alone would teach the model to say nothing.
     if (pair->completion.empty()) return {};
-    return with_labels(text::encode_completion(tokenizer, pair->prompt, pair->completion));
+    return with_labels(
+        text::encode_completion(tokenizer, pair->prompt, pair->completion, settings.add_eos));
   }
   const Chat& chat = std::get<Chat>(content);
   if (chat.first_scored_message == chat.messages.size()) return {};
@@ -65,7 +57,7 @@ Example encode(Content content, Piece piece, const Settings& settings) {
         "the row is text, but the model has no tokenizer; set tokenizer.source to `bytes`, "
         "`characters`, a hub id or a folder");
   }
-  Example example = tokenize(*settings.tokenizer, content, piece);
+  Example example = tokenize(settings, content, piece);
   if (!example.tokens.empty()) settings.check_id(std::ranges::max(example.tokens));
   return example;
 }

@@ -9,6 +9,8 @@
 #include "hone/base/strings.h"
 #include "hone/config/data.h"
 #include "hone/data/readers/reader.h"
+#include "hone/hub/hub.h"
+#include "hone/hub/source.h"
 
 namespace hone::data {
 namespace {
@@ -79,13 +81,16 @@ Paths match(const fs::path& pattern) {
   return matches;
 }
 
+bool has_data_name(const fs::path& path) {
+  return !is_hidden(path) && is_data_file(path) && !describes_data(path);
+}
+
 void add_data_files(const fs::path& root, Paths& files) {
   Paths tree;
   add_tree(root, tree);
   for (const fs::path& folder : tree) {
     std::ranges::copy_if(entries(folder), std::back_inserter(files), [](const fs::path& entry) {
-      return !is_hidden(entry) && is_data_file(entry) && !describes_data(entry) &&
-             !is_folder(entry);
+      return has_data_name(entry) && !is_folder(entry);
     });
   }
 }
@@ -103,6 +108,7 @@ void add_data_files(const fs::path& root, Paths& files) {
 }  // namespace
 
 std::vector<fs::path> find_files(const std::string& source) {
+  if (hub::is_address(source)) return hub::fetch_data(source, has_data_name);
   const bool literal = is_present(source);
   if (!literal && !is_pattern(source)) refuse_missing(source);
   Paths files;

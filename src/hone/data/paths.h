@@ -7,8 +7,8 @@
 
 namespace hone::data {
 
-// The files that a path, a folder or a glob names, sorted. A folder gives its data files at any
-// depth, without hidden files, READMEs and the like. Finding none is an InputError.
+// The files that a path, a folder, a glob or an address names, sorted. A folder gives its data
+// files at any depth, without hidden files, READMEs and the like. Finding none is an InputError.
 std::vector<fs::path> find_files(const std::string& source);
 
 // The extension that tells a file's format: ".jsonl" for "a.JSONL.gz".

@@ -10,7 +10,7 @@ std::string Settings::fingerprint() const {
   for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages}) {
     digest.add(name.has_value(), name.value_or(""));
   }
-  digest.add(chat, pack, isolate_documents, max_length, vocab_size);
+  digest.add(chat, pack, isolate_documents, max_length, vocab_size, add_eos);
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
 

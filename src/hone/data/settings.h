@@ -21,6 +21,7 @@ struct Settings {
   int64_t max_length = 0;
   int64_t vocab_size = kMaxVocabSize;
   const text::Tokenizer* tokenizer = nullptr;
+  bool add_eos = true;
 
   std::string fingerprint() const;
   std::vector<std::string> named_columns() const;

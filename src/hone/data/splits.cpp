@@ -27,8 +27,8 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
   const config::Data& data = config.data;
   if (data.chat && (tokenizer == nullptr || !tokenizer->has_chat_template())) {
     throw InputError(
-        "data.chat: the tokenizer has no chat template; remove the key, or use an "
-        "instruction-tuned model");
+        "data.chat: the tokenizer has no chat template; remove the key, set "
+        "tokenizer.chat_template, or use an instruction-tuned model");
   }
   return {.columns = data.columns,
           .chat = data.chat,
@@ -37,7 +37,8 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
           .max_length = resolve_max_length(config, limits),
           .vocab_size =
               std::min(limits.vocab_size > 0 ? limits.vocab_size : kMaxVocabSize, kMaxVocabSize),
-          .tokenizer = tokenizer};
+          .tokenizer = tokenizer,
+          .add_eos = config.tokenizer.add_eos.value_or(true)};
 }
 
 // A set's files. Finding them all first saves hearing of a wrong path after hours of tokenising.

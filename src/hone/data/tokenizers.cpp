@@ -3,11 +3,14 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/config/text_file.h"
 #include "hone/data/content.h"
 #include "hone/data/paths.h"
 #include "hone/data/readers/reader.h"
 #include "hone/data/splits.h"
 #include "hone/hub/runs.h"
+#include "hone/text/jinja/parser.h"
+#include "hone/text/tokenizer_files.h"
 #include "hone/text/unicode.h"
 
 namespace hone::data {
@@ -86,9 +89,7 @@ std::optional<text::Tokenizer> own_tokenizer(const config::Config& config) {
   }
 }
 
-}  // namespace
-
-std::optional<text::Tokenizer> load_tokenizer(const config::Config& config) {
+std::optional<text::Tokenizer> named_tokenizer(const config::Config& config) {
   if (!config.tokenizer.source) return own_tokenizer(config);
   const std::string& source = *config.tokenizer.source;
   if (source == config::Tokenizer::kBytes) return text::Tokenizer::bytes();
@@ -98,6 +99,53 @@ std::optional<text::Tokenizer> load_tokenizer(const config::Config& config) {
       "tokenizer.source: {} has no tokenizer; name a model that has a tokenizer.json, or use "
       "`bytes` or `characters`",
       source);
+}
+
+text::NamedTexts read_templates(const std::string& setting) {
+  if (setting.find("{{") != std::string::npos || setting.find("{%") != std::string::npos) {
+    return {{"default", setting}};
+  }
+  if (fs::is_regular_file(setting) || setting.ends_with(".jinja")) {
+    return {{"default", config::read_text_file(setting)}};
+  }
+  const auto folder = hub::find_tokenizer(setting);
+  text::NamedTexts templates =
+      folder ? text::TokenizerFiles::read(*folder).chat_templates : text::NamedTexts();
+  if (templates.empty()) throw InputError("{} has none; name an instruction-tuned model", setting);
+  return templates;
+}
+
+text::NamedTexts checked_templates(const std::optional<std::string>& setting) {
+  if (!setting) return {};
+  try {
+    text::NamedTexts templates = read_templates(*setting);
+    for (const auto& [name, source] : templates) text::jinja::parse(source);
+    return templates;
+  } catch (const InputError& error) {
+    throw InputError("tokenizer.chat_template: {}", error.what());
+  }
+}
+
+}  // namespace
+
+std::optional<text::Tokenizer> load_tokenizer(const config::Config& config) {
+  const config::Tokenizer& keys = config.tokenizer;
+  const text::TokenizerChanges changes{keys.add_bos, !keys.add_eos.value_or(true),
+                                       keys.special_tokens, checked_templates(keys.chat_template)};
+  std::optional<text::Tokenizer> tokenizer = named_tokenizer(config);
+  if (!changes.add_bos && !changes.drop_eos && changes.special_tokens.empty() &&
+      !keys.chat_template) {
+    return tokenizer;
+  }
+  if (!tokenizer) {
+    throw InputError(
+        "tokenizer: the model has none for these keys to change; set tokenizer.source");
+  }
+  try {
+    return tokenizer->with(changes);
+  } catch (const InputError& error) {
+    throw InputError("tokenizer.{}", error.what());
+  }
 }
 
 }  // namespace hone::data

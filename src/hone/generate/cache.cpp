@@ -1,26 +1,38 @@
 #include "hone/generate/cache.h"
 
-namespace hone::generate {
-namespace {
+#include <algorithm>
+#include <utility>
 
-Tensor append_rows(Tensor& store, int64_t used, const Tensor& rows) {
-  const int64_t needed = used + rows.size(0);
-  if (!store.defined() || store.size(0) < needed) {
-    const Tensor larger = rows.new_empty({2 * needed, rows.size(1)});
-    if (used > 0) larger.narrow(0, 0, used).copy_(store.narrow(0, 0, used));
-    store = larger;
+#include "hone/kernels/arena.h"
+
+namespace hone::generate {
+
+void CachedSequence::grow(int64_t tokens) {
+  constexpr int64_t kPageTokens = ops::PageLayout::kTokens;
+  length_ += tokens;
+  bool has_room = !std::exchange(is_sealed_, false) && !pages_.empty();
+  for (; tokens > 0; has_room = false) {
+    if (!has_room) {
+      pages_.emplace_back(kernels::arena::buffer<float>(layout_.floats()));
+      // Products read whole vectors of keys, and stale bits may be denormals, which are slow.
+      std::fill_n(pages_.back().get(), layout_.floats(), 0.F);
+      parts_.push_back({pages_.back().get(), 0});
+    }
+    const int64_t taken = std::min(tokens, kPageTokens - parts_.back().tokens);
+    parts_.back().tokens += taken;
+    tokens -= taken;
   }
-  store.narrow(0, used, rows.size(0)).copy_(rows);
-  return store.narrow(0, 0, needed);
 }
 
-}  // namespace
-
-Tensors KeyValueCache::append(int64_t layer, const Tensor& keys, const Tensor& values) {
-  auto& [stores, length] = layers_.at(layer);
-  Tensors all = {append_rows(stores[0], length, keys), append_rows(stores[1], length, values)};
-  length += keys.size(0);
-  return all;
+void CachedSequence::shorten(int64_t length) {
+  while (length_ > length) {
+    const int64_t dropped = std::min(length_ - length, parts_.back().tokens);
+    length_ -= dropped;
+    parts_.back().tokens -= dropped;
+    if (parts_.back().tokens > 0) continue;
+    parts_.pop_back();
+    pages_.pop_back();
+  }
 }
 
 }  // namespace hone::generate

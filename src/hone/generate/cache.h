@@ -1,27 +1,32 @@
 #pragma once
 
-#include <array>
+#include <memory>
 #include <vector>
 
-#include "hone/ops/tensor.h"
+#include "hone/ops/paged.h"
 
 namespace hone::generate {
 
-// The keys and values of one sequence's tokens so far.
-class KeyValueCache {
+// The pages with one sequence's keys and values. A copy shares them, and a page is freed with the
+// last sequence that has it.
+class CachedSequence {
  public:
-  explicit KeyValueCache(int64_t layers) : layers_(layers) {}
+  explicit CachedSequence(const ops::PageLayout& layout) : layout_(layout) {}
 
-  // Has the form of model::Remember.
-  Tensors append(int64_t layer, const Tensor& keys, const Tensor& values);
+  int64_t length() const { return length_; }
+  // Makes room for more tokens. It ends the validity of every History.
+  void grow(int64_t tokens);
+  // Further tokens go into a new page. Call it before making copies that grow.
+  void seal() { is_sealed_ = true; }
+  void shorten(int64_t length);
+  ops::History up_to(int64_t length) const { return {parts_, length}; }
 
  private:
-  struct Layer {
-    std::array<Tensor, 2> stores;
-    int64_t length = 0;
-  };
-
-  std::vector<Layer> layers_;
+  ops::PageLayout layout_;
+  std::vector<std::shared_ptr<float>> pages_;
+  std::vector<ops::PagePart> parts_;
+  int64_t length_ = 0;
+  bool is_sealed_ = true;
 };
 
 }  // namespace hone::generate

@@ -15,21 +15,36 @@ struct Request {
   int64_t max_tokens = 256;
   Sampling sampling;
   std::vector<int32_t> stop_ids;
+  std::vector<std::string> stop_strings;  // An answer ends with the token that completes one.
+  int64_t samples = 1;                    // They share the prompt's computation and cache.
 };
 
-enum class Ending { kStopToken, kMaxTokens, kLastPosition };
+enum class Ending { kStopToken, kMaxTokens, kLastPosition, kStopString };
+
+const char* name_of(Ending ending);
 
 struct Completion {
   std::vector<int32_t> tokens;  // With the stop token, if one ended it.
   std::vector<float> log_probabilities;
   Ending ending = Ending::kMaxTokens;
+
+  bool is_cut_off() const {
+    return ending == Ending::kMaxTokens || ending == Ending::kLastPosition;
+  }
+  // Without the stop token and other special ones.
+  std::string text(const text::Tokenizer& tokenizer) const;
 };
 
 // The ids of a user's message, through the chat template if there is one and `raw` is not set.
 std::vector<int32_t> encode_prompt(const text::Tokenizer& tokenizer, const std::string& prompt,
-                                   bool raw = false, const std::string& system = {});
+                                   bool raw = false, const std::string& system = {},
+                                   const Json* variables = nullptr);
 
-// `on_token` sees each token but a stop token, as soon as it is chosen.
+// An InputError, without a location, unless the model can read the prompt and add `room` tokens.
+void check_prompt(const std::vector<int32_t>& prompt, const model::Architecture& architecture,
+                  int64_t room = 0);
+
+// One answer. `on_token` sees each token but a stop token, as soon as it is chosen.
 Completion complete(const model::Decoder& decoder, const ops::Context& context,
                     const Request& request, const std::function<void(int32_t)>& on_token = {});
 

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "hone/base/error.h"
 #include "hone/base/random.h"
+#include "hone/kernels/cpu/simd.h"
 
 namespace hone::generate {
 namespace {
@@ -42,28 +44,58 @@ std::vector<int32_t> candidates(const std::vector<float>& weights, const Samplin
   return ids;
 }
 
+// The id at which the running sum of the weights passes `share` of their total. Whole blocks are
+// skipped by their sums.
+std::optional<int32_t> draw_from_all(const std::vector<float>& weights, double share) {
+  constexpr int64_t kBlock = 256;
+  static const std::vector<float> ones(kBlock, 1);
+  const int64_t size = std::ssize(weights);
+  std::vector<double> sums = {0};
+  for (int64_t first = 0; first < size; first += kBlock) {
+    sums.push_back(sums.back() + kernels::cpu::simd().dot(&weights[first], ones.data(),
+                                                          std::min(kBlock, size - first)));
+  }
+  const double goal = share * sums.back();
+  const int64_t block = std::ranges::upper_bound(sums, goal) - sums.begin() - 1;
+  double left = goal - sums[block];
+  for (int64_t id = block * kBlock; id < size; ++id) {
+    left -= weights[id];
+    if (left < 0) return id;
+  }
+  return std::nullopt;
+}
+
+std::optional<int32_t> draw(const std::vector<float>& weights, const Sampling& sampling,
+                            double share) {
+  if (sampling.top_k == 0 && sampling.top_p >= 1) return draw_from_all(weights, share);
+  const std::vector<int32_t> ids = candidates(weights, sampling);
+  double left = share * total_of(ids, weights);
+  const auto chosen =
+      std::ranges::find_if(ids, [&](int32_t id) { return (left -= weights[id]) < 0; });
+  return chosen != ids.end() ? std::optional(*chosen) : std::nullopt;
+}
+
 }  // namespace
 
 Choice choose(std::span<const float> logits, const Sampling& sampling, int64_t index) {
-  const auto best = std::ranges::max_element(logits);
-  const double temperature = sampling.temperature > 0 ? sampling.temperature : 1;
-  const auto exponent = [&](size_t id) {
-    return static_cast<float>((logits[id] - *best) / temperature);
-  };
-  std::vector<float> weights(logits.size());
-  double total = 0;
-  for (size_t id = 0; id < logits.size(); ++id) total += weights[id] = std::exp(exponent(id));
+  const kernels::cpu::Simd& loops = kernels::cpu::simd();
+  const int64_t size = std::ssize(logits);
+  const float best = loops.max_of(logits.data(), size, -INFINITY);
+  const auto sharpness =
+      static_cast<float>(sampling.temperature > 0 ? std::min(1 / sampling.temperature, 1e30) : 1);
+  thread_local std::vector<float> weights;
+  weights.assign(size, -best);
+  loops.add(logits.data(), size, weights.data());
+  if (sharpness != 1) loops.scale(weights.data(), size, sharpness);
+  const float total = loops.exponentiate(weights.data(), size, 0).sum;
   if (!std::isfinite(total)) throw Error("the model's output is not finite; check its weights");
 
-  auto token = static_cast<int32_t>(best - logits.begin());
+  std::optional<int32_t> token;
   if (sampling.temperature > 0) {
-    const std::vector<int32_t> ids = candidates(weights, sampling);
-    double left = Random(sampling.seed).fork("sample").uniform(index) * total_of(ids, weights);
-    const auto chosen =
-        std::ranges::find_if(ids, [&](int32_t id) { return (left -= weights[id]) < 0; });
-    if (chosen != ids.end()) token = *chosen;
+    token = draw(weights, sampling, Random(sampling.seed).fork("sample").uniform(index));
   }
-  return {token, static_cast<float>(exponent(token) - std::log(total))};
+  if (!token) token = std::ranges::find(logits, best) - logits.begin();
+  return {*token, (logits[*token] - best) * sharpness - std::log(total)};
 }
 
 }  // namespace hone::generate

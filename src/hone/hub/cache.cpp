@@ -25,9 +25,9 @@ bool try_to_write(const fs::path& path, std::string_view bytes) {
 
 }  // namespace
 
-ModelCache::ModelCache(const fs::path& root, std::string name) {
+ModelCache::ModelCache(const fs::path& root, std::string name, std::string_view kind) {
   if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
-  folder_ = root / ("models--" + name);
+  folder_ = root / fmt::format("{}--{}", kind, name);
   locks_ = root / ".locks" / folder_.filename();
 }
 

@@ -20,13 +20,18 @@ using FileNames = std::set<std::string>;
 //   .locks/models--owner--name/ETAG.lock
 class ModelCache {
  public:
-  ModelCache(const fs::path& root, std::string name);
+  // `kind` starts the folder's name. Data sets and buckets are kept in the same way.
+  ModelCache(const fs::path& root, std::string name, std::string_view kind = "models");
 
   std::optional<std::string> commit_for(const std::string& revision) const;
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   fs::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
   fs::path tree(const std::string& commit) const { return folder_ / "trees" / (commit + ".json"); }
 
+  // hone's own list of the commit's files.
+  fs::path file_list(const std::string& commit) const {
+    return folder_ / "hone" / (commit + ".json");
+  }
   bool holds(const std::string& commit, const std::string& file) const;
   bool known_absent(const std::string& commit, const std::string& file) const;
 

@@ -1,15 +1,11 @@
 #include "hone/hub/download.h"
 
-#include <fmt/ranges.h>
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <vector>
 
 #include "hone/base/log.h"
 #include "hone/base/stopwatch.h"
 #include "hone/base/strings.h"
-#include "hone/hub/source.h"
 
 namespace hone::hub {
 namespace {
@@ -50,36 +46,12 @@ class Progress {
   double shown_at_ = 0;
 };
 
-// Some mirrors give an ETag that is no hash; the size is then the only check.
-bool matches_etag(const fs::path& path, const std::string& etag) {
-  const bool is_git = is_hex(etag, 40);
-  if (!is_git && !is_hex(etag, 64)) return true;
-  const MappedFile file(path);
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  require(EVP_DigestInit(hash.get(), is_git ? EVP_sha1() : EVP_sha256()) == 1,
-          "OpenSSL cannot hash the download");
-  if (is_git) {
-    const std::string header = fmt::format("blob {}", file.bytes().size());
-    EVP_DigestUpdate(hash.get(), header.c_str(), header.size() + 1);
-  }
-  constexpr size_t kPiece = size_t{8} << 20;
-  for (size_t at = 0; at < file.bytes().size(); at += kPiece) {
-    const std::string_view piece = file.bytes().substr(at, kPiece);
-    EVP_DigestUpdate(hash.get(), piece.data(), piece.size());
-    file.evict(piece);
-  }
-  std::vector<unsigned char> digest(etag.size() / 2);
-  EVP_DigestFinal(hash.get(), digest.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, "")) == etag;
-}
-
 class Download {
  public:
-  Download(HttpClient& client, const RemoteFile& file, const fs::path& partial, int timeout)
+  Download(HttpClient& client, const RemoteFile& file, const fs::path& partial)
       : client_(client),
         file_(file),
         partial_(partial),
-        timeout_(timeout),
         output_(partial, File::Mode::kAppend),
         bytes_(static_cast<int64_t>(fs::file_size(partial))),
         progress_(file, bytes_) {}
@@ -92,7 +64,9 @@ class Download {
     while (true) {
       const Response response = bytes_ < file_.size.value_or(INT64_MAX) ? receive() : Response{200};
       if (response.ok() && bytes_ >= file_.size.value_or(0)) {
-        if (bytes_ == file_.size.value_or(bytes_) && matches_etag(partial_, file_.etag)) break;
+        if (bytes_ == file_.size.value_or(bytes_) &&
+            file_.is_intact(MappedFile(partial_), response))
+          break;
         start_over();
         if (was_damaged)
           throw NetworkError("{}: the download does not match its hash", file_.label);
@@ -114,9 +88,11 @@ class Download {
     const int64_t needed = file_.size.value_or(0) - bytes_;
     // Some network file systems always report no room.
     if (!unknown && room > 0 && std::cmp_greater(needed, room)) {
-      throw Error("{}: needs {}, but {} has {} free; free some space or set HF_HOME", file_.label,
-                  format_bytes(needed), partial_.parent_path().string(),
-                  format_bytes(static_cast<int64_t>(room)));
+      throw Error(
+          "{}: needs {}, but {} has {} free; free some space, or move the cache with HF_HOME and "
+          "HONE_CACHE",
+          file_.label, format_bytes(needed), partial_.parent_path().string(),
+          format_bytes(static_cast<int64_t>(room)));
     }
   }
 
@@ -139,10 +115,15 @@ class Download {
       bytes_ += std::ssize(piece);
       progress_.show(bytes_);
     };
-    Response response = client_.send({file_.url, timeout_, from, on_body});
+    Request request = file_.request;
+    request.from = from;
+    request.on_body = on_body;
+    Response response = client_.send(request);
     if (response.status == 416 && from > 0) {
       start_over();
       response.failure = "the server cannot resume";
+    } else if (response.status >= 400 && file_.on_refusal) {
+      file_.on_refusal(response);
     }
     return response;
   }
@@ -150,7 +131,6 @@ class Download {
   HttpClient& client_;
   const RemoteFile& file_;
   fs::path partial_;
-  int timeout_;
   File output_;
   int64_t bytes_;
   Progress progress_;
@@ -158,11 +138,10 @@ class Download {
 
 }  // namespace
 
-void download(HttpClient& client, const RemoteFile& file, const fs::path& destination,
-              int timeout) {
+void download(HttpClient& client, const RemoteFile& file, const fs::path& destination) {
   make_folders(destination.parent_path());
   const fs::path partial = destination.string() + ".incomplete";
-  Download(client, file, partial, timeout).run();
+  Download(client, file, partial).run();
   fs::rename(partial, destination);
 }
 

@@ -39,7 +39,10 @@ size_t take_header(char* data, size_t /*one*/, size_t size, void* context) {
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/")) headers.clear();  // Those so far were a proxy's.
   if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-    headers[lowercase(line.substr(0, colon))] = trim(line.substr(colon + 1));
+    const std::string name = lowercase(line.substr(0, colon));
+    // Google sends one such line for each hash.
+    std::string& value = headers[name];
+    value = (name == "x-goog-hash" ? value + "," : "").append(trim(line.substr(colon + 1)));
   }
   return size;
 }
@@ -48,7 +51,12 @@ size_t take_body(char* data, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
   transfer.response.status = status_of(transfer.curl);
   try {
-    if (transfer.response.ok()) transfer.request.on_body(transfer.response, {data, size});
+    constexpr size_t kLongestErrorText = 1 << 14;
+    if (transfer.response.ok()) {
+      if (transfer.request.on_body) transfer.request.on_body(transfer.response, {data, size});
+    } else if (transfer.response.error_text.size() < kLongestErrorText) {
+      transfer.response.error_text.append(data, size);
+    }
     return size;
   } catch (...) {
     transfer.thrown = std::current_exception();
@@ -122,10 +130,15 @@ std::string Response::problem() const {
   return failure.empty() ? fmt::format("HTTP status {}", status) : failure;
 }
 
-HttpClient::HttpClient(const std::string& home, std::string token)
+Credentials Credentials::bearer(const std::string& token) {
+  if (token.empty()) return {};
+  return {[token] { return "Bearer " + token; }};
+}
+
+HttpClient::HttpClient(const std::string& home, Credentials credentials)
     : curl_(curl_easy_init(), curl_easy_cleanup),
       origin_(origin_of(home)),
-      token_(std::move(token)) {
+      credentials_(std::move(credentials)) {
   require(curl_ != nullptr, "libcurl did not start");
   CURL* curl = curl_.get();
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -142,10 +155,11 @@ HttpClient::HttpClient(const std::string& home, std::string token)
 Response HttpClient::send(const Request& request) {
   std::string url = request.url;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
-    Response response = send_once(request, url);
+    Response response = send_once(request, url, hop > 0);
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
     if (next == nullptr || !response.failure.empty()) return response;
+    if (!request.method.empty() && request.method != "POST") return response;
     if (request.on_redirect && !request.on_redirect(response)) return response;
     if (url.starts_with("https:") && !origin_of(next).starts_with("https:")) {
       return {.failure = "redirected from HTTPS to plain HTTP", .hopeless = true};
@@ -155,20 +169,59 @@ Response HttpClient::send(const Request& request) {
   return {.failure = "too many redirects", .hopeless = true};
 }
 
-Response HttpClient::send_once(const Request& request, const std::string& url) {
+HttpClient::Answer HttpClient::ask(Request request, const std::string& subject) {
+  constexpr size_t kLongestAnswer = size_t{64} << 20;
+  Answer answer;
+  request.on_body = [&](const Response& /*response*/, std::string_view piece) {
+    answer.text += piece;
+    if (answer.text.size() > kLongestAnswer) throw NetworkError("{}: an endless answer", subject);
+  };
+  for (Retries retries(subject);; answer.text.clear()) {
+    answer.response = send(request);
+    if (answer.response.failure.empty() && !answer.response.worth_retrying()) return answer;
+    retries.wait_after(answer.response);
+  }
+}
+
+Response HttpClient::send_once(const Request& request, const std::string& url, bool redirected) {
   // Sizes, hashes and ranges are those of the bytes as stored.
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
       curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
-  if (!token_.empty() && origin_of(url) == origin_) {
-    curl_slist_append(headers.get(), ("Authorization: Bearer " + token_).c_str());
+  const auto add = [&](const std::string& line) { curl_slist_append(headers.get(), line.c_str()); };
+  const bool at_home = origin_of(url) == origin_;
+  if (at_home && credentials_.authorization) {
+    if (const std::string value = credentials_.authorization(); !value.empty()) {
+      add("Authorization: " + value);
+    }
+  }
+  if (at_home) std::ranges::for_each(request.headers, add);
+  add("Expect:");
+
+  CURL* curl = curl_.get();
+  const Credentials::Aws* aws = at_home && credentials_.aws ? &*credentials_.aws : nullptr;
+  const std::string scope = aws != nullptr ? fmt::format("aws:amz:{}:s3", aws->region) : "";
+  curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, aws != nullptr ? scope.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_USERNAME, aws != nullptr ? aws->key_id.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_PASSWORD, aws != nullptr ? aws->secret.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_HTTPAUTH, aws != nullptr ? CURLAUTH_AWS_SIGV4 : CURLAUTH_BASIC);
+  if (aws != nullptr) {
+    add("x-amz-content-sha256: UNSIGNED-PAYLOAD");  // Content-MD5 covers what is sent.
+    if (!aws->session_token.empty()) add("x-amz-security-token: " + aws->session_token);
   }
   if (request.from > 0) {
     curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", request.from).c_str());
   }
-  CURL* curl = curl_.get();
   Transfer transfer{curl, request};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, request.on_body ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+  const bool is_plain = request.method.empty() || redirected;
+  curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+  curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, is_plain ? nullptr : request.method.c_str());
+  if (is_plain && !request.on_body) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  if (!is_plain && request.method != "DELETE") {
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
+                     static_cast<curl_off_t>(request.body.size()));
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+  }
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT,
                    long{std::min(request.timeout, kMaxConnectSeconds)});

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "hone/base/error.h"
 
@@ -23,6 +24,7 @@ struct Response {
   std::map<std::string, std::string> headers;  // By lowercase name.
   std::string failure;                         // Why the transfer broke off, if it did.
   bool hopeless = false;                       // Trying again would break off in the same way.
+  std::string error_text;                      // The start of an unsuccessful answer's body.
 
   std::string header(const std::string& name) const;
   std::optional<int64_t> number(const std::string& name) const;
@@ -40,26 +42,54 @@ struct Request {
   std::function<void(const Response&, std::string_view)> on_body;
   // Sees each redirect, and may return false to take it as the answer.
   std::function<bool(const Response&)> on_redirect;
+
+  // Unless empty, in place of GET or HEAD. A redirect of a POST is followed with a GET, and one of
+  // any other method is not followed.
+  std::string method;
+  std::string_view body;
+  std::vector<std::string> headers;  // "Name: value"; like credentials, they stay at home.
 };
 
-// Keeps connections open between requests. The token goes only to the scheme, host and port of
+struct Credentials {
+  // The Authorization header's value, or nothing. Asked for each request, since tokens expire.
+  std::function<std::string()> authorization;
+
+  struct Aws {
+    std::string key_id, secret, session_token, region;
+  };
+  std::optional<Aws> aws;  // Signs each request for S3.
+
+  static Credentials bearer(const std::string& token);
+};
+
+// Keeps connections open between requests. Credentials go only to the scheme, host and port of
 // `home`.
 class HttpClient {
  public:
-  HttpClient(const std::string& home, std::string token);
+  HttpClient(const std::string& home, Credentials credentials);
+  HttpClient(const std::string& home, const std::string& token)
+      : HttpClient(home, Credentials::bearer(token)) {}
 
   // One attempt. Throws only what the request's own functions throw.
   Response send(const Request& request);
+
+  struct Answer {
+    Response response;
+    std::string text;
+  };
+  // Tries again until the server gives an answer that another try would not change, which may be a
+  // refusal. Messages start with `subject`.
+  Answer ask(Request request, const std::string& subject);
 
   // Safe to show: it has no user name or password.
   const std::string& origin() const { return origin_; }
 
  private:
-  Response send_once(const Request& request, const std::string& url);
+  Response send_once(const Request& request, const std::string& url, bool redirected);
 
   std::unique_ptr<void, void (*)(void*)> curl_;
   std::string origin_;
-  std::string token_;
+  Credentials credentials_;
 };
 
 // Paces the attempts at one thing.

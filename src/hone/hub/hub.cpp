@@ -7,7 +7,10 @@
 
 #include "hone/base/log.h"
 #include "hone/config/text_file.h"
+#include "hone/hub/dataset.h"
 #include "hone/hub/needs.h"
+#include "hone/hub/remote.h"
+#include "hone/hub/stores/snapshot.h"
 
 namespace hone::hub {
 namespace {
@@ -42,7 +45,15 @@ class Fetcher {
       }
     }
     const Listing& listing = *resolution_.listing;
-    fill_cache(cache_, remote_, id_, listing, need);
+    const auto fetch_file = [&](const std::string& file) {
+      remote_.fetch(cache_, listing.commit, file);
+      return cache_.snapshot(listing.commit) / file;
+    };
+    const auto note = [&](const std::string& file) {
+      cache_.remember_absent(listing.commit, file);
+    };
+    fetch_needed({id_.text(), listing.files, fetch_file, note}, need);
+    make_folders(cache_.snapshot(listing.commit));
     cache_.remember_revision(id_.revision, listing.commit);
     return cache_.snapshot(listing.commit);
   }
@@ -85,6 +96,7 @@ fs::path fetch(const std::string& source, Need need) {
   fs::path folder = config::expand_home(source);
   std::error_code ignored;
   if (fs::is_directory(folder, ignored)) return folder;
+  if (is_store_address(source)) return fetch_model_from_store(source, need);
   const ModelId id = parse_model_id(folder.string());
   const Settings settings = Settings::from_environment();
 
@@ -100,6 +112,23 @@ fs::path fetch(const std::string& source, Need need) {
     }
     throw Error("{}; check the network and HF_ENDPOINT, then run the command again", error.what());
   }
+}
+
+std::vector<fs::path> fetch_data(const std::string& address, const IsData& is_data) {
+  static std::mutex mutex;
+  static std::map<std::string, std::vector<fs::path>> fetched;
+  const std::scoped_lock lock(mutex);
+  std::vector<fs::path>& files = fetched[address];
+  if (!files.empty()) return files;
+  if (address.starts_with("hf://")) return files = fetch_dataset(address, is_data);
+  if (is_store_address(address)) return files = fetch_data_from_store(address, is_data);
+  // The rest of an address may hold a password.
+  throw InputError("{}://...: an address of data starts with hf://, gs://, s3:// or kaggle://",
+                   address.substr(0, address.find(':')));
+}
+
+fs::path open_run(const std::string& output_dir) {
+  return is_address(output_dir) ? fetch_run_from_store(output_dir) : fs::path(output_dir);
 }
 
 std::optional<std::string> commit_of(const fs::path& snapshot) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hone/base/files.h"
 
@@ -15,8 +17,24 @@ enum class Need {
 
 // The folder that holds what `source` has of the needed files. A source is a folder, which is
 // returned as it is, or a hub id (`owner/name` or `name`, with an optional `@revision`), which is
-// downloaded into huggingface_hub's cache. Within a process, a revision always means one commit.
+// downloaded into huggingface_hub's cache, or the address of a folder in a store, which is
+// downloaded into hone's. Within a process, a revision always means one commit.
 fs::path fetch(const std::string& source, Need need);
+
+// Tells the data files of a folder from the rest, by their names.
+using IsData = std::function<bool(const fs::path& name)>;
+
+// The files that an address names: a file, a folder, a glob, or a split of a data set on the hub.
+// Sorted by name, and never empty.
+std::vector<fs::path> fetch_data(const std::string& address, const IsData& is_data);
+
+// For reading: the folder itself, or a copy of what a run in a bucket has of models.
+fs::path open_run(const std::string& output_dir);
+
+// Whether a file's name is that of weights as PyTorch pickles them.
+inline bool is_pickle(std::string_view name) {
+  return name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth");
+}
 
 // The commit of a folder in the hub cache: `id@commit` fetches the same files ever after.
 std::optional<std::string> commit_of(const fs::path& snapshot);

@@ -1,6 +1,9 @@
 #include "hone/hub/needs.h"
 
 #include <algorithm>
+#include <array>
+
+#include "hone/base/error.h"
 
 namespace hone::hub {
 namespace {
@@ -8,9 +11,11 @@ namespace {
 constexpr const char* kConfig = "config.json";
 constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
+constexpr std::array kSentencePiece = {"tokenizer.model", "spiece.model"};
 constexpr const char* kWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr const char* kAdapterWeights = "adapter_model.safetensors";
+constexpr const char* kAdapterQuantization = "base_quantization.json";
 
 // The indispensable file of each group is last, so that a download cut short never looks whole.
 std::vector<std::string> small_files(Need need) {
@@ -22,13 +27,13 @@ std::vector<std::string> small_files(Need need) {
   return files;
 }
 
-void refuse_unusable(const ModelId& id, const FileNames& files, Need need) {
+void refuse_unusable(const std::string& label, const FileNames& files, Need need) {
   if (need == Need::kTokenizer) return;  // An adapter may rely on its base model's.
   const auto has_ending = [&](std::string_view ending) {
     return std::ranges::any_of(files, [&](const auto& name) { return name.ends_with(ending); });
   };
   if (!files.contains(kConfig) && !files.contains(kAdapterConfig)) {
-    throw InputError("{}: has no config.json; name {}", id.text(),
+    throw InputError("{}: has no config.json; name {}", label,
                      has_ending(".gguf") ? "the model that these GGUF files were made from"
                                          : "a model in the format of transformers");
   }
@@ -36,11 +41,11 @@ void refuse_unusable(const ModelId& id, const FileNames& files, Need need) {
       files.contains(kAdapterWeights)) {
     return;
   }
-  const bool pickled = has_ending(".bin") || has_ending(".pt") || has_ending(".pth");
+  const bool pickled = std::ranges::any_of(files, is_pickle);
   throw InputError(
       "{}: {}; name a revision that has safetensors (often @refs/pr/N), or load the "
       "model in transformers and call save_pretrained",
-      id.text(),
+      label,
       pickled ? "has only pickled weights, which can run code and are never read"
               : "has no model.safetensors");
 }
@@ -61,10 +66,14 @@ Gaps gaps_in_cache(const ModelCache& cache, const std::string& commit, Need need
     }
   };
   const std::string main_file = need == Need::kTokenizer ? kTokenizer : kConfig;
-  for (const std::string& file : small_files(need)) want(file, file == main_file && !is_adapter);
+  const bool can_do_without =
+      is_adapter || (need == Need::kTokenizer && std::ranges::any_of(kSentencePiece, holds));
+  for (const std::string& file : small_files(need))
+    want(file, file == main_file && !can_do_without);
   if (need != Need::kWeights) return gaps;
   const bool has_model = holds(kWeights) || holds(kIndex);
   if (is_adapter) want(kAdapterWeights, !has_model);
+  if (is_adapter && tree) want(kAdapterQuantization, false);
   if (!has_model) want(kWeights, !is_adapter);
   if (holds(kIndex) && !holds(kWeights)) {
     for (const auto& shard : read_shard_names(cache.snapshot(commit) / kIndex)) want(shard, true);
@@ -72,28 +81,34 @@ Gaps gaps_in_cache(const ModelCache& cache, const std::string& commit, Need need
   return gaps;
 }
 
-void fill_cache(const ModelCache& cache, Remote& remote, const ModelId& id, const Listing& listing,
-                Need need) {
-  const auto& [commit, files] = listing;
-  refuse_unusable(id, files, need);
+void fetch_needed(const Supply& supply, Need need) {
+  const FileNames& files = supply.files;
+  refuse_unusable(supply.label, files, need);
   const auto fetch_if_listed = [&](const std::string& file) {
-    const bool listed = files.contains(file);
-    listed ? remote.fetch(cache, commit, file) : cache.remember_absent(commit, file);
-    return listed;
+    if (files.contains(file)) return supply.fetch(file);
+    supply.on_absent(file);
+    return fs::path();
   };
   for (const std::string& file : small_files(need)) fetch_if_listed(file);
-  make_folders(cache.snapshot(commit));
+  if (need == Need::kTokenizer && !files.contains(kTokenizer)) {
+    std::ranges::for_each(kSentencePiece, fetch_if_listed);
+  }
   if (need != Need::kWeights) return;
-  if (files.contains(kAdapterConfig)) fetch_if_listed(kAdapterWeights);
-  if (fetch_if_listed(kWeights) || !fetch_if_listed(kIndex)) return;
-  const FileNames shards = read_shard_names(cache.snapshot(commit) / kIndex);
+
+  if (files.contains(kAdapterConfig)) {
+    fetch_if_listed(kAdapterQuantization);
+    fetch_if_listed(kAdapterWeights);
+  }
+  const fs::path index = fetch_if_listed(kWeights).empty() ? fetch_if_listed(kIndex) : fs::path();
+  if (index.empty()) return;
+  const FileNames shards = read_shard_names(index);
   for (const std::string& shard : shards) {
     if (!files.contains(shard)) {
-      throw InputError("{}: its index names {}, which it lacks; use another revision", id.text(),
+      throw InputError("{}: its index names {}, which it lacks; use another revision", supply.label,
                        shard);
     }
   }
-  for (const std::string& shard : shards) remote.fetch(cache, commit, shard);
+  std::ranges::for_each(shards, supply.fetch);
 }
 
 }  // namespace hone::hub

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "hone/hub/hub.h"
-#include "hone/hub/remote.h"
+#include "hone/hub/listings.h"
 
 // Which files meet a Need.
 namespace hone::hub {
@@ -15,7 +16,14 @@ struct Gaps {
 
 Gaps gaps_in_cache(const ModelCache& cache, const std::string& commit, Need need);
 
-void fill_cache(const ModelCache& cache, Remote& remote, const ModelId& id, const Listing& listing,
-                Need need);
+// Where a model's files come from.
+struct Supply {
+  std::string label;  // For messages.
+  const FileNames& files;
+  std::function<fs::path(const std::string& file)> fetch;
+  std::function<void(const std::string& file)> on_absent = [](const std::string& /*file*/) {};
+};
+
+void fetch_needed(const Supply& supply, Need need);
 
 }  // namespace hone::hub

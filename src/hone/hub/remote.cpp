@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hone/hub/digests.h"
+
 namespace hone::hub {
 namespace {
 
@@ -14,6 +16,15 @@ std::string bare_etag(std::string etag) {
   return etag;
 }
 
+// SHA-256 for a large file, and git's SHA-1 for a small one. Some mirrors give an ETag that is no
+// hash; the size is then the only check.
+bool matches_etag(const MappedFile& file, const std::string& etag) {
+  if (is_hex(etag, 64)) return to_hex(digest(Algorithm::kSha256, file.bytes(), &file)) == etag;
+  if (!is_hex(etag, 40)) return true;
+  const std::string header = fmt::format("blob {}{}", file.bytes().size(), '\0');
+  return to_hex(digest(Algorithm::kSha1, file.bytes(), &file, header)) == etag;
+}
+
 }  // namespace
 
 Remote::Remote(const Settings& settings, ModelId id)
@@ -24,8 +35,9 @@ Listing Remote::list(const std::string& revision, Patience patience) {
   const std::string subject = fmt::format("{}: asking {}", id_.text(), client_.origin());
   std::string body;
   const Request request{
-      .url = fmt::format("{}/api/models/{}{}", settings_.endpoint, id_.name,
-                         revision == "main" ? "" : "/revision/" + url_escape(revision)),
+      .url =
+          fmt::format("{}/api/{}/{}{}", settings_.endpoint, id_.is_dataset ? "datasets" : "models",
+                      id_.name, revision == "main" ? "" : "/revision/" + url_escape(revision)),
       .timeout = std::min(settings_.metadata_timeout, quick ? kQuickSeconds : INT32_MAX),
       .on_body = [&](const Response& /*response*/, std::string_view piece) {
         body += piece;
@@ -45,27 +57,27 @@ Listing Remote::list(const std::string& revision, Patience patience) {
 
 void Remote::fetch(const ModelCache& cache, const std::string& commit, const std::string& file) {
   if (cache.holds(commit, file)) return;
-  const RemoteFile remote = look_up(commit, file);
-  const File lock = cache.lock(remote.etag);
+  const auto [remote, etag] = look_up(commit, file);
+  const File lock = cache.lock(etag);
   if (cache.holds(commit, file)) return;
-  if (!fs::exists(cache.blob(remote.etag))) {
-    download(client_, remote, cache.blob(remote.etag), settings_.download_timeout);
-  }
-  cache.link(commit, file, remote.etag);
+  if (!fs::exists(cache.blob(etag))) download(client_, remote, cache.blob(etag));
+  cache.link(commit, file, etag);
 }
 
-RemoteFile Remote::look_up(const std::string& commit, const std::string& file) {
-  RemoteFile remote{.label = id_.name + "/" + file,
-                    .url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_.name, commit,
-                                       url_escape(file, "/"))};
+Remote::Located Remote::look_up(const std::string& commit, const std::string& file) {
+  const std::string url =
+      fmt::format("{}/{}{}/resolve/{}/{}", settings_.endpoint, id_.is_dataset ? "datasets/" : "",
+                  id_.name, commit, url_escape(file, "/"));
+  RemoteFile remote{id_.name + "/" + file, {url, settings_.download_timeout}};
+  std::string etag;
   // The hub describes a large file as it redirects to a store, whose own ETag means nothing.
   const auto note_link = [&](const Response& response) {
-    if (remote.etag.empty()) remote.etag = response.header("x-linked-etag");
+    if (etag.empty()) etag = response.header("x-linked-etag");
     if (!remote.size) remote.size = response.number("x-linked-size");
-    return remote.etag.empty() || !remote.size;
+    return etag.empty() || !remote.size;
   };
   const Request request{
-      .url = remote.url, .timeout = settings_.metadata_timeout, .on_redirect = note_link};
+      .url = url, .timeout = settings_.metadata_timeout, .on_redirect = note_link};
   Retries retries(remote.label);
   Response response = client_.send(request);
   for (; !response.failure.empty() || response.status >= 400; response = client_.send(request)) {
@@ -73,21 +85,24 @@ RemoteFile Remote::look_up(const std::string& commit, const std::string& file) {
     retries.wait_after(response);
   }
   note_link(response);
-  remote.etag = bare_etag(remote.etag.empty() ? response.header("etag") : remote.etag);
+  etag = bare_etag(etag.empty() ? response.header("etag") : etag);
   if (!remote.size && response.ok()) remote.size = response.number("content-length");
-  if (!is_safe_path(remote.etag) || remote.etag.find('/') != std::string::npos) {
+  if (!is_safe_path(etag) || etag.find('/') != std::string::npos) {
     throw NetworkError("{}: the server gave no usable ETag", remote.label);
   }
-  return remote;
+  remote.is_intact = [etag](const MappedFile& content, const Response& /*last*/) {
+    return matches_etag(content, etag);
+  };
+  return {remote, etag};
 }
 
 void Remote::throw_if_refused(const Response& response) const {
   if (response.status != 401 && response.status != 403 && response.status != 404) return;
   const std::string code = response.header("x-error-code");
-  const std::string page = client_.origin() + "/" + id_.name;
+  const std::string page = client_.origin() + (id_.is_dataset ? "/datasets/" : "/") + id_.name;
   const bool has_token = !settings_.token.empty();
   if (code == "GatedRepo") {
-    throw InputError("{}: the model is gated; accept its terms at {}, {}", id_.name, page,
+    throw InputError("{}: the {} is gated; accept its terms at {}, {}", id_.name, id_.noun(), page,
                      has_token ? "with the account that owns your token (HF_TOKEN), and let that "
                                  "token read gated models"
                                : "then set HF_TOKEN to an access token of that account");
@@ -101,9 +116,9 @@ void Remote::throw_if_refused(const Response& response) const {
   }
   // The hub answers alike for a private model and for none.
   throw InputError(
-      "{}: no such folder, and {} has no such model or keeps it private (HTTP status "
+      "{}: no such folder, and {} has no such {} or keeps it private (HTTP status "
       "{}); check the spelling, or set HF_TOKEN to a token that may read it",
-      id_.text(), client_.origin(), response.status);
+      id_.text(), client_.origin(), id_.noun(), response.status);
 }
 
 }  // namespace hone::hub

@@ -7,7 +7,8 @@
 
 namespace hone::hub {
 
-// One model on the hub. A refusal is an InputError, and any other failure a NetworkError.
+// One model or data set on the hub. A refusal is an InputError, and any other failure a
+// NetworkError.
 class Remote {
  public:
   Remote(const Settings& settings, ModelId id);
@@ -19,7 +20,12 @@ class Remote {
   void fetch(const ModelCache& cache, const std::string& commit, const std::string& file);
 
  private:
-  RemoteFile look_up(const std::string& commit, const std::string& file);
+  struct Located {
+    RemoteFile file;
+    std::string etag;
+  };
+
+  Located look_up(const std::string& commit, const std::string& file);
   void throw_if_refused(const Response& response) const;
 
   const Settings& settings_;

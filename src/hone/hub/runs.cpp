@@ -14,6 +14,15 @@ namespace {
 
 constexpr std::string_view kStepPrefix = "step-";
 
+std::optional<fs::path> own_tokenizer(const fs::path& folder) {
+  for (const char* file : {"tokenizer.json", "vocab.json", "tokenizer.model", "spiece.model"}) {
+    if (fs::exists(folder / file)) return folder;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
 std::optional<int64_t> step_of(const std::string& name) {
   if (!name.starts_with(kStepPrefix)) return std::nullopt;
   int64_t step = 0;
@@ -21,15 +30,6 @@ std::optional<int64_t> step_of(const std::string& name) {
   if (name != fmt::format("{}{}", kStepPrefix, step)) return std::nullopt;
   return step;
 }
-
-std::optional<fs::path> own_tokenizer(const fs::path& folder) {
-  for (const char* file : {"tokenizer.json", "vocab.json", "tokenizer.model"}) {
-    if (fs::exists(folder / file)) return folder;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 fs::path RunLayout::checkpoint(int64_t step) const {
   return checkpoints() / fmt::format("{}{}", kStepPrefix, step);
@@ -58,7 +58,10 @@ bool is_checkpoint(const fs::path& folder) {
 }
 
 std::optional<fs::path> find_tokenizer(const std::string& source) {
+  const bool is_part_of_model = source.ends_with(".safetensors") || source.ends_with("config.json");
+  if (fs::is_regular_file(source) && !is_part_of_model) return source;
   const fs::path folder = fetch(source, Need::kTokenizer);
+  if (fs::is_regular_file(folder)) return folder;
   if (is_run(folder)) return own_tokenizer(RunLayout{folder}.tokenizer());
   if (is_checkpoint(folder)) {
     return own_tokenizer(RunLayout{fs::canonical(folder) / "../.."}.tokenizer().lexically_normal());

@@ -29,10 +29,14 @@ struct RunLayout {
   std::vector<int64_t> saved_steps() const;
 };
 
+// 5 for the name `step-5`.
+std::optional<int64_t> step_of(const std::string& name);
+
 bool is_run(const fs::path& folder);
 bool is_checkpoint(const fs::path& folder);
 
 // The folder with the tokenizer of a hub id, model, adapter, run or checkpoint, if it has one.
+// A file stands for itself.
 std::optional<fs::path> find_tokenizer(const std::string& source);
 
 }  // namespace hone::hub

@@ -21,23 +21,25 @@ bool is_hub_name(std::string_view name) {
 }
 
 void refuse_address(const std::string& source) {
-  const size_t end = source.find("://");
-  if (end == std::string::npos) return;
-  const std::string scheme = source.substr(0, end);
-  if (scheme == "gs" || scheme == "s3" || scheme == "kaggle") {
-    throw InputError("{}: {}:// is not supported yet; copy the model to a folder and name that",
-                     source, scheme);
-  }
+  if (!is_address(source)) return;
   // The rest of an address may hold a password.
   throw InputError(
-      "{}://...: a source is a folder or a hub id; from a model's web address, keep "
-      "only `owner/name`",
-      scheme);
+      "{}://...: an address starts with hf://, gs://, s3:// or kaggle://; from a model's web "
+      "address, keep only `owner/name`",
+      source.substr(0, source.find(':')));
 }
 
 }  // namespace
 
-ModelId parse_model_id(const std::string& source) {
+bool is_address(std::string_view source) {
+  const size_t end = source.find("://");
+  return end != std::string_view::npos && end > 0 &&
+         std::ranges::all_of(source.substr(0, end),
+                             [](unsigned char c) { return std::isalnum(c); });
+}
+
+ModelId parse_model_id(std::string source) {
+  if (source.starts_with("hf://")) source.erase(0, 5);
   refuse_address(source);
   std::error_code ignored;
   if (fs::exists(source, ignored)) {

@@ -8,12 +8,18 @@ namespace hone::hub {
 struct ModelId {
   std::string name;  // "owner/name" or "name".
   std::string revision;
+  bool is_dataset = false;
 
+  const char* noun() const { return is_dataset ? "data set" : "model"; }
   std::string text() const { return revision == "main" ? name : name + "@" + revision; }
 };
 
-// For a source that is no folder. One that cannot be a hub id either is an InputError.
-ModelId parse_model_id(const std::string& source);
+// Whether the source starts with a scheme, as `gs://` is one.
+bool is_address(std::string_view source);
+
+// For a source that is no folder, with or without `hf://`. One that cannot be a hub id either is an
+// InputError.
+ModelId parse_model_id(std::string source);
 
 bool is_hex(std::string_view text, size_t digits);
 inline bool is_commit(std::string_view text) { return is_hex(text, 40); }

@@ -2,8 +2,8 @@ find_package(hwy CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 hone_layer(kernels
-  SOURCES arena.cpp cpu/attention.cpp cpu/matmul.cpp cpu/pack.cpp cpu/rowwise.cpp cpu/simd.cpp
-          cpu/threads.cpp cpu/update.cpp
+  SOURCES arena.cpp cpu/attention.cpp cpu/matmul.cpp cpu/pack.cpp cpu/paged.cpp cpu/quantize.cpp cpu/rowwise.cpp
+          cpu/simd.cpp cpu/threads.cpp cpu/update.cpp
   PUBLIC hone::base
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 

@@ -3,11 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "hone/base/json.h"
 #include "hone/kernels/options.h"
+#include "hone/model/rope.h"
 
 namespace hone::model {
 
@@ -18,13 +20,22 @@ struct ModuleNames {
   std::string tokens, positions, final_norm, layer;
   std::string attention_norm, attention_out, mlp_norm, mlp_out;
   std::vector<std::string> attention_in;  // Query, key and value, or one module for all three.
-  std::vector<std::string> mlp_in;        // Gate and up, or one module if there is no gate.
+  std::vector<std::string> mlp_in;        // Gate and up, or one module for all that there is.
+  std::string query_norm, key_norm;       // Of each head.
+  std::string attention_out_norm, mlp_out_norm;
   std::string head = "lm_head";
+};
+
+// What may differ from layer to layer.
+struct LayerKind {
+  int64_t window = 0;          // 0 sees all earlier tokens.
+  std::optional<size_t> rope;  // Which of the architecture's.
 };
 
 // The decoder's switches. A family is a way to set them from its config.json.
 struct Architecture {
   Json config;  // The config.json that describes this to transformers.
+  std::string model_type;
   ModuleNames names;
 
   int64_t vocab_size = 0;
@@ -40,10 +51,17 @@ struct Architecture {
   kernels::NormKind norm = kernels::NormKind::kRms;
   double norm_eps = 0;
   kernels::Activation activation = kernels::Activation::kSilu;
-  std::vector<float> rope_frequencies;  // Empty where positions are learned.
+  bool norm_adds_one = false;
+  bool gated_mlp = true;
+  double embedding_scale = 1;
+  std::vector<Rope> ropes;
+  std::vector<LayerKind> layer_kinds;
   double attention_scale = 1;
   bool attention_scale_falls_by_layer = false;
-  bool attention_bias = false;
+  double attention_soft_cap = 0;
+  double logit_soft_cap = 0;
+  bool attention_bias = false;  // Of query, key and value.
+  bool attention_out_bias = false;
   bool mlp_bias = false;
   bool transposed_weights = false;
   bool tied_head = false;
@@ -51,6 +69,9 @@ struct Architecture {
   double init_deviation = 0.02;
   bool scales_residual_init = false;  // Output projections start smaller, by sqrt(2 * layers).
   double stated_dropout = 0;          // The highest rate in config.json, which model.dropout beats.
+  std::vector<std::string> unread_keys;  // Of config.json; transformers does not read them either.
+  // One of those that looks as if it should matter. No new run starts from such a model.
+  std::optional<std::string> foreign_switch;
 };
 
 enum class UnknownKeys { kAllow, kRefuse };

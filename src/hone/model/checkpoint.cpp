@@ -23,12 +23,15 @@ Checkpoint checkpoint_of(const Model& model) {
   if (model.lora) {
     checkpoint.manifest["adapter"] = peft::config_of(model);
     checkpoint.manifest["base_checksum"] = model.base.checksum;
+    if (const auto& quantize = model.decoder.quantization()) {
+      checkpoint.manifest["base_quantization"] = peft::json_of(*quantize);
+    }
   } else {
     checkpoint.manifest["config"] = model.decoder.architecture().config;
     checkpoint.manifest["generation_config"] = model.generation_config;
   }
   for (const Parameter& parameter : model.decoder.parameters()) {
-    if (model.lora && parameter.role != Role::kAdapter) continue;
+    if (model.lora && !is_adaptation(parameter.role)) continue;
     checkpoint.files[kModelFile][parameter.name] = parameter.value;
   }
   return checkpoint;
@@ -85,23 +88,24 @@ Checkpoint read_checkpoint(const fs::path& folder, Files which) {
 
 std::string base_checksum(const Decoder& decoder) {
   Hasher hasher;
-  for (const auto& [name, value, role] : decoder.parameters()) {
-    if (role == Role::kAdapter) continue;
+  for (const Tensor& value : decoder.base_storage()) {
     hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
+    evict(value);
   }
   return hasher.hex();
 }
 
 void pin_base(Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
   if (model.base.source.empty()) {
-    Model base{model.decoder, model.generation_config};
-    for (const NamedLinear& linear : base.decoder.linears()) linear.layer->adapter.reset();
-    // As they will be read back, so that the checksum holds.
-    for (const Parameter& parameter : base.decoder.parameters()) {
-      parameter.value.set_data(parameter.value.to(at::kFloat));
+    const Model base{model.decoder.without_adapters(), model.generation_config};
+    const at::ScalarType type = model.base.type;
+    // As they will be read back, so that the checksum holds. Expanded codes quantise to themselves.
+    for (const auto& [name, value, role] : base.decoder.parameters()) {
+      const bool is_quantized = role == Role::kLinear && base.decoder.quantization();
+      if (value.dim() == 2 && !is_quantized) value.set_data(value.to(type));
     }
     StagedFolder staged(folder);
-    save(base, tokenizer, staged.path());
+    save_whole(base, tokenizer, staged.path(), type);
     staged.commit();
     model.base = {fs::canonical(folder).string()};
   }

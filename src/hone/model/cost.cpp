@@ -35,16 +35,17 @@ double Flops::of(const data::Batch& batch) const {
   return flops;
 }
 
-int64_t activation_bytes(const Architecture& architecture, bool adapter_dropout) {
+int64_t activation_bytes(const Architecture& architecture, bool has_dora) {
   const Architecture& a = architecture;
   const int64_t queries = a.heads * a.head_size;
-  // Each norm's input and output; attention's inputs and output; the MLP's wide values.
-  int64_t values = 4 * a.hidden_size + 2 * queries + 2 * a.kv_heads * a.head_size +
-                   (std::ssize(a.names.mlp_in) + 1) * a.mlp_size;
-  if (adapter_dropout) {
-    const int64_t readers = std::ssize(a.names.attention_in) + std::ssize(a.names.mlp_in);
-    values += readers * a.hidden_size + queries + a.mlp_size;
-  }
+  const int64_t keys = a.kv_heads * a.head_size;
+  const int64_t wide = (a.gated_mlp ? 2 : 1) * a.mlp_size;
+  // Each norm's input; attention's inputs and output; the activation's inputs.
+  int64_t values = 2 * a.hidden_size + 2 * queries + 2 * keys + wide;
+  if (!a.names.query_norm.empty()) values += queries + keys;
+  if (!a.names.mlp_out_norm.empty()) values += 2 * a.hidden_size;
+  if (!remakes_activations(a)) values += 2 * a.hidden_size + a.mlp_size;
+  if (has_dora) values += queries + 2 * keys + wide + 2 * a.hidden_size;
   return values * 4;
 }
 

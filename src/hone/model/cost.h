@@ -27,7 +27,13 @@ struct Flops {
   }
 };
 
+// Whether the backward pass computes the norms' and the activation's outputs again rather than keep
+// them. That saves a third of the memory, and in a wide model takes under 1% of the time.
+inline bool remakes_activations(const Architecture& architecture) {
+  return architecture.hidden_size >= 512;
+}
+
 // What one layer keeps of one token for the backward pass.
-int64_t activation_bytes(const Architecture& architecture, bool adapter_dropout);
+int64_t activation_bytes(const Architecture& architecture, bool has_dora);
 
 }  // namespace hone::model

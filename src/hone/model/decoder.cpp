@@ -4,42 +4,70 @@
 
 #include <cmath>
 
+#include "hone/model/safetensors.h"
+
 namespace hone::model {
 namespace {
+
+void quantize_layer(ops::Linear& layer, const config::Quantize& quantize) {
+  const Tensor plain = layer.weight;
+  layer.quantize(quantize.is_nf4() ? ops::Quantization::kNf4 : ops::Quantization::kInt8,
+                 quantize.block_size);
+  if (layer.adapter && layer.adapter->magnitude) {
+    layer.adapter->magnitude->frozen_squares = ops::initial_magnitude(layer).frozen_squares;
+  }
+  evict(plain);
+}
+
+Tensor with_zero_rows(const Tensor& table, int64_t rows) {
+  Tensor grown = table.new_empty({rows, table.size(1)});
+  grown.narrow(0, 0, table.size(0)).copy_(table);
+  grown.slice(0, table.size(0)).zero_();
+  evict(table);
+  return grown;
+}
 
 // Asks a source for each module's tensors. Vectors become fp32; matrices stay as they are stored.
 class Builder {
  public:
-  Builder(const Architecture& architecture, const WeightSource& weights)
-      : architecture_(architecture), weights_(weights) {}
+  Builder(const Architecture& architecture, const WeightSource& weights,
+          const std::optional<config::Quantize>& quantize)
+      : architecture_(architecture), weights_(weights), quantize_(quantize) {}
 
   Tensor table(const std::string& name, int64_t rows, Role role) const {
     return weights_(
         {name + ".weight", {rows, architecture_.hidden_size}, role, architecture_.init_deviation});
   }
 
-  ops::Norm norm(const std::string& name) const {
-    const int64_t size = architecture_.hidden_size;
-    const bool has_bias = architecture_.norm == ops::NormKind::kLayer;
-    return {architecture_.norm, architecture_.norm_eps, vector(name + ".weight", size, Role::kNorm),
-            has_bias ? vector(name + ".bias", size, Role::kBias) : Tensor()};
+  ops::Norm norm(const std::string& prefix, const std::string& name, int64_t size) const {
+    if (name.empty()) return {};
+    const Architecture& a = architecture_;
+    const bool has_bias = a.norm == ops::NormKind::kLayer;
+    return {a.norm, a.norm_eps,
+            vector(prefix + name + ".weight", size, Role::kNorm, a.norm_adds_one ? 0 : 1),
+            has_bias ? vector(prefix + name + ".bias", size, Role::kBias) : Tensor(),
+            a.norm_adds_one};
   }
 
   ops::Linear linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
                      double init_scale = 1) const {
     const bool transposed = architecture_.transposed_weights;
-    return {weights_({name + ".weight", transposed ? std::vector{in, out} : std::vector{out, in},
-                      Role::kLinear, architecture_.init_deviation * init_scale}),
-            has_bias ? vector(name + ".bias", out, Role::kBias) : Tensor(), transposed};
+    ops::Linear layer{
+        weights_({name + ".weight", transposed ? std::vector{in, out} : std::vector{out, in},
+                  Role::kLinear, architecture_.init_deviation * init_scale}),
+        has_bias ? vector(name + ".bias", out, Role::kBias) : Tensor(), transposed};
+    if (quantize_) quantize_layer(layer, *quantize_);
+    return layer;
   }
 
  private:
-  Tensor vector(const std::string& name, int64_t size, Role role) const {
-    return weights_({name, {size}, role}).to(at::kFloat);
+  Tensor vector(const std::string& name, int64_t size, Role role, double fill = 0) const {
+    return weights_({name, {size}, role, 0, fill}).to(at::kFloat);
   }
 
   const Architecture& architecture_;
   const WeightSource& weights_;
+  const std::optional<config::Quantize>& quantize_;
 };
 
 class ParameterList {
@@ -63,6 +91,17 @@ class ParameterList {
     if (!layer.adapter) return;
     add(name + ".lora_A.weight", layer.adapter->a, Role::kAdapter);
     add(name + ".lora_B.weight", layer.adapter->b, Role::kAdapter);
+    if (const auto& magnitude = layer.adapter->magnitude) {
+      add(name + kMagnitudeSuffix, magnitude->lengths, Role::kMagnitude);
+    }
+  }
+
+  void add_rows(const std::string& name, const ops::Linear& table) {
+    if (table.rows) add(name + kRowsSuffix, table.rows->values, Role::kTokenRows);
+  }
+
+  void add(const std::vector<Parameter>& more) {
+    parameters_.insert(parameters_.end(), more.begin(), more.end());
   }
 
   std::vector<Parameter> take() { return std::move(parameters_); }
@@ -73,70 +112,104 @@ class ParameterList {
 
 }  // namespace
 
-Decoder::Decoder(Architecture architecture, const WeightSource& weights)
-    : architecture_(std::move(architecture)) {
+Decoder::Decoder(Architecture architecture, const WeightSource& weights,
+                 const std::optional<config::Quantize>& quantize)
+    : architecture_(std::move(architecture)), quantization_(quantize) {
   const Architecture& a = architecture_;
   const ModuleNames& names = a.names;
-  const Builder make(a, weights);
+  const Builder make(a, weights, quantize);
   const int64_t queries = a.heads * a.head_size;
   const int64_t keys = a.kv_heads * a.head_size;
   const std::vector<int64_t> attention_widths = names.attention_in.size() == 1
                                                     ? std::vector{queries + 2 * keys}
                                                     : std::vector{queries, keys, keys};
+  const int64_t mlp_width = a.mlp_size * (a.gated_mlp && names.mlp_in.size() == 1 ? 2 : 1);
   const double residual_scale = a.scales_residual_init ? 1 / std::sqrt(2 * a.layers) : 1;
 
-  tokens_ = make.table(names.body + names.tokens, a.vocab_size, Role::kEmbedding);
+  tokens_.weight = make.table(names.body + names.tokens, a.vocab_size, Role::kEmbedding);
   if (!names.positions.empty()) {
     positions_ = make.table(names.body + names.positions, a.max_positions, Role::kEmbedding);
   }
   for (int64_t index = 0; index < a.layers; ++index) {
     const std::string prefix = layer_prefix(index);
     Layer& layer = layers_.emplace_back();
-    layer.attention_norm = make.norm(prefix + names.attention_norm);
+    layer.attention_norm = make.norm(prefix, names.attention_norm, a.hidden_size);
     for (size_t i = 0; i < attention_widths.size(); ++i) {
       layer.attention_in.push_back(make.linear(prefix + names.attention_in[i], a.hidden_size,
                                                attention_widths[i], a.attention_bias));
     }
+    layer.query_norm = make.norm(prefix, names.query_norm, a.head_size);
+    layer.key_norm = make.norm(prefix, names.key_norm, a.head_size);
     layer.attention_out = make.linear(prefix + names.attention_out, queries, a.hidden_size,
-                                      a.attention_bias, residual_scale);
-    layer.mlp_norm = make.norm(prefix + names.mlp_norm);
+                                      a.attention_out_bias, residual_scale);
+    layer.attention_out_norm = make.norm(prefix, names.attention_out_norm, a.hidden_size);
+    layer.mlp_norm = make.norm(prefix, names.mlp_norm, a.hidden_size);
     for (const std::string& name : names.mlp_in) {
-      layer.mlp_in.push_back(make.linear(prefix + name, a.hidden_size, a.mlp_size, a.mlp_bias));
+      layer.mlp_in.push_back(make.linear(prefix + name, a.hidden_size, mlp_width, a.mlp_bias));
     }
     layer.mlp_out =
         make.linear(prefix + names.mlp_out, a.mlp_size, a.hidden_size, a.mlp_bias, residual_scale);
+    layer.mlp_out_norm = make.norm(prefix, names.mlp_out_norm, a.hidden_size);
   }
-  final_norm_ = make.norm(names.body + names.final_norm);
-  head_.weight = a.tied_head ? tokens_ : make.table(names.head, a.vocab_size, Role::kHead);
+  final_norm_ = make.norm(names.body, names.final_norm, a.hidden_size);
+  head_.weight = a.tied_head ? tokens_.weight : make.table(names.head, a.vocab_size, Role::kHead);
+  head_.soft_cap = a.logit_soft_cap;
 }
 
 std::string Decoder::layer_prefix(size_t index) const {
   return fmt::format("{}{}.{}.", architecture_.names.body, architecture_.names.layer, index);
 }
 
+std::vector<Parameter> Decoder::layer_parameters(size_t index) const {
+  const ModuleNames& names = architecture_.names;
+  const std::string prefix = layer_prefix(index);
+  const Layer& layer = layers_[index];
+  ParameterList list;
+  list.add(prefix + names.attention_norm, layer.attention_norm);
+  for (size_t i = 0; i < layer.attention_in.size(); ++i) {
+    list.add(prefix + names.attention_in[i], layer.attention_in[i]);
+  }
+  list.add(prefix + names.query_norm, layer.query_norm);
+  list.add(prefix + names.key_norm, layer.key_norm);
+  list.add(prefix + names.attention_out, layer.attention_out);
+  list.add(prefix + names.attention_out_norm, layer.attention_out_norm);
+  list.add(prefix + names.mlp_norm, layer.mlp_norm);
+  for (size_t i = 0; i < layer.mlp_in.size(); ++i) {
+    list.add(prefix + names.mlp_in[i], layer.mlp_in[i]);
+  }
+  list.add(prefix + names.mlp_out, layer.mlp_out);
+  list.add(prefix + names.mlp_out_norm, layer.mlp_out_norm);
+  return list.take();
+}
+
 std::vector<Parameter> Decoder::parameters() const {
   const ModuleNames& names = architecture_.names;
   ParameterList list;
-  list.add(names.body + names.tokens + ".weight", tokens_, Role::kEmbedding);
+  list.add(names.body + names.tokens + ".weight", tokens_.weight, Role::kEmbedding);
+  list.add_rows(names.body + names.tokens, tokens_);
   list.add(names.body + names.positions + ".weight", positions_, Role::kEmbedding);
-  for (size_t index = 0; index < layers_.size(); ++index) {
-    const std::string prefix = layer_prefix(index);
-    const Layer& layer = layers_[index];
-    list.add(prefix + names.attention_norm, layer.attention_norm);
-    for (size_t i = 0; i < layer.attention_in.size(); ++i) {
-      list.add(prefix + names.attention_in[i], layer.attention_in[i]);
-    }
-    list.add(prefix + names.attention_out, layer.attention_out);
-    list.add(prefix + names.mlp_norm, layer.mlp_norm);
-    for (size_t i = 0; i < layer.mlp_in.size(); ++i) {
-      list.add(prefix + names.mlp_in[i], layer.mlp_in[i]);
-    }
-    list.add(prefix + names.mlp_out, layer.mlp_out);
-  }
+  for (size_t index = 0; index < layers_.size(); ++index) list.add(layer_parameters(index));
   list.add(names.body + names.final_norm, final_norm_);
-  if (!architecture_.tied_head) list.add(names.head + ".weight", head_.weight, Role::kHead);
+  if (!architecture_.tied_head) {
+    list.add(names.head + ".weight", head_.weight, Role::kHead);
+    list.add_rows(names.head, head_);
+  }
   list.add_adapter(names.head, head_);
   return list.take();
+}
+
+Tensors Decoder::base_storage() const {
+  Decoder base = without_adapters();
+  Tensors storage;
+  for (const auto& [name, value, role] : base.parameters()) {
+    if (!quantization_ || role != Role::kLinear) storage.push_back(value);
+  }
+  for (const auto& [name, layer] : base.linears()) {
+    if (!layer->quantized) continue;
+    storage.push_back(layer->quantized->codes());
+    storage.push_back(layer->quantized->scales());
+  }
+  return storage;
 }
 
 std::vector<Parameter> Decoder::trained_parameters() const {
@@ -167,22 +240,36 @@ std::vector<NamedLinear> Decoder::linears() {
 
 void Decoder::untie_head() {
   if (!architecture_.tied_head) return;
-  head_.weight = tokens_.detach().clone();
+  head_.weight = tokens_.weight.detach();
   architecture_.tied_head = false;
   architecture_.config["tie_word_embeddings"] = false;
 }
 
-Tensors Decoder::Layer::parameters() const {
-  ParameterList list;
-  list.add("", attention_norm);
-  list.add("", mlp_norm);
-  list.add("", attention_out);
-  list.add("", mlp_out);
-  for (const ops::Linear& layer : attention_in) list.add("", layer);
-  for (const ops::Linear& layer : mlp_in) list.add("", layer);
-  Tensors values;
-  for (const Parameter& parameter : list.take()) values.push_back(parameter.value);
-  return values;
+void Decoder::quantize(const config::Quantize& quantize) {
+  quantization_ = quantize;
+  for (const auto& [name, layer] : linears()) {
+    if (layer != &head_) quantize_layer(*layer, quantize);
+  }
+}
+
+void Decoder::grow_vocabulary(int64_t size) {
+  if (size <= architecture_.vocab_size) return;
+  tokens_.weight = with_zero_rows(tokens_.weight, size);
+  head_.weight = architecture_.tied_head ? tokens_.weight : with_zero_rows(head_.weight, size);
+  architecture_.config["vocab_size"] = architecture_.vocab_size = size;
+}
+
+void Decoder::set_trained_rows(const std::optional<ops::TrainedRows>& tokens,
+                               const std::optional<ops::TrainedRows>& head) {
+  tokens_.rows = tokens;
+  head_.rows = architecture_.tied_head ? tokens : head;
+}
+
+Decoder Decoder::without_adapters() const {
+  Decoder base = *this;
+  for (const auto& [name, layer] : base.linears()) layer->adapter.reset();
+  base.set_trained_rows({}, {});
+  return base;
 }
 
 }  // namespace hone::model

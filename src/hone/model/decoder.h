@@ -5,9 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "hone/config/model.h"
 #include "hone/data/batch.h"
 #include "hone/model/architecture.h"
 #include "hone/model/parameter.h"
+#include "hone/ops/attention.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/linear.h"
 
@@ -18,18 +20,24 @@ struct WeightRequest {
   std::vector<int64_t> shape;
   Role role = Role::kLinear;
   double deviation = 0;  // Of a matrix that starts at random.
+  double fill = 0;       // Of a vector that starts afresh.
 };
 
 using WeightSource = std::function<Tensor(const WeightRequest&)>;
 
-// Takes a layer's keys and values for the new tokens, and gives those of all tokens so far.
-using Remember = std::function<Tensors(int64_t layer, const Tensor& keys, const Tensor& values)>;
+// A layer's attention, from its query, key and value.
+using Attend =
+    std::function<Tensor(int64_t layer, const Tensors& inputs, const ops::AttentionShape& shape)>;
 
 struct ForwardOptions {
   double dropout = 0;
   int64_t recomputed_layers = 0;  // This many keep no activations for the backward pass.
-  Remember remember;              // If set, the batch's segments cover the earlier tokens too.
+  Attend attend;                  // If set, in place of attention within the batch's segments.
 };
+
+// What peft appends to a module's name.
+inline constexpr const char* kMagnitudeSuffix = ".lora_magnitude_vector";
+inline constexpr const char* kRowsSuffix = ".token_adapter.trainable_tokens_delta";
 
 struct NamedLinear {
   std::string name;
@@ -39,7 +47,9 @@ struct NamedLinear {
 // Every family's transformer. Training and generation run the same one.
 class Decoder {
  public:
-  Decoder(Architecture architecture, const WeightSource& weights);
+  // With `quantize`, each layer's matrix is quantised as soon as it arrives.
+  Decoder(Architecture architecture, const WeightSource& weights,
+          const std::optional<config::Quantize>& quantize = {});
 
   const Architecture& architecture() const { return architecture_; }
 
@@ -48,12 +58,29 @@ class Decoder {
   std::vector<Parameter> parameters() const;
   std::vector<Parameter> trained_parameters() const;
 
+  // What holds the values that no adapter changes: for a quantised weight, its codes and scales.
+  Tensors base_storage() const;
+
   // The head comes last.
   std::vector<NamedLinear> linears();
   const ops::Linear& head() const { return head_; }
 
-  // Gives a tied head a matrix of its own.
+  // The embedding, as the layer that it is when tied. It has a weight and may have trained rows.
+  const ops::Linear& tokens() const { return tokens_; }
+  // Lets a tied head change without the embedding.
   void untie_head();
+
+  const std::optional<config::Quantize>& quantization() const { return quantization_; }
+  // Every linear layer but the head, which must be plain so far.
+  void quantize(const config::Quantize& quantize);
+  // Adds rows of zeros to the embedding and the head.
+  void grow_vocabulary(int64_t size);
+  // `head` is not read if the head is tied.
+  void set_trained_rows(const std::optional<ops::TrainedRows>& tokens,
+                        const std::optional<ops::TrainedRows>& head);
+
+  // The model before it was adapted. It shares its tensors with this one.
+  Decoder without_adapters() const;
 
   // The normalised output at each of the batch's scored tokens, to which head() applies.
   Tensor forward(const ops::Context& context, const data::Batch& batch,
@@ -63,19 +90,23 @@ class Decoder {
   struct Layer {
     ops::Norm attention_norm;
     std::vector<ops::Linear> attention_in;
+    ops::Norm query_norm;
+    ops::Norm key_norm;
     ops::Linear attention_out;
+    ops::Norm attention_out_norm;
     ops::Norm mlp_norm;
     std::vector<ops::Linear> mlp_in;
     ops::Linear mlp_out;
-
-    Tensors parameters() const;
+    ops::Norm mlp_out_norm;
   };
   class Pass;
 
   std::string layer_prefix(size_t index) const;
+  std::vector<Parameter> layer_parameters(size_t index) const;
 
   Architecture architecture_;
-  Tensor tokens_;
+  std::optional<config::Quantize> quantization_;
+  ops::Linear tokens_;
   Tensor positions_;
   std::vector<Layer> layers_;
   ops::Norm final_norm_;

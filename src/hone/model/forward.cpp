@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "hone/base/error.h"
+#include "hone/model/cost.h"
 #include "hone/model/decoder.h"
 #include "hone/ops/attention.h"
 #include "hone/ops/autograd.h"
@@ -19,16 +20,29 @@ class Decoder::Pass {
         context_(std::move(context)),
         segments_(batch.segments),
         options_(std::move(options)) {
-    if (!architecture_.rope_frequencies.empty()) {
-      rotation_ = ops::Rotation::at(batch.positions, architecture_.rope_frequencies);
+    const int64_t length =
+        batch.longest > 0 ? batch.longest : std::ranges::max(batch.positions) + 1;
+    for (const Rope& rope : architecture_.ropes) {
+      rotations_.push_back(ops::Rotation::at(batch.positions, rope.frequencies_for(length),
+                                             rope.amplitude, architecture_.head_size));
     }
   }
 
   Tensor embed(const data::Batch& batch) const {
-    Tensor x = ops::embed(context_, decoder_.tokens_, batch.tokens);
+    Tensor x = ops::embed(context_, decoder_.tokens_.weight, batch.tokens);
     if (x.requires_grad() && std::ranges::count(batch.tokens, architecture_.padding_id) > 0) {
       const Tensor is_token = ops::index_tensor(batch.tokens).ne(architecture_.padding_id);
       x = x.where(is_token.unsqueeze(1), x.detach());
+    }
+    if (const auto& rows = decoder_.tokens_.rows) {
+      const Tensors found =
+          ops::index_tensor(batch.tokens).unsqueeze(1).eq(rows->ids).nonzero().unbind(1);
+      x = x.index_copy(0, found[0], rows->values.index_select(0, found[1]));
+    }
+    if (architecture_.embedding_scale != 1) {
+      // Rounded as in Gemma's own code: in bf16, the square root of 3072 is 55.5.
+      const Tensor scale = x.new_full({}, architecture_.embedding_scale);
+      x = x.mul(scale.to(ops::scalar_type_of(context_.precision)).to(at::kFloat));
     }
     if (decoder_.positions_.defined()) {
       x = x.add(ops::embed(context_, decoder_.positions_, batch.positions));
@@ -36,40 +50,68 @@ class Decoder::Pass {
     return ops::dropout(context_, x, options_.dropout, 0);
   }
 
-  Tensor layer(int64_t index, const Tensor& input) const {
+  // With `output_unread`, the result is good only for starting the backward pass.
+  Tensor layer(int64_t index, const Tensor& input, bool output_unread = false) const {
     const Layer& layer = decoder_.layers_[index];
-    const Tensor attended = attend(index, ops::norm(context_, input, layer.attention_norm));
-    const Tensor x = add_branch(input, attended, layer.attention_out, 2 * index + 1);
-    const Tensors wide =
-        ops::linear(context_, ops::norm(context_, x, layer.mlp_norm), layer.mlp_in);
-    const Tensor activated = ops::activate(context_, architecture_.activation, wide[0],
-                                           wide.size() > 1 ? wide[1] : Tensor());
-    return add_branch(x, activated, layer.mlp_out, 2 * index + 2);
+    const Tensor attended = attend(index, project(input, layer.attention_norm, layer.attention_in));
+    const Tensor x =
+        add_branch(input, attended, {layer.attention_out, layer.attention_out_norm}, 2 * index + 1);
+    Tensors wide = project(x, layer.mlp_norm, layer.mlp_in);
+    if (architecture_.gated_mlp && wide.size() == 1) wide = wide[0].chunk(2, 1);
+    wide.resize(2);
+    const auto activated = [context = context_, kind = architecture_.activation, wide] {
+      return ops::activate(context, kind, wide[0], wide[1]);
+    };
+    return add_branch(x, activated(), {layer.mlp_out, layer.mlp_out_norm}, 2 * index + 2,
+                      {remaker(activated), output_unread});
   }
 
  private:
-  Tensor attend(int64_t index, const Tensor& x) const {
+  struct BranchEnd {
+    const ops::Linear& projection;
+    const ops::Norm& norm;
+  };
+
+  std::function<Tensor()> remaker(std::function<Tensor()> make) const {
+    return remakes_activations(architecture_) ? std::move(make) : nullptr;
+  }
+
+  Tensors project(const Tensor& x, const ops::Norm& norm,
+                  std::span<const ops::Linear> layers) const {
+    const auto normed = [context = context_, x, norm] { return ops::norm(context, x, norm); };
+    return ops::linear(context_, normed(), layers, {remaker(normed)});
+  }
+
+  Tensor attend(int64_t index, Tensors projected) const {
     const Architecture& a = architecture_;
-    Tensors projected = ops::linear(context_, x, decoder_.layers_[index].attention_in);
+    const Layer& layer = decoder_.layers_[index];
+    const LayerKind& kind = a.layer_kinds[index];
     if (projected.size() == 1) {
       const int64_t keys = a.kv_heads * a.head_size;
       projected = projected[0].split_with_sizes({a.heads * a.head_size, keys, keys}, 1);
     }
-    const Tensor query = rotated(projected[0]);
-    Tensors seen = {rotated(projected[1]), projected[2]};
-    if (options_.remember) seen = options_.remember(index, seen[0], seen[1]);
+    const auto placed = [&](const Tensor& x, const ops::Norm& norm) {
+      const Tensor normed = norm.weight.defined() ? ops::norm(context_, x, norm) : x;
+      return kind.rope ? ops::rotate(context_, normed, rotations_[*kind.rope]) : normed;
+    };
+    // A view of the values would keep all of a shared projection alive until the backward pass.
+    const Tensors inputs = {placed(projected[0], layer.query_norm),
+                            placed(projected[1], layer.key_norm),
+                            kind.rope ? projected[2].contiguous() : projected[2]};
     const double scale = a.attention_scale / (a.attention_scale_falls_by_layer ? index + 1 : 1);
-    return ops::attention(context_, query, seen[0], seen[1], segments_, {a.head_size, scale});
+    const ops::AttentionShape shape{a.head_size, scale, kind.window, a.attention_soft_cap};
+    if (options_.attend) return options_.attend(index, inputs, shape);
+    return ops::attention(context_, inputs[0], inputs[1], inputs[2], segments_, shape);
   }
 
-  Tensor rotated(const Tensor& x) const {
-    return rotation_.cos.defined() ? ops::rotate(context_, x, rotation_) : x;
-  }
-
-  Tensor add_branch(const Tensor& residual, const Tensor& x, const ops::Linear& projection,
-                    uint64_t site) const {
-    if (!context_.drops(options_.dropout)) return ops::linear(context_, x, projection, residual);
-    const Tensor branch = ops::linear(context_, x, projection);
+  Tensor add_branch(const Tensor& residual, const Tensor& x, BranchEnd end, uint64_t site,
+                    const ops::Thrift& thrift = {}) const {
+    const bool has_norm = end.norm.weight.defined();
+    if (!has_norm && !context_.drops(options_.dropout)) {
+      return ops::linear(context_, x, end.projection, residual, thrift);
+    }
+    Tensor branch = ops::linear(context_, x, end.projection, {}, {thrift.remake_input});
+    if (has_norm) branch = ops::norm(context_, branch, end.norm);
     return ops::dropout(context_, branch, options_.dropout, site).add(residual);
   }
 
@@ -78,7 +120,7 @@ class Decoder::Pass {
   ops::Context context_;
   std::vector<data::Segment> segments_;
   ForwardOptions options_;
-  ops::Rotation rotation_;
+  std::vector<ops::Rotation> rotations_;
 };
 
 Tensor Decoder::forward(const ops::Context& context, const data::Batch& batch,
@@ -88,9 +130,19 @@ Tensor Decoder::forward(const ops::Context& context, const data::Batch& batch,
   const auto pass = std::make_shared<const Pass>(*this, context, batch, options);
   Tensor x = pass->embed(batch);
   for (int64_t index = 0; index < architecture_.layers; ++index) {
-    const auto layer = [pass, index](const Tensor& input) { return pass->layer(index, input); };
-    x = index < options.recomputed_layers ? ops::recompute(layer, x, layers_[index].parameters())
-                                          : layer(x);
+    if (index >= options.recomputed_layers) {
+      x = pass->layer(index, x);
+      continue;
+    }
+    Tensors parameters;
+    for (const Parameter& parameter : layer_parameters(index)) {
+      parameters.push_back(parameter.value);
+    }
+    // Only the second call, for the backward pass, records a graph.
+    const auto layer = [pass, index](const Tensor& input) {
+      return pass->layer(index, input, /*output_unread=*/c10::GradMode::is_enabled());
+    };
+    x = ops::recompute(layer, x, parameters);
   }
   const bool all_in_order =
       std::ssize(batch.scored) == batch.size() &&

@@ -2,6 +2,7 @@
 
 #include "hone/base/log.h"
 #include "hone/model/lora.h"
+#include "hone/model/token_rows.h"
 #include "hone/model/weights.h"
 
 namespace hone::model {
@@ -21,15 +22,44 @@ Architecture typed_architecture(const config::RawJson& typed, const text::Tokeni
   return read_architecture(config, origin, UnknownKeys::kRefuse);
 }
 
-Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer, Content content) {
-  if (config.model.source) return load(*config.model.source, content);
-  Architecture architecture = typed_architecture(config.model.architecture.value(), tokenizer);
-  if (content == Content::kShapes) return {shapes_only(std::move(architecture))};
-  return {random_decoder(std::move(architecture), Random(config.seed).fork("weights"))};
+Model checked_source(const std::string& source, Content content) {
+  Model model = load(source, content);
+  const Architecture& architecture = model.decoder.architecture();
+  if (!architecture.foreign_switch) return model;
+  throw InputError(
+      "{}: config.json: {}: is not supported in a model of the type {}; remove the key if the "
+      "model was trained without it",
+      source, *architecture.foreign_switch, architecture.model_type);
 }
 
-bool has_adapters_like(Model& model, const config::Lora& lora) {
-  return model.lora && model.lora->rank == lora.rank && model.lora->scale() == lora.scale() &&
+Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer, Content content) {
+  if (config.model.source) return checked_source(*config.model.source, content);
+  Architecture architecture = typed_architecture(config.model.architecture.value(), tokenizer);
+  // Weights that will be trained are fp32 whatever the architecture says.
+  const at::ScalarType type = config.model.lora ? stated_type(architecture) : at::kFloat;
+  if (content == Content::kShapes) return {shapes_only(std::move(architecture), type)};
+  return {.decoder = random_decoder(std::move(architecture), Random(config.seed).fork("weights"),
+                                    type, config.model.quantize),
+          .base = {.type = type}};
+}
+
+std::vector<int32_t> listed_ids(const config::Tokenizer& config, const text::Tokenizer* tokenizer) {
+  std::vector<int32_t> ids;
+  for (const std::string& token : config.special_tokens) {
+    require(tokenizer != nullptr, "special tokens need a tokenizer");
+    ids.push_back(tokenizer->id_of(token).value());
+  }
+  return ids;
+}
+
+// Whether training can go on with the adapters that the model has.
+bool suits(Model& model, const config::Model& config, const std::vector<int32_t>& ids) {
+  if (!model.lora || !config.lora) return false;
+  const config::Lora& lora = *config.lora;
+  const auto& quantization = model.decoder.quantization();
+  return model.lora->rank == lora.rank && model.lora->scale() == lora.scale() &&
+         model.lora->dora == lora.dora && (!quantization || quantization == config.quantize) &&
+         (ids.empty() || ids == trained_ids(model.decoder.tokens())) &&
          adapted_modules(model.decoder) == select_modules(model.decoder, lora.targets);
 }
 
@@ -39,23 +69,36 @@ Model initial_model(const config::Config& config, const text::Tokenizer* tokeniz
                     Content content) {
   Model model = bare_model(config, tokenizer, content);
   const std::optional<config::Lora>& lora = config.model.lora;
-  if (lora && has_adapters_like(model, *lora)) {
+  const std::optional<config::Quantize>& quantize = config.model.quantize;
+  const std::vector<int32_t> ids = listed_ids(config.tokenizer, tokenizer);
+  const bool continues = suits(model, config.model, ids);
+  if (model.lora && !continues) {
+    if (content == Content::kWeights) {
+      log::info("merging the adapter of {} into its base, since the config asks for another",
+                config.model.source.value());
+    }
+    merge_adapters(model, quantize);
+  }
+  if (quantize && !model.decoder.quantization()) model.decoder.quantize(*quantize);
+  if (continues) {
     configure_adapters(model, *lora);
     return model;
   }
-  if (model.lora && content == Content::kWeights) {
-    log::info("merging the adapter of {} into its base, since model.lora differs from it",
-              config.model.source.value());
-  }
-  if (model.lora) merge_adapters(model);
+  if (!ids.empty()) prepare_rows(model.decoder, ids, tokenizer->first_new_id(), lora.has_value());
   if (lora) add_adapters(model, *lora, Random(config.seed).fork("adapters"));
+  if (model.decoder.head().adapter && model.decoder.head().rows) {
+    throw InputError(
+        "model.lora.targets: {} cannot have both an adapter and the rows of "
+        "tokenizer.special_tokens; take it out of the targets",
+        model.decoder.architecture().names.head);
+  }
   return model;
 }
 
 void mark_trained(Model& model, const config::Model& config) {
   std::vector<Parameter> trained = model.decoder.parameters();
   if (model.lora) {
-    std::erase_if(trained, [](const Parameter& p) { return p.role != Role::kAdapter; });
+    std::erase_if(trained, [](const Parameter& p) { return !is_adaptation(p.role); });
   }
   for (const std::string& pattern : config.freeze) {
     if (std::ranges::none_of(trained,

@@ -1,5 +1,7 @@
 #include "hone/model/json_keys.h"
 
+#include <algorithm>
+
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
 
@@ -44,6 +46,15 @@ std::string JsonKeys::text(const std::string& key, const std::string& fallback) 
   const Json& found = value(key);
   if (found.is_null()) return fallback;
   if (!found.is_string()) refuse(key, fmt::format("is {}; use a string", dump_json(found)));
+  return found;
+}
+
+std::vector<double> JsonKeys::numbers(const std::string& key, int64_t count) {
+  const Json& found = value(key);
+  if (!found.is_array() || std::ssize(found) != count ||
+      !std::ranges::all_of(found, &Json::is_number)) {
+    refuse(key, fmt::format("use a list of {} numbers", count));
+  }
   return found;
 }
 

@@ -16,11 +16,14 @@ class JsonKeys {
  public:
   JsonKeys(Json object, std::string origin);
 
+  bool has(const std::string& key) const { return object_.contains(key); }  // Even as null.
+  bool is_set(const std::string& key) { return !value(key).empty() && value(key) != false; }
   const Json& value(const std::string& key);
   int64_t size(const std::string& key, int64_t fallback, int64_t most = int64_t{1} << 24);
   double number(const std::string& key, double fallback);  // Never negative.
   bool flag(const std::string& key, bool fallback);
   std::string text(const std::string& key, const std::string& fallback);
+  std::vector<double> numbers(const std::string& key, int64_t count);  // Required.
   JsonKeys section(const std::string& key);
 
   // Marks keys that have no bearing on the result.

@@ -5,7 +5,7 @@
 #include "hone/base/log.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
-#include "hone/model/lora.h"
+#include "hone/hub/stores/store.h"
 #include "hone/model/peft.h"
 #include "hone/model/weights.h"
 
@@ -14,7 +14,9 @@ namespace {
 
 Base base_of(const std::string& source, const fs::path& folder) {
   if (fs::is_directory(source)) return {fs::canonical(source).string()};
-  return {source.substr(0, source.find('@')), hub::commit_of(folder).value_or("")};
+  if (hub::is_store_address(source)) return {source};
+  const std::string id = source.substr(source.starts_with("hf://") ? 5 : 0);
+  return {id.substr(0, id.find('@')), hub::commit_of(folder).value_or("")};
 }
 
 Model load_whole(const std::string& source, Content content) {
@@ -27,7 +29,7 @@ Model load_whole(const std::string& source, Content content) {
   Architecture architecture =
       read_architecture(read_json_object(config), config.string(), UnknownKeys::kAllow);
   Model model{content == Content::kShapes
-                  ? shapes_only(std::move(architecture))
+                  ? shapes_only(architecture, stated_type(architecture))
                   : stored_decoder(std::move(architecture),
                                    read_model_tensors(hub::fetch(source, hub::Need::kWeights)),
                                    source)};
@@ -58,9 +60,9 @@ Model load_base(const Base& base, const fs::path& adapter_folder, Content conten
 
 Model load_adapter(const fs::path& folder, Content content) {
   const fs::path path = folder / peft::kConfigFile;
-  const auto [base, lora] = peft::parse_config(read_json_object(path), path.string());
-  Model model = load_base(base, folder, content);
-  peft::load(model, lora, folder);
+  const peft::AdapterConfig adapter = peft::parse_config(read_json_object(path), path.string());
+  Model model = load_base(adapter.base, folder, content);
+  peft::load(model, adapter, folder);
   return model;
 }
 
@@ -104,14 +106,17 @@ Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content
                                         : stored_decoder(std::move(architecture), tensors, origin),
             manifest.at("generation_config")};
   }
-  const auto [base, lora] = peft::parse_config(manifest.at("adapter"), origin);
-  Model model = load_base(base, folder, content);
+  const peft::AdapterConfig adapter = peft::parse_config(manifest.at("adapter"), origin);
+  Model model = load_base(adapter.base, folder, content);
+  if (manifest.contains("base_quantization")) {
+    model.decoder.quantize(peft::parse_quantization(manifest.at("base_quantization"), origin));
+  }
+  peft::attach(model, adapter, tensors, origin);
   model.base.checksum = manifest.at("base_checksum");
   if (content == Content::kWeights && model.base.checksum != base_checksum(model.decoder)) {
     throw InputError("{}: the weights of its base model {} have changed; put the old ones back",
-                     origin, base.source);
+                     origin, adapter.base.source);
   }
-  add_stored_adapters(model, lora, tensors, origin);
   return model;
 }
 

@@ -79,6 +79,14 @@ Tensor initial_a(const ops::Linear& layer, int64_t rank, Random random) {
   return a;
 }
 
+void add_magnitude(const Decoder& decoder, ops::Linear& layer) {
+  if (&layer == &decoder.head()) {
+    throw InputError("model.lora.dora: DoRA cannot adapt {}; take it out of the targets",
+                     decoder.architecture().names.head);
+  }
+  layer.adapter->magnitude = ops::initial_magnitude(layer);
+}
+
 Tensor take_matrix(NamedTensors& tensors, const std::string& name, at::IntArrayRef shape,
                    const std::string& origin) {
   const auto entry = tensors.extract(name);
@@ -119,6 +127,7 @@ void add_adapters(Model& model, const config::Lora& lora, Random random) {
     if (std::ranges::find(selected, name) == selected.end()) continue;
     layer->adapter = {initial_a(*layer, lora.rank, random.fork(name)),
                       layer->weight.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
+    if (lora.dora) add_magnitude(model.decoder, *layer);
   }
   configure_adapters(model, lora);
 }
@@ -132,6 +141,10 @@ void add_stored_adapters(Model& model, config::Lora lora, NamedTensors tensors,
     const at::Device device = layer->weight.device();
     layer->adapter = {take_matrix(tensors, a, {lora.rank, layer->inputs()}, origin).to(device),
                       take_matrix(tensors, b, {layer->outputs(), lora.rank}, origin).to(device)};
+    if (!lora.dora) continue;
+    add_magnitude(model.decoder, *layer);
+    layer->adapter->magnitude->lengths =
+        take_matrix(tensors, name + kMagnitudeSuffix, {layer->outputs()}, origin).to(device);
   }
   if (!tensors.empty()) {
     throw InputError(
@@ -158,20 +171,6 @@ void configure_adapters(Model& model, const config::Lora& lora) {
   model.lora->targets = select_modules(model.decoder, brief) == modules
                             ? brief
                             : config::LoraTargets{.names = modules};
-}
-
-void merge_adapters(Model& model) {
-  const at::NoGradGuard no_graph;
-  if (model.decoder.head().adapter) model.decoder.untie_head();
-  for (const auto& [name, layer] : model.decoder.linears()) {
-    if (!layer->adapter) continue;
-    const Tensor change = layer->adapter->b.mm(layer->adapter->a).mul_(layer->adapter->scale);
-    layer->weight = layer->weight.to(at::kFloat).add(layer->transposed ? change.t() : change);
-    layer->adapter.reset();
-    layer->packed.reset();
-  }
-  model.lora.reset();
-  model.base = {};
 }
 
 }  // namespace hone::model

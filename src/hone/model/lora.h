@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "hone/base/random.h"
-#include "hone/model/model.h"
+#include "hone/model/merge.h"
 
 namespace hone::model {
 
@@ -15,15 +15,13 @@ std::vector<std::string> adapted_modules(Decoder& decoder);
 // New adapters, which change nothing until they are trained.
 void add_adapters(Model& model, const config::Lora& lora, Random random);
 
-// Adapters from `<module>.lora_A.weight` and `<module>.lora_B.weight`, on the modules that
-// `tensors` names. Any other tensor is an InputError that starts with `origin`.
+// Adapters from `<module>.lora_A.weight` and `<module>.lora_B.weight` (and under DoRA the
+// magnitude), on the modules that `tensors` names. Any other tensor is an InputError that starts
+// with `origin`.
 void add_stored_adapters(Model& model, config::Lora lora, NamedTensors tensors,
                          const std::string& origin);
 
 // Keeps the matrices, and takes the scale and dropout of `lora`.
 void configure_adapters(Model& model, const config::Lora& lora);
-
-// Adds each adapter into its weight, in fp32, and removes it.
-void merge_adapters(Model& model);
 
 }  // namespace hone::model

@@ -2,22 +2,18 @@
 
 #include <algorithm>
 
+#include "hone/model/merge.h"
 #include "hone/model/peft.h"
-#include "hone/model/safetensors.h"
 #include "hone/text/chat.h"
 
 namespace hone::model {
-namespace {
+void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
+                at::ScalarType type) {
+  const auto [architecture, weights] = merged(model.decoder);
+  write_lazily(folder / "model.safetensors", weights, type);
 
-void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
-  NamedTensors tensors;
-  for (const Parameter& parameter : model.decoder.parameters()) {
-    tensors[parameter.name] = parameter.value;
-  }
-  // In fp32: rounding to the 16 bits of the source would lose much of a short run's change.
-  write_safetensors(folder / "model.safetensors", tensors, at::kFloat);
-  Json config = model.decoder.architecture().config;
-  config["dtype"] = config["torch_dtype"] = "float32";
+  Json config = architecture.config;
+  config["dtype"] = config["torch_dtype"] = c10::getDtypeNames(type).first;
   write_json(folder / "config.json", config);
 
   Json generation = model.generation_config;
@@ -25,9 +21,8 @@ void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::
   const std::vector<int32_t> stops = stop_ids(model, tokenizer);
   if (!stops.empty()) generation["eos_token_id"] = stops.size() == 1 ? Json(stops[0]) : Json(stops);
   write_json(folder / "generation_config.json", generation);
+  if (tokenizer != nullptr) tokenizer->save(folder);
 }
-
-}  // namespace
 
 std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer) {
   std::vector<int32_t> ids;
@@ -47,11 +42,12 @@ std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokeniz
 }
 
 void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
-  if (model.lora) {
-    peft::save(model, folder);
-  } else {
-    save_whole(model, tokenizer, folder);
+  if (!model.lora) {
+    // Rounding to the 16 bits of the source would lose much of a short run's change.
+    save_whole(model, tokenizer, folder, at::kFloat);
+    return;
   }
+  peft::save(model, folder);
   if (tokenizer != nullptr) tokenizer->save(folder);
 }
 

@@ -14,6 +14,7 @@ struct Base {
   std::string source;    // A hub id or an absolute path; empty if they started at random.
   std::string commit;    // Of a hub id.
   std::string checksum;  // Set by pin_base() and by loading a checkpoint.
+  at::ScalarType type = at::kFloat;  // Without a source: a type that holds all the weights exactly.
 
   std::string pinned() const { return commit.empty() ? source : source + "@" + commit; }
 };
@@ -30,7 +31,11 @@ struct Model {
 // end of turn. `tokenizer` may be null.
 std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer);
 
-// Writes a Hugging Face model, or a PEFT adapter, into an existing folder.
+// Writes a Hugging Face model into an existing folder, with any adapter merged in.
+void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
+                at::ScalarType type);
+
+// Writes a Hugging Face model in fp32, or a PEFT adapter, into an existing folder.
 void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder);
 
 }  // namespace hone::model

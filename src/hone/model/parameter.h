@@ -13,7 +13,14 @@ enum class Role {
   kAdapter,  // A LoRA matrix.
   kNorm,     // A norm's weight.
   kBias,
+  kMagnitude,  // DoRA's lengths.
+  kTokenRows,  // Rows that are trained in place of a frozen table's.
 };
+
+// Whether it is trained and saved under LoRA.
+inline bool is_adaptation(Role role) {
+  return role == Role::kAdapter || role == Role::kMagnitude || role == Role::kTokenRows;
+}
 
 // Named and shaped as in transformers and peft: `model.layers.0.self_attn.q_proj.weight`,
 // `...q_proj.lora_A.weight`. One that requires a gradient is contiguous fp32.

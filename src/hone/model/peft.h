@@ -8,16 +8,27 @@ namespace hone::model::peft {
 inline constexpr const char* kConfigFile = "adapter_config.json";
 inline constexpr const char* kWeightsFile = "adapter_model.safetensors";
 
+// Beside those two: how the base was quantised, which peft leaves to its caller.
+inline constexpr const char* kQuantizationFile = "base_quantization.json";
+
 struct AdapterConfig {
   Base base;
   config::Lora lora;  // Without targets: the stored tensors say which modules are adapted.
+  Json trained_ids;   // A list for the embedding, a map from modules to lists, or null.
 };
 
 // An option that changes the result and is not supported is an InputError.
 AdapterConfig parse_config(const Json& config, const std::string& origin);
 Json config_of(const Model& model);
 
-void load(Model& model, const config::Lora& lora, const fs::path& folder);
+Json json_of(const config::Quantize& quantize);
+config::Quantize parse_quantization(const Json& json, const std::string& origin);
+
+// Adds the adapter whose `tensors` are named as parameters are.
+void attach(Model& model, const AdapterConfig& adapter, NamedTensors tensors,
+            const std::string& origin);
+
+void load(Model& model, const AdapterConfig& adapter, const fs::path& folder);
 void save(const Model& model, const fs::path& folder);
 
 }  // namespace hone::model::peft

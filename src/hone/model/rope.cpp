@@ -1,12 +1,11 @@
 #include "hone/model/rope.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 namespace hone::model {
+
 namespace {
 
 double positive(JsonKeys& keys, const std::string& key, double fallback = 0) {
@@ -16,53 +15,129 @@ double positive(JsonKeys& keys, const std::string& key, double fallback = 0) {
 }
 
 // Long waves are slowed by the factor, short ones stay, and those between are blended.
-void scale_as_llama3(JsonKeys& rope, int64_t max_positions, std::vector<float>& frequencies) {
-  const double factor = positive(rope, "factor");
-  const double low = positive(rope, "low_freq_factor");
-  const double high = positive(rope, "high_freq_factor");
-  const int64_t trained_length = rope.size("original_max_position_embeddings", max_positions);
-  if (high < low) rope.refuse("high_freq_factor", "give a number above low_freq_factor");
-  for (float& frequency : frequencies) {
-    const double turns = trained_length * double{frequency} / (2 * std::numbers::pi);
+void scale_as_llama3(JsonKeys& keys, Rope& rope) {
+  rope.factor = positive(keys, "factor");
+  const double low = positive(keys, "low_freq_factor");
+  const double high = positive(keys, "high_freq_factor");
+  if (high < low) keys.refuse("high_freq_factor", "give a number above low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    const double turns = rope.trained_positions * double{frequency} / (2 * std::numbers::pi);
     const double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
-    frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
+    frequency = static_cast<float>(frequency * (kept + (1 - kept) / rope.factor));
   }
+}
+
+// The same idea, blended by the pair's index and with sharper attention (Peng et al., 2023).
+void scale_as_yarn(JsonKeys& keys, double stretch, Rope& rope) {
+  rope.factor = positive(keys, "factor", stretch);
+  const auto sharpening = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(rope.factor, 1.0));
+  };
+  const double over = keys.number("mscale", 0);
+  const double under = keys.number("mscale_all_dim", 0);
+  rope.amplitude =
+      keys.number("attention_factor",
+                  over > 0 && under > 0 ? sharpening(over) / sharpening(under) : sharpening(1));
+  const double fast = positive(keys, "beta_fast", 32);
+  const double slow = positive(keys, "beta_slow", 1);
+  const bool truncates = keys.flag("truncate", true);
+  keys.skip({"finetuned"});
+  rope.has_custom_ramp = fast != 32 || slow != 1 || !truncates || rope.amplitude != sharpening(1);
+
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto pair_with = [&](double turns) {
+    return pairs * std::log(rope.trained_positions / (2 * std::numbers::pi * turns)) /
+           std::log(rope.theta);
+  };
+  const double first = std::max(truncates ? std::floor(pair_with(fast)) : pair_with(fast), 0.0);
+  const double last =
+      std::min(truncates ? std::ceil(pair_with(slow)) : pair_with(slow), 2 * pairs - 1);
+  for (size_t i = 0; i < rope.frequencies.size(); ++i) {
+    const double slowed = std::clamp((i - first) / (last == first ? 0.001 : last - first), 0., 1.);
+    rope.frequencies[i] *= static_cast<float>(1 - slowed + slowed / rope.factor);
+  }
+}
+
+// Each pair has its own factor, from one of two lists.
+void scale_as_longrope(JsonKeys& keys, double stretch, Rope& rope) {
+  rope.factor = positive(keys, "factor", stretch);
+  const double growth = std::log(std::max(rope.factor, 1.0)) / std::log(rope.trained_positions);
+  rope.amplitude = keys.number("attention_factor", std::sqrt(1 + growth));
+  const auto divided_by = [&](const std::string& key) {
+    std::vector<float> frequencies = rope.frequencies;
+    const std::vector<double> factors = keys.numbers(key, std::ssize(frequencies));
+    if (std::ranges::min(factors) <= 0) keys.refuse(key, "give numbers above 0");
+    for (size_t i = 0; i < factors.size(); ++i) frequencies[i] /= static_cast<float>(factors[i]);
+    return frequencies;
+  };
+  rope.long_frequencies = divided_by("long_factor");
+  rope.frequencies = divided_by("short_factor");
+}
+
+int64_t count_pairs(JsonKeys& keys, JsonKeys& parameters, const RopeDefaults& defaults) {
+  const std::string key = "partial_rotary_factor";
+  const double share = parameters.number(key, keys.number(key, 1));
+  if (share > 1 || (share < 1 && !defaults.is_phi)) {
+    keys.refuse(key, defaults.is_phi ? "use at most 1" : "only 1 is supported in this model_type");
+  }
+  const auto turned = static_cast<int64_t>(defaults.head_size * share);
+  if (turned % 2 != 0 || turned == 0) {
+    keys.refuse(share < 1 ? key : "head_dim",
+                fmt::format("gives {} values, but RoPE turns pairs; make that even", turned));
+  }
+  return turned / 2;
 }
 
 }  // namespace
 
-std::vector<float> read_rope(JsonKeys& keys, int64_t head_size, int64_t max_positions) {
-  if (head_size % 2 != 0) {
-    keys.refuse("head_dim", fmt::format("is {}, but RoPE turns pairs; make it even", head_size));
+std::vector<float> Rope::unscaled_frequencies() const {
+  std::vector<float> plain(frequencies.size());
+  for (size_t i = 0; i < plain.size(); ++i) {
+    plain[i] = 1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / plain.size());
   }
+  return plain;
+}
+
+Rope read_rope(JsonKeys& keys, const RopeDefaults& defaults) {
+  keys.skip({"rope_parameters"});
+  RopeDefaults stated = defaults;
+  stated.theta = keys.number("rope_theta", defaults.theta);
+  return read_rope(
+      keys, keys.section(keys.value("rope_scaling").empty() ? "rope_parameters" : "rope_scaling"),
+      stated);
+}
+
+Rope read_rope(JsonKeys& keys, JsonKeys parameters, const RopeDefaults& defaults) {
   if (keys.flag("rope_interleaved", false)) {
     keys.refuse("rope_interleaved", "is not supported; convert the model to transformers' layout");
   }
-  keys.skip({"rope_parameters"});
-  JsonKeys rope =
-      keys.section(keys.value("rope_scaling").empty() ? "rope_parameters" : "rope_scaling");
-  if (rope.number("partial_rotary_factor", keys.number("partial_rotary_factor", 1)) != 1) {
-    keys.refuse("partial_rotary_factor", "only 1 is supported");
-  }
-  const auto theta =
-      static_cast<float>(positive(rope, "rope_theta", keys.number("rope_theta", 10000)));
-  std::vector<float> frequencies(head_size / 2);
-  for (size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / head_size);
-  }
+  Rope rope{.type = parameters.text("rope_type", parameters.text("type", "default")),
+            .theta = positive(parameters, "rope_theta", defaults.theta)};
+  if (defaults.is_phi && (rope.type == "su" || rope.type == "yarn")) rope.type = "longrope";
+  const std::string trained = "original_max_position_embeddings";
+  rope.trained_positions = parameters.size(trained, defaults.max_positions);
+  rope.trained_positions = keys.size(trained, defaults.is_phi ? 4096 : rope.trained_positions);
+  rope.frequencies.resize(count_pairs(keys, parameters, defaults));
+  rope.frequencies = rope.unscaled_frequencies();
 
-  const std::string type = rope.text("rope_type", rope.text("type", "default"));
-  if (type == "linear") {
-    const auto factor = static_cast<float>(positive(rope, "factor"));
-    for (float& frequency : frequencies) frequency /= factor;
-  } else if (type == "llama3") {
-    scale_as_llama3(rope, max_positions, frequencies);
-  } else if (type != "default") {
-    rope.refuse("rope_type",
-                fmt::format("`{}` is not supported; only default, linear and llama3 are", type));
+  const double stretch = static_cast<double>(defaults.max_positions) / rope.trained_positions;
+  if (rope.type == "linear") {
+    rope.factor = positive(parameters, "factor");
+    for (float& frequency : rope.frequencies) frequency /= static_cast<float>(rope.factor);
+  } else if (rope.type == "llama3") {
+    scale_as_llama3(parameters, rope);
+  } else if (rope.type == "yarn") {
+    scale_as_yarn(parameters, stretch, rope);
+  } else if (rope.type == "longrope") {
+    scale_as_longrope(parameters, stretch, rope);
+  } else if (rope.type != "default") {
+    parameters.refuse(
+        "rope_type",
+        fmt::format("`{}` is not supported; only default, linear, llama3, yarn and longrope are",
+                    rope.type));
   }
-  rope.refuse_unread();
-  return frequencies;
+  parameters.refuse_unread();
+  return rope;
 }
 
 }  // namespace hone::model

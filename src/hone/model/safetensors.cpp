@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/util/accumulate.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -115,11 +116,16 @@ void evict(const Tensor& tensor) {
 
 std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,
                               std::optional<at::ScalarType> stored_as) {
-  const auto type_of = [&](const Tensor& tensor) {
-    return stored_as.value_or(tensor.scalar_type());
-  };
+  LazyTensors lazy;
+  for (const auto& [name, tensor] : tensors) lazy[name] = LazyTensor::of(tensor);
+  return write_lazily(path, lazy, stored_as);
+}
+
+std::string write_lazily(const fs::path& path, const LazyTensors& tensors,
+                         std::optional<at::ScalarType> stored_as) {
+  const auto type_of = [&](const LazyTensor& tensor) { return stored_as.value_or(tensor.type); };
   // The widest types go first, which leaves every tensor aligned.
-  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
+  std::vector<std::pair<std::string, LazyTensor>> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(), [&](const auto& entry) {
     return c10::elementSize(type_of(entry.second));
   });
@@ -129,9 +135,10 @@ std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,
   for (const auto& [name, tensor] : ordered) {
     const auto* stored = std::ranges::find(kTypes, type_of(tensor), &StoredType::type);
     require(stored != kTypes.end(), "{} has a type that safetensors cannot hold", name);
-    const uint64_t end = offset + tensor.numel() * c10::elementSize(stored->type);
+    const uint64_t end =
+        offset + c10::multiply_integers(tensor.shape) * c10::elementSize(stored->type);
     header[name] = {
-        {"dtype", stored->name}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, end}}};
+        {"dtype", stored->name}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = header.dump();
@@ -147,8 +154,10 @@ std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,
   write({text_size.data(), text_size.size()});
   write(text);
   for (const auto& [name, tensor] : ordered) {
-    const Tensor stored = tensor.detach().to(type_of(tensor)).contiguous();
+    const Tensor value = tensor.make();
+    const Tensor stored = value.detach().to(type_of(tensor)).contiguous();
     write({static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()});
+    evict(value);
   }
   return checksum.hex();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,22 @@ NamedTensors read_safetensors(const fs::path& path);
 
 // Takes a tensor that lies in a mapped file out of resident memory. It stays readable.
 void evict(const Tensor& tensor);
+
+// A tensor that is made only when it is needed, so that a model need not fit in memory.
+struct LazyTensor {
+  std::vector<int64_t> shape;
+  at::ScalarType type = at::kFloat;
+  std::function<Tensor()> make;
+
+  static LazyTensor of(const Tensor& tensor) {
+    return {tensor.sizes().vec(), tensor.scalar_type(), [tensor] { return tensor; }};
+  }
+};
+
+using LazyTensors = std::map<std::string, LazyTensor>;
+
+std::string write_lazily(const fs::path& path, const LazyTensors& tensors,
+                         std::optional<at::ScalarType> stored_as = {});
 
 // Returns the file's checksum. With `stored_as`, tensors are converted one at a time.
 std::string write_safetensors(const fs::path& path, const NamedTensors& tensors,

@@ -7,6 +7,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/hub/hub.h"
 #include "hone/kernels/cpu/threads.h"
 #include "hone/model/safetensors.h"
 #include "hone/ops/views.h"
@@ -14,17 +15,37 @@
 namespace hone::model {
 namespace {
 
-Tensor random_weight(const WeightRequest& request, Random random) {
-  Tensor weight = ops::new_floats(request.shape);
-  if (request.role == Role::kNorm) return weight.fill_(1);
-  if (request.role == Role::kBias) return weight.zero_();
-  float* values = ops::floats_of(weight);
-  kernels::cpu::parallel_ranges(weight.numel(), 64, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      values[i] = static_cast<float>(request.deviation * random.normal(i));
-    }
-  });
+Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType type) {
+  if (request.shape.size() == 1) return ops::new_floats(request.shape).fill_(request.fill);
+  Tensor weight = at::empty(request.shape, type);
+  constexpr int64_t kPiece = 1 << 22;  // A whole table in fp32 could be the run's peak of memory.
+  for (const Tensor& piece : weight.view(-1).split(kPiece)) {
+    const Tensor drawn = ops::new_floats_like(piece);
+    float* values = ops::floats_of(drawn);
+    kernels::cpu::parallel_ranges(piece.numel(), 64, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        values[i] =
+            static_cast<float>(request.deviation * random.normal(piece.storage_offset() + i));
+      }
+    });
+    piece.copy_(drawn);
+  }
   return weight;
+}
+
+// Of a Gemma 3 that sees images, under the names of transformers 4 or 5.
+void keep_text_part(NamedTensors& tensors, const std::string& origin) {
+  NamedTensors text;
+  for (const auto& [prefix, plain] : {std::pair<std::string, std::string>{"language_model.", ""},
+                                      {"model.language_model.", "model."},
+                                      {"lm_head.", "lm_head."}}) {
+    for (const auto& [name, tensor] : tensors) {
+      if (name.starts_with(prefix)) text[plain + name.substr(prefix.size())] = tensor;
+    }
+  }
+  if (!text.contains("model.embed_tokens.weight")) return;
+  log::info("{}: using the text model and leaving out the part that sees images", origin);
+  tensors = std::move(text);
 }
 
 // Old checkpoints hold masks and tables that are computed, not learned.
@@ -50,20 +71,30 @@ void settle_head(Architecture& architecture, NamedTensors& tensors) {
 
 }  // namespace
 
-Decoder shapes_only(Architecture architecture) {
-  return {std::move(architecture), [](const WeightRequest& request) {
-            return at::empty(request.shape, at::TensorOptions(at::kMeta).dtype(at::kFloat));
+at::ScalarType stated_type(const Architecture& architecture) {
+  const Json& keys = architecture.config;
+  const Json name = keys.value("dtype", keys.value("torch_dtype", Json()));
+  if (name == "bfloat16") return at::kBFloat16;
+  return name == "float16" ? at::kHalf : at::kFloat;
+}
+
+Decoder shapes_only(Architecture architecture, at::ScalarType type) {
+  return {std::move(architecture), [type](const WeightRequest& request) {
+            return at::empty(request.shape, at::TensorOptions(at::kMeta).dtype(type));
           }};
 }
 
-Decoder random_decoder(Architecture architecture, Random random) {
-  return {std::move(architecture), [&](const WeightRequest& request) {
-            return random_weight(request, random.fork(request.name));
-          }};
+Decoder random_decoder(Architecture architecture, Random random, at::ScalarType type,
+                       const std::optional<config::Quantize>& quantize) {
+  const auto draw = [&](const WeightRequest& request) {
+    return random_weight(request, random.fork(request.name), type);
+  };
+  return {std::move(architecture), draw, quantize};
 }
 
 Decoder stored_decoder(Architecture architecture, NamedTensors tensors, const std::string& origin) {
   const ModuleNames& names = architecture.names;
+  keep_text_part(tensors, origin);
   if (tensors.contains(names.tokens + ".weight")) {
     NamedTensors prefixed;
     for (auto& [name, tensor] : tensors) {
@@ -102,8 +133,14 @@ NamedTensors read_model_tensors(const fs::path& folder) {
   if (fs::exists(folder / "model.safetensors"))
     return read_safetensors(folder / "model.safetensors");
   if (!fs::exists(index_path)) {
-    throw InputError("{}: no model.safetensors; save the model with transformers' save_pretrained",
-                     folder.string());
+    const bool pickled = std::ranges::any_of(fs::directory_iterator(folder), [](const auto& entry) {
+      return hub::is_pickle(entry.path().string());
+    });
+    throw InputError(
+        "{}: {}; load the model in transformers and call save_pretrained, which writes safetensors",
+        folder.string(),
+        pickled ? "has only pickled weights, which can run code and are never read"
+                : "no model.safetensors");
   }
   const Json weight_map = read_json_object(index_path)["weight_map"];
   std::set<std::string> shards;

@@ -7,10 +7,14 @@
 namespace hone::model {
 
 // Tensors without storage: enough to count and to check names.
-Decoder shapes_only(Architecture architecture);
+Decoder shapes_only(Architecture architecture, at::ScalarType type = at::kFloat);
+// The type of the weights, by the word of their config.json.
+at::ScalarType stated_type(const Architecture& architecture);
 
 // transformers' initial distributions. Each value depends on `random`, its name and its index.
-Decoder random_decoder(Architecture architecture, Random random);
+// Matrices are rounded to `type`.
+Decoder random_decoder(Architecture architecture, Random random, at::ScalarType type = at::kFloat,
+                       const std::optional<config::Quantize>& quantize = {});
 
 // Errors and warnings start with `origin`.
 Decoder stored_decoder(Architecture architecture, NamedTensors tensors, const std::string& origin);

@@ -29,7 +29,9 @@ Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
                           static_cast<float>(shape.scale),
                           context.precision,
                           rows_of(out),
-                          rows_of(log_sums)};
+                          rows_of(log_sums),
+                          shape.window,
+                          static_cast<float>(shape.soft_cap)};
   };
   cpu::attention(problem());
   return with_backward({out}, {query, key, value}, {}, [=](const Tensors& out_grads) {

@@ -10,6 +10,8 @@ namespace hone::ops {
 struct AttentionShape {
   int64_t head_size = 0;
   double scale = 1;
+  int64_t window = 0;   // Unless 0, a query sees this many tokens, itself among them.
+  double soft_cap = 0;  // Unless 0, a score s becomes soft_cap * tanh(s / soft_cap).
 };
 
 // Causal attention within the segments, over [tokens, heads * head size] inputs. Query heads share

@@ -40,8 +40,12 @@ Tensor embed(const Context& context, const Tensor& table, std::span<const int32_
 }
 
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
-  require(layer.weight.numel() == x.size(1), "norm: {} weights for rows of {}",
-          layer.weight.numel(), x.size(1));
+  const int64_t width = layer.weight.numel();
+  require(x.size(1) % width == 0, "norm: {} weights for rows of {}", width, x.size(1));
+  if (width < x.size(1)) return norm(context, x.reshape({-1, width}), layer).view(x.sizes());
+  if (layer.adds_one) {
+    return norm(context, x, {layer.kind, layer.eps, layer.weight.add(1), layer.bias});
+  }
   if (!context.fuses(x)) return reference::norm(x, layer);
   const Tensor statistics = new_floats({x.size(0), 2});
   const auto problem = [=] {
@@ -63,21 +67,24 @@ Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
       })[0];
 }
 
-Rotation Rotation::at(std::span<const int32_t> positions, std::span<const float> frequencies) {
+Rotation Rotation::at(std::span<const int32_t> positions, std::span<const float> frequencies,
+                      double amplitude, int64_t head_size) {
   // In fp32 whatever the precision: bf16 cannot tell position 256 from 257.
   const Tensor angles = index_tensor(positions).to(at::kFloat).outer(float_tensor(frequencies));
-  return {angles.cos(), angles.sin()};
+  return {angles.cos().mul_(amplitude), angles.sin().mul_(amplitude), head_size};
 }
 
 Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation) {
-  require(rotation.cos.size(0) == x.size(0) && x.size(1) % (2 * rotation.cos.size(1)) == 0,
+  const int64_t head_size = std::max(rotation.head_size, 2 * rotation.cos.size(1));
+  require(rotation.cos.size(0) == x.size(0) && x.size(1) % head_size == 0,
           "rotate: [{}, {}] angles do not fit [{}, {}]", rotation.cos.size(0), rotation.cos.size(1),
           x.size(0), x.size(1));
   if (!context.fuses(x)) return reference::rotate(x, rotation);
-  return linear_map(
-      x, [rotation](const kernels::Rows& in, bool backward, const kernels::Rows& out) {
-        cpu::rotate(in, rows_of(rotation.cos), rows_of(rotation.sin), backward ? -1 : 1, out);
-      });
+  return linear_map(x,
+                    [rotation](const kernels::Rows& in, bool backward, const kernels::Rows& out) {
+                      cpu::rotate(in, rows_of(rotation.cos), rows_of(rotation.sin),
+                                  backward ? -1 : 1, out, rotation.head_size);
+                    });
 }
 
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up) {

@@ -18,20 +18,24 @@ struct Norm {
   NormKind kind = NormKind::kRms;
   double eps = 0;
   Tensor weight;
-  Tensor bias;  // May be undefined.
+  Tensor bias;            // May be undefined.
+  bool adds_one = false;  // Scales by 1 + weight, as in Gemma.
 };
 
+// A weight narrower than the rows normalises each head of its width alone.
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer);
 
-// Each token's angles, [tokens, head size / 2].
+// Each token's angles, [tokens, pairs].
 struct Rotation {
   Tensor cos;
   Tensor sin;
+  int64_t head_size = 0;  // If it is more than twice the pairs, the rest is not turned.
 
-  static Rotation at(std::span<const int32_t> positions, std::span<const float> frequencies);
+  static Rotation at(std::span<const int32_t> positions, std::span<const float> frequencies,
+                     double amplitude = 1, int64_t head_size = 0);
 };
 
-// Rotary position embedding. Element i of each head pairs with element i + head size / 2.
+// Rotary position embedding. Element i of each head pairs with element i + pairs.
 Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation);
 
 // f(x), times `up` if that is defined.

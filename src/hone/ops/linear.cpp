@@ -1,170 +1,128 @@
 #include "hone/ops/linear.h"
 
-#include <utility>
+#include <algorithm>
+#include <limits>
 
 #include "hone/base/error.h"
-#include "hone/kernels/cpu/rowwise.h"
-#include "hone/ops/autograd.h"
+#include "hone/ops/affine.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/packed_weight.h"
 #include "hone/ops/reference.h"
 
 namespace hone::ops {
+
 namespace {
 
-namespace cpu = kernels::cpu;
+bool has_magnitude(const Linear& layer) { return layer.adapter && layer.adapter->magnitude; }
 
-// What an adapter's backward pass needs.
-struct AdapterActivations {
-  Tensor input;   // x, after dropout
-  Tensor narrow;  // scale * input A^T
-};
-
-void add_product(const Context& context, const cpu::Term& term, const Tensor& sum) {
-  cpu::matmul(term, context.precision, rows_of(sum), {1, rows_of(sum)});
+bool is_affine(const Linear& layer) {
+  return !has_magnitude(layer) && !layer.rows && layer.soft_cap == 0;
 }
 
-Tensor product(const Context& context, const cpu::Term& term, double scale) {
-  Tensor out = new_floats({term.left.rows, term.right.cols});
-  cpu::matmul(term, context.precision, rows_of(out), {static_cast<float>(scale)});
-  return out;
+// The learned lengths over those of the adapted weight's rows, which count as constants, as in the
+// DoRA paper. |w + bA|^2 is |w|^2 + 2 b.(Aw) + |bA|^2, so that weight is never formed.
+Tensor magnitude_factors(const Context& context, const Linear& layer) {
+  const Adapter& adapter = *layer.adapter;
+  const Magnitude& magnitude = *adapter.magnitude;
+  if (magnitude.factors.defined()) return magnitude.factors;
+  const Tensor a = adapter.a.detach();
+  const Tensor b = adapter.b.detach().mul(adapter.scale);
+  const Tensor crossed = linear(context, a, layer.bare()).t();
+  const Context exact{.fused = context.fused};
+  const Tensor overlaps = linear(exact, b, Linear{linear(exact, a, Linear{a})});
+  const Tensor squares = crossed.mul(2).add(overlaps).mul(b).sum(1).add(magnitude.frozen_squares);
+  // A row of zeros then stays one.
+  return magnitude.lengths.div(squares.clamp_min(std::numeric_limits<float>::min()).sqrt());
 }
 
-class FusedLinear {
- public:
-  FusedLinear(Context context, Tensor x, std::span<const Linear> layers)
-      : context_(std::move(context)),
-        x_(std::move(x)),
-        layers_(layers.begin(), layers.end()),
-        adapters_(layers.size()) {}
-
-  Tensors forward(const Tensor& residual) {
-    const at::NoGradGuard no_graph;
-    Tensors outputs;
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      const Linear& layer = layers_[i];
-      std::vector<cpu::Term> terms = {forward_term(matrix_of(x_), layer)};
-      if (const auto& adapter = layer.adapter) {
-        auto& [input, narrow] = adapters_[i];
-        input = dropout(context_, x_, adapter->dropout, adapter->site);
-        narrow = product(context_, {matrix_of(input), matrix_of(adapter->a).transposed()},
-                         adapter->scale);
-        terms.push_back({matrix_of(narrow), matrix_of(adapter->b).transposed()});
-      }
-      outputs.push_back(new_floats({x_.size(0), layer.outputs()}));
-      cpu::matmul(terms, context_.precision, rows_of(outputs.back()),
-                  {1, rows_of(residual), floats_of(layer.bias)});
-    }
-    return outputs;
+Tensor apply_with_magnitude(const Context& context, const Tensor& x, const Linear& layer,
+                            const Thrift& thrift) {
+  Linear adapted = layer.bare();
+  adapted.adapter = {layer.adapter->a, layer.adapter->b, layer.adapter->scale};
+  const Tensor factors = magnitude_factors(context, layer);
+  Tensor out;
+  if (context.drops(layer.adapter->dropout)) {
+    // As in peft, what the adapter changes sees the dropped input, and the weight the whole one.
+    const Tensor dropped = dropout(context, x, layer.adapter->dropout, layer.adapter->site);
+    out = linear(context, x.sub(dropped), layer.bare(),
+                 linear(context, dropped, adapted).mul(factors));
+  } else {
+    out = linear(context, x, adapted, {}, {thrift.remake_input}).mul(factors);
   }
+  return layer.bias.defined() ? out.add(layer.bias) : out;
+}
 
-  Tensor backward(const Tensors& grads) const {
-    Tensors narrow_grads(layers_.size());
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      const Linear& layer = layers_[i];
-      if (layer.adapter) narrow_grads[i] = adapter_backward(*layer.adapter, adapters_[i], grads[i]);
-      if (is_trained(layer.weight)) {
-        add_product(context_, weight_grad_term(matrix_of(x_), matrix_of(grads[i]), layer),
-                    gradient_of(layer.weight));
-      }
-      if (is_trained(layer.bias)) {
-        cpu::add_column_sums(rows_of(grads[i]), floats_of(gradient_of(layer.bias)));
-      }
-    }
-    return x_.requires_grad() ? input_grad(grads, narrow_grads) : Tensor();
+Tensor apply_in_steps(const Context& context, const Tensor& x, const Linear& layer,
+                      const Thrift& thrift) {
+  Tensor out = has_magnitude(layer) ? apply_with_magnitude(context, x, layer, thrift)
+                                    : affine(context, x, {&layer, 1}, {}, {thrift.remake_input})[0];
+  if (layer.rows) {
+    out = out.index_copy(1, layer.rows->ids, linear(context, x, Linear{layer.rows->values}));
   }
-
- private:
-  // Returns the gradient of input A^T.
-  Tensor adapter_backward(const Adapter& adapter, const AdapterActivations& saved,
-                          const Tensor& grad) const {
-    Tensor narrow_grad = product(context_, {matrix_of(grad), matrix_of(adapter.b)}, adapter.scale);
-    if (is_trained(adapter.b)) {
-      // Computed transposed, so that the large factor is read along its rows.
-      gradient_of(adapter.b).add_(
-          product(context_, {matrix_of(saved.narrow).transposed(), matrix_of(grad)}, 1).t());
-    }
-    if (is_trained(adapter.a)) {
-      add_product(context_, {matrix_of(narrow_grad).transposed(), matrix_of(saved.input)},
-                  gradient_of(adapter.a));
-    }
-    return narrow_grad;
-  }
-
-  Tensor input_grad(const Tensors& grads, const Tensors& narrow_grads) const {
-    std::vector<cpu::Term> terms;
-    std::vector<std::pair<cpu::Term, const Adapter*>> masked;
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      terms.push_back(input_grad_term(matrix_of(grads[i]), layers_[i]));
-      if (const auto& adapter = layers_[i].adapter) {
-        const cpu::Term term{matrix_of(narrow_grads[i]), matrix_of(adapter->a)};
-        if (context_.drops(adapter->dropout)) {
-          masked.emplace_back(term, &*adapter);
-        } else {
-          terms.push_back(term);
-        }
-      }
-    }
-    Tensor x_grad = new_floats_like(x_);
-    cpu::matmul(terms, context_.precision, rows_of(x_grad));
-    for (const auto& [term, adapter] : masked) {
-      cpu::dropout(rows_of(product(context_, term, 1)), dropout_keys(context_, adapter->site),
-                   adapter->dropout, /*add=*/true, rows_of(x_grad));
-    }
-    return x_grad;
-  }
-
-  Context context_;
-  Tensor x_;
-  std::vector<Linear> layers_;
-  std::vector<AdapterActivations> adapters_;
-};
-
-Tensors apply(const Context& context, const Tensor& x, std::span<const Linear> layers,
-              const Tensor& residual) {
-  if (!context.fuses(x)) {
-    Tensors outputs;
-    for (const Linear& layer : layers) {
-      const Tensor out = reference::linear(context, x, layer);
-      outputs.push_back(residual.defined() ? out.add(residual) : out);
-    }
-    return outputs;
-  }
-  Tensors parameters;
-  for (const Linear& layer : layers) {
-    for (Tensor& parameter : layer.parameters()) parameters.push_back(std::move(parameter));
-  }
-  FusedLinear fused(context, x, layers);
-  Tensors outputs = fused.forward(residual);
-  return with_backward(
-      std::move(outputs), {x, residual}, parameters,
-      [fused = std::move(fused), adds = is_trained(residual)](const Tensors& grads) -> Tensors {
-        return {fused.backward(grads), adds ? grads[0] : Tensor()};
-      });
+  return reference::soft_cap(out, layer.soft_cap);
 }
 
 }  // namespace
+
+Tensor Linear::out_by_in() const {
+  if (quantized) return quantized->expanded();
+  return transposed ? weight.t() : weight;
+}
 
 Tensors Linear::parameters() const {
   if (adapter) return {weight, bias, adapter->a, adapter->b};
   return {weight, bias};
 }
 
-void Linear::pack(Precision precision) {
-  const kernels::Matrix matrix = out_by_in_matrix(*this);
-  packed = std::make_shared<PackedWeight>(cpu::PackedMatrix(matrix.transposed(), precision),
-                                          cpu::PackedMatrix(matrix, precision));
+Tensor Linear::merged() const {
+  const at::NoGradGuard no_graph;
+  Tensor matrix = out_by_in().to(at::kFloat, false, /*copy=*/!quantized);
+  if (adapter) matrix.addmm_(adapter->b, adapter->a, 1, adapter->scale);
+  if (has_magnitude(*this)) {
+    const Tensor lengths = matrix.norm(2, 1).clamp_min(std::numeric_limits<float>::min());
+    matrix.mul_(adapter->magnitude->lengths.div(lengths).unsqueeze(1));
+  }
+  if (rows) matrix.index_copy_(0, rows->ids, rows->values);
+  return (transposed ? matrix.t() : matrix).contiguous();
 }
 
-Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> layers) {
-  return apply(context, x, layers, {});
+void Linear::pack(Precision precision, bool for_backward) {
+  if (!quantized)
+    packed = std::make_shared<PackedWeight>(out_by_in_matrix(*this), precision, for_backward);
 }
 
-Tensor linear(const Context& context, const Tensor& x, const Linear& layer,
-              const Tensor& residual) {
+void Linear::quantize(Quantization kind, int64_t block_size) {
+  quantized = std::make_shared<QuantizedWeight>(out_by_in(), kind, block_size);
+  packed.reset();
+  // Whatever reads this by mistake gets NaN.
+  weight = weight.new_full({}, NAN).expand(weight.sizes());
+}
+
+void Linear::settle(const Context& context) {
+  const at::NoGradGuard no_graph;
+  if (has_magnitude(*this)) adapter->magnitude->factors = magnitude_factors(context, *this);
+}
+
+Magnitude initial_magnitude(const Linear& layer) {
+  const Tensor squares = layer.out_by_in().to(at::kFloat).square().sum(1);
+  return {squares.sqrt(), squares};
+}
+
+Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> layers,
+               const Thrift& thrift) {
+  if (std::ranges::all_of(layers, is_affine)) return affine(context, x, layers, {}, thrift);
+  Tensors outputs;
+  for (const Linear& layer : layers) outputs.push_back(apply_in_steps(context, x, layer, thrift));
+  return outputs;
+}
+
+Tensor linear(const Context& context, const Tensor& x, const Linear& layer, const Tensor& residual,
+              const Thrift& thrift) {
   require(!residual.defined() || residual.sizes().equals({x.size(0), layer.outputs()}),
           "linear: the residual is not [{}, {}]", x.size(0), layer.outputs());
-  return apply(context, x, {&layer, 1}, residual)[0];
+  if (is_affine(layer)) return affine(context, x, {&layer, 1}, residual, thrift)[0];
+  const Tensor out = apply_in_steps(context, x, layer, thrift);
+  return residual.defined() ? out.add(residual) : out;
 }
 
 }  // namespace hone::ops

@@ -21,7 +21,7 @@ Tensor product(const Context& context, const Tensor& left, const Tensor& right) 
 }
 
 // [queries, keys]: true where the query sees the key.
-Tensor visibility(std::span<const data::Segment> segments) {
+Tensor visibility(std::span<const data::Segment> segments, int64_t window) {
   const int64_t tokens = segments.back().end();
   const Tensor visible = at::zeros({tokens, tokens}, at::kBool);
   for (const data::Segment& segment : segments) {
@@ -31,7 +31,10 @@ Tensor visibility(std::span<const data::Segment> segments) {
       if (seen->parent == data::Segment::kNoParent) break;
     }
   }
-  return visible.tril();
+  const Tensor earlier = visible.tril();
+  if (window == 0) return earlier;
+  const Tensor place = earlier.sum(1);
+  return earlier.logical_and(place.unsqueeze(1).sub(place).lt(window));
 }
 
 Tensor apply(Activation kind, const Tensor& x) {
@@ -54,12 +57,15 @@ Tensor norm(const Tensor& x, const Norm& layer) {
 }
 
 Tensor rotate(const Tensor& x, const Rotation& rotation) {
-  const Tensors halves = x.reshape({x.size(0), -1, 2, rotation.cos.size(1)}).unbind(2);
+  const int64_t pairs = rotation.cos.size(1);
+  const int64_t rest = std::max<int64_t>(rotation.head_size - 2 * pairs, 0);
+  const Tensors halves =
+      x.reshape({x.size(0), -1, 2 * pairs + rest}).split_with_sizes({pairs, pairs, rest}, 2);
   const Tensor cos = rotation.cos.to(x.device()).unsqueeze(1);
   const Tensor sin = rotation.sin.to(x.device()).unsqueeze(1);
   const Tensor first = halves[0].mul(cos).sub(halves[1].mul(sin));
   const Tensor second = halves[1].mul(cos).add(halves[0].mul(sin));
-  return at::cat({first, second}, -1).reshape(x.sizes());
+  return at::cat({first, second, halves[2]}, -1).reshape(x.sizes());
 }
 
 Tensor activate(Activation kind, const Tensor& x, const Tensor& up) {
@@ -77,7 +83,9 @@ Tensor dropout(const Tensor& x, std::span<const uint64_t> keys, double rate) {
   return x.mul(mask.to(x.device())).div(1 - rate);
 }
 
-Tensor linear(const Context& context, const Tensor& x, const Linear& layer) {
+Tensor soft_cap(const Tensor& x, double cap) { return cap > 0 ? x.div(cap).tanh().mul(cap) : x; }
+
+Tensor affine(const Context& context, const Tensor& x, const Linear& layer) {
   Tensor out = product(context, x, layer.out_by_in().t());
   if (layer.bias.defined()) out = out.add(layer.bias);
   if (!layer.adapter) return out;
@@ -94,10 +102,11 @@ Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
     const Tensor heads = x.reshape({x.size(0), -1, shape.head_size}).transpose(0, 1);
     return heads.repeat_interleave(query.size(1) / x.size(1), 0);
   };
-  const Tensor masked = visibility(segments).slice(0, -query.size(0)).logical_not();
+  const Tensor masked = visibility(segments, shape.window).slice(0, -query.size(0)).logical_not();
+  const Tensor scores =
+      product(context, by_head(query), by_head(key).transpose(1, 2)).mul(shape.scale);
   const Tensor weights =
-      product(context, by_head(query), by_head(key).transpose(1, 2))
-          .mul(shape.scale)
+      soft_cap(scores, shape.soft_cap)
           .masked_fill(masked.to(query.device()), -std::numeric_limits<float>::infinity())
           .softmax(-1);
   return product(context, weights, by_head(value)).transpose(0, 1).reshape(query.sizes());
@@ -105,7 +114,7 @@ Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
 
 CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
                            std::span<const int32_t> targets, std::span<const float> weights) {
-  const Tensor logits = reference::linear(context, hidden, head);
+  const Tensor logits = ops::linear(context, hidden, head);
   const Tensor index = index_tensor(targets).to(hidden.device());
   const Tensor losses = logits.log_softmax(-1).gather(1, index.unsqueeze(1)).squeeze(1).neg();
   return {losses.dot(float_tensor(weights).to(hidden.device())), losses.detach(),

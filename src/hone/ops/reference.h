@@ -14,7 +14,9 @@ Tensor norm(const Tensor& x, const Norm& layer);
 Tensor rotate(const Tensor& x, const Rotation& rotation);
 Tensor activate(Activation kind, const Tensor& x, const Tensor& up);
 Tensor dropout(const Tensor& x, std::span<const uint64_t> keys, double rate);
-Tensor linear(const Context& context, const Tensor& x, const Linear& layer);
+Tensor soft_cap(const Tensor& x, double cap);
+// The weight, the bias and the adapter's two matrices.
+Tensor affine(const Context& context, const Tensor& x, const Linear& layer);
 Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
                  const Tensor& value, std::span<const data::Segment> segments,
                  AttentionShape shape);

@@ -1,10 +1,8 @@
 #include "hone/text/bpe.h"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <functional>
-#include <limits>
 #include <string>
 
 #include "hone/base/error.h"
@@ -13,43 +11,26 @@
 namespace hone::text {
 namespace {
 
-// Most words recur, so each thread remembers its latest word for each hash value: 4 MiB at most.
-struct alignas(64) CachedWord {
-  static constexpr size_t kSlots = 1 << 16;
-
-  uint32_t serial = 0;
-  uint8_t size = 0;
-  uint8_t count = 0;
-  std::array<char, 18> text{};
-  std::array<Bpe::Piece, 5> pieces{};
-};
-
-uint32_t next_serial() {
-  static std::atomic<uint32_t> last = 0;
-  return ++last;
-}
-
 uint64_t pair_key(int32_t left, int32_t right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
 
 }  // namespace
 
-Bpe::Bpe(Vocabulary vocabulary, std::span<const MergeRule> rules, Options options)
-    : vocabulary_(std::move(vocabulary)),
+Bpe::Bpe(Vocabulary tokens, std::span<const MergeRule> rules, Options options)
+    : WordModel(std::move(tokens), options.fallback),
       options_(options),
-      merges_(std::bit_ceil(2 * rules.size() + 1)),
-      serial_(next_serial()) {
+      merges_(std::bit_ceil(2 * rules.size() + 1)) {
   for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
     const std::string spelling = spell_bytes(std::string(1, static_cast<char>(byte)));
-    byte_ids_[byte] = vocabulary_.find(spelling).value_or(-1);
+    byte_ids_[byte] = vocabulary().find(spelling).value_or(-1);
   }
   std::string joined;
   int32_t rank = 0;
   for (const auto& [first, second] : rules) {
-    const auto left = vocabulary_.find(first);
-    const auto right = vocabulary_.find(second);
-    const auto id = vocabulary_.find(joined.assign(first).append(second));
+    const auto left = vocabulary().find(first);
+    const auto right = vocabulary().find(second);
+    const auto id = vocabulary().find(joined.assign(first).append(second));
     if (!left || !right || !id) {
       throw InputError("the merge `{} {}` uses a token that the vocabulary lacks", first, second);
     }
@@ -78,14 +59,13 @@ void Bpe::spell_out(std::string_view word, std::vector<Piece>& pieces) const {
       continue;
     }
     const size_t start = at;
-    const auto character = static_cast<uint32_t>(next_character(word, at));
+    next_character(word, at);
     const std::string_view text = word.substr(start, at - start);
-    const auto id = vocabulary_.find(text);
-    if (!id) {
-      throw InputError("the character {:?} (U+{:04X}) is not in the tokenizer's vocabulary", text,
-                       character);
+    if (const auto id = vocabulary().find(text)) {
+      pieces.push_back({*id, static_cast<uint32_t>(at)});
+    } else {
+      fall_back(text, start, pieces);
     }
-    pieces.push_back({*id, static_cast<uint32_t>(at)});
   }
 }
 
@@ -135,37 +115,15 @@ void Bpe::merge(std::vector<Piece>& pieces) const {
 }
 
 void Bpe::encode_afresh(std::string_view word, std::vector<Piece>& pieces) const {
-  if (word.size() > std::numeric_limits<int32_t>::max()) {
-    throw InputError("a word is longer than 2 GiB; split the text");
-  }
-  pieces.clear();
   if (options_.ignore_merges) {
     const bool bytes = options_.alphabet == Alphabet::kBytes;
-    if (const auto id = bytes ? vocabulary_.find(spell_bytes(word)) : vocabulary_.find(word)) {
+    if (const auto id = bytes ? vocabulary().find(spell_bytes(word)) : vocabulary().find(word)) {
       pieces.push_back({*id, static_cast<uint32_t>(word.size())});
       return;
     }
   }
   spell_out(word, pieces);
   if (merges_.size() > 1) merge(pieces);
-}
-
-std::span<const Bpe::Piece> Bpe::encode(std::string_view word) const {
-  thread_local std::vector<CachedWord> cache(CachedWord::kSlots);
-  CachedWord& cached = cache[std::hash<std::string_view>{}(word) % CachedWord::kSlots];
-  if (cached.serial == serial_ && std::string_view(cached.text.data(), cached.size) == word) {
-    return {cached.pieces.data(), cached.count};
-  }
-  thread_local std::vector<Piece> pieces;
-  encode_afresh(word, pieces);
-  if (word.size() <= cached.text.size() && pieces.size() <= cached.pieces.size()) {
-    cached.serial = serial_;
-    cached.size = static_cast<uint8_t>(word.size());
-    cached.count = static_cast<uint8_t>(pieces.size());
-    std::ranges::copy(word, cached.text.begin());
-    std::ranges::copy(pieces, cached.pieces.begin());
-  }
-  return pieces;
 }
 
 }  // namespace hone::text

@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include "hone/text/vocabulary.h"
+#include "hone/text/word_model.h"
 
 namespace hone::text {
 
-// Byte-pair encoding of one word at a time.
-class Bpe {
+// Byte-pair encoding.
+class Bpe final : public WordModel {
  public:
   // What a word is cut into before merging.
   enum class Alphabet { kBytes, kCharacters };
@@ -20,24 +20,14 @@ class Bpe {
   struct Options {
     Alphabet alphabet = Alphabet::kBytes;
     bool ignore_merges = false;  // A word that is in the vocabulary is that token.
-  };
-
-  // A token, and where in the word it ends.
-  struct Piece {
-    int32_t id;
-    uint32_t end;
+    Fallback fallback;
   };
 
   using MergeRule = std::pair<std::string_view, std::string_view>;
 
-  Bpe(Vocabulary vocabulary, std::span<const MergeRule> rules, Options options);
+  Bpe(Vocabulary tokens, std::span<const MergeRule> rules, Options options);
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
-  Alphabet alphabet() const { return options_.alphabet; }
   bool covers_every_byte() const;
-
-  // The result is valid until this thread's next call.
-  std::span<const Piece> encode(std::string_view word) const;
 
  private:
   struct Merge {
@@ -50,13 +40,11 @@ class Bpe {
   size_t slot_of(int32_t left, int32_t right) const;
   void spell_out(std::string_view word, std::vector<Piece>& pieces) const;
   void merge(std::vector<Piece>& pieces) const;
-  void encode_afresh(std::string_view word, std::vector<Piece>& pieces) const;
+  void encode_afresh(std::string_view word, std::vector<Piece>& pieces) const override;
 
-  Vocabulary vocabulary_;
   Options options_;
   std::vector<Merge> merges_;  // Open addressing.
   std::array<int32_t, 256> byte_ids_{};
-  uint32_t serial_;  // Tells this model's words from another's in a thread's cache.
 };
 
 }  // namespace hone::text

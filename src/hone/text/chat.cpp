@@ -73,7 +73,9 @@ ScoredTokens score(Encoding encoding, std::vector<ByteRange> ranges) {
   auto range = ranges.begin();
   for (const ByteRange token : encoding.offsets) {
     while (range != ranges.end() && range->end <= token.begin) ++range;
-    result.scored.push_back(range != ranges.end() && range->begin < token.end ? 1 : 0);
+    // A space that the tokenizer inserts belongs to the byte that follows it.
+    const size_t end = std::max(token.end, token.begin + 1);
+    result.scored.push_back(range != ranges.end() && range->begin < end ? 1 : 0);
   }
   return result;
 }
@@ -84,7 +86,8 @@ std::string render_chat(const Tokenizer& tokenizer, const Json& messages,
                         const ChatOptions& options) {
   const ChatTemplate& chat = tokenizer.chat_template();
   return chat
-      .render(read_messages(messages), read_tools(options.tools), options.add_generation_prompt)
+      .render(read_messages(messages), read_tools(options.tools), options.add_generation_prompt,
+              options.variables)
       .text;
 }
 
@@ -109,9 +112,9 @@ ScoredTokens encode_for_training(const Tokenizer& tokenizer, const Json& message
 }
 
 ScoredTokens encode_completion(const Tokenizer& tokenizer, std::string_view prompt,
-                               std::string_view completion) {
+                               std::string_view completion, bool add_eos) {
   const std::optional<int32_t> eos = tokenizer.eos_id();
-  if (!eos) {
+  if (!eos && add_eos) {
     throw InputError(
         "the tokenizer has no token to end a completion with; set `eos_token` in its "
         "tokenizer_config.json");
@@ -125,14 +128,19 @@ ScoredTokens encode_completion(const Tokenizer& tokenizer, std::string_view prom
     ids.erase(ids.begin());
     encoding.offsets.erase(encoding.offsets.begin());
   }
-  while (!ids.empty() && ids.back() == *eos && encoding.offsets.back().end > 0) {
+  while (add_eos && !ids.empty() && ids.back() == *eos && encoding.offsets.back().end > 0) {
     ids.pop_back();
     encoding.offsets.pop_back();
   }
   ScoredTokens result = score(std::move(encoding), {{prompt.size(), text.size()}});
+  if (!add_eos) return result;
   result.tokens.push_back(*eos);
   result.scored.push_back(1);
   return result;
+}
+
+void drop_second_bos(const Tokenizer& tokenizer, std::vector<int32_t>& ids) {
+  if (ids.size() > 1 && ids[0] == tokenizer.bos_id() && ids[1] == ids[0]) ids.erase(ids.begin());
 }
 
 std::optional<int32_t> end_of_turn_id(const Tokenizer& tokenizer) {

@@ -18,6 +18,7 @@ namespace hone::text {
 struct ChatOptions {
   bool add_generation_prompt = false;  // End with the header of the assistant's next turn.
   const Json* tools = nullptr;
+  const Json* variables = nullptr;  // An object of further names, such as `enable_thinking`.
 };
 
 struct TrainingOptions {
@@ -44,7 +45,10 @@ ScoredTokens encode_for_training(const Tokenizer& tokenizer, const Json& message
 // Both strings tokenised as one, ending in exactly one EOS. Every token that holds a byte of the
 // completion is scored, and so is the EOS.
 ScoredTokens encode_completion(const Tokenizer& tokenizer, std::string_view prompt,
-                               std::string_view completion);
+                               std::string_view completion, bool add_eos = true);
+
+// Where a text brings its own BOS, the tokenizer's would be a second.
+void drop_second_bos(const Tokenizer& tokenizer, std::vector<int32_t>& ids);
 
 // The token with which the chat template closes an assistant's turn, if it has such a token.
 std::optional<int32_t> end_of_turn_id(const Tokenizer& tokenizer);

@@ -33,17 +33,23 @@ ChatTemplate::Variant& ChatTemplate::choose(const Value& tools) const {
 }
 
 jinja::Rendering ChatTemplate::render(std::span<const Value> messages, const Value& tools,
-                                      bool add_generation_prompt) const {
+                                      bool add_generation_prompt, const Json* further) const {
   const Variant& variant = choose(tools);
   if (variant.parse_error) {
-    throw InputError("chat template, {}; put a corrected chat_template.jinja beside tokenizer.json",
-                     *variant.parse_error);
+    throw InputError(
+        "chat template, {}; correct chat_template.jinja, or set tokenizer.chat_template",
+        *variant.parse_error);
   }
   jinja::Variables variables = {{"messages", Value::list({messages.begin(), messages.end()})},
                                 {"add_generation_prompt", Value(add_generation_prompt)},
                                 {"tools", tools},
                                 {"documents", Value(jinja::None{})}};
   for (const auto& [name, token] : tokens_) variables.emplace_back(name, Value::borrow(token));
+  if (further != nullptr && further->is_object()) {
+    for (const auto& [name, value] : further->get_ref<const Json::object_t&>()) {
+      variables.emplace_back(name, Value::from_json(value));
+    }
+  }
   try {
     return jinja::render(variant.program, variables, now_);
   } catch (const InputError& error) {

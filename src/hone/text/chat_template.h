@@ -21,7 +21,7 @@ class ChatTemplate {
 
   // `tools` is a list, or None.
   jinja::Rendering render(std::span<const jinja::Value> messages, const jinja::Value& tools,
-                          bool add_generation_prompt) const;
+                          bool add_generation_prompt, const Json* further = nullptr) const;
 
   // `tokenizer` must be the one that owns this template.
   const TurnLayout& layout(const Tokenizer& tokenizer, const jinja::Value& tools) const;

@@ -6,7 +6,9 @@
 #include <array>
 #include <cstdint>
 #include <ranges>
+#include <utility>
 
+#include "hone/base/error.h"
 #include "hone/text/unicode.h"
 
 namespace hone::text {
@@ -44,45 +46,109 @@ void decompose_run(std::string_view text, size_t& position, bool compatibility,
   }
 }
 
+size_t grapheme_end(std::string_view text, size_t position) {
+  int32_t state = 0;
+  auto last = static_cast<int32_t>(next_character(text, position));
+  for (size_t next = position; next < text.size(); position = next) {
+    const auto character = static_cast<int32_t>(next_character(text, next));
+    if (utf8proc_grapheme_break_stateful(std::exchange(last, character), character, &state)) break;
+  }
+  return position;
+}
+
 bool is_ascii(char byte) { return (byte & 0x80) == 0; }
 
 }  // namespace
 
-NormalizedText::NormalizedText(std::string_view source, std::span<const Normalizer> normalizers)
-    : source_(source) {
-  for (const Normalizer normalizer : normalizers) apply(normalizer);
-}
+// Makes one normalizer's changes, from left to right.
+class NormalizedText::Editor {
+ public:
+  explicit Editor(std::string_view input) : input_(input) {}
 
-void NormalizedText::apply(Normalizer normalizer) {
-  const std::string_view input = text();
-  std::string output;
-  std::vector<Change> changes;
-  std::vector<int32_t> run;
-  std::string replacement;
-  size_t copied = 0;
-  for (size_t at = 0; at < input.size();) {
-    if (is_ascii(input[at]) && (at + 1 == input.size() || is_ascii(input[at + 1]))) {
-      ++at;
-      continue;
+  void apply(UnicodeForm form) {
+    std::vector<int32_t> run;
+    std::string replacement;
+    for (size_t at = 0; at < input_.size();) {
+      if (is_ascii(input_[at]) && (at + 1 == input_.size() || is_ascii(input_[at + 1]))) {
+        ++at;
+        continue;
+      }
+      const size_t start = at;
+      decompose_run(input_, at, form.compatibility, run);
+      if (form.compose) {
+        constexpr auto kOptions =
+            static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        run.resize(utf8proc_normalize_utf32(run.data(), std::ssize(run), kOptions));
+      }
+      replacement.clear();
+      for (const int32_t character : run) append_character(replacement, character);
+      replace({start, at}, replacement);
     }
-    const size_t start = at;
-    decompose_run(input, at, normalizer.compatibility, run);
-    if (normalizer.compose) {
-      constexpr auto kOptions = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-      run.resize(utf8proc_normalize_utf32(run.data(), std::ssize(run), kOptions));
-    }
-    replacement.clear();
-    for (const int32_t character : run) append_character(replacement, character);
-    if (replacement == input.substr(start, at - start)) continue;
-    output += input.substr(copied, start - copied);
-    changes.push_back({{start, at}, {output.size(), output.size() + replacement.size()}});
-    output += replacement;
-    copied = at;
   }
-  if (changes.empty()) return;
-  output += input.substr(copied);
-  text_ = std::move(output);
-  changes_.push_back(std::move(changes));
+
+  void apply(const Replace& rule) {
+    for (size_t at = 0; at < input_.size();) {
+      const std::optional<ByteRange> match = rule.pattern.find(input_, at);
+      if (!match) break;
+      if (match->begin == match->end) throw InputError("a Replace pattern matches no text at all");
+      replace(*match, rule.content);
+      at = match->end;
+    }
+  }
+
+  void apply(const Prepend& rule) {
+    if (!input_.empty()) replace({0, 0}, rule.content);
+  }
+
+  // As `tokenizers` applies it: to a short grapheme as a whole, or else to each character.
+  void apply(const CharacterMap& map) {
+    const auto try_rule = [&](size_t begin, size_t end) {
+      const auto found = map.find(input_.substr(begin, end - begin));
+      if (found) replace({begin, end}, *found);
+      return found.has_value();
+    };
+    for (size_t at = 0; at < input_.size();) {
+      const size_t end = grapheme_end(input_, at);
+      if (end - at < 6 && try_rule(at, end)) at = end;
+      while (at < end) {
+        const size_t start = at;
+        next_character(input_, at);
+        try_rule(start, at);
+      }
+    }
+  }
+
+  void commit_to(NormalizedText& text) {
+    if (changes_.empty()) return;
+    output_ += input_.substr(copied_);
+    text.text_ = std::move(output_);
+    text.changes_.push_back(std::move(changes_));
+  }
+
+ private:
+  void replace(ByteRange range, std::string_view replacement) {
+    if (replacement == input_.substr(range.begin, range.end - range.begin)) return;
+    output_ += input_.substr(copied_, range.begin - copied_);
+    changes_.push_back({range, {output_.size(), output_.size() + replacement.size()}});
+    output_ += replacement;
+    copied_ = range.end;
+  }
+
+  std::string_view input_;
+  std::string output_;
+  std::vector<Change> changes_;
+  size_t copied_ = 0;
+};
+
+NormalizedText::NormalizedText(std::string_view source, std::span<const Normalizer> normalizers,
+                               bool continues)
+    : source_(source) {
+  for (const Normalizer& normalizer : normalizers) {
+    if (continues && std::holds_alternative<Prepend>(normalizer)) continue;
+    Editor editor(text());
+    std::visit([&](const auto& step) { editor.apply(step); }, normalizer);
+    editor.commit_to(*this);
+  }
 }
 
 ByteRange NormalizedText::source_range(ByteRange range) const {

@@ -3,23 +3,39 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
+#include "hone/text/character_map.h"
+#include "hone/text/pattern.h"
 #include "hone/text/tokenizer.h"
 
 namespace hone::text {
 
 // One of NFC, NFD, NFKC and NFKD.
-struct Normalizer {
+struct UnicodeForm {
   bool compose;
   bool compatibility;
 };
 
+struct Replace {
+  Pattern pattern;
+  std::string content;
+};
+
+// Puts this before a text that is not empty.
+struct Prepend {
+  std::string content;
+};
+
+using Normalizer = std::variant<UnicodeForm, Replace, Prepend, CharacterMap>;
+
 // A text after its normalizers, which remembers where each of its bytes came from.
 class NormalizedText {
  public:
-  // `source` must outlive this object.
-  NormalizedText(std::string_view source, std::span<const Normalizer> normalizers);
+  // `source` must outlive this object. Nothing is put before one that `continues` another.
+  NormalizedText(std::string_view source, std::span<const Normalizer> normalizers,
+                 bool continues = false);
 
   std::string_view text() const { return changes_.empty() ? source_ : text_; }
 
@@ -32,7 +48,7 @@ class NormalizedText {
     ByteRange after;
   };
 
-  void apply(Normalizer normalizer);
+  class Editor;
 
   std::string_view source_;
   std::string text_;

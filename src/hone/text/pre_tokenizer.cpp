@@ -1,5 +1,6 @@
 #include "hone/text/pre_tokenizer.h"
 
+#include <array>
 #include <string>
 
 #include "hone/text/unicode.h"
@@ -40,8 +41,24 @@ bool joins(Split::Behavior behavior, bool previous_matched, bool matched) {
 }
 
 Word part_of(const Word& word, ByteRange range) {
-  return {word.text.substr(range.begin, range.end - range.begin), word.position_of(range.begin),
-          word.inserted > range.begin ? word.inserted - range.begin : 0};
+  return {word.text.substr(range.begin, range.end - range.begin), word.own_position_of(range.begin),
+          word.inserted > range.begin ? word.inserted - range.begin : 0,
+          range.begin == 0 ? word.opens : Word::Opens::kNothing, word.respelling};
+}
+
+void respell(const Metaspace& step, const Word& word,
+             const std::function<void(const Word&)>& visit) {
+  static const Pattern kSpace = Pattern::literal(" ");
+  const bool is_due =
+      step.prefix == Metaspace::Prefix::kAlways
+          ? word.opens != Word::Opens::kContinuation
+          : step.prefix == Metaspace::Prefix::kFirst && word.opens == Word::Opens::kText;
+  const bool has_mark = word.text.starts_with(' ') || word.text.starts_with(step.mark);
+  const std::array<Normalizer, 2> edits = {Replace{kSpace, step.mark},
+                                           Prepend{is_due && !has_mark ? step.mark : ""}};
+  const NormalizedText text(word.text, edits);
+  const Respelling respelling{word, text};
+  visit({.text = text.text(), .respelling = &respelling});
 }
 
 }  // namespace
@@ -68,11 +85,13 @@ void for_each_word(std::span<const PreTokenizer> steps, const Word& whole,
       previous_matched = matched;
     });
     pass_on(part_of(whole, word));
+  } else if (const Metaspace* metaspace = std::get_if<Metaspace>(&steps.front())) {
+    respell(*metaspace, whole, pass_on);
   } else if (whole.text.starts_with(' ')) {
     pass_on(whole);
   } else {
     const std::string spaced = std::string(" ").append(whole.text);
-    pass_on({spaced, whole.position, whole.inserted + 1});
+    pass_on({spaced, whole.position, whole.inserted + 1, whole.opens, whole.respelling});
   }
 }
 

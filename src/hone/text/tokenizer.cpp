@@ -7,6 +7,7 @@
 #include "hone/base/error.h"
 #include "hone/base/hash.h"
 #include "hone/text/chat_template.h"
+#include "hone/text/tokenizer_edits.h"
 #include "hone/text/tokenizer_files.h"
 #include "hone/text/tokenizer_json.h"
 #include "hone/text/unicode.h"
@@ -18,7 +19,7 @@ using AddedTokens = std::map<std::string, AddedToken>;
 
 // As in `tokenizers`, a token keeps the id that the model has for it or else takes the next one.
 AddedTokens number_added_tokens(const Pipeline& pipeline, const TokenizerFiles& files) {
-  const Vocabulary& vocabulary = pipeline.model.vocabulary();
+  const Vocabulary& vocabulary = pipeline.model->vocabulary();
   AddedTokens tokens;
   int32_t next_id = vocabulary.count();
   const auto add = [&](AddedToken token) {
@@ -71,6 +72,7 @@ struct Tokenizer::Impl {
   ChatTemplate chat_template;
   std::vector<std::string> texts;  // By id.
   std::vector<bool> special;
+  std::optional<int32_t> first_new_id;
 
   explicit Impl(TokenizerFiles source)
       : files(std::move(source)),
@@ -84,20 +86,16 @@ struct Tokenizer::Impl {
   }
 
   void list_texts() {
-    const Vocabulary& vocabulary = pipeline.model.vocabulary();
+    const Vocabulary& vocabulary = pipeline.model->vocabulary();
     int32_t size = vocabulary.id_limit();
     for (const auto& [content, token] : added_tokens) size = std::max(size, token.id + 1);
     texts.resize(size);
     special.resize(size);
     for (int32_t id = 0; id < vocabulary.id_limit(); ++id) {
-      if (pipeline.model.alphabet() == Bpe::Alphabet::kBytes) {
-        append_spelled_bytes(texts[id], vocabulary.token(id));
-      } else {
-        texts[id] = vocabulary.token(id);
-      }
+      texts[id] = pipeline.decoding.text_of(vocabulary.token(id));
     }
     for (const auto& [content, token] : added_tokens) {
-      if (vocabulary.token(token.id) != content) texts[token.id] = content;
+      if (token.special || vocabulary.token(token.id) != content) texts[token.id] = content;
       special[token.id] = token.special;
     }
   }
@@ -106,7 +104,8 @@ struct Tokenizer::Impl {
     const auto is_prefix_space = [](const PreTokenizer& step) {
       return std::holds_alternative<PrefixSpace>(step);
     };
-    if (files.add_prefix_space && std::ranges::none_of(pipeline.pre_tokenizers, is_prefix_space)) {
+    if (files.add_prefix_space && pipeline.decoding.spelled_bytes &&
+        std::ranges::none_of(pipeline.pre_tokenizers, is_prefix_space)) {
       throw InputError(
           "add_prefix_space is off here but on in tokenizer_config.json; set it alike");
     }
@@ -126,20 +125,28 @@ struct Tokenizer::Impl {
 
   // Encodes a stretch that lies between added tokens, with ranges relative to that stretch.
   template <class Emit>
-  void encode_normalized(std::string_view text, const Emit& emit) const {
+  void encode_normalized(std::string_view text, Word::Opens opens, const Emit& emit) const {
     const auto encode_word = [&](const Word& word) {
-      size_t begin = word.position;
-      for (const Bpe::Piece piece : pipeline.model.encode(word.text)) {
+      size_t begin = word.position_of(0);
+      for (const WordModel::Piece piece : pipeline.model->encode(word.text)) {
         const size_t end = word.position_of(piece.end);
         emit(piece.id, ByteRange{std::exchange(begin, end), end});
       }
     };
     cut_at_added_tokens(normalized_finder, text, emit, [&](std::string_view rest, size_t position) {
-      for_each_word(pipeline.pre_tokenizers, {rest, position}, std::cref(encode_word));
+      for_each_word(pipeline.pre_tokenizers,
+                    {rest, position, 0, position == 0 ? opens : Word::Opens::kNothing},
+                    std::cref(encode_word));
     });
   }
 
-  Encoding encode(std::string_view text, bool add_special_tokens, bool with_offsets) const {
+  struct Ends {
+    bool prefix;
+    bool suffix;
+    bool continues = false;
+  };
+
+  Encoding encode(std::string_view text, Ends ends, bool with_offsets) const {
     check_utf8(text);
     Encoding encoding;
     encoding.ids.reserve(text.size() / 3 + 4);
@@ -147,17 +154,20 @@ struct Tokenizer::Impl {
       encoding.ids.push_back(id);
       if (with_offsets) encoding.offsets.push_back(range);
     };
-    if (add_special_tokens) {
+    if (ends.prefix) {
       for (const int32_t id : pipeline.prefix) emit(id, {0, 0});
     }
     cut_at_added_tokens(raw_finder, text, emit, [&](std::string_view stretch, size_t position) {
-      const NormalizedText normalized(stretch, pipeline.normalizers);
-      encode_normalized(normalized.text(), [&](int32_t id, ByteRange range) {
+      Word::Opens opens = ends.continues ? Word::Opens::kContinuation : Word::Opens::kText;
+      if (position > 0) opens = Word::Opens::kNothing;
+      const NormalizedText normalized(stretch, pipeline.normalizers,
+                                      opens == Word::Opens::kContinuation);
+      encode_normalized(normalized.text(), opens, [&](int32_t id, ByteRange range) {
         if (with_offsets) range = normalized.source_range(range);
         emit(id, {position + range.begin, position + range.end});
       });
     });
-    if (add_special_tokens) {
+    if (ends.suffix) {
       for (const int32_t id : pipeline.suffix) emit(id, {text.size(), text.size()});
     }
     return encoding;
@@ -171,7 +181,7 @@ Tokenizer Tokenizer::load(const fs::path& folder) {
   try {
     return Tokenizer(std::make_shared<Impl>(std::move(files)));
   } catch (const InputError& error) {
-    throw InputError("{}: {}", (folder / "tokenizer.json").string(), error.what());
+    throw InputError("{}: {}", TokenizerFiles::main_file(folder)->string(), error.what());
   }
 }
 
@@ -183,12 +193,53 @@ Tokenizer Tokenizer::characters(std::span<const char32_t> code_points) {
   return Tokenizer(std::make_shared<Impl>(TokenizerFiles::for_characters(code_points)));
 }
 
+Tokenizer Tokenizer::with(const TokenizerChanges& changes) const {
+  const auto tokens_of = [&](const std::vector<int32_t>& ids, std::optional<int32_t> without) {
+    std::vector<AddedToken> tokens;
+    for (const int32_t id : ids) {
+      if (id != without) tokens.push_back({std::string(token_text(id)), id});
+    }
+    return tokens;
+  };
+  TokenizerFiles changed = impl_->files;
+  if (!changes.chat_templates.empty()) changed.chat_templates = changes.chat_templates;
+  LargeJson file = LargeJson::parse(changed.tokenizer_json);
+
+  if (changes.add_bos.has_value() || changes.drop_eos) {
+    auto before = tokens_of(impl_->pipeline.prefix, changes.add_bos ? bos_id() : std::nullopt);
+    if (changes.add_bos == true) {
+      if (!bos_id()) throw InputError("add_bos: the tokenizer has no BOS token; remove the key");
+      before.insert(before.begin(), {std::string(token_text(*bos_id())), *bos_id()});
+    }
+    file["post_processor"] = template_around(
+        before, tokens_of(impl_->pipeline.suffix, changes.drop_eos ? eos_id() : std::nullopt));
+  }
+
+  // All are listed, since a token's id follows from those before it.
+  file["added_tokens"] = LargeJson::array();
+  for (const AddedToken& token : added_tokens()) file["added_tokens"].push_back(json_of(token));
+  int32_t next_id = vocab_size();
+  for (const std::string& token : changes.special_tokens) {
+    if (id_of(token)) continue;
+    const auto known = impl_->pipeline.model->vocabulary().find(token);
+    file["added_tokens"].push_back(json_of({token, known ? *known : next_id++}));
+  }
+  changed.tokenizer_json = file.dump();
+  auto impl = std::make_shared<Impl>(std::move(changed));
+  impl->first_new_id = first_new_id();
+  return Tokenizer(std::move(impl));
+}
+
 std::vector<int32_t> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  return impl_->encode(text, add_special_tokens, false).ids;
+  return impl_->encode(text, {add_special_tokens, add_special_tokens}, false).ids;
 }
 
 Encoding Tokenizer::encode_with_offsets(std::string_view text, bool add_special_tokens) const {
-  return impl_->encode(text, add_special_tokens, true);
+  return impl_->encode(text, {add_special_tokens, add_special_tokens}, true);
+}
+
+std::vector<int32_t> Tokenizer::encode_part(std::string_view text, bool first, bool last) const {
+  return impl_->encode(text, {first, last, !first}, false).ids;
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special) const {
@@ -196,12 +247,29 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special) c
   for (const int32_t id : ids) {
     if (!skip_special || !is_special(id)) bytes += token_text(id);
   }
+  if (impl_->pipeline.decoding.drops_first_space && bytes.starts_with(' ')) bytes.erase(0, 1);
   return repair_utf8(bytes);
 }
 
 int32_t Tokenizer::vocab_size() const { return static_cast<int32_t>(impl_->texts.size()); }
 std::optional<int32_t> Tokenizer::bos_id() const { return impl_->named_id("bos_token"); }
 std::optional<int32_t> Tokenizer::eos_id() const { return impl_->named_id("eos_token"); }
+
+int32_t Tokenizer::first_new_id() const { return impl_->first_new_id.value_or(vocab_size()); }
+
+std::optional<int32_t> Tokenizer::id_of(const std::string& token) const {
+  const auto found = impl_->added_tokens.find(token);
+  return found == impl_->added_tokens.end() ? std::nullopt : std::optional(found->second.id);
+}
+
+const TokenizerFiles& Tokenizer::files() const { return impl_->files; }
+
+std::vector<AddedToken> Tokenizer::added_tokens() const {
+  std::vector<AddedToken> tokens;
+  for (const auto& [content, token] : impl_->added_tokens) tokens.push_back(token);
+  std::ranges::sort(tokens, {}, &AddedToken::id);
+  return tokens;
+}
 
 bool Tokenizer::is_special(int32_t id) const {
   return id >= 0 && id < vocab_size() && impl_->special[id];
@@ -216,8 +284,8 @@ bool Tokenizer::has_chat_template() const { return !impl_->files.chat_templates.
 const ChatTemplate& Tokenizer::chat_template() const {
   if (!has_chat_template()) {
     throw InputError(
-        "the tokenizer has no chat template; use an instruction-tuned model's tokenizer, put a "
-        "chat_template.jinja in its folder, or give plain text");
+        "the tokenizer has no chat template; use an instruction-tuned model's tokenizer, set "
+        "tokenizer.chat_template, or give plain text");
   }
   return impl_->chat_template;
 }
@@ -244,6 +312,10 @@ StreamDecoder::StreamDecoder(Tokenizer tokenizer, bool skip_special)
 std::string StreamDecoder::push(int32_t id) {
   if (skip_special_ && tokenizer_.is_special(id)) return {};
   pending_ += tokenizer_.token_text(id);
+  if (!pending_.empty() && std::exchange(at_start_, false) && pending_[0] == ' ' &&
+      tokenizer_.impl_->pipeline.decoding.drops_first_space) {
+    pending_.erase(0, 1);
+  }
   const size_t ready = pending_.size() - unfinished_tail(pending_);
   std::string text = repair_utf8(std::string_view(pending_).substr(0, ready));
   pending_.erase(0, ready);

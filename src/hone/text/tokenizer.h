@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,6 +15,8 @@
 namespace hone::text {
 
 class ChatTemplate;
+struct AddedToken;
+struct TokenizerFiles;
 
 // Bytes [begin, end) of a text.
 struct ByteRange {
@@ -29,12 +32,21 @@ struct Encoding {
   std::vector<ByteRange> offsets;
 };
 
+// What a config may change in a tokenizer. The saved files have the changes too.
+struct TokenizerChanges {
+  std::optional<bool> add_bos;
+  bool drop_eos = false;  // One that the tokenizer would add itself.
+  std::vector<std::string> special_tokens;
+  std::map<std::string, std::string>
+      chat_templates;  // By name; replace all, unless there are none.
+};
+
 // Text to token ids and back, as transformers does it. Copies share their tables, and every method
 // is safe to call from many threads.
 class Tokenizer {
  public:
-  // Reads a Hugging Face folder. Whatever in it would change the ids and is not supported is an
-  // InputError that names it.
+  // Reads a Hugging Face folder, a tokenizer.json or a SentencePiece model. Whatever in it would
+  // change the ids and is not supported is an InputError that names it.
   static Tokenizer load(const fs::path& folder);
 
   // Ids 0 to 255 are the bytes; 256 ends a text.
@@ -44,9 +56,15 @@ class Tokenizer {
   // any other character is an InputError.
   static Tokenizer characters(std::span<const char32_t> code_points);
 
+  Tokenizer with(const TokenizerChanges& changes) const;
+
   // Text that is not UTF-8 is an InputError, without a location.
   std::vector<int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
   Encoding encode_with_offsets(std::string_view text, bool add_special_tokens = true) const;
+
+  // A part of a text that is too long to hold: only the whole text's ends get special tokens, and
+  // only its start a space.
+  std::vector<int32_t> encode_part(std::string_view text, bool first, bool last) const;
 
   // An id outside the vocabulary gives nothing, and bytes that are not UTF-8 give U+FFFD.
   std::string decode(std::span<const int32_t> ids, bool skip_special = false) const;
@@ -55,6 +73,10 @@ class Tokenizer {
   int32_t vocab_size() const;
   std::optional<int32_t> bos_id() const;
   std::optional<int32_t> eos_id() const;
+  // Where the ids start that with() added.
+  int32_t first_new_id() const;
+  // Of a special or another added token.
+  std::optional<int32_t> id_of(const std::string& token) const;
   bool is_special(int32_t id) const;
 
   // The bytes that the token stands for, which may be a part of a character. Empty for an id
@@ -65,6 +87,10 @@ class Tokenizer {
   // For the functions of chat.h. An InputError if there is none.
   const ChatTemplate& chat_template() const;
 
+  // For writing it in other formats.
+  const TokenizerFiles& files() const;
+  std::vector<AddedToken> added_tokens() const;  // By id.
+
   // Changes when the ids of any text or chat could; the same after save() and load().
   std::string fingerprint() const;
 
@@ -72,6 +98,7 @@ class Tokenizer {
   void save(const fs::path& folder) const;
 
  private:
+  friend class StreamDecoder;
   struct Impl;
   explicit Tokenizer(std::shared_ptr<const Impl> impl);
 
@@ -90,6 +117,7 @@ class StreamDecoder {
  private:
   Tokenizer tokenizer_;
   bool skip_special_;
+  bool at_start_ = true;
   std::string pending_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/json.h"
+#include "hone/text/sentencepiece.h"
 #include "hone/text/unicode.h"
 
 namespace hone::text {
@@ -46,6 +47,16 @@ void add_class_defaults(const fs::path& folder, Json& config) {
     supply({"bos_token", "eos_token", "unk_token"});
   } else if (name == "qwen2" || name == "qwen3" || name.starts_with("Qwen2Tokenizer")) {
     supply({"eos_token", "unk_token", "pad_token"});
+  }
+}
+
+std::string read_vocabulary(const fs::path& file, Json& config) {
+  if (file.extension() == ".json") return read_text(file);
+  const std::string model = read_file(file, size_t{64} << 20);
+  try {
+    return convert_sentencepiece(model, config);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", file.string(), error.what());
   }
 }
 
@@ -140,16 +151,26 @@ TokenizerFiles without_merges(const std::vector<std::string>& tokens, const Json
 
 }  // namespace
 
-TokenizerFiles TokenizerFiles::read(const fs::path& folder) {
-  if (!fs::exists(folder / kTokenizerFile)) {
-    throw InputError(
-        "{}: has no {}; name a folder that has one, or write it with transformers' "
-        "`AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`",
-        folder.string(), kTokenizerFile);
+std::optional<fs::path> TokenizerFiles::main_file(const fs::path& source) {
+  if (fs::is_regular_file(source)) return source;
+  for (const char* name : {kTokenizerFile, "tokenizer.model", "spiece.model"}) {
+    if (fs::exists(source / name)) return source / name;
   }
-  TokenizerFiles files;
-  files.tokenizer_json = read_text(folder / kTokenizerFile);
+  return std::nullopt;
+}
+
+TokenizerFiles TokenizerFiles::read(const fs::path& source) {
+  const std::optional<fs::path> file = main_file(source);
+  if (!file) {
+    throw InputError(
+        "{}: has no {} or tokenizer.model; name a folder that has one, or write it with "
+        "transformers' `AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`",
+        source.string(), kTokenizerFile);
+  }
+  // A file that is named stands alone: as a folder, it holds nothing.
+  const fs::path& folder = source;
   Json config = read_if_present(folder / kConfigFile);
+  TokenizerFiles files;
   const std::string origin = (folder / kConfigFile).string();
   try {
     for (const char* key : {"split_special_tokens", "fix_mistral_regex"}) {
@@ -159,6 +180,7 @@ TokenizerFiles TokenizerFiles::read(const fs::path& folder) {
     }
     merge_special_tokens_map(folder, config);
     add_class_defaults(folder, config);
+    files.tokenizer_json = read_vocabulary(*file, config);
     files.chat_templates = read_templates(folder, config.value("chat_template", Json()));
     adopt_config(std::move(config), files);
   } catch (const Json::exception& error) {

@@ -25,7 +25,10 @@ struct TokenizerFiles {
   std::vector<AddedToken> special_tokens;
   bool add_prefix_space = false;
 
-  static TokenizerFiles read(const fs::path& folder);
+  // The file that holds the vocabulary: tokenizer.json, or failing that a SentencePiece model.
+  // `source` is a folder, or that file.
+  static std::optional<fs::path> main_file(const fs::path& source);
+  static TokenizerFiles read(const fs::path& source);
   static TokenizerFiles for_bytes();
   static TokenizerFiles for_characters(std::span<const char32_t> code_points);
 

@@ -46,6 +46,11 @@ void CheckpointWriter::write_and_rotate(const model::Checkpoint& checkpoint, int
   for (int64_t i = 0; config_.keep > 0 && i < std::ssize(steps) - config_.keep; ++i) {
     remove_folder_atomically(run_.checkpoint(steps[i]));
   }
+  try {
+    if (publish_) publish_();
+  } catch (const Error& error) {
+    throw Error("cannot upload the checkpoint of step {}: {}", step, error.what());
+  }
 }
 
 }  // namespace hone::train

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <future>
 
 #include "hone/base/stopwatch.h"
@@ -12,8 +13,10 @@ namespace hone::train {
 // Decides when a checkpoint is due, writes it, and only then removes the old ones.
 class CheckpointWriter {
  public:
-  CheckpointWriter(config::Checkpoint config, hub::RunLayout run)
-      : config_(config), run_(std::move(run)) {}
+  // `publish` follows each write, on the same thread.
+  CheckpointWriter(config::Checkpoint config, hub::RunLayout run,
+                   std::function<void()> publish = {})
+      : config_(config), run_(std::move(run)), publish_(std::move(publish)) {}
 
   bool is_due(int64_t step) const;
 
@@ -30,6 +33,7 @@ class CheckpointWriter {
 
   config::Checkpoint config_;
   hub::RunLayout run_;
+  std::function<void()> publish_;
   Stopwatch since_last_;
   std::future<void> pending_;  // Destroying it waits, so an error elsewhere loses no checkpoint.
 };

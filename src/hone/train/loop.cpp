@@ -24,7 +24,7 @@ Loop::Loop(Parts parts)
       progress_(std::move(parts.progress)),
       saves_in_background_(parts.saves_in_background),
       saved_step_(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1),
-      writer_(run_.config.checkpoint, run_.folder) {}
+      writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
 
 void Loop::run() {
   call(&Callback::on_start);

@@ -18,6 +18,7 @@ class Loop {
     Pass pass;
     Progress progress;
     bool saves_in_background = true;
+    std::function<void()> publish;
   };
 
   explicit Loop(Parts parts);

@@ -1,6 +1,7 @@
 #include "hone/train/notes.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "hone/base/strings.h"
 #include "hone/kernels/cpu/simd.h"
@@ -16,6 +17,10 @@ std::vector<std::string> notes_on(const config::Config& config, const model::Mod
         fmt::format("the architecture's own dropout rates (up to {}) are not applied; set "
                     "model.dropout for that",
                     stated_dropout));
+  }
+  if (const auto& unread = model.decoder.architecture().unread_keys; !unread.empty()) {
+    notes.push_back(fmt::format("config.json has keys that a {} model does not read: {}",
+                                model.decoder.architecture().model_type, fmt::join(unread, ", ")));
   }
   if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
     notes.emplace_back(

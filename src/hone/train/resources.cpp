@@ -30,7 +30,7 @@ ops::Precision kernel_precision(config::Precision precision) {
 
 int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers) {
   const model::Architecture& a = model.decoder.architecture();
-  const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dropout > 0);
+  const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
   // A recomputed layer keeps its input. The layer at work holds its values and their gradients.
   const int64_t per_token =
       (a.layers - recomputed_layers + 2) * layer + recomputed_layers * a.hidden_size * 4;
@@ -47,7 +47,7 @@ int64_t packed_memory(const model::Decoder& decoder, config::Precision precision
   };
   int64_t bytes = bytes_of(decoder.head().weight);
   for (const auto& [name, value, role] : decoder.parameters()) {
-    if (role == model::Role::kLinear) bytes += bytes_of(value);
+    if (role == model::Role::kLinear && !decoder.quantization()) bytes += bytes_of(value);
   }
   return bytes;
 }
@@ -84,8 +84,9 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .memory_limit = train.memory_gib ? static_cast<int64_t>(*train.memory_gib * 0x1p30)
                                                   : usable_memory()};
   Memory& memory = plan.memory;
+  for (const Tensor& stored : model.decoder.base_storage()) memory.weights += stored.nbytes();
   for (const model::Parameter& parameter : model.decoder.parameters()) {
-    memory.weights += parameter.value.nbytes();
+    if (is_adaptation(parameter.role)) memory.weights += parameter.value.nbytes();
     if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
   }
   if (optimizer != nullptr) {

@@ -4,6 +4,7 @@
 
 #include "hone/base/log.h"
 #include "hone/config/load.h"
+#include "hone/hub/source.h"
 
 namespace hone::train {
 namespace {
@@ -25,7 +26,12 @@ bool belongs_to_run(const hub::RunLayout& layout) {
 
 }  // namespace
 
-RunFolder::RunFolder(const config::Config& config) : config_(config), layout_{config.output_dir} {
+RunFolder::RunFolder(const config::Config& config)
+    : config_(config),
+      mirror_(hub::is_address(config.output_dir)
+                  ? std::make_unique<hub::RunMirror>(config.output_dir)
+                  : nullptr),
+      layout_{mirror_ ? mirror_->folder() : fs::path(config.output_dir)} {
   if (fs::exists(layout_.root) && !fs::is_directory(layout_.root)) {
     throw InputError("output_dir: {} is a file; name a folder", config.output_dir);
   }
@@ -52,7 +58,7 @@ void RunFolder::refuse_foreign_files() const {
     if (!fs::exists(path) || fs::is_empty(path)) continue;
     if (path == layout_.config() && read_file(path) == config::to_yaml(config_)) continue;
     throw InputError("output_dir: {} is there already and belongs to no run; choose another folder",
-                     path.string());
+                     (config_.output_dir / path.filename()).string());
   }
 }
 
@@ -69,8 +75,16 @@ void RunFolder::refuse_changes(const config::Config& saved) const {
       config_.output_dir, is_finished() ? "finished " : "", list);
 }
 
+std::optional<int64_t> RunFolder::newest_untried_step() const {
+  if (mirror_ && !damaged_steps_.empty()) mirror_->pull_older_checkpoint();
+  const std::vector<int64_t> steps = layout_.saved_steps();
+  if (steps.size() <= damaged_steps_.size()) return std::nullopt;
+  return steps[steps.size() - damaged_steps_.size() - 1];
+}
+
 std::optional<Resume> RunFolder::find_resume() {
-  for (const int64_t step : layout_.saved_steps() | std::views::reverse) {
+  while (const std::optional<int64_t> untried = newest_untried_step()) {
+    const int64_t step = *untried;
     const fs::path folder = layout_.checkpoint(step);
     try {
       model::Checkpoint checkpoint = model::read_checkpoint(folder, model::Files::kAll);
@@ -130,6 +144,11 @@ void RunFolder::finish(const model::Model& model, const text::Tokenizer* tokeniz
   StagedFolder staged(layout_.final_model());
   model::save(model, tokenizer, staged.path());
   staged.commit();
+  publish();
+}
+
+void RunFolder::publish() const {
+  if (mirror_) mirror_->push(config_.checkpoint.keep);
 }
 
 }  // namespace hone::train

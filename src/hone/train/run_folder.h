@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "hone/hub/runs.h"
+#include "hone/hub/stores/mirror.h"
 #include "hone/train/progress.h"
 
 namespace hone::train {
@@ -14,7 +15,7 @@ struct Resume {
 };
 
 // The folder of `output_dir`, held against other processes. Until begin(), nothing in it changes
-// and a new one is not made, so bad input leaves no trace.
+// and a new one is not made, so bad input leaves no trace. For a bucket, it is a local copy.
 class RunFolder {
  public:
   // An InputError if another run holds the folder, or it has files that this run would replace.
@@ -28,14 +29,18 @@ class RunFolder {
 
   void begin(const text::Tokenizer* tokenizer, bool resumes);
   void finish(const model::Model& model, const text::Tokenizer* tokenizer) const;
+  // Brings a bucket up to date. One thread at a time may call it.
+  void publish() const;
 
  private:
+  std::optional<int64_t> newest_untried_step() const;
   void lock();
   void refuse_foreign_files() const;
   void refuse_changes(const config::Config& saved) const;
   void clear_unsaved_attempt() const;
 
   const config::Config& config_;
+  std::unique_ptr<hub::RunMirror> mirror_;
   hub::RunLayout layout_;
   std::optional<File> lock_;
   std::vector<int64_t> damaged_steps_;

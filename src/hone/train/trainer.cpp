@@ -156,14 +156,15 @@ void Trainer::fit() {
   folder.begin(tokenizer, resume.has_value());
   if (model.lora && !resume) model::pin_base(model, tokenizer, run.folder.base_model());
   resume.reset();
+  folder.publish();
   const Pass pass = make_pass(config_, model, resources);
   run.context = pass.context;
   announce(run, resources);
   Loop({run, *task, callbacks_, std::move(schedule), pass, progress,
-        resources.saves_in_background()})
+        resources.saves_in_background(), [&] { folder.publish(); }})
       .run();
   folder.finish(model, tokenizer);
-  log::info("saved {}", run.folder.final_model().string());
+  log::info("saved {}", (fs::path(config_.output_dir) / "final").string());
 }
 
 }  // namespace hone::train

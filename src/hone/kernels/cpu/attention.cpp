@@ -19,6 +19,7 @@ using data::Segment;
 constexpr int64_t kQueryBlock = 48;
 // Wide enough to spread the cost of each row's softmax, and whole panels on every CPU.
 constexpr int64_t kKeyBlock = 256;
+constexpr int64_t kWidestPanel = 64;
 constexpr int64_t kScoreStride = kKeyBlock + 16;  // Rows a power of two apart share cache sets.
 
 // Consecutive rows of one segment; `offset` counts from its first token.
@@ -26,6 +27,17 @@ struct Span {
   int64_t segment;
   int64_t offset;
   int64_t count;
+};
+
+// Some of a span's keys, counted from its first.
+struct Visible {
+  int64_t first;
+  int64_t count;
+
+  void clear_rest(float* row, const Span& keys) const {
+    std::fill_n(row, first, 0.F);
+    std::fill(row + first + count, row + keys.count, 0.F);
+  }
 };
 
 // Keys or values, packed for each segment and head as the right factor of a product.
@@ -88,21 +100,29 @@ class QueryBlock {
 
   float* log_sums() const { return problem_.log_sums[head_] + first_row(); }
 
+  // Calls visit(keys, distance), with how far the first key lies before the first query.
   template <class Visit>
   void for_key_blocks(const Visit& visit) const {
-    for (int64_t s = queries_.segment; s != Segment::kNoParent; s = problem_.segments[s].parent) {
-      const int64_t end =
-          s == queries_.segment ? queries_.offset + size() : problem_.segments[s].length;
-      for (int64_t offset = 0; offset < end; offset += kKeyBlock) {
-        visit(Span{s, offset, std::min(kKeyBlock, end - offset)});
+    int64_t distance = queries_.offset;
+    int64_t end = queries_.offset + size();
+    for (int64_t s = queries_.segment;;) {
+      const int64_t oldest = outside_window(distance);
+      for (int64_t offset = oldest / kWidestPanel * kWidestPanel; offset < end && oldest < end;
+           offset += kKeyBlock) {
+        visit(Span{s, offset, std::min(kKeyBlock, end - offset)}, distance - offset);
       }
+      s = problem_.segments[s].parent;
+      if (s == Segment::kNoParent) return;
+      end = problem_.segments[s].length;
+      distance += end;
     }
   }
 
-  // How many of the keys are not in the future of query `row`.
-  int64_t visible(int64_t row, const Span& keys) const {
-    if (keys.segment != queries_.segment) return keys.count;
-    return std::clamp<int64_t>(queries_.offset + row + 1 - keys.offset, 0, keys.count);
+  // The keys that are neither in the future of query `row` nor behind its window.
+  Visible visible(int64_t row, const Span& keys, int64_t distance) const {
+    const int64_t end = std::clamp<int64_t>(distance + row + 1, 0, keys.count);
+    const int64_t first = std::min(outside_window(distance + row), end);
+    return {first, end - first};
   }
 
   void multiply(const Rows& left, const Panels& right, const Rows& product,
@@ -121,6 +141,11 @@ class QueryBlock {
   }
 
  private:
+  // How many keys a query no longer sees, of those that start `distance` before it.
+  int64_t outside_window(int64_t distance) const {
+    return problem_.window > 0 ? std::max<int64_t>(distance + 1 - problem_.window, 0) : 0;
+  }
+
   int64_t first_row() const {
     const int64_t cached = problem_.inputs.key.rows - problem_.inputs.query.rows;
     return problem_.segments[queries_.segment].begin + queries_.offset - cached;
@@ -159,15 +184,17 @@ void attend(const Attention& problem, const QueryBlock& block, const PackedHeads
   std::array<SoftmaxSummary, kQueryBlock> totals{};
   totals.fill({std::numeric_limits<float>::lowest(), 0});
   clear(out);
-  block.for_key_blocks([&](const Span& span) {
+  block.for_key_blocks([&](const Span& span, int64_t distance) {
     const Rows scores{buffer, block.size(), span.count, kScoreStride};
     block.multiply(block.of(problem.inputs.query), keys.at(span, block.key_head()), scores,
                    {problem.scale});
     for (int64_t row = 0; row < block.size(); ++row) {
       SoftmaxSummary& total = totals[row];
-      const int64_t visible = block.visible(row, span);
-      const SoftmaxSummary part = loops.exponentiate(scores[row], visible, total.max);
-      std::fill(scores[row] + visible, scores[row] + span.count, 0.F);
+      const Visible visible = block.visible(row, span, distance);
+      float* seen = scores[row] + visible.first;
+      if (problem.soft_cap > 0) loops.soft_cap(seen, visible.count, problem.soft_cap, nullptr);
+      const SoftmaxSummary part = loops.exponentiate(seen, visible.count, total.max);
+      visible.clear_rest(scores[row], span);
       if (total.sum != 0 && part.max > total.max) {
         const float shrink = std::exp(total.max - part.max);
         loops.scale(out[row], out.cols, shrink);
@@ -256,18 +283,24 @@ class Backward {
     for (int64_t row = 0; row < block.size(); ++row) {
       mean_grads[row] = loops.dot(block.of(problem_.out)[row], out_grad[row], out_grad.cols);
     }
+    const float cap = problem_.soft_cap;
+    std::array<float, kKeyBlock> slopes{};
     clear(query_grad);
-    block.for_key_blocks([&](const Span& span) {
+    block.for_key_blocks([&](const Span& span, int64_t distance) {
       const Rows scores{buffer, block.size(), span.count, kScoreStride};
       const Rows score_grads{buffer + kScores, block.size(), span.count, kScoreStride};
       block.multiply(query, keys_.at(span, block.key_head()), scores, {problem_.scale});
       block.multiply(out_grad, values_.at(span, block.key_head()), score_grads, {});
       for (int64_t row = 0; row < block.size(); ++row) {
-        const int64_t visible = block.visible(row, span);
-        loops.softmax_backward(scores[row], score_grads[row], visible, block.log_sums()[row],
+        const Visible visible = block.visible(row, span, distance);
+        float* seen = scores[row] + visible.first;
+        float* seen_grads = score_grads[row] + visible.first;
+        if (cap > 0) loops.soft_cap(seen, visible.count, cap, slopes.data());
+        loops.softmax_backward(seen, seen_grads, visible.count, block.log_sums()[row],
                                mean_grads[row]);
-        std::fill(scores[row] + visible, scores[row] + span.count, 0.F);
-        std::fill(score_grads[row] + visible, score_grads[row] + span.count, 0.F);
+        if (cap > 0) loops.scale_each(seen_grads, visible.count, slopes.data());
+        visible.clear_rest(scores[row], span);
+        visible.clear_rest(score_grads[row], span);
       }
       const Rows key_grad = share(kKey, head, span);
       const Rows value_grad = share(kValue, head, span);

@@ -23,8 +23,10 @@ struct Attention {
   int64_t head_size = 0;
   float scale = 1;
   Type precision = Type::kFloat32;
-  Rows out;       // Shaped like the queries.
-  Rows log_sums;  // [heads, queries]: the softmax's log-denominators, for the backward pass.
+  Rows out;            // Shaped like the queries.
+  Rows log_sums;       // [heads, queries]: the softmax's log-denominators, for the backward pass.
+  int64_t window = 0;  // Unless 0, a query sees this many tokens, itself among them.
+  float soft_cap = 0;  // Unless 0, scores are bounded by it through tanh.
 };
 
 void attention(const Attention& problem);

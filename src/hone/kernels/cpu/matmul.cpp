@@ -63,8 +63,8 @@ std::vector<Pass> plan_passes(std::span<const Term> terms, Type precision) {
 }
 
 Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols) {
-  if (const PackedMatrix* packed = slice.term->packed) {
-    return packed->memory(slice.first, slice.depth, col);
+  if (const StoredFactor* packed = slice.term->packed) {
+    return packed->memory({slice.first, slice.depth, col, cols});
   }
   const Matrix right = slice.right(col, cols);
   const Matrix runs = right.col_stride == 1 ? right : right.transposed();
@@ -105,8 +105,9 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
     const int64_t cols = block.panel_cols(col);
     Word* panel = spare;
     for (size_t i = 0; i < pass.size(); ++i) {
-      const PackedMatrix* packed = pass[i].term->packed;
-      sum[i].right = packed != nullptr ? packed->panel(pass[i].first, pass[i].depth, col, panel)
+      const StoredFactor* packed = pass[i].term->packed;
+      sum[i].right = packed != nullptr ? packed->panel({pass[i].first, pass[i].depth, col, cols},
+                                                       precision, panel)
                                        : pack_right(pass[i].right(col, cols), precision, panel);
       panel += packed_size(pass[i].depth, width, precision);
     }
@@ -188,7 +189,7 @@ void matmul(std::span<const Term> terms, Type precision, const Rows& out,
         left.rows == out.rows && left.cols == right.rows && right.cols == out.cols && left.cols > 0,
         "matmul: [{}, {}] times [{}, {}] is not [{}, {}]", left.rows, left.cols, right.rows,
         right.cols, out.rows, out.cols);
-    require(packed == nullptr || packed->precision() == precision,
+    require(packed == nullptr || packed->serves(precision),
             "matmul: a factor was packed in another precision");
   }
   if (precision == Type::kFloat32 && std::ranges::all_of(terms, suits_dots)) {

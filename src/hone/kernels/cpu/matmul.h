@@ -9,8 +9,9 @@ namespace hone::kernels::cpu {
 struct Term {
   Matrix left;   // [rows, depth], fp32
   Matrix right;  // [depth, cols]
-  // The same values as `right`. Without it, panels are packed as they are needed.
-  const PackedMatrix* packed = nullptr;
+  // The values of `right`, which then gives only its shape. Without it, panels are packed as they
+  // are needed.
+  const StoredFactor* packed = nullptr;
 };
 
 // out = scale * (the sum of the terms' products) + addend + bias, with the factors rounded to

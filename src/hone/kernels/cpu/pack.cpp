@@ -98,16 +98,16 @@ char* PackedMatrix::row_at(int64_t first, int64_t col) const {
          (col / layout_.width * panel_rows + words_for(first, precision_)) * row_bytes();
 }
 
-Panels PackedMatrix::panel(int64_t first, int64_t depth, int64_t col, Word* spare) const {
-  const char* start = row_at(first, col);
+Panels PackedMatrix::panel(const PanelPlace& place, Type precision, Word* spare) const {
+  const char* start = row_at(place.row, place.col);
   if (holds_words()) return {reinterpret_cast<const Word*>(start), layout_.width, 0};
-  const int64_t size = depth * layout_.width;
-  simd().to_words({start, stored_, 1, size, size, 1}, precision_, spare, size, 1);
+  const int64_t size = place.rows * layout_.width;
+  simd().to_words({start, stored_, 1, size, size, 1}, precision, spare, size, 1);
   return {spare, layout_.width, 0};
 }
 
-Upcoming PackedMatrix::memory(int64_t first, int64_t depth, int64_t col) const {
-  return {row_at(first, col), words_for(depth, precision_) * row_bytes(), 0, 1};
+Upcoming PackedMatrix::memory(const PanelPlace& place) const {
+  return {row_at(place.row, place.col), words_for(place.rows, precision_) * row_bytes(), 0, 1};
 }
 
 }  // namespace hone::kernels::cpu

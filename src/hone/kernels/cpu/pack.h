@@ -17,17 +17,38 @@ int64_t left_size(int64_t rows, int64_t depth, Type precision);
 // Returns the factor as it is where the inner loop can read it well, and otherwise fills `spare`.
 LeftWords pack_left(const Matrix& left, Type precision, Word* spare);
 
-// A right factor that outlives one product: a frozen weight. One that is stored in 16 bits stays so
-// even where products need 32: widening a panel that lies in one piece costs next to nothing.
-class PackedMatrix {
+// A range of a right factor's depth, in one of its panels.
+struct PanelPlace {
+  int64_t row;
+  int64_t rows;
+  int64_t col;
+  int64_t cols;
+};
+
+// A right factor that outlives one product, in a form of its own: a frozen weight.
+class StoredFactor {
+ public:
+  StoredFactor() = default;
+  StoredFactor(const StoredFactor&) = delete;
+  StoredFactor& operator=(const StoredFactor&) = delete;
+  virtual ~StoredFactor() = default;
+
+  // `spare` has room for the place as words.
+  virtual Panels panel(const PanelPlace& place, Type precision, Word* spare) const = 0;
+  // What panel() will read.
+  virtual Upcoming memory(const PanelPlace& place) const = 0;
+  virtual bool serves(Type /*precision*/) const { return true; }
+};
+
+// Laid out in panels once. One that is stored in 16 bits stays so even where products need 32:
+// widening a panel that lies in one piece costs next to nothing.
+class PackedMatrix final : public StoredFactor {
  public:
   PackedMatrix(const Matrix& right, Type precision);
 
-  Type precision() const { return precision_; }
-
-  // `depth` rows from `first` on, of the panel at `col`. `spare` has room for them as words.
-  Panels panel(int64_t first, int64_t depth, int64_t col, Word* spare) const;
-  Upcoming memory(int64_t first, int64_t depth, int64_t col) const;
+  Panels panel(const PanelPlace& place, Type precision, Word* spare) const override;
+  Upcoming memory(const PanelPlace& place) const override;
+  bool serves(Type precision) const override { return precision == precision_; }
 
  private:
   bool holds_words() const { return precision_ == Type::kBFloat16 || stored_ == Type::kFloat32; }

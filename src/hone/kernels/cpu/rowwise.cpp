@@ -51,10 +51,29 @@ void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad
   if (weight_grad != nullptr) add_column_sums(sums, weight_grad);
 }
 
-void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out) {
+void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out,
+            int64_t head_size) {
+  const int64_t turned = 2 * cos.cols;
   parallel_rows(x, [&](const Simd& loops, int64_t row) {
-    loops.rotate(x[row], cos[row], sin[row], sign, x.cols / (2 * cos.cols), cos.cols, out[row]);
+    if (head_size <= turned) {
+      loops.rotate(x[row], cos[row], sin[row], sign, x.cols / turned, cos.cols, out[row]);
+      return;
+    }
+    std::copy_n(x[row], x.cols, out[row]);
+    for (int64_t at = 0; at < x.cols; at += head_size) {
+      loops.rotate(x[row] + at, cos[row], sin[row], sign, 1, cos.cols, out[row] + at);
+    }
   });
+}
+
+void soft_cap(const Rows& x, float cap, const Rows& slopes) {
+  parallel_rows(
+      x, [&](const Simd& loops, int64_t row) { loops.soft_cap(x[row], x.cols, cap, slopes[row]); });
+}
+
+void scale_each(const Rows& x, const Rows& factors) {
+  parallel_rows(
+      x, [&](const Simd& loops, int64_t row) { loops.scale_each(x[row], x.cols, factors[row]); });
 }
 
 void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out) {

@@ -20,8 +20,14 @@ void norm(const Norm& problem, float eps, const Rows& out);
 void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad,
                    float* weight_grad);
 
-// `cos` and `sin` are [tokens, head size / 2]. With a sign of -1 this is its own backward pass.
-void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out);
+// `cos` and `sin` are [tokens, pairs]. With a sign of -1 this is its own backward pass. What a head
+// has beyond its pairs is copied; a `head_size` of 0 means that it has no more.
+void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out,
+            int64_t head_size = 0);
+
+// x = cap * tanh(x / cap), with the derivatives in `slopes`.
+void soft_cap(const Rows& x, float cap, const Rows& slopes);
+void scale_each(const Rows& x, const Rows& factors);
 
 void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out);
 void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,

@@ -7,6 +7,7 @@
 
 #include "hone/kernels/matrix.h"
 #include "hone/kernels/options.h"
+#include "hone/kernels/quantized.h"
 
 // The single-threaded inner loops, compiled once for each instruction set. Blocking and threading
 // live in the files beside this one and are compiled once for all.
@@ -94,6 +95,11 @@ struct Simd {
   // out[i] += scale * (row i of `weights`) . x
   void (*add_dots)(const Matrix& weights, const float* x, float scale, float* out);
 
+  // Writes one block's codes and returns its scale.
+  float (*quantize)(Quantization kind, const float* x, int64_t size, uint8_t* codes);
+  // The part of `source` that starts at (row, col) and has the shape of `out`.
+  void (*expand)(const QuantizedMatrix& source, int64_t row, int64_t col, const Rows& out);
+
   NormStatistics (*norm)(const NormRow& row, float eps, float* out);
   // Adds to weight_grad unless it is null.
   void (*norm_backward)(const NormRow& row, NormStatistics statistics, const float* out_grad,
@@ -113,6 +119,10 @@ struct Simd {
   // scores = exp(scores - log_sum); grads = scores * (grads - mean_grad).
   void (*softmax_backward)(float* scores, float* grads, int64_t size, float log_sum,
                            float mean_grad);
+  // x = cap * tanh(x / cap). `slopes`, unless null, gets the derivatives.
+  void (*soft_cap)(float* x, int64_t size, float cap, float* slopes);
+
+  void (*scale_each)(float* x, int64_t size, const float* factors);
   void (*scale)(float* x, int64_t size, float factor);
   void (*add)(const float* x, int64_t size, float* out);
   float (*dot)(const float* x, const float* y, int64_t size);

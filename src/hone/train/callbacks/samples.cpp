@@ -54,7 +54,7 @@ class Samples final : public Callback {
     }
     for (size_t i = 0; i < options_.prompts.size(); ++i) {
       try {
-        check_prompt(request_for(run, i).prompt, run.model.decoder.architecture());
+        generate::check_prompt(request_for(run, i).prompt, run.model.decoder.architecture(), 1);
       } catch (const InputError& error) {
         throw InputError("{}.prompts[{}]: {}", place_, i, error.what());
       }
@@ -66,10 +66,10 @@ class Samples final : public Callback {
   void after_step(Run& run, const Metrics& /*metrics*/) override {
     if (!is_due(run, options_.every)) return;
     for (size_t i = 0; i < options_.prompts.size(); ++i) {
-      auto completion = generate::complete(run.model.decoder, run.context, request_for(run, i));
-      if (completion.ending == generate::Ending::kStopToken) completion.tokens.pop_back();
+      const auto completion =
+          generate::complete(run.model.decoder, run.context, request_for(run, i));
       const std::string& prompt = options_.prompts[i];
-      const std::string text = run.tokenizer->decode(completion.tokens, /*skip_special=*/true);
+      const std::string text = completion.text(*run.tokenizer);
       lines_->append({{"step", run.step}, {"prompt", prompt}, {"completion", text}});
       log::info("sample at step {}\n> {}\n{}", run.step, prompt, text);
     }
@@ -92,18 +92,6 @@ class Samples final : public Callback {
     // The same draws at every step, so that samples differ only by what was learned.
     request.sampling.seed = Random(run.config.seed).fork("samples").bits(index);
     return request;
-  }
-
-  static void check_prompt(const std::vector<int32_t>& ids, const model::Architecture& model) {
-    if (ids.empty()) throw InputError("the prompt has no tokens; write some text");
-    if (std::ssize(ids) >= model.max_positions) {
-      throw InputError("{} tokens leave no room in the model's {} positions; shorten the prompt",
-                       ids.size(), model.max_positions);
-    }
-    if (const int32_t highest = std::ranges::max(ids); highest >= model.vocab_size) {
-      throw InputError("token {} is beyond the model's {} ids; use the model's own tokenizer",
-                       highest, model.vocab_size);
-    }
   }
 
   SamplesOptions options_;

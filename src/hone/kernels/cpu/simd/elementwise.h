@@ -13,6 +13,12 @@ inline void scale(float* x, int64_t size, float factor) {
   });
 }
 
+inline void scale_each(float* x, int64_t size, const float* factors) {
+  for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    store(hn::Mul(load(x + i, count), load(factors + i, count)), x + i, count);
+  });
+}
+
 inline void add(const float* x, int64_t size, float* out) {
   for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
     store(hn::Add(load(out + i, count), load(x + i, count)), out + i, count);
@@ -31,6 +37,27 @@ inline void rotate(const float* x, const float* cos, const float* sin, float sig
       store(hn::MulAdd(first, s, hn::Mul(second, c)), out + half + i, count);
     });
   }
+}
+
+HWY_INLINE Vec hyperbolic_tangent(Vec x) {
+  const Vec small = exponential(hn::Mul(hn::Abs(x), broadcast(-2)));
+  const Vec far = hn::Div(hn::Sub(broadcast(1), small), hn::Add(broadcast(1), small));
+  // Near zero that difference cancels, and the Taylor series is exact to the last place.
+  const Vec square = hn::Mul(x, x);
+  Vec series = broadcast(62.F / 2835);
+  for (const float coefficient : {-17.F / 315, 2.F / 15, -1.F / 3, 1.F}) {
+    series = hn::MulAdd(series, square, broadcast(coefficient));
+  }
+  return hn::IfThenElse(hn::Lt(square, broadcast(0.0625F)), hn::Mul(x, series),
+                        hn::CopySignToAbs(far, x));
+}
+
+inline HWY_FLATTEN void soft_cap(float* x, int64_t size, float cap, float* slopes) {
+  for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const Vec bounded = hyperbolic_tangent(hn::Mul(load(x + i, count), broadcast(1 / cap)));
+    store(hn::Mul(bounded, broadcast(cap)), x + i, count);
+    if (slopes != nullptr) store(hn::NegMulAdd(bounded, bounded, broadcast(1)), slopes + i, count);
+  });
 }
 
 // Every activation is x * share(x).

@@ -1,5 +1,6 @@
 // The build compiles this file once for each instruction set, named by HONE_SIMD.
 
+#include "hone/kernels/cpu/simd/codes.h"
 #include "hone/kernels/cpu/simd/elementwise.h"
 #include "hone/kernels/cpu/simd/multiply.h"
 #include "hone/kernels/cpu/simd/reductions.h"
@@ -20,6 +21,8 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .to_words = loops::to_words,
       .multiply = loops::multiply,
       .add_dots = loops::add_dots,
+      .quantize = loops::quantize,
+      .expand = loops::expand,
       .norm = loops::norm,
       .norm_backward = loops::norm_backward,
       .rotate = loops::rotate,
@@ -29,6 +32,8 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .max_of = loops::max_of,
       .exponentiate = loops::exponentiate,
       .softmax_backward = loops::softmax_backward,
+      .soft_cap = loops::soft_cap,
+      .scale_each = loops::scale_each,
       .scale = loops::scale,
       .add = loops::add,
       .dot = loops::dot,

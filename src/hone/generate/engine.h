@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "hone/generate/cache.h"
+#include "hone/generate/generate.h"
+
+namespace hone::generate {
+
+// Answers many requests together on a decoder's own weights. A sample that ends leaves the batch,
+// and the next takes its place.
+class Engine {
+ public:
+  struct Options {
+    const text::Tokenizer* tokenizer = nullptr;  // Needed for stop strings.
+    int64_t most_sequences = 64;
+    // Lays out the weights that are not yet, which takes as much memory again. It pays for more
+    // than one answer, and makes each answer's numbers the same in any batch.
+    bool packs_weights = false;
+    std::function<void()> before_step;  // May throw, to end a long run() early.
+  };
+
+  // Of one answer: the index of its request, and which of that request's samples it is.
+  struct Place {
+    size_t request = 0;
+    int64_t sample = 0;
+  };
+  using OnAnswer = std::function<void(Place, Completion)>;
+
+  // The weights must not change while it lives.
+  Engine(model::Decoder decoder, ops::Context context, Options options);
+
+  // Answers arrive as they end. A sample depends on its request and its number alone.
+  void run(std::span<const Request> requests, const OnAnswer& on_answer);
+  // By request, then by sample.
+  std::vector<std::vector<Completion>> run(std::span<const Request> requests);
+
+  // One answer, streamed as generate::complete() does. What the prompt shares with the last call's
+  // prompt and answer is not computed again.
+  Completion complete(const Request& request, const std::function<void(int32_t)>& on_token = {});
+
+  // The cache of one sequence of this length.
+  static int64_t cache_bytes(const model::Architecture& architecture, int64_t length);
+
+ private:
+  struct Sample;
+
+  // Each gives the logits that follow, one row for each sequence.
+  Tensor read_prompt(CachedSequence& cache, std::span<const int32_t> prompt) const;
+  Tensor advance(std::vector<Sample>& samples) const;
+  Tensor forward(data::Batch batch, std::span<const ops::History> histories, bool starts) const;
+
+  Sample start(const Request& request, Place place, CachedSequence cache) const;
+  void extend(Sample& sample, const Choice& choice) const;
+
+  model::Decoder decoder_;
+  ops::Context context_;
+  Options options_;
+  ops::PageLayout layout_;
+  int64_t longest_ = 0;  // That any sequence of the present call may become.
+
+  std::vector<int32_t> last_tokens_;
+  CachedSequence last_cache_;
+};
+
+}  // namespace hone::generate

@@ -1,0 +1,129 @@
+#include "hone/hub/stores/google_credentials.h"
+
+#include <openssl/evp.h>
+#include <openssl/pem.h>
+
+#include <ctime>
+#include <fstream>
+
+#include "hone/base/base64.h"
+#include "hone/base/strings.h"
+#include "hone/config/text_file.h"
+#include "hone/hub/stores/fields.h"
+#include "hone/hub/stores/store.h"
+
+namespace hone::hub {
+
+namespace {
+
+std::string sign_with_rsa(const std::string& pem, const std::string& text, const fs::path& origin) {
+  const std::unique_ptr<BIO, int (*)(BIO*)> input(BIO_new_mem_buf(pem.c_str(), -1), BIO_free);
+  const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(
+      PEM_read_bio_PrivateKey(
+          input.get(), nullptr, [](char*, int, int, void*) { return 0; }, nullptr),
+      EVP_PKEY_free);
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> signer(EVP_MD_CTX_new(),
+                                                                  EVP_MD_CTX_free);
+  size_t size = key ? EVP_PKEY_get_size(key.get()) : 0;
+  std::string signature(size, '\0');
+  if (!key || EVP_DigestSignInit(signer.get(), nullptr, EVP_sha256(), nullptr, key.get()) != 1 ||
+      EVP_DigestSign(signer.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
+                     reinterpret_cast<const unsigned char*>(text.data()), text.size()) != 1) {
+    throw InputError("{}: its private_key cannot sign; download the key again", origin.string());
+  }
+  return signature.substr(0, size);
+}
+
+// The form that trades a key file for an access token.
+std::string grant_of(const Fields& key, const std::string& token_url, const fs::path& origin) {
+  if (key.text("type") == "authorized_user") {
+    return fmt::format("grant_type=refresh_token&client_id={}&client_secret={}&refresh_token={}",
+                       url_escape(key.text("client_id")), url_escape(key.text("client_secret")),
+                       url_escape(key.text("refresh_token")));
+  }
+  if (key.text("type") != "service_account") {
+    throw InputError(
+        "{}: not a service account's key or gcloud's login; use one of those, or set "
+        "GOOGLE_OAUTH_ACCESS_TOKEN",
+        origin.string());
+  }
+  const std::time_t now = std::time(nullptr);
+  const nlohmann::json header = {
+      {"alg", "RS256"}, {"typ", "JWT"}, {"kid", key.text("private_key_id")}};
+  const nlohmann::json claims = {{"iss", key.text("client_email")},
+                                 {"scope", "https://www.googleapis.com/auth/devstorage.read_write"},
+                                 {"aud", token_url},
+                                 {"iat", now},
+                                 {"exp", now + 3600}};
+  const std::string text = to_base64_url(header.dump()) + "." + to_base64_url(claims.dump());
+  return fmt::format("grant_type={}&assertion={}.{}",
+                     url_escape("urn:ietf:params:oauth:grant-type:jwt-bearer"), text,
+                     to_base64_url(sign_with_rsa(key.text("private_key"), text, origin)));
+}
+
+Fields ask_for_token(const Request& request, const std::string& origin) {
+  const auto [response, text] = HttpClient(request.url, Credentials{}).ask(request, origin);
+  Fields reply(text);
+  if (!reply.text("access_token").empty()) return reply;
+  throw InputError("{}: Google gives no token for it ({} {:.60}); log in again or use another key",
+                   origin, response.problem(), Fields(response.error_text).text("error"));
+}
+
+Fields token_for_key(const fs::path& path) {
+  const Fields key(config::read_text_file(path));
+  std::string url = key.text("token_uri");
+  if (url.empty()) url = "https://oauth2.googleapis.com/token";
+  const std::string grant = grant_of(key, url, path);
+  return ask_for_token({.url = url, .timeout = kStoreTimeout, .method = "POST", .body = grant},
+                       path.string());
+}
+
+Fields token_for_machine(const std::string& host) {
+  return ask_for_token(
+      {.url = fmt::format("http://{}/computeMetadata/v1/instance/service-accounts/default/token",
+                          host),
+       .timeout = kStoreTimeout,
+       .headers = {"Metadata-Flavor: Google"}},
+      "the machine's service account");
+}
+
+bool runs_at_google() {
+  std::string product;
+  std::ifstream("/sys/class/dmi/id/product_name") >> product;
+  return product == "Google";
+}
+
+// A run may last for days, and a token for an hour.
+Credentials renewed_by(std::function<Fields()> fetch) {
+  return {[fetch = std::move(fetch), header = std::string(), due = std::time_t{0}]() mutable {
+    if (std::time(nullptr) >= due) {
+      const Fields reply = fetch();
+      header = "Bearer " + checked_secret(reply.text("access_token"), "Google's access token");
+      due = std::time(nullptr) + reply.number("expires_in") / 2;
+    }
+    return header;
+  }};
+}
+
+}  // namespace
+
+Credentials google_credentials(bool for_emulator) {
+  for (const char* variable : {"GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"}) {
+    if (const auto token = environment(variable))
+      return Credentials::bearer(checked_secret(*token, variable));
+  }
+  const fs::path login =
+      fs::path(config::expand_home(environment("CLOUDSDK_CONFIG").value_or("~/.config/gcloud"))) /
+      "application_default_credentials.json";
+  std::optional<std::string> key = environment("GOOGLE_APPLICATION_CREDENTIALS");
+  std::error_code ignored;
+  if (!key && !for_emulator && fs::is_regular_file(login, ignored)) key = login;
+  if (key) return renewed_by([path = *key] { return token_for_key(path); });
+
+  std::optional<std::string> host = environment("GCE_METADATA_HOST");
+  if (!host && !for_emulator && runs_at_google()) host = "metadata.google.internal";
+  if (host) return renewed_by([name = *host] { return token_for_machine(name); });
+  return {};
+}
+
+}  // namespace hone::hub

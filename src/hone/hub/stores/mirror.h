@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "hone/base/files.h"
+
+namespace hone::hub {
+
+// A run in a bucket, worked on in a folder of hone's cache. The bucket is the truth: the folder
+// only saves downloads.
+class RunMirror {
+ public:
+  // Makes the folder equal the bucket's run, with only the newest checkpoint. An InputError if
+  // another process of this machine has it.
+  explicit RunMirror(const std::string& address);
+  RunMirror(const RunMirror&) = delete;
+  RunMirror& operator=(const RunMirror&) = delete;
+  ~RunMirror();
+
+  const fs::path& folder() const;
+
+  // Brings the newest checkpoint that is not here yet. False if there is none.
+  bool pull_older_checkpoint();
+
+  // Makes the bucket equal the folder, logs first, so that they cover every checkpoint there.
+  // Then it removes all checkpoints but the newest `keep`, unless that is 0. Files may grow
+  // meanwhile.
+  void push(int64_t keep);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace hone::hub

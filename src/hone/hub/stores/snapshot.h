@@ -1,0 +1,18 @@
+#pragma once
+
+#include "hone/hub/hub.h"
+#include "hone/hub/stores/store.h"
+
+// Copies of what a store holds, in hone's cache. Within a process, an address always means what
+// it first listed.
+namespace hone::hub {
+
+fs::path fetch_model_from_store(const std::string& address, Need need);
+// With the model of every checkpoint. Empty if no run is there yet.
+fs::path fetch_run_from_store(const std::string& address);
+std::vector<fs::path> fetch_data_from_store(const std::string& address, const IsData& is_data);
+
+// A folder in hone's cache. Having no cache is an InputError.
+fs::path folder_in_cache(const std::string& name);
+
+}  // namespace hone::hub

@@ -1,0 +1,18 @@
+#include "hone/model/gguf/export.h"
+
+#include "hone/model/gguf/parts.h"
+
+namespace hone::model::gguf {
+
+void save(const Model& model, const text::Tokenizer& tokenizer, const fs::path& folder, Type type) {
+  const std::string name = "model.gguf";
+  const Merged plain = merged(model.decoder);
+  const std::vector<int32_t> stops = stop_ids(model, &tokenizer);
+  Writer writer;
+  add_model(writer, plain, type);
+  add_tokenizer(writer, tokenizer, plain.architecture.vocab_size, stops);
+  writer.write(folder / name);
+  File(folder / "Modelfile").write(modelfile(name, tokenizer, stops));
+}
+
+}  // namespace hone::model::gguf

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "hone/model/gguf/file.h"
+#include "hone/model/model.h"
+
+namespace hone::model::gguf {
+
+// Writes model.gguf, with any adapter merged in, and Ollama's Modelfile into an existing folder.
+void save(const Model& model, const text::Tokenizer& tokenizer, const fs::path& folder, Type type);
+
+}  // namespace hone::model::gguf

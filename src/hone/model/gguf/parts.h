@@ -1,0 +1,19 @@
+#pragma once
+
+#include "hone/model/gguf/file.h"
+#include "hone/model/merge.h"
+
+// What llama.cpp needs to know of a model. What it would compute differently is an InputError.
+namespace hone::model::gguf {
+
+void add_model(Writer& writer, const Merged& model, Type type);
+
+// `stop_ids` end an answer.
+void add_tokenizer(Writer& writer, const text::Tokenizer& tokenizer, int64_t vocab_size,
+                   const std::vector<int32_t>& stop_ids);
+
+// Ollama's recipe for the model in `file`.
+std::string modelfile(const std::string& file, const text::Tokenizer& tokenizer,
+                      const std::vector<int32_t>& stop_ids);
+
+}  // namespace hone::model::gguf

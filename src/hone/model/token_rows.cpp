@@ -1,0 +1,50 @@
+#include "hone/model/token_rows.h"
+
+#include <algorithm>
+
+#include "hone/ops/views.h"
+
+namespace hone::model {
+
+namespace {
+
+Tensor mean_row(const Tensor& table, int64_t rows) {
+  Tensor sum = table.new_zeros({table.size(1)}, at::kDouble);
+  for (const Tensor& part : table.slice(0, 0, rows).split(1024)) sum += part.to(at::kDouble).sum(0);
+  return sum.div(rows).to(at::kFloat);
+}
+
+ops::TrainedRows starting_rows(const Tensor& table, std::span<const int32_t> ids,
+                               int64_t first_new) {
+  const Tensor index = ops::index_tensor(ids);
+  if (table.is_meta()) return {index, table.new_empty({index.size(0), table.size(1)}, at::kFloat)};
+  const Tensor own = table.index_select(0, index).to(at::kFloat);
+  return {index, own.where(index.lt(first_new).unsqueeze(1), mean_row(table, first_new))};
+}
+
+}  // namespace
+
+void prepare_rows(Decoder& decoder, std::span<const int32_t> ids, int64_t first_new, bool apart) {
+  first_new = std::min(first_new, decoder.architecture().vocab_size);
+  decoder.grow_vocabulary(std::ranges::max(ids) + 1);
+  const auto rows_of = [&](const ops::Linear& table) {
+    return starting_rows(table.weight, ids, first_new);
+  };
+  if (apart) {
+    decoder.set_trained_rows(rows_of(decoder.tokens()), rows_of(decoder.head()));
+    return;
+  }
+  for (const ops::Linear* table : {&decoder.tokens(), &decoder.head()}) {
+    if (table->weight.is_meta()) continue;
+    const auto [index, values] = rows_of(*table);
+    table->weight.set_data(table->weight.to(at::kFloat).index_copy(0, index, values));
+  }
+}
+
+std::vector<int32_t> trained_ids(const ops::Linear& table) {
+  if (!table.rows) return {};
+  const auto* first = table.rows->ids.const_data_ptr<int64_t>();
+  return {first, first + table.rows->ids.numel()};
+}
+
+}  // namespace hone::model

@@ -1,0 +1,150 @@
+#include "hone/ops/affine.h"
+
+#include <utility>
+
+#include "hone/base/error.h"
+#include "hone/kernels/cpu/rowwise.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/elementwise.h"
+#include "hone/ops/packed_weight.h"
+#include "hone/ops/reference.h"
+
+namespace hone::ops {
+namespace {
+
+namespace cpu = kernels::cpu;
+
+void add_product(const Context& context, const cpu::Term& term, const Tensor& sum) {
+  cpu::matmul(term, context.precision, rows_of(sum), {1, rows_of(sum)});
+}
+
+Tensor product(const Context& context, const cpu::Term& term, double scale) {
+  Tensor out = new_floats({term.left.rows, term.right.cols});
+  cpu::matmul(term, context.precision, rows_of(out), {static_cast<float>(scale)});
+  return out;
+}
+
+class FusedLinear {
+ public:
+  FusedLinear(Context context, Tensor x, std::span<const Linear> layers)
+      : context_(std::move(context)),
+        x_(std::move(x)),
+        layers_(layers.begin(), layers.end()),
+        narrow_(layers.size()),
+        wants_x_grad_(x_.requires_grad()) {}
+
+  Tensors forward(const Tensor& residual, const Thrift& thrift) {
+    const at::NoGradGuard no_graph;
+    Tensors outputs;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const Linear& layer = layers_[i];
+      std::vector<cpu::Term> terms = {forward_term(matrix_of(x_), layer)};
+      if (const auto& adapter = layer.adapter) {
+        const Tensor input = dropout(context_, x_, adapter->dropout, adapter->site);
+        narrow_[i] = product(context_, {matrix_of(input), matrix_of(adapter->a).transposed()},
+                             adapter->scale);
+        terms.push_back({matrix_of(narrow_[i]), matrix_of(adapter->b).transposed()});
+      }
+      outputs.push_back(new_floats({x_.size(0), layer.outputs()}));
+      if (thrift.output_unread) continue;
+      cpu::matmul(terms, context_.precision, rows_of(outputs.back()),
+                  {1, rows_of(residual), floats_of(layer.bias)});
+    }
+    remake_x_ = thrift.remake_input;
+    if (remake_x_) x_.reset();
+    return outputs;
+  }
+
+  Tensor backward(const Tensors& grads) const {
+    const Tensor x = remake_x_ ? remake_x_() : x_;
+    Tensors narrow_grads(layers_.size());
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const Linear& layer = layers_[i];
+      if (layer.adapter)
+        narrow_grads[i] = adapter_backward(*layer.adapter, x, narrow_[i], grads[i]);
+      if (is_trained(layer.weight)) {
+        add_product(context_, weight_grad_term(matrix_of(x), matrix_of(grads[i]), layer),
+                    gradient_of(layer.weight));
+      }
+      if (is_trained(layer.bias)) {
+        cpu::add_column_sums(rows_of(grads[i]), floats_of(gradient_of(layer.bias)));
+      }
+    }
+    return wants_x_grad_ ? input_grad(grads, narrow_grads) : Tensor();
+  }
+
+ private:
+  // Returns the gradient of input A^T.
+  Tensor adapter_backward(const Adapter& adapter, const Tensor& x, const Tensor& narrow,
+                          const Tensor& grad) const {
+    Tensor narrow_grad = product(context_, {matrix_of(grad), matrix_of(adapter.b)}, adapter.scale);
+    if (is_trained(adapter.b)) {
+      // Computed transposed, so that the large factor is read along its rows.
+      gradient_of(adapter.b).add_(
+          product(context_, {matrix_of(narrow).transposed(), matrix_of(grad)}, 1).t());
+    }
+    if (is_trained(adapter.a)) {
+      const Tensor input = dropout(context_, x, adapter.dropout, adapter.site);
+      add_product(context_, {matrix_of(narrow_grad).transposed(), matrix_of(input)},
+                  gradient_of(adapter.a));
+    }
+    return narrow_grad;
+  }
+
+  Tensor input_grad(const Tensors& grads, const Tensors& narrow_grads) const {
+    std::vector<cpu::Term> terms;
+    std::vector<std::pair<cpu::Term, const Adapter*>> masked;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      terms.push_back(input_grad_term(matrix_of(grads[i]), layers_[i]));
+      if (const auto& adapter = layers_[i].adapter) {
+        const cpu::Term term{matrix_of(narrow_grads[i]), matrix_of(adapter->a)};
+        if (context_.drops(adapter->dropout)) {
+          masked.emplace_back(term, &*adapter);
+        } else {
+          terms.push_back(term);
+        }
+      }
+    }
+    Tensor x_grad = new_floats({grads[0].size(0), layers_[0].inputs()});
+    cpu::matmul(terms, context_.precision, rows_of(x_grad));
+    for (const auto& [term, adapter] : masked) {
+      cpu::dropout(rows_of(product(context_, term, 1)), dropout_keys(context_, adapter->site),
+                   adapter->dropout, /*add=*/true, rows_of(x_grad));
+    }
+    return x_grad;
+  }
+
+  Context context_;
+  Tensor x_;
+  std::vector<Linear> layers_;
+  Tensors narrow_;  // For each adapter, scale * dropout(x) A^T.
+  bool wants_x_grad_;
+  std::function<Tensor()> remake_x_;
+};
+
+}  // namespace
+
+Tensors affine(const Context& context, const Tensor& x, std::span<const Linear> layers,
+               const Tensor& residual, const Thrift& thrift) {
+  if (!context.fuses(x)) {
+    Tensors outputs;
+    for (const Linear& layer : layers) {
+      const Tensor out = reference::affine(context, x, layer);
+      outputs.push_back(residual.defined() ? out.add(residual) : out);
+    }
+    return outputs;
+  }
+  Tensors parameters;
+  for (const Linear& layer : layers) {
+    for (Tensor& parameter : layer.parameters()) parameters.push_back(std::move(parameter));
+  }
+  FusedLinear fused(context, x, layers);
+  Tensors outputs = fused.forward(residual, thrift);
+  return with_backward(
+      std::move(outputs), {x, residual}, parameters,
+      [fused = std::move(fused), adds = is_trained(residual)](const Tensors& grads) -> Tensors {
+        return {fused.backward(grads), adds ? grads[0] : Tensor()};
+      });
+}
+
+}  // namespace hone::ops

@@ -1,0 +1,89 @@
+#include "hone/ops/logits.h"
+
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+#include "hone/kernels/cpu/rowwise.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/elementwise.h"
+#include "hone/ops/packed_weight.h"
+
+namespace hone::ops {
+
+namespace cpu = kernels::cpu;
+
+Logits::Logits(const Context& context, const Tensor& hidden, const Linear& head,
+               int64_t most_at_once)
+    : precision_(context.precision), hidden_(hidden), head_(head), most_at_once_(most_at_once) {
+  require(!head.bias.defined() && !(head.adapter && head.adapter->magnitude),
+          "a head has neither a bias nor DoRA");
+  if (head.rows) replaced_ = linear(context, hidden, Linear{head.rows->values});
+  if (!head.adapter) return;
+  // An adapted head is a plain one, [W B], on the wider input [x, scale * x A^T].
+  const Adapter& adapter = *head.adapter;
+  const Tensor input = dropout(context, hidden, adapter.dropout, adapter.site);
+  hidden_ = at::cat({hidden, linear(context, input, Linear{adapter.a}).mul(adapter.scale)}, 1);
+  head_ = {.weight = at::cat({head.out_by_in().to(at::kFloat), adapter.b}, 1),
+           .rows = head.rows,
+           .soft_cap = head.soft_cap};
+}
+
+bool Logits::wants_gradients() const {
+  return c10::GradMode::is_enabled() && std::ranges::any_of(inputs(), is_trained);
+}
+
+Tensors Logits::differentiate(const Visit& visit) const {
+  Tensors grads;
+  for (const Tensor& input : inputs()) {
+    grads.push_back(is_trained(input) ? new_floats_like(input) : Tensor());
+  }
+  sweep(visit, grads);
+  return grads;
+}
+
+void Logits::sweep(const Visit& visit, const Tensors& grads) const {
+  const at::NoGradGuard no_graph;
+  const Tensor& hidden_grad = grads[0];
+  const Tensor& replaced_grad = grads[1];
+  const Tensor& weight_grad = grads[2];
+  const bool keeps_slopes = head_.soft_cap > 0 && std::ranges::any_of(grads, &Tensor::defined);
+  const int64_t rows = hidden_.size(0);
+  const int64_t vocabulary = head_.outputs();
+  const int64_t most_rows = most_at_once_ / vocabulary / (keeps_slopes ? 2 : 1);
+  const int64_t chunk_rows =
+      kernels::ceil_div(rows, kernels::ceil_div(rows, std::max<int64_t>(most_rows, 1)));
+  // An odd number of cache lines: a vocabulary is often a multiple of the page size.
+  const int64_t stride = (kernels::ceil_div(vocabulary, 16) | 1) * 16;
+  const Tensor buffer = new_floats({chunk_rows, stride});
+  const Tensor slopes = keeps_slopes ? new_floats_like(buffer) : Tensor();
+
+  for (int64_t first = 0; first < rows; first += chunk_rows) {
+    const int64_t count = std::min(chunk_rows, rows - first);
+    const kernels::Matrix x = matrix_of(hidden_).row_range(first, count);
+    const Tensor chunk = buffer.narrow(0, 0, count).narrow(1, 0, vocabulary);
+    const kernels::Rows logits = rows_of(chunk);
+    cpu::matmul(forward_term(x, head_), precision_, logits);
+    if (head_.rows) chunk.index_copy_(1, head_.rows->ids, replaced_.narrow(0, first, count));
+    if (head_.soft_cap > 0) cpu::soft_cap(logits, head_.soft_cap, rows_of(slopes));
+
+    visit(first, logits);
+
+    if (keeps_slopes) cpu::scale_each(logits, rows_of(slopes));
+    if (replaced_grad.defined()) {
+      replaced_grad.narrow(0, first, count).copy_(chunk.index_select(1, head_.rows->ids));
+    }
+    if (head_.rows) chunk.index_fill_(1, head_.rows->ids, 0);
+    if (hidden_grad.defined()) {
+      cpu::matmul(input_grad_term(logits.matrix(), head_), precision_,
+                  rows_of(hidden_grad).row_range(first, count));
+    }
+    if (weight_grad.defined()) {
+      cpu::matmul(weight_grad_term(x, logits.matrix(), head_), precision_, rows_of(weight_grad),
+                  {1, first > 0 ? rows_of(weight_grad) : kernels::Rows{}});
+    }
+  }
+}
+
+}  // namespace hone::ops

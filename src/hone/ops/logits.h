@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+
+#include "hone/ops/linear.h"
+
+namespace hone::ops {
+
+// The logits of some hidden rows, which exist only a chunk of rows at a time. Every fused loss on
+// the vocabulary is a function of a chunk.
+class Logits {
+ public:
+  // Gets the chunk that starts at row `first`. If gradients are wanted, it overwrites the logits
+  // with theirs.
+  using Visit = std::function<void(int64_t first, const kernels::Rows& chunk)>;
+
+  // `head` has no bias. A chunk holds at most `most_at_once` values, or one row.
+  Logits(const Context& context, const Tensor& hidden, const Linear& head, int64_t most_at_once);
+
+  // The hidden rows, the logits of the head's trained rows (undefined without any), and the head's
+  // weight. The first two have a row for each hidden row.
+  Tensors inputs() const { return {hidden_, replaced_, head_.weight}; }
+  bool wants_gradients() const;
+
+  void read(const Visit& visit) const { sweep(visit, {{}, {}, {}}); }
+  // The gradient of each of inputs() that needs one.
+  Tensors differentiate(const Visit& visit) const;
+
+ private:
+  void sweep(const Visit& visit, const Tensors& grads) const;
+
+  Precision precision_;
+  Tensor hidden_;
+  Linear head_;
+  Tensor replaced_;
+  int64_t most_at_once_;
+};
+
+}  // namespace hone::ops

@@ -1,0 +1,302 @@
+"""Models, data and runs in buckets."""
+
+import base64
+import hashlib
+import json
+import subprocess
+import uuid
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from support import oracle, servers
+from support.program import hone, refusal
+from support.runs import TINY, Run, contents, token_rows, write_rows
+from support.stores import SECRET, Google, Seaweed
+
+
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    with Seaweed().serve(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
+
+
+@pytest.fixture
+def google():
+    with Google().serve() as server:
+        yield server
+
+
+@pytest.fixture(params=["google", "seaweed"])
+def bucket(request):
+    server = request.getfixturevalue(request.param)
+    yield server
+    for name in server.names():
+        server.remove(name)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """The variables of a machine that has never run hone, and has no login of the developer's."""
+
+    def make(server, **more):
+        home = tmp_path / f"home-{uuid.uuid4()}"
+        return (
+            {"HOME": str(home), "HONE_CACHE": str(home / "cache"), "no_proxy": "127.0.0.1"}
+            | server.env
+            | more
+        )
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = oracle.make_model(tmp_path_factory.mktemp("model"), vocab_size=257, shard_size="60KB")
+    oracle.make_tokenizer(folder)
+    return folder
+
+
+def upload(bucket, folder, prefix):
+    for name, content in contents(folder).items():
+        bucket.put(f"{prefix}/{name}", content)
+
+
+def answer(source, **options):
+    return hone("generate", source, "--prompt", "Hi", "--max-tokens", 5, "--json", **options).stdout
+
+
+def test_a_model_and_its_data(bucket, model, machine, tmp_path):
+    upload(bucket, model, "my models/a&b")
+    rows = token_rows(22)
+    for i, name in enumerate(["a/1.jsonl", "a/2 é.jsonl", "b/3.jsonl"]):
+        write_rows(tmp_path / "part", rows[8 * i : 8 * i + 8])
+        bucket.put(f"data/{name}", (tmp_path / "part").read_bytes())
+    bucket.put("data/README.md", b"Not data.")
+    bucket.put("data-old/4.jsonl", b"Not in the folder.")
+    local = Run(tmp_path, "local", source=model, model={"lora": {}}).train()
+    env = machine(bucket)
+    for i, pattern in enumerate(["data", "data/", "data/*/*.jsonl", "data/**/?*.jsonl"]):
+        run = Run(tmp_path, f"run{i}", source=f"{bucket.address}/my models/a&b", model={"lora": {}})
+        run.train(f"data.train={bucket.address}/{pattern}", env=env)
+        assert run.curve() == local.curve()
+    assert answer(run.path, env=machine(bucket)) == answer(local.path)
+    assert (
+        hone(
+            "tokenize", f"{bucket.address}/my models/a&b/tokenizer.json", stdin='"a"', env=env
+        ).stdout
+        == "[64]\n"
+    )
+
+
+def test_a_run_moves_from_machine_to_machine(bucket, machine, tmp_path):
+    sections = {
+        "checkpoint": {"every": 2, "keep": 2},
+        "schedule": {"name": "constant"},
+        "model": {"lora": {}},
+    }
+    sections |= {"tokenizer": {"source": "bytes"}, "architecture": TINY | {"vocab_size": 257}}
+    sections |= {"data": {"eval_fraction": 0.2}, "callbacks": ["keep_best"]}
+    whole = Run(tmp_path, "whole", **sections).train("train.steps=10")
+    address = f"{bucket.address}/runs/one"
+    run = Run(tmp_path, output_dir=address, **sections)
+    first = machine(bucket)
+    run.train("train.steps=4", env=first)
+    assert "resuming from step 4" in run.train("train.steps=6", env=machine(bucket)).stderr
+    assert "resuming from step 6" in run.train("train.steps=10", env=first).stderr
+    assert "already finished" in run.train("train.steps=10", env=machine(bucket)).stderr
+
+    stored = {name.removeprefix("runs/one/"): bucket.get(name) for name in bucket.names()}
+    assert {name.split("/")[1] for name in stored if name.startswith("checkpoints/")} == {
+        "step-8",
+        "step-10",
+    }
+    assert (
+        stored["final/adapter_model.safetensors"]
+        == contents(whole.final)["adapter_model.safetensors"]
+    )
+    assert [
+        json.loads(line)["loss"] for line in stored["metrics.jsonl"].splitlines()
+    ] == whole.column("loss")
+    assert not any(
+        secret.encode() in content
+        for content in stored.values()
+        for secret in (SECRET, "google-secret")
+    )
+    assert answer(address, env=machine(bucket)) == answer(whole.path)
+    assert answer(f"{address}/checkpoints/step-8", env=machine(bucket)) == answer(
+        whole.path / "checkpoints/step-8"
+    )
+    scores = json.loads(hone("eval", run.file, "--json", env=machine(bucket)).stdout)
+    assert [row["step"] for row in scores] == [8, 10]
+
+
+@pytest.mark.parametrize("fault", ["no manifest", "damaged"])
+def test_a_checkpoint_counts_only_when_it_is_whole(fault, google, machine, tmp_path):
+    whole = Run(tmp_path, "whole").train()
+    run = Run(tmp_path, output_dir="gs://b/run", checkpoint={"every": 2})
+    last = "step-4/manifest.json" if fault == "no manifest" else "step-6/model.safetensors"
+    google.refuse_upload = lambda name: name.endswith(last)
+    assert "cannot upload the checkpoint" in run.train(env=machine(google), status=1).stderr
+    assert "run/checkpoints/step-4/model.safetensors" in google.names()
+    google.refuse_upload = lambda name: False
+    if fault == "damaged":
+        google.put("run/checkpoints/step-4/model.safetensors", b"rubbish")
+    assert "resuming from step 2" in run.train(env=machine(google)).stderr
+    assert google.get("run/final/model.safetensors") == contents(whole.final)["model.safetensors"]
+    step_2 = [
+        (method, name.split("/")[-1])
+        for method, name in google.log
+        if "step-2/" in name and method != "GET"
+    ]
+    assert step_2[2:4] == [("POST", "manifest.json"), ("DELETE", "manifest.json")]
+
+
+def test_large_files_go_to_s3_in_parts_and_come_back(seaweed, machine, tmp_path):
+    wide = TINY | {"vocab_size": 270_000}
+    run = Run(
+        tmp_path,
+        output_dir="s3://bucket/large",
+        architecture=wide,
+        optimizer={"name": "sgd", "momentum": 0},
+    )
+    run.train("train.steps=1", env=machine(seaweed))
+    hone("export", "s3://bucket/large", tmp_path / "out", env=machine(seaweed))
+    stored = seaweed.get("large/final/model.safetensors")
+    assert len(stored) > 64 << 20 and stored == contents(tmp_path / "out")["model.safetensors"]
+    for name in seaweed.names():
+        seaweed.remove(name)
+
+
+def test_what_is_in_a_bucket_and_no_runs_is_left_alone(google, machine, tmp_path):
+    google.put("run/checkpoints/step-3/weights.bin", b"another program's")
+    assert "belongs to no run" in refusal(
+        "train", Run(tmp_path, output_dir="gs://b/run").file, env=machine(google)
+    )
+    assert google.names() == ["run/checkpoints/step-3/weights.bin"]
+
+
+def test_cut_and_altered_downloads_are_fetched_again(google, model, machine):
+    upload(google, model, "m")
+    google.faults = ["cut", "busy", "altered"]
+    env = machine(google)
+    assert answer("gs://b/m", env=env) == answer(model)
+    assert google.faults == []
+    google.log.clear()
+    answer("gs://b/m", env=env)
+    assert {name for _, name in google.log} == {""}
+    google.faults = ["altered"] * 2
+    assert (
+        "does not match its hash"
+        in hone("generate", "gs://b/m", "--prompt", "a", env=machine(google), status=1).stderr
+    )
+
+
+def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
+    content = b"".join(json.dumps(row).encode() + b"\n" for row in token_rows(9))
+    hashes = hashlib.md5(content[:900]).digest() + hashlib.md5(content[900:]).digest()
+    etag = f"&quot;{hashlib.md5(hashes).hexdigest()}-2&quot;"
+    sent = [content[:-2] + b" \n"]
+
+    def s3(request):
+        query = parse_qs(urlsplit(request.path).query)
+        if "/eu-west-1/s3/" not in request.headers["Authorization"]:
+            return 301, b"", {"x-amz-bucket-region": "eu-west-1"}
+        if "list-type" not in query:
+            return 200, content[:900] if "partNumber" in query else (
+                sent.pop() if sent else content
+            )
+        first = query.get("continuation-token") != ["a/b="]
+        page = f"<Contents><Key>d/{first}&amp;.jsonl</Key><Size>{len(content)}</Size><ETag>{etag}</ETag></Contents>"
+        page += (
+            "<IsTruncated>true</IsTruncated><NextContinuationToken>a/b=</NextContinuationToken>"
+            * first
+        )
+        return 200, f"<ListBucketResult>{page}</ListBucketResult>".encode()
+
+    assert 900 < len(content) <= 1800
+    with servers.fake(s3) as url:
+        s3.env = {"AWS_ENDPOINT_URL_S3": url}
+        env = machine(s3, AWS_SHARED_CREDENTIALS_FILE=str(tmp_path / "keys"), AWS_PROFILE="work")
+        (tmp_path / "keys").write_text(
+            "[default]\naws_access_key_id=\n[work]\r\naws_access_key_id = a\r\naws_secret_access_key = b\r\n"
+        )
+        result = hone("data", Run(tmp_path).file, "data.train=s3://bucket/d", "--json", env=env)
+    assert json.loads(result.stdout)["train"]["rows"] == 18
+    assert "does not match its hash; starting over" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["d/../../escape.jsonl", "d//escape.jsonl", "d/./a.jsonl"])
+def test_a_listed_name_cannot_leave_its_folder(name, google, machine, tmp_path):
+    google.put(name, b'{"input_ids": [1, 2]}\n')
+    assert "no name of a file inside" in refusal(
+        "data", Run(tmp_path).file, "data.train=gs://b/d", env=machine(google)
+    )
+    assert list(tmp_path.rglob("escape.jsonl")) == []
+
+
+def test_refusals_say_what_to_do_and_show_no_key(bucket, machine):
+    wrong = {"AWS_SECRET_ACCESS_KEY": "wrong-secret", "GOOGLE_OAUTH_ACCESS_TOKEN": "wrong-secret"}
+    message = refusal("tokenize", f"{bucket.address}/m", stdin="", env=machine(bucket, **wrong))
+    assert "refuses" in message and "wrong-secret" not in message
+    assert "no such folder" in refusal(
+        "generate", f"{bucket.address}/m", "--prompt", "a", env=machine(bucket)
+    )
+    assert "no such" in refusal(
+        "tokenize", f"{bucket.address}-other/m", stdin="", env=machine(bucket)
+    )
+
+
+def decoded(part):
+    return base64.urlsafe_b64decode(part + "==")
+
+
+@pytest.mark.parametrize("kind", ["service_account", "authorized_user", "machine"])
+def test_each_way_to_get_googles_token(kind, google, model, machine, tmp_path):
+    pem = tmp_path / "key.pem"
+    subprocess.run(["openssl", "genpkey", "-quiet", "-algorithm", "RSA", "-out", pem], check=True)
+    asked = []
+
+    def issuer(request):
+        asked.append(request)
+        return 200, {"access_token": google.token, "expires_in": 3600}
+
+    upload(google, model, "m")
+    with servers.fake(issuer) as url:
+        key = {"type": kind, "token_uri": url + "/token", "client_email": "a@example.org"}
+        key |= {
+            "private_key": pem.read_text(),
+            "client_id": "id",
+            "client_secret": "s&",
+            "refresh_token": "r/",
+        }
+        (tmp_path / "key.json").write_text(json.dumps(key))
+        source = {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "key.json")}
+        if kind == "machine":
+            source = {"GCE_METADATA_HOST": url.removeprefix("http://")}
+        assert answer(
+            "gs://b/m", env=machine(google, GOOGLE_OAUTH_ACCESS_TOKEN="", **source)
+        ) == answer(model)
+    (request,) = asked
+    form = {key: values[0] for key, values in parse_qs(request.body.decode()).items()}
+    if kind == "machine":
+        assert request.headers["Metadata-Flavor"] == "Google" and request.path.endswith(
+            "/default/token"
+        )
+    elif kind == "authorized_user":
+        assert form == {
+            "grant_type": "refresh_token",
+            "client_id": "id",
+            "client_secret": "s&",
+            "refresh_token": "r/",
+        }
+    else:
+        signed, _, signature = form["assertion"].rpartition(".")
+        expected = subprocess.run(
+            ["openssl", "dgst", "-sha256", "-sign", pem],
+            input=signed.encode(),
+            capture_output=True,
+            check=True,
+        )
+        assert decoded(signature) == expected.stdout
+        claims = json.loads(decoded(signed.split(".")[1]))
+        assert (claims["iss"], claims["aud"]) == ("a@example.org", url + "/token")
