@@ -40,7 +40,7 @@ dependencies:
   - transformers=5.17
   - peft=0.18
   - h5py=3.16
-  - pyarrow-core=25.0
+  - pyarrow=25.0
   - jsonschema=4.26
   - pip=26
   # Programs that read what hone exports, and a real S3 server

@@ -19,7 +19,15 @@ Row = dict[str, list[int]]
 
 
 def load(source: str) -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    # Only the eager attention applies Gemma 2's cap.
+    is_capped = transformers.AutoConfig.from_pretrained(source).model_type == "gemma2"
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        source, dtype=torch.float32, attn_implementation="eager" if is_capped else "sdpa"
+    )
+
+
+def base_of(workload: Workload, folder: Path) -> str:
+    return str(folder / "model") if workload.architecture else SMOLLM
 
 
 def gsm8k_rows(path: Path, count: int) -> list[Row]:
@@ -35,20 +43,21 @@ def gsm8k_rows(path: Path, count: int) -> list[Row]:
 
 def prepare(workload: Workload, folder: Path, steps: int, gsm8k: Path) -> None:
     torch.manual_seed(0)
-    source = str(folder / "model") if workload.architecture or workload.lora else SMOLLM
+    base = base_of(workload, folder)
+    source = str(folder / "adapter") if workload.lora else base
     if workload.architecture:
         config = transformers.AutoConfig.for_model(**workload.architecture)
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(source)
-    elif workload.lora:
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(base)
+    if workload.lora:
         lora = peft.LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
-        peft.get_peft_model(load(SMOLLM), lora).save_pretrained(source)
+        peft.get_peft_model(load(base), lora).save_pretrained(source)
     (folder / "source").write_text(source)
 
     count, draw = steps * workload.rows, random.Random(0)
     if workload.length is None:
         rows = gsm8k_rows(gsm8k, count)
     else:
-        config = transformers.AutoConfig.from_pretrained(SMOLLM if workload.lora else source)
+        config = transformers.AutoConfig.from_pretrained(base)
         ids = [draw.choices(range(config.vocab_size), k=workload.length) for _ in range(count)]
         rows = [{"input_ids": row, "labels": row} for row in ids]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -66,7 +75,9 @@ def tensors(rows: list[Row]) -> dict[str, Any]:
 def train(workload: Workload, folder: Path, mode: str, precision: str, metrics: Path) -> None:
     source = (folder / "source").read_text()
     if workload.lora:
-        model = peft.PeftModel.from_pretrained(load(SMOLLM), source, is_trainable=True)
+        model = peft.PeftModel.from_pretrained(
+            load(base_of(workload, folder)), source, is_trainable=True
+        )
     else:
         model = load(source)
     trained = [parameter for parameter in model.train().parameters() if parameter.requires_grad]

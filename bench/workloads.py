@@ -24,6 +24,17 @@ def gpt2(**sizes: int) -> dict[str, object]:
     return {**fastest, "resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, **sizes}
 
 
+def family(model_type: str, **keys: object) -> Workload:
+    """LoRA on models of one size, so that only the family's switches differ."""
+    sizes = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 6}
+    sizes |= {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 64}
+    sizes |= {"vocab_size": 16384, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    architecture = {"model_type": model_type, **sizes, **keys}
+    return Workload(
+        rows=2, length=512, lora=True, architecture=architecture, peers=("batch", "rows")
+    )
+
+
 WORKLOADS = {
     "lora": Workload(rows=4, length=512, lora=True),
     "full": Workload(rows=4, length=512),
@@ -36,4 +47,8 @@ WORKLOADS = {
         peers=("batch", "batch-compiled"),
     ),
     "gpt2": Workload(rows=2, length=1024, architecture=gpt2()),
+    **{name: family(name) for name in ("llama", "gemma", "phi3", "qwen2", "qwen3", "smollm3")},
+    "gemma2": family("gemma2", sliding_window=256),
+    "gemma3": family("gemma3_text", sliding_window=256),
+    "mistral": family("mistral", sliding_window=256),
 }

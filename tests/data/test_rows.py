@@ -203,7 +203,7 @@ def test_data_with_nothing_to_score_is_refused(project, row, pack):
         ({"prompt": "a", "completion": None}, "no completion column"),
         ({"title": "a"}, "the row has `title`"),
         ({"problem": "a", "solution": "b", "answer": "c"}, "either `answer` or `solution`"),
-        ({"prompt": "a", "chosen": "b", "rejected": "c"}, "DPO"),
+        ({"prompt": "a", "chosen": "b", "rejected": "c"}, "task: dpo"),
         ({"text": ["a"]}, "`text` holds a JSON array"),
         ({"prompt": "a", "completion": 1.10}, "in quotes"),
         ({"messages": "hello"}, "a list of messages"),

@@ -110,3 +110,40 @@ def test_a_chat_remembers_its_turns_until_it_is_reset():
         hone("chat", folder, *options, stdin=f"{typed}/reset\n{typed}/exit\nMore").stdout
         == expected * 2
     )
+
+
+def test_a_file_of_prompts_gives_the_same_answers_in_any_batch(tmp_path):
+    base = oracle.make_model(
+        tmp_path / "base", "gemma3_text", vocab_size=257, max_position_embeddings=256
+    )
+    oracle.make_tokenizer(base)
+    oracle.edit_json(base / "generation_config.json", eos_token_id=list(range(250, 257)))
+    # Prompts and answers that end before, at and after the 64 tokens of a page.
+    prompts = ["x" * length for length in (1, 63, 64, 65, 130)]
+    (tmp_path / "prompts.csv").write_text(
+        "id,Question\n" + "".join(f"0,{text}\n" for text in prompts)
+    )
+    (tmp_path / "prompts.txt").write_text("\n\n".join(prompts))
+
+    def answers(file, *more):
+        options = ["--samples", 3, "--temperature", 0.8, "--max-tokens", 70, "--json", *more]
+        return hone("generate", base, "--input", tmp_path / file, *options).stdout
+
+    text = answers("prompts.csv")
+    assert (
+        text
+        == answers("prompts.txt", "--batch-size", 1)
+        == answers("prompts.csv", "--batch-size", 4)
+    )
+    lines = [json.loads(line) for line in text.split("\n")[:-1]]
+    assert [(line["prompt"], line["sample"]) for line in lines] == [
+        (p, s) for p in prompts for s in (1, 2, 3)
+    ]
+    assert {line["ending"] for line in lines} == {"stop_token", "max_tokens"}
+    model = oracle.load_model(base)
+    for line in lines:
+        logits = oracle.logits(model, [line["prompt_ids"] + line["ids"]])[
+            len(line["prompt"]) - 1 : -1
+        ]
+        expected = (logits / 0.8).log_softmax(-1)[range(len(line["ids"])), line["ids"]]
+        assert line["log_probabilities"] == pytest.approx(expected.tolist(), abs=1e-4)

@@ -193,7 +193,7 @@ def test_cut_and_altered_downloads_are_fetched_again(google, model, machine):
 
 def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
     content = b"".join(json.dumps(row).encode() + b"\n" for row in token_rows(9))
-    hashes = hashlib.md5(content[:900]).digest() + hashlib.md5(content[900:]).digest()
+    hashes = hashlib.md5(content[:1500]).digest() + hashlib.md5(content[1500:]).digest()
     etag = f"&quot;{hashlib.md5(hashes).hexdigest()}-2&quot;"
     sent = [content[:-2] + b" \n"]
 
@@ -202,7 +202,7 @@ def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
         if "/eu-west-1/s3/" not in request.headers["Authorization"]:
             return 301, b"", {"x-amz-bucket-region": "eu-west-1"}
         if "list-type" not in query:
-            return 200, content[:900] if "partNumber" in query else (
+            return 200, content[:1500] if "partNumber" in query else (
                 sent.pop() if sent else content
             )
         first = query.get("continuation-token") != ["a/b="]
@@ -213,7 +213,7 @@ def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
         )
         return 200, f"<ListBucketResult>{page}</ListBucketResult>".encode()
 
-    assert 900 < len(content) <= 1800
+    assert 1500 < len(content) <= 3000
     with servers.fake(s3) as url:
         s3.env = {"AWS_ENDPOINT_URL_S3": url}
         env = machine(s3, AWS_SHARED_CREDENTIALS_FILE=str(tmp_path / "keys"), AWS_PROFILE="work")

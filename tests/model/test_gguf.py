@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -206,6 +207,10 @@ def ollama(tmp_path_factory):
     home = tmp_path_factory.mktemp("ollama")
     host = f"127.0.0.1:{servers.free_ports(1)[0]}"
     env = os.environ | {"HOME": str(home), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    # Beside llama.cpp, Ollama would load that one's ggml in place of its own.
+    env["LD_PRELOAD"] = str(
+        Path(shutil.which("ollama")).parents[1] / "lib/ollama/libggml-base.so.0"
+    )
 
     def chat(folder, messages, **more):
         subprocess.run(

@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
+#include "hone/ops/paged.h"
 #include "ops/support.h"
 
 namespace hone::testing {
@@ -22,6 +23,8 @@ struct Heads {
   int64_t queries;
   int64_t keys;
   int64_t size;
+  int64_t window = 0;
+  double soft_cap = 0;
 
   int64_t width() const { return (queries + 2 * keys) * size; }
 
@@ -34,7 +37,7 @@ struct Heads {
                 int64_t cached = 0) const {
     const Tensors parts = split(all);
     return ops::attention(context, parts[0].slice(0, cached), parts[1], parts[2], segments,
-                          {size, 1 / std::sqrt(size)});
+                          {size, 1 / std::sqrt(size), window, soft_cap});
   }
 };
 
@@ -68,6 +71,42 @@ TEST_P(Attention, ManySegments) {
 TEST_P(Attention, SegmentsWithParents) {
   check({2, 1, 12}, {{0, 261}, {261, 50, 0}, {311, 3}, {314, 1, 0}, {315, 9, 1}, {324, 5, 2}});
   check({2, 1, 12}, {{0, 0}, {0, 5, 0}, {5, 0, 1}, {5, 4, 2}});
+}
+
+TEST_P(Attention, WindowsAndCaps) {
+  for (const int64_t window : {1, 4, 48, 65, 300}) {
+    check({2, 1, 12, window, window % 2 * 0.7},
+          {{0, 261}, {261, 50, 0}, {311, 3}, {314, 1, 0}, {315, 9, 1}});
+  }
+  check({1, 1, 8, 70, 30}, {{0, 530}});
+}
+
+TEST_P(Attention, AWindowOfFourSeesThreeEarlierTokens) {
+  const Heads heads{1, 1, 8, 4};
+  const Tensor all = trained(draw({12, heads.width()}));
+  heads.attend(context, all, {{0, 12}})[10].sum().backward();
+  const Tensor seen = heads.split(all.grad())[2].ne(0).any(1).nonzero().squeeze(1);
+  EXPECT_TRUE(seen.equal(ops::index_tensor(std::array{7, 8, 9, 10})));
+}
+
+TEST_P(Attention, PagesGiveWhatRowsDo) {
+  for (const Heads& heads : {Heads{4, 2, 18}, Heads{2, 1, 130, 70, 0.7}, Heads{1, 1, 64, 3}}) {
+    const Tensor all = draw({150, heads.width()}, 2);
+    const ops::PageLayout layout{2, heads.keys, heads.size};
+    const Tensor pages = draw({4, layout.floats()});
+    std::vector<ops::PagePart> parts;
+    for (const int64_t tokens : {64, 5, 64, 17})
+      parts.push_back({ops::floats_of(pages[std::ssize(parts)]), tokens});
+    std::vector<ops::History> histories;
+    for (int64_t length = 1; length <= 150; ++length) histories.push_back({parts, length});
+    const ops::PagedLayer place{layout, 1, histories};
+    const Tensors inputs = heads.split(all);
+    ops::store_in_pages(place, inputs[1], inputs[2]);
+    const ops::AttentionShape shape{heads.size, 1 / std::sqrt(heads.size), heads.window,
+                                    heads.soft_cap};
+    EXPECT_TRUE(is_close(ops::paged_attention(context, place, inputs[0], shape),
+                         heads.attend({.fused = false}, all, {{0, 150}})));
+  }
 }
 
 TEST_P(Attention, FewerQueriesThanKeysInRowsOfACache) {

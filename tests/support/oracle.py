@@ -49,7 +49,8 @@ def make_model(folder, family="llama", dtype=torch.float32, shard_size="1GB", **
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(**FAMILIES[family] | changes)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    jitter(model.parameters(), 0.15)
+    # Less in a wider model, so that its sums are as large as a tiny one's and no more.
+    jitter(model.parameters(), 0.15 * min(1, (36 / config.hidden_size) ** 0.5))
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 

@@ -130,7 +130,8 @@ class Seaweed:
     def curl(self, method, target, content=None):
         command = [
             "curl",
-            "-sf",
+            "-sS",
+            "--fail-with-body",
             "--noproxy",
             "*",
             "--aws-sigv4",
@@ -138,12 +139,18 @@ class Seaweed:
             "-u",
             f"{KEY_ID}:{SECRET}",
         ]
-        command += ["-X", method, f"{self.url}/bucket/{target}"]
+        command += [
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "-X",
+            method,
+            f"{self.url}/bucket/{target}",
+        ]
         if content is not None:
             command += ["--data-binary", "@-", "-H", "Content-Type: application/octet-stream"]
         result = subprocess.run(command, input=content, capture_output=True, check=False)
         if result.returncode != 0:
-            raise OSError(f"{method} {target}: curl's status {result.returncode}")
+            raise OSError(f"{method} {target}: {result.stderr} {result.stdout}")
         return result.stdout
 
     def put(self, name, content):

@@ -97,7 +97,7 @@ class Evaluator {
       limits_ = limits;
     }
     const train::Resources resources =
-        train::plan_resources(config_, model, nullptr, task_->longest_row());
+        train::plan_resources(config_, model, nullptr, task_->longest_row(), task_->memory(model));
     return task_->evaluate(train::make_pass(config_, model, resources));
   }
 

@@ -4,6 +4,7 @@
 #include "hone/data/splits.h"
 #include "hone/model/cost.h"
 #include "hone/model/initial.h"
+#include "hone/tasks/tasks.h"
 #include "hone/train/callback.h"
 #include "hone/train/notes.h"
 
@@ -31,7 +32,8 @@ Json make_plan(const config::Config& config) {
   const train::Optimizer optimizer(config.optimizer, model.decoder.trained_parameters());
   const int64_t length =
       data::resolve_max_length(config, {architecture.vocab_size, architecture.max_positions});
-  const train::Resources resources = train::plan_resources(config, model, &optimizer, length);
+  const train::Resources resources =
+      train::plan_resources(config, model, &optimizer, length, tasks::memory_beside(config, model));
   const train::Memory& memory = resources.memory;
   const auto [total, trained] = model::count_parameters(model.decoder);
   return {{"config", config::to_json(config)},
@@ -49,6 +51,7 @@ Json make_plan(const config::Config& config) {
             {"activations", memory.activations},
             {"packed_weights", memory.packed_weights},
             {"checkpoint_copy", memory.checkpoint_copy},
+            {"task", memory.task},
             {"program", memory.program},
             {"total", memory.total()},
             {"limit", resources.memory_limit}}},

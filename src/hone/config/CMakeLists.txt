@@ -1,7 +1,7 @@
 find_package(yaml-cpp CONFIG REQUIRED)
 
 hone_layer(config
-  SOURCES dotenv.cpp dump.cpp fields.cpp keys.cpp load.cpp node.cpp read.cpp schema.cpp
+  SOURCES dotenv.cpp dump.cpp fields.cpp grpo.cpp keys.cpp load.cpp node.cpp read.cpp schema.cpp
           text_file.cpp variables.cpp yaml_read.cpp yaml_text.cpp yaml_write.cpp
   PUBLIC hone::base
   PRIVATE yaml-cpp::yaml-cpp)

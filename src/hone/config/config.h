@@ -2,7 +2,10 @@
 
 #include "hone/config/checkpoint.h"
 #include "hone/config/data.h"
+#include "hone/config/distill.h"
+#include "hone/config/dpo.h"
 #include "hone/config/fields.h"
+#include "hone/config/grpo.h"
 #include "hone/config/model.h"
 #include "hone/config/optimizer.h"
 #include "hone/config/schedule.h"
@@ -59,11 +62,14 @@ struct Config {
   Mesh mesh;
   std::vector<Plugin> callbacks;
   std::vector<Plugin> loggers = {{"progress"}, {"jsonl"}, {"tensorboard"}};
+  // The one that `task` names is set once loaded.
+  std::optional<Grpo> grpo;
+  std::optional<Dpo> dpo;
+  std::optional<Distill> distill;
 
   void describe(Fields& field) {
     field("task", task, "What to train for.")
-        .choices({"sft", "pretrain"})
-        .not_yet({"dpo", "grpo", "distill"});
+        .choices({"sft", "pretrain", "dpo", "grpo", "distill"});
     field("output_dir", output_dir,
           "The run's folder, or one in a `gs://` or `s3://` bucket; by default `runs/` and the "
           "config's name.")
@@ -83,7 +89,25 @@ struct Config {
         .free_on_resume();
     field("callbacks", callbacks, "Run around each step.").free_on_resume();
     field("loggers", loggers, "Where metrics go.").free_on_resume().known_as({"report_to"});
-    field.refuse("grpo", "GRPO is not supported yet; remove the section");
+    field("grpo", grpo, "For `task: grpo`: sampling, rewards and the objective.");
+    field("dpo", dpo, "For `task: dpo`.");
+    field("distill", distill, "For `task: distill`.");
+  }
+
+  void check(const Written& written) {
+    if (task == "grpo" && (!grpo || grpo->rewards.empty())) {
+      written.refuse("grpo.rewards",
+                     "missing; list what scores a sample, such as [gsm8k] or [rewards.py]");
+    }
+    if (task == "distill" && !distill)
+      written.refuse("distill.teacher", "missing; name the model to learn from");
+    if (task == "dpo" && !dpo) dpo.emplace();
+    if (task != "dpo" && task != "grpo") return;
+    if (data.pack.value_or(false))
+      written.refuse("data.pack", "this task's rows cannot be packed; remove the key");
+    if (train.loss_reduction != LossReduction::kTokenMean) {
+      written.refuse("train.loss_reduction", "this task has its own average; remove the key");
+    }
   }
 };
 

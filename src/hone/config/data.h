@@ -9,12 +9,16 @@ struct Columns {
   std::optional<std::string> prompt;
   std::optional<std::string> completion;
   std::optional<std::string> messages;
+  std::optional<std::string> chosen;
+  std::optional<std::string> rejected;
 
   void describe(Fields& field) {
     field("text", text, "The column of plain text, all of it scored.");
     field("prompt", prompt, "The column of prompts, which are not scored.");
     field("completion", completion, "The column of answers.");
     field("messages", messages, "The column of chats.");
+    field("chosen", chosen, "For DPO, the column of better answers.");
+    field("rejected", rejected, "For DPO, the column of worse answers.");
   }
 
   void check(const Written& written) const {
@@ -57,6 +61,7 @@ struct Data {
   bool isolate_documents = true;
   int64_t batch_size = 8;
   bool shuffle = true;
+  std::optional<std::string> system;
 
   void describe(Fields& field) {
     field("train", train, "What to train on: one source or a list of them.");
@@ -70,6 +75,8 @@ struct Data {
     field("columns", columns, "Which columns to read; by default they are detected.");
     field("chat", chat, "Make a prompt and its completion a user's and an assistant's turn.")
         .known_as({"apply_chat_template"});
+    field("system", system, "A system message for each chat that has none.")
+        .known_as({"system_prompt"});
     field("max_length", max_length,
           "The most tokens in a row; `auto` is the model's positions, up to 2048.")
         .at_least(2)
@@ -78,7 +85,8 @@ struct Data {
     field("pack", pack, "Fill each row with several documents; `auto` does so to pre-train.")
         .known_as({"packing", "sample_packing"});
     field("isolate_documents", isolate_documents, "Stop attention at a document's border.");
-    field("batch_size", batch_size, "Examples in each optimizer step.").at_least(1);
+    field("batch_size", batch_size, "Examples, pairs or prompts in each optimizer step.")
+        .at_least(1);
     field("shuffle", shuffle, "Take the rows in a new order each epoch.");
   }
 };

@@ -4,7 +4,7 @@ find_package(Threads REQUIRED)
 
 hone_layer(data
   SOURCES batching.cpp cache.cpp columns.cpp combine.cpp content.cpp dataset.cpp documents.cpp
-          encode.cpp packer.cpp paths.cpp preview.cpp sampler.cpp settings.cpp source.cpp
+          encode.cpp packer.cpp paths.cpp preferences.cpp preview.cpp prompts.cpp sampler.cpp settings.cpp source.cpp
           splits.cpp store.cpp streams.cpp tokenizers.cpp
   PUBLIC hone::base hone::config hone::text
   PRIVATE hone::data_readers hone::hub Threads::Threads)

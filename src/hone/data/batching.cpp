@@ -77,7 +77,85 @@ void append(Batch& batch, const Example& example, const Inputs& inputs, Random n
   }
 }
 
+// Some neighbouring examples of a group, without those that have nothing to score.
+struct Tree {
+  std::vector<std::pair<const Example*, Inputs>> members;
+  int32_t shared = 0;  // Input tokens that all of them have.
+
+  int64_t size() const {
+    int64_t tokens = shared;
+    for (const auto& [example, inputs] : members) tokens += inputs.size - shared;
+    return tokens;
+  }
+
+  void add(const Example& example, const Inputs& inputs) {
+    const auto& first = (members.empty() ? example : *members[0].first).tokens;
+    const int64_t alike = std::ranges::mismatch(first, example.tokens).in1 - first.begin();
+    shared = static_cast<int32_t>(std::min({members.empty() ? alike : shared, alike, inputs.size}));
+    members.emplace_back(&example, inputs);
+  }
+
+  void append_to(Batch& batch, Random noise) const {
+    const auto start = static_cast<int32_t>(batch.size());
+    const auto parent =
+        shared > 0 ? static_cast<int32_t>(batch.segments.size()) : Segment::kNoParent;
+    const auto add_tokens = [&](const auto& member, int32_t begin, int32_t end, int32_t above) {
+      if (end > begin)
+        batch.segments.push_back({static_cast<int32_t>(batch.size()), end - begin, above});
+      for (int32_t i = begin; i < end; ++i) {
+        batch.tokens.push_back(member.first->tokens[i]);
+        batch.positions.push_back(i);
+        batch.noise.push_back(noise.fork(member.second.row).bits(i));
+      }
+    };
+    add_tokens(members[0], 0, shared, Segment::kNoParent);
+    for (const auto& member : members) {
+      const auto& [example, inputs] = member;
+      const auto own = static_cast<int32_t>(batch.size()) - shared;
+      add_tokens(member, shared, static_cast<int32_t>(inputs.size), parent);
+      for (int32_t i = 0; i < inputs.size; ++i) {
+        if (example->labels[i + 1] == kUnscored) continue;
+        batch.scored.push_back((i < shared ? start : own) + i);
+        batch.targets.push_back(example->labels[i + 1]);
+        batch.rows.push_back(inputs.row);
+      }
+    }
+  }
+};
+
 }  // namespace
+
+std::vector<Batch> make_shared_batches(std::span<const Group> groups, int64_t max_tokens,
+                                       Random noise) {
+  std::vector<Tree> trees;
+  int32_t row = 0;
+  int64_t longest = 0;
+  for (const Group& group : groups) {
+    const size_t earlier = trees.size();
+    for (const Example& example : group) {
+      require(example.borders.empty(), "an example of a group has several documents");
+      const Inputs inputs = find_inputs(example, row++);
+      if (inputs.size == 0) continue;
+      longest = std::max(longest, example.size());
+      if (trees.size() > earlier) {
+        Tree larger = trees.back();
+        larger.add(example, inputs);
+        if (larger.size() <= max_tokens) {
+          trees.back() = std::move(larger);
+          continue;
+        }
+      }
+      trees.emplace_back().add(example, inputs);
+    }
+  }
+  std::vector<Batch> batches;
+  for (const Tree& tree : trees) {
+    if (batches.empty() || batches.back().size() + tree.size() > max_tokens)
+      batches.push_back({.longest = longest});
+    tree.append_to(batches.back(), noise);
+  }
+  return batches;
+}
 
 std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens,
                                 Random noise) {

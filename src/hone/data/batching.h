@@ -19,4 +19,13 @@ namespace hone::data {
 std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens,
                                 Random noise);
 
+// Examples of one document each that begin alike, as the answers to one prompt do.
+using Group = std::vector<Example>;
+
+// The same for groups, whose common beginning is one segment that the rest of each example has as
+// its parent. A group that exceeds `max_tokens` is cut into several. Batch::rows counts the
+// examples of all groups, and the predictions of each come together and in order.
+std::vector<Batch> make_shared_batches(std::span<const Group> groups, int64_t max_tokens,
+                                       Random noise);
+
 }  // namespace hone::data

@@ -164,7 +164,7 @@ Layout find_layout(const Json& row, const config::Columns& named, bool chat) {
     if (const Column ids = column(row, "input_ids")) return tokens_layout(row, ids);
     if (column(row, "chosen") && column(row, "rejected")) {
       throw InputError(
-          "`chosen` and `rejected` need DPO, which is not supported yet; to train on the chosen "
+          "`chosen` and `rejected` need `task: dpo`; to train on the chosen "
           "answers alone, set data.columns to {{completion: chosen}}, or to {{messages: chosen}} "
           "if they are whole chats");
     }
@@ -176,6 +176,50 @@ Layout find_layout(const Json& row, const config::Columns& named, bool chat) {
     if (const Column text = detect(row, kText)) return {.text = text};
   }
   refuse_row(row, pair);
+}
+
+Layout find_prompt_layout(const Json& row, const config::Columns& named, bool chat) {
+  if (!row.is_object() || named.text || named.messages) return find_layout(row, named, chat);
+  // Several columns may look like answers, which only the rewards read.
+  Json asked = row;
+  for (const std::string_view name : kCompletion.synonyms) {
+    const Column found = column(row, name);
+    if (found && found.name != named.prompt) asked.erase(std::string(found.name));
+  }
+  const Layout found = pair_layout(asked, {.prompt = named.prompt}, chat);
+  if (found.prompt) {
+    Layout layout{.form = found.form};
+    for (Column Layout::* part :
+         {&Layout::prompt, &Layout::context, &Layout::system, &Layout::history, &Layout::tools}) {
+      if (found.*part) layout.*part = column(row, (found.*part).name);
+    }
+    return layout;
+  }
+  if (const Column messages = detect_messages(row)) return chat_layout(row, messages);
+  if (const Column text = detect(row, kText)) return {.form = Form::kPair, .prompt = text};
+  throw InputError(
+      "no column `prompt` or `messages`; {}; name the prompt's with data.columns.prompt",
+      what_it_has(row));
+}
+
+std::array<Layout, 2> find_preference_layouts(const Json& row, const config::Columns& named,
+                                              bool chat) {
+  if (!row.is_object()) find_layout(row, named, chat);
+  const auto side = [&](const char* role, const std::optional<std::string>& name) {
+    const Column answer = name ? named_column(row, {role}, *name) : column(row, role);
+    if (!answer) {
+      throw InputError(
+          "no column `{0}`, which DPO needs; {1}; add one, or name it with data.columns.{0}", role,
+          what_it_has(row));
+    }
+    // A list that starts before the assistant speaks holds the prompt too.
+    if (answer.value->is_array() && answer.value->size() > 1 && answer.value->front().is_object() &&
+        answer.value->front().value("role", Json()) != "assistant") {
+      return chat_layout(row, answer);
+    }
+    return pair_layout(row, {.prompt = named.prompt, .completion = std::string(answer.name)}, chat);
+  };
+  return {side("chosen", named.chosen), side("rejected", named.rejected)};
 }
 
 std::string describe_layout(const Json& row, const Layout& layout) {

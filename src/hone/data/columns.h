@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -30,6 +31,13 @@ struct Layout {
 
 // A row of no known form is an InputError, without a location.
 Layout find_layout(const Json& row, const config::Columns& named, bool chat);
+
+// For a row that need only have a prompt. It reads no completion.
+Layout find_prompt_layout(const Json& row, const config::Columns& named, bool chat);
+
+// The chosen and the rejected side, as a chat each or as a completion. They may lack a prompt.
+std::array<Layout, 2> find_preference_layouts(const Json& row, const config::Columns& named,
+                                              bool chat);
 
 // "prompt from `Q`, completion from `A`; not read: `id`", or nothing if there is nothing to tell.
 std::string describe_layout(const Json& row, const Layout& layout);

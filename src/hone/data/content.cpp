@@ -123,7 +123,7 @@ Chat read_chat(const Layout& layout) {
     chat.messages.push_back(turn("user", request));
   }
   chat.first_scored_message = chat.messages.size();
-  if (layout.completion.value->is_array()) {
+  if (layout.completion && layout.completion.value->is_array()) {
     add_messages(chat, layout.completion);
   } else if (const std::string answer = text_of(layout.completion); !answer.empty()) {
     chat.messages.push_back(turn("assistant", answer));
@@ -181,8 +181,27 @@ Example read_tokens(const Layout& layout, const Settings& settings) {
   return example;
 }
 
+Chat with_system(Chat chat, const Settings& settings) {
+  const auto is_system = [](const Json& message) {
+    return message.is_object() && message.value("role", Json()) == "system";
+  };
+  if (!settings.system || std::ranges::any_of(chat.messages, is_system)) return chat;
+  chat.messages.insert(chat.messages.begin(), turn("system", *settings.system));
+  ++chat.first_scored_message;
+  return chat;
+}
+
+void refuse_system(const Settings& settings) {
+  if (settings.system) {
+    throw InputError(
+        "the row is no chat, so it cannot have a system message; set data.chat, or remove "
+        "data.system");
+  }
+}
+
 bool wants_chat(const Layout& layout, const Settings& settings) {
-  if (settings.chat || layout.prompt.value->is_array() || layout.completion.value->is_array()) {
+  if (settings.chat || layout.prompt.value->is_array() ||
+      (layout.completion && layout.completion.value->is_array())) {
     return true;
   }
   if (layout.form != Form::kInstruction) return false;
@@ -194,8 +213,14 @@ bool wants_chat(const Layout& layout, const Settings& settings) {
 
 Content read_content(const Layout& layout, const Settings& settings) {
   if (layout.form == Form::kTokens) return read_tokens(layout, settings);
-  if (layout.form == Form::kText) return PlainText{text_of(layout.text)};
-  if (layout.form == Form::kChat || wants_chat(layout, settings)) return read_chat(layout);
+  if (layout.form == Form::kText) {
+    refuse_system(settings);
+    return PlainText{text_of(layout.text)};
+  }
+  if (layout.form == Form::kChat || wants_chat(layout, settings)) {
+    return with_system(read_chat(layout), settings);
+  }
+  refuse_system(settings);
   if (layout.form == Form::kInstruction) return read_instruction(layout);
   return Pair{text_of(layout.prompt), text_of(layout.completion)};
 }

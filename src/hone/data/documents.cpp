@@ -12,6 +12,7 @@
 #include "hone/base/strings.h"
 #include "hone/data/encode.h"
 #include "hone/data/paths.h"
+#include "hone/data/preferences.h"
 #include "hone/data/readers/reader.h"
 
 namespace hone::data {
@@ -27,11 +28,6 @@ int64_t rough_size(const Json& value) {
   if (!value.is_structured()) return bytes;
   for (const Json& item : value) bytes += rough_size(item);
   return bytes;
-}
-
-bool is_one_document(const fs::path& file) {
-  const std::string format = format_extension(file);
-  return format == ".txt" || format == ".text" || format == ".md" || format == ".raw";
 }
 
 // A row on its way to being a document. That of a token file has no columns, only its example.
@@ -102,7 +98,7 @@ class Pipeline {
       : files_(files), settings_(settings), take_(take), items_(files, settings) {
     for (const fs::path& file : files) {
       total_bytes_ += static_cast<int64_t>(fs::file_size(file));
-      one_document_.push_back(is_one_document(file));
+      one_document_.push_back(is_text_file(file));
     }
   }
 
@@ -155,8 +151,12 @@ class Pipeline {
         for (const int32_t id : example.labels) settings_.check_id(id == kUnscored ? 0 : id);
         return;
       }
-      const Layout layout = find_layout(*item.columns, settings_.columns, settings_.chat);
-      example = encode(read_content(layout, settings_), document.piece, settings_);
+      if (settings_.kind == RowKind::kPairs) {
+        example = encode_preference(*item.columns, settings_);
+      } else {
+        const Layout layout = find_layout(*item.columns, settings_.columns, settings_.chat);
+        example = encode(read_content(layout, settings_), document.piece, settings_);
+      }
       item.columns.reset();
     } catch (const InputError& error) {
       throw InputError("{}: {}", locate(file, document.origin.line), error.what());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace hone::data {
@@ -18,6 +19,9 @@ struct Example {
 
   // Where a further document starts, ascending and never 0. Attention does not cross a border.
   std::vector<int32_t> borders;
+
+  // Only for a prompt to be answered: the rest of it, which Prompt::of() reads.
+  std::string row;
 
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
   int64_t scored_count() const {

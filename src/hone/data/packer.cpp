@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "hone/data/preferences.h"
+
 namespace hone::data {
 
 Packer::Packer(const Settings& settings, Sink sink) : settings_(settings), sink_(std::move(sink)) {}
 
 void Packer::add(Document document) {
   const bool ends = document.piece.last;
-  if (document.flows() || !document.piece.whole()) {
+  if (settings_.kind == RowKind::kPairs) {
+    add_pair(document);
+  } else if (document.flows() || !document.piece.whole()) {
     add_flowing(document);
   } else {
     add_whole(std::move(document));
@@ -47,11 +51,7 @@ void Packer::add_whole(Document document) {
     return;
   }
   if (row_.size() + example.size() > settings_.max_length) end_row();
-  if (length > example.size()) {
-    if (losses_.longest_cut == 0) losses_.first_cut = document.origin;
-    losses_.longest_cut = std::max(losses_.longest_cut, length);
-    ++cut_;
-  }
+  if (length > example.size()) note_cut(document.origin, length);
   start_document();
   for (const int32_t border : example.borders) {
     if (settings_.isolate_documents && border < example.size()) {
@@ -60,6 +60,28 @@ void Packer::add_whole(Document document) {
   }
   row_.tokens.insert(row_.tokens.end(), example.tokens.begin(), example.tokens.end());
   row_.labels.insert(row_.labels.end(), example.labels.begin(), example.labels.end());
+}
+
+// The limit is each side's.
+void Packer::add_pair(const Document& document) {
+  std::array<Example, 2> sides = sides_of(document.example);
+  const int64_t longest = std::max(sides[0].size(), sides[1].size());
+  for (Example& side : sides) {
+    side.tokens.resize(std::min(side.size(), settings_.max_length));
+    side.labels.resize(side.tokens.size());
+  }
+  row_ = join_sides(sides);
+  if (row_.size() == 0) {
+    drop(document.origin);
+  } else if (longest > settings_.max_length) {
+    note_cut(document.origin, longest);
+  }
+}
+
+void Packer::note_cut(Origin origin, int64_t length) {
+  if (losses_.longest_cut == 0) losses_.first_cut = origin;
+  losses_.longest_cut = std::max(losses_.longest_cut, length);
+  ++cut_;
 }
 
 void Packer::start_document() {

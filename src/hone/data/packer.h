@@ -31,6 +31,8 @@ class Packer {
  private:
   void add_flowing(const Document& document);
   void add_whole(Document document);
+  void add_pair(const Document& document);
+  void note_cut(Origin origin, int64_t length);
   void start_document();
   void end_row();
   void drop(Origin origin);

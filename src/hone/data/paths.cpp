@@ -130,6 +130,11 @@ std::vector<fs::path> find_files(const std::string& source) {
   return files;
 }
 
+bool is_text_file(const fs::path& file) {
+  const std::string format = format_extension(file);
+  return format == ".txt" || format == ".text" || format == ".md" || format == ".raw";
+}
+
 std::string format_extension(const fs::path& file) {
   const std::string last = lowercase(file.extension().string());
   const bool compressed = last == ".gz" || last == ".zst" || last == ".zstd";

@@ -11,6 +11,9 @@ namespace hone::data {
 // files at any depth, without hidden files, READMEs and the like. Finding none is an InputError.
 std::vector<fs::path> find_files(const std::string& source);
 
+// Plain text, which has no rows of its own.
+bool is_text_file(const fs::path& file);
+
 // The extension that tells a file's format: ".jsonl" for "a.JSONL.gz".
 std::string format_extension(const fs::path& file);
 

@@ -7,16 +7,19 @@ namespace hone::data {
 
 std::string Settings::fingerprint() const {
   Digest digest;
-  for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages}) {
+  for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages,
+                           columns.chosen, columns.rejected}) {
     digest.add(name.has_value(), name.value_or(""));
   }
   digest.add(chat, pack, isolate_documents, max_length, vocab_size, add_eos);
+  digest.add(static_cast<int>(kind), system.has_value(), system.value_or(""));
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
 
 std::vector<std::string> Settings::named_columns() const {
   std::vector<std::string> names;
-  for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages}) {
+  for (const auto& name : {columns.text, columns.prompt, columns.completion, columns.messages,
+                           columns.chosen, columns.rejected}) {
     if (name) names.push_back(*name);
   }
   return names;

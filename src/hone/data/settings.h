@@ -12,6 +12,12 @@ namespace hone::data {
 // The cache keeps two flags beside each id.
 inline constexpr int64_t kMaxVocabSize = int64_t{1} << 30;
 
+enum class RowKind {
+  kExamples,
+  kPairs,    // Two documents: a prompt with its chosen answer, and with its rejected one.
+  kPrompts,  // Nothing is scored, and the file's row is kept.
+};
+
 // Everything but a file's content that decides the rows it gives.
 struct Settings {
   config::Columns columns;
@@ -22,6 +28,8 @@ struct Settings {
   int64_t vocab_size = kMaxVocabSize;
   const text::Tokenizer* tokenizer = nullptr;
   bool add_eos = true;
+  RowKind kind = RowKind::kExamples;
+  std::optional<std::string> system;
 
   std::string fingerprint() const;
   std::vector<std::string> named_columns() const;

@@ -11,6 +11,7 @@
 #include "hone/data/combine.h"
 #include "hone/data/content.h"
 #include "hone/data/paths.h"
+#include "hone/data/prompts.h"
 #include "hone/data/readers/reader.h"
 #include "hone/data/streams.h"
 
@@ -20,7 +21,8 @@ namespace {
 // Goes by the first row, which has been tokenised without a fault.
 void explain_columns(const fs::path& file, const Settings& settings) {
   Row row;
-  if (is_token_file(file) || !open_rows(file, settings.named_columns())->next(row)) return;
+  if (is_token_file(file) || settings.kind == RowKind::kPairs) return;
+  if (!open_rows(file, settings.named_columns())->next(row)) return;
   const Layout layout = find_layout(row.value, settings.columns, settings.chat);
   if (const std::string columns = describe_layout(row.value, layout); !columns.empty()) {
     log::info("{}: {}", file.string(), columns);
@@ -61,6 +63,7 @@ Dataset load_together(std::span<const fs::path> files, const Settings& settings,
 }  // namespace
 
 Dataset load_source(const std::string& source, const Settings& settings, int threads) {
+  if (settings.kind == RowKind::kPrompts) return load_prompts(source, settings);
   std::vector<Dataset> parts;
   std::vector<fs::path> waiting;
   const auto load_waiting = [&] {
@@ -68,6 +71,10 @@ Dataset load_source(const std::string& source, const Settings& settings, int thr
     waiting.clear();
   };
   for (const fs::path& file : find_files(source)) {
+    if (settings.kind == RowKind::kPairs && is_token_file(file)) {
+      throw InputError("{}: holds tokens, but DPO needs rows with `chosen` and `rejected`",
+                       file.string());
+    }
     auto tokens = is_token_file(file) ? open_tokens(file) : nullptr;
     if (tokens && tokens->flat()) {
       load_waiting();

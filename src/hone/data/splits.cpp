@@ -22,6 +22,11 @@ constexpr int64_t kSyntheticEvalRows = 16;
 
 bool is_synthetic(const std::string& source) { return source == config::Data::kSynthetic; }
 
+RowKind kind_for(const std::string& task) {
+  if (task == "dpo") return RowKind::kPairs;
+  return task == "grpo" ? RowKind::kPrompts : RowKind::kExamples;
+}
+
 Settings make_settings(const config::Config& config, const text::Tokenizer* tokenizer,
                        ModelLimits limits) {
   const config::Data& data = config.data;
@@ -29,6 +34,10 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
     throw InputError(
         "data.chat: the tokenizer has no chat template; remove the key, set "
         "tokenizer.chat_template, or use an instruction-tuned model");
+  }
+  if ((data.columns.chosen || data.columns.rejected) && config.task != "dpo") {
+    throw InputError(
+        "data.columns: `chosen` and `rejected` are read only by `task: dpo`; remove them");
   }
   return {.columns = data.columns,
           .chat = data.chat,
@@ -38,7 +47,9 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
           .vocab_size =
               std::min(limits.vocab_size > 0 ? limits.vocab_size : kMaxVocabSize, kMaxVocabSize),
           .tokenizer = tokenizer,
-          .add_eos = config.tokenizer.add_eos.value_or(true)};
+          .add_eos = config.tokenizer.add_eos.value_or(true),
+          .kind = kind_for(config.task),
+          .system = data.system};
 }
 
 // A set's files. Finding them all first saves hearing of a wrong path after hours of tokenising.
@@ -135,6 +146,10 @@ class Loader {
   }
 
   Dataset synthetic(int64_t rows, std::string_view purpose) const {
+    if (settings_.kind != RowKind::kExamples) {
+      throw InputError("data: `synthetic` has no prompts, which task {} needs; give a file",
+                       config_.task);
+    }
     int64_t vocab_size = settings_.vocab_size;
     if (vocab_size == kMaxVocabSize) {
       if (settings_.tokenizer == nullptr) {

@@ -128,6 +128,7 @@ void Engine::extend(Sample& sample, const Choice& choice) const {
   Completion& answer = sample.answer;
   answer.tokens.push_back(choice.token);
   answer.log_probabilities.push_back(choice.log_probability);
+  answer.entropy += choice.entropy;
   sample.has_ended = true;
   if (std::ranges::count(sample.request->stop_ids, choice.token) > 0) {
     answer.ending = Ending::kStopToken;

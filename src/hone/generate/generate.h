@@ -27,6 +27,7 @@ struct Completion {
   std::vector<int32_t> tokens;  // With the stop token, if one ended it.
   std::vector<float> log_probabilities;
   Ending ending = Ending::kMaxTokens;
+  double entropy = 0;  // Summed over the tokens.
 
   bool is_cut_off() const {
     return ending == Ending::kMaxTokens || ending == Ending::kLastPosition;

@@ -95,7 +95,9 @@ Choice choose(std::span<const float> logits, const Sampling& sampling, int64_t i
     token = draw(weights, sampling, Random(sampling.seed).fork("sample").uniform(index));
   }
   if (!token) token = std::ranges::find(logits, best) - logits.begin();
-  return {*token, (logits[*token] - best) * sharpness - std::log(total)};
+  const float mean_logit = loops.dot(weights.data(), logits.data(), size) / total;
+  return {*token, (logits[*token] - best) * sharpness - std::log(total),
+          std::max((best - mean_logit) * sharpness + std::log(total), 0.F)};
 }
 
 }  // namespace hone::generate

@@ -16,6 +16,7 @@ struct Sampling {
 struct Choice {
   int32_t token = 0;
   float log_probability = 0;  // At the temperature (1 if that is 0), before top-k and top-p.
+  float entropy = 0;          // Of that same distribution.
 };
 
 // Token number `index` of a sample: a function of the arguments alone.

@@ -24,6 +24,11 @@ Tensor product(const Context& context, const cpu::Term& term, double scale) {
   return out;
 }
 
+cpu::Term adapter_term(const Tensor& x, const Tensor& matrix,
+                       const std::shared_ptr<const PackedWeight>& packed) {
+  return {matrix_of(x), matrix_of(matrix).transposed(), packed ? &packed->forward : nullptr};
+}
+
 class FusedLinear {
  public:
   FusedLinear(Context context, Tensor x, std::span<const Linear> layers)
@@ -41,9 +46,9 @@ class FusedLinear {
       std::vector<cpu::Term> terms = {forward_term(matrix_of(x_), layer)};
       if (const auto& adapter = layer.adapter) {
         const Tensor input = dropout(context_, x_, adapter->dropout, adapter->site);
-        narrow_[i] = product(context_, {matrix_of(input), matrix_of(adapter->a).transposed()},
-                             adapter->scale);
-        terms.push_back({matrix_of(narrow_[i]), matrix_of(adapter->b).transposed()});
+        narrow_[i] =
+            product(context_, adapter_term(input, adapter->a, adapter->packed_a), adapter->scale);
+        terms.push_back(adapter_term(narrow_[i], adapter->b, adapter->packed_b));
       }
       outputs.push_back(new_floats({x_.size(0), layer.outputs()}));
       if (thrift.output_unread) continue;

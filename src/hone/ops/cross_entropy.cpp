@@ -1,7 +1,6 @@
 #include "hone/ops/cross_entropy.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "hone/base/error.h"
 #include "hone/kernels/cpu/rowwise.h"
@@ -33,17 +32,47 @@ CrossEntropy fused(const Context& context, const Logits& logits, std::span<const
     logits.read(score);
   }
 
-  const auto backward = [ready, scale = context.loss_scale](const Tensors& grads) {
-    const double factor = grads[0].item<double>() / scale;
-    for (const Tensor& grad : ready) {
-      if (grad.defined() && factor != 1) grad.mul_(factor);
-    }
-    return Tensors(ready);
+  return {weighted_total(context, logits, std::move(ready), losses, weights), losses, correct};
+}
+
+// Fills `losses`. With `weights`, it leaves the gradient of their weighted sum.
+Logits::Visit scorer(std::vector<int32_t> targets, double temperature, const Tensor& weights,
+                     const Tensor& losses) {
+  return [targets = std::move(targets), temperature, losses,
+          weights = weights.defined() ? weights.div(temperature) : weights](
+             int64_t first, const kernels::Rows& chunk) {
+    cpu::softmax_cross_entropy(
+        chunk, {&targets[first], weights.defined() ? floats_of(weights) + first : nullptr,
+                floats_of(losses) + first, nullptr, static_cast<float>(temperature)});
   };
-  // Not Tensor::dot, whose rounding depends on the number of threads.
-  const Tensor total = losses.new_full(
-      {}, std::inner_product(weights.begin(), weights.end(), floats_of(losses), 0.0));
-  return {with_backward({total}, logits.inputs(), {}, backward)[0], losses, correct};
+}
+
+Tensor fused_log_probabilities(const Logits& logits, const std::vector<int32_t>& targets,
+                               double temperature) {
+  const Tensor losses = new_floats({std::ssize(targets)});
+  const Tensors inputs = logits.inputs();
+  if (!logits.wants_gradients() || is_trained(inputs.back())) {
+    logits.read(scorer(targets, temperature, {}, losses));
+    return with_backward({losses.neg()}, inputs, {}, [=](const Tensors& grads) {
+      return logits.differentiate(scorer(targets, temperature, grads[0].neg(), losses));
+    })[0];
+  }
+  // A row's gradient is then a multiple of one that is known now.
+  const Tensors units =
+      logits.differentiate(scorer(targets, temperature, new_floats_like(losses).fill_(-1), losses));
+  return with_backward({losses.neg()}, inputs, {}, [units](const Tensors& grads) {
+    for (const Tensor& unit : units) {
+      if (unit.defined()) unit.mul_(grads[0].unsqueeze(1));
+    }
+    return Tensors(units);
+  })[0];
+}
+
+void check_targets(const Tensor& hidden, const Linear& head, std::span<const int32_t> targets) {
+  require(!targets.empty() && hidden.size(0) == std::ssize(targets), "{} rows have {} targets",
+          hidden.size(0), targets.size());
+  const auto [lowest, highest] = std::ranges::minmax(targets);
+  require(lowest >= 0 && highest < head.outputs(), "a target is not a token id");
 }
 
 }  // namespace
@@ -51,15 +80,22 @@ CrossEntropy fused(const Context& context, const Logits& logits, std::span<const
 CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
                            std::span<const int32_t> targets, std::span<const float> weights,
                            int64_t most_logits) {
-  require(!targets.empty() && hidden.size(0) == std::ssize(targets) &&
-              targets.size() == weights.size() && !head.bias.defined(),
-          "cross_entropy: {} rows, {} targets, {} weights", hidden.size(0), targets.size(),
+  check_targets(hidden, head, targets);
+  require(targets.size() == weights.size(), "{} targets have {} weights", targets.size(),
           weights.size());
-  const auto [lowest, highest] = std::ranges::minmax(targets);
-  require(lowest >= 0 && highest < head.outputs(), "cross_entropy: a target is not a token id");
   if (!context.fuses(hidden))
     return reference::cross_entropy(context, hidden, head, targets, weights);
   return fused(context, Logits(context, hidden, head, most_logits), targets, weights);
+}
+
+Tensor log_probabilities(const Context& context, const Tensor& hidden, const Linear& head,
+                         std::span<const int32_t> targets, double temperature,
+                         int64_t most_logits) {
+  check_targets(hidden, head, targets);
+  if (!context.fuses(hidden))
+    return reference::log_probabilities(context, hidden, head, targets, temperature);
+  return fused_log_probabilities(Logits(context, hidden, head, most_logits),
+                                 {targets.begin(), targets.end()}, temperature);
 }
 
 }  // namespace hone::ops

@@ -20,4 +20,11 @@ CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const L
                            std::span<const int32_t> targets, std::span<const float> weights,
                            int64_t most_logits = kMostLogitsAtOnce);
 
+// [rows]: the log-probability of each row's target, with the logits divided by the temperature. Any
+// loss may be built on it. With a frozen head the fused path costs what cross_entropy() does; with
+// a trained one, the backward pass computes the logits again.
+Tensor log_probabilities(const Context& context, const Tensor& hidden, const Linear& head,
+                         std::span<const int32_t> targets, double temperature = 1,
+                         int64_t most_logits = kMostLogitsAtOnce);
+
 }  // namespace hone::ops

@@ -38,7 +38,9 @@ Tensor magnitude_factors(const Context& context, const Linear& layer) {
 Tensor apply_with_magnitude(const Context& context, const Tensor& x, const Linear& layer,
                             const Thrift& thrift) {
   Linear adapted = layer.bare();
-  adapted.adapter = {layer.adapter->a, layer.adapter->b, layer.adapter->scale};
+  adapted.adapter = layer.adapter;
+  adapted.adapter->dropout = 0;
+  adapted.adapter->magnitude.reset();
   const Tensor factors = magnitude_factors(context, layer);
   Tensor out;
   if (context.drops(layer.adapter->dropout)) {
@@ -101,6 +103,11 @@ void Linear::quantize(Quantization kind, int64_t block_size) {
 void Linear::settle(const Context& context) {
   const at::NoGradGuard no_graph;
   if (has_magnitude(*this)) adapter->magnitude->factors = magnitude_factors(context, *this);
+  if (!adapter || !context.fused) return;
+  adapter->packed_a =
+      std::make_shared<PackedWeight>(matrix_of(adapter->a), context.precision, false);
+  adapter->packed_b =
+      std::make_shared<PackedWeight>(matrix_of(adapter->b), context.precision, false);
 }
 
 Magnitude initial_magnitude(const Linear& layer) {

@@ -17,6 +17,8 @@ struct Magnitude {
   Tensor factors;         // Set by Linear::settle().
 };
 
+struct PackedWeight;
+
 // Adds scale * dropout(x) A^T B^T to a linear layer.
 struct Adapter {
   Tensor a;  // [rank, in]
@@ -25,6 +27,7 @@ struct Adapter {
   double dropout = 0;
   uint64_t site = 0;  // Tells this dropout's masks from all others.
   std::optional<Magnitude> magnitude;
+  std::shared_ptr<const PackedWeight> packed_a, packed_b;  // Set by Linear::settle().
 };
 
 // Rows that are trained in place of some of a frozen table's.
@@ -32,8 +35,6 @@ struct TrainedRows {
   Tensor ids;     // [count] of int64, distinct
   Tensor values;  // [count, width]
 };
-
-struct PackedWeight;
 
 struct Linear {
   Tensor weight;            // fp32, or if frozen also bf16 or fp16. Once quantised, only a shape.
@@ -57,7 +58,7 @@ struct Linear {
   // Lays out a weight that will not change again for the forward and the backward product.
   void pack(Precision precision, bool for_backward = true);
   void quantize(Quantization kind, int64_t block_size);
-  // Works out once what DoRA otherwise does in each call, for a layer that will not change again.
+  // Does once what the adapter otherwise needs in each call, for one that will not change again.
   void settle(const Context& context);
 };
 

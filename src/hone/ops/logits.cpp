@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "hone/base/error.h"
 #include "hone/kernels/cpu/rowwise.h"
@@ -84,6 +85,22 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
                   {1, first > 0 ? rows_of(weight_grad) : kernels::Rows{}});
     }
   }
+}
+
+Tensor weighted_total(const Context& context, const Logits& logits, Tensors ready,
+                      const Tensor& losses, std::span<const float> weights) {
+  const auto backward = [ready = std::move(ready),
+                         scale = context.loss_scale](const Tensors& grads) {
+    const double factor = grads[0].item<double>() / scale;
+    for (const Tensor& grad : ready) {
+      if (grad.defined() && factor != 1) grad.mul_(factor);
+    }
+    return ready;
+  };
+  // Not Tensor::dot, whose rounding depends on the number of threads.
+  const Tensor total = losses.new_full(
+      {}, std::inner_product(weights.begin(), weights.end(), floats_of(losses), 0.0));
+  return with_backward({total}, logits.inputs(), {}, backward)[0];
 }
 
 }  // namespace hone::ops

@@ -36,4 +36,9 @@ class Logits {
   int64_t most_at_once_;
 };
 
+// The weighted sum of `losses`. `ready` is what differentiate() gave for that sum times the
+// context's loss scale, or empty if no gradient is wanted.
+Tensor weighted_total(const Context& context, const Logits& logits, Tensors ready,
+                      const Tensor& losses, std::span<const float> weights);
+
 }  // namespace hone::ops

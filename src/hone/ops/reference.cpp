@@ -121,6 +121,30 @@ CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const L
           logits.argmax(-1).eq(index)};
 }
 
+Tensor log_probabilities(const Context& context, const Tensor& hidden, const Linear& head,
+                         std::span<const int32_t> targets, double temperature) {
+  const Tensor index = index_tensor(targets).to(hidden.device()).unsqueeze(1);
+  return ops::linear(context, hidden, head)
+      .div(temperature)
+      .log_softmax(-1)
+      .gather(1, index)
+      .squeeze(1);
+}
+
+Divergence divergence(const Context& context, const Tensor& hidden, const Linear& head,
+                      const Teacher& teacher, std::span<const float> weights) {
+  const int64_t shared = std::min(head.outputs(), teacher.head.outputs());
+  const auto distribution = [&](const Tensor& logits) {
+    return logits.narrow(1, 0, shared).div(teacher.temperature).log_softmax(-1);
+  };
+  Tensor from =
+      distribution(ops::linear({context.precision, false}, teacher.hidden, teacher.head).detach());
+  Tensor to = distribution(ops::linear(context, hidden, head));
+  if (teacher.reverse) std::swap(from, to);
+  const Tensor by_row = from.exp().mul(from.sub(to)).sum(1);
+  return {by_row.dot(float_tensor(weights).to(hidden.device())), by_row.detach()};
+}
+
 double sum_of_squares(const Tensor& values) {
   return values.detach().to(at::kDouble).square().sum().item<double>();
 }

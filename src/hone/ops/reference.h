@@ -2,6 +2,7 @@
 
 #include "hone/ops/attention.h"
 #include "hone/ops/cross_entropy.h"
+#include "hone/ops/divergence.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/update.h"
 
@@ -22,6 +23,11 @@ Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
                  AttentionShape shape);
 CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
                            std::span<const int32_t> targets, std::span<const float> weights);
+Tensor log_probabilities(const Context& context, const Tensor& hidden, const Linear& head,
+                         std::span<const int32_t> targets, double temperature);
+Divergence divergence(const Context& context, const Tensor& hidden, const Linear& head,
+                      const Teacher& teacher, std::span<const float> weights);
+
 double sum_of_squares(const Tensor& values);
 void adamw(const AdamWStep& step, const Tensor& grad, const Tensor& weight, const Tensor& mean,
            const Tensor& variance);

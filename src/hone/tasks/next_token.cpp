@@ -6,6 +6,7 @@
 #include "hone/data/batching.h"
 #include "hone/model/cost.h"
 #include "hone/ops/cross_entropy.h"
+#include "hone/tasks/scoring.h"
 
 namespace hone::tasks {
 namespace {
@@ -30,20 +31,6 @@ std::vector<double> example_weights(std::span<const data::Example> examples,
   return weights;
 }
 
-ops::CrossEntropy loss_of(const train::Pass& pass, const ops::Context& context,
-                          const data::Batch& batch, std::span<const float> weights) {
-  const Tensor hidden = pass.decoder.forward(context, batch, pass.options);
-  if (!context.noise || !pass.decoder.head().adapter) {
-    return ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, weights);
-  }
-  std::vector<uint64_t> noise;
-  noise.reserve(batch.scored.size());
-  for (const int32_t token : batch.scored) noise.push_back(batch.noise[token]);
-  ops::Context scored_only = context;
-  scored_only.noise = std::make_shared<const std::vector<uint64_t>>(std::move(noise));
-  return ops::cross_entropy(scored_only, hidden, pass.decoder.head(), batch.targets, weights);
-}
-
 struct Tally {
   double loss = 0;
   double correct = 0;
@@ -64,93 +51,74 @@ struct Tally {
   }
 };
 
-Tally score(const train::Pass& pass, const data::Dataset& dataset) {
+Tally tally_of(const train::Pass& pass, std::span<const data::Example> examples) {
   const at::NoGradGuard no_graph;
   Tally tally;
-  for (int64_t first = 0; first < dataset.size(); first += kEvaluatedAtOnce) {
-    std::vector<data::Example> examples;
-    for (int64_t row = first; row < std::min(first + kEvaluatedAtOnce, dataset.size()); ++row) {
-      examples.push_back(dataset.example(row));
-    }
-    for (const data::Batch& batch :
-         data::make_batches(examples, pass.micro_batch_tokens, Random(0))) {
-      const std::vector<float> ones(batch.targets.size(), 1);
-      const ops::CrossEntropy result = loss_of(pass, pass.context, batch, ones);
-      tally.add({result.losses.sum(at::kDouble).item<double>(), result.correct.sum().item<double>(),
-                 static_cast<double>(ones.size())});
-    }
+  for (const data::Batch& batch :
+       data::make_batches(examples, pass.micro_batch_tokens, Random(0))) {
+    const std::vector<float> ones(batch.targets.size(), 1);
+    const auto [hidden, context] = plain_outputs(pass, pass.decoder, batch);
+    const ops::CrossEntropy result =
+        ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, ones);
+    tally.add({result.losses.sum(at::kDouble).item<double>(), result.correct.sum().item<double>(),
+               static_cast<double>(ones.size())});
   }
   return tally;
 }
 
 }  // namespace
 
-NextToken::NextToken(const train::TaskSetup& setup)
-    : config_(setup.config), blank_rows_(setup.tokenizer) {
-  const data::ModelLimits limits{setup.architecture.vocab_size, setup.architecture.max_positions};
-  if (setup.evaluation_only) {
-    splits_.eval = data::load_eval_sets(config_, setup.tokenizer, limits, setup.threads);
-    return;
-  }
-  splits_ = data::load_splits(config_, setup.tokenizer, limits, setup.threads);
-  sampler_.emplace(splits_.train, config_.data.batch_size, config_.data.shuffle, config_.seed);
-}
-
-int64_t NextToken::longest_row() const {
-  int64_t longest = std::max<int64_t>(splits_.train.stats().longest, 1);
-  for (const data::NamedDataset& set : splits_.eval) {
-    longest = std::max(longest, set.dataset.stats().longest);
-  }
-  return longest;
+NextToken::Loss NextToken::loss_of(const train::Pass& pass, const data::Batch& batch,
+                                   std::span<const float> weights) {
+  const auto [hidden, context] = training_outputs(pass, batch);
+  const ops::CrossEntropy result =
+      ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, weights);
+  return {result.total, {{"loss", result.losses}}};
 }
 
 train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
                                       const train::Backward& backward) {
-  const std::vector<data::Example> examples = sampler_.value().examples(step);
-  const std::vector<double> by_example = example_weights(examples, config_.train.loss_reduction);
-  const Random noise = Random(config_.seed).fork("dropout").fork(step);
+  const std::vector<data::Example> rows = examples(step);
+  const std::vector<double> by_example = example_weights(rows, config().train.loss_reduction);
   const model::Flops flops(pass.decoder);
+
   train::StepResult result;
-  double loss = 0;
-  for (const data::Batch& batch : data::make_batches(examples, pass.micro_batch_tokens, noise)) {
+  result.metrics.set("loss", 0);
+  for (const data::Batch& batch :
+       data::make_batches(rows, pass.micro_batch_tokens, dropout_noise(step))) {
     blank_rows_.look_at(pass.decoder, batch.tokens);
     std::vector<float> weights;
     weights.reserve(batch.rows.size());
     for (const int32_t row : batch.rows) weights.push_back(static_cast<float>(by_example[row]));
-    ops::Context context = pass.context;
-    context.noise = std::make_shared<const std::vector<uint64_t>>(batch.noise);
 
-    const ops::CrossEntropy part = loss_of(pass, context, batch, weights);
+    const Loss part = loss_of(pass, batch, weights);
     backward(part.total);
-    const auto* losses = part.losses.const_data_ptr<float>();
-    for (size_t i = 0; i < batch.rows.size(); ++i) loss += by_example[batch.rows[i]] * losses[i];
+    for (const auto& [name, figure] : part.figures) {
+      double sum = result.metrics.find(name).value_or(0);
+      const auto* values = figure.const_data_ptr<float>();
+      for (size_t i = 0; i < batch.rows.size(); ++i) sum += by_example[batch.rows[i]] * values[i];
+      result.metrics.set(name, sum);
+    }
     result.flops += flops.of(batch);
   }
+
   int64_t tokens = 0;
-  for (const data::Example& example : examples) tokens += example.size();
-  result.metrics.set("loss", loss);
+  for (const data::Example& example : rows) tokens += example.size();
   result.metrics.set("tokens", tokens);
   return result;
 }
 
 train::Evaluation NextToken::evaluate(const train::Pass& pass) {
-  train::Evaluation evaluation;
-  Tally all;
-  for (const auto& [name, dataset] : splits_.eval) {
-    const Tally tally = score(pass, dataset);
-    evaluation.sets.emplace_back(name, tally.metrics());
-    all.add(tally);
-  }
-  evaluation.overall = all.metrics();
-  return evaluation;
+  return evaluate_sets([&](const data::Dataset& dataset) {
+    Tally tally;
+    for_each_part(dataset, kEvaluatedAtOnce,
+                  [&](int64_t /*first*/, const auto& part) { tally.add(tally_of(pass, part)); });
+    return tally;
+  });
 }
 
 train::Evaluation NextToken::blank_evaluation() const {
-  train::Evaluation evaluation{Tally{.tokens = 1}.metrics()};
-  for (const data::NamedDataset& set : splits_.eval) {
-    evaluation.sets.emplace_back(set.name, evaluation.overall);
-  }
-  return evaluation;
+  return evaluate_sets([](const data::Dataset& /*dataset*/) { return Tally{.tokens = 1}; });
 }
 
 }  // namespace hone::tasks

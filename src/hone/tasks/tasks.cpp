@@ -1,6 +1,9 @@
 #include "hone/tasks/tasks.h"
 
 #include "hone/base/error.h"
+#include "hone/tasks/distill.h"
+#include "hone/tasks/dpo.h"
+#include "hone/tasks/grpo/grpo.h"
 #include "hone/tasks/next_token.h"
 
 namespace hone::tasks {
@@ -8,7 +11,18 @@ namespace hone::tasks {
 std::unique_ptr<train::Task> make_task(const train::TaskSetup& setup) {
   const std::string& name = setup.config.task;
   if (name == "sft" || name == "pretrain") return std::make_unique<NextToken>(setup);
-  throw InputError("task: `{}` is not supported; use sft or pretrain", name);
+  if (name == "dpo" && setup.config.dpo) return std::make_unique<Dpo>(setup);
+  if (name == "grpo" && setup.config.grpo) return std::make_unique<Grpo>(setup);
+  if (name == "distill" && setup.config.distill) return std::make_unique<Distill>(setup);
+  throw InputError(
+      "task: `{}` is unknown or lacks its section; use sft, pretrain, dpo, grpo or distill", name);
+}
+
+int64_t memory_beside(const config::Config& config, const model::Model& model) {
+  if (config.task == "distill") return Distill::teacher_memory(*config.distill);
+  if (config.task == "dpo") return config.dpo->needs_reference() ? Reference::memory(model) : 0;
+  if (config.task != "grpo") return 0;
+  return Roller::memory(config, model) + (config.grpo->beta > 0 ? Reference::memory(model) : 0);
 }
 
 }  // namespace hone::tasks

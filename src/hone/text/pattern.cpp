@@ -79,16 +79,22 @@ struct Matcher {
 
 }  // namespace
 
-Pattern::Pattern(std::string_view expression) {
-  const std::string translated = translate(expression);
+Pattern::Pattern(std::string_view expression)
+    : Pattern(expression, translate(expression), PCRE2_MULTILINE) {}
+
+Pattern Pattern::perl(std::string_view expression) {
+  return {expression, std::string(expression), 0};
+}
+
+Pattern::Pattern(std::string_view expression, const std::string& translated, uint32_t options) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
-                            &error, &offset, nullptr),
+                            PCRE2_UTF | PCRE2_UCP | options | PCRE2_NEVER_BACKSLASH_C, &error,
+                            &offset, nullptr),
               pcre2_code_free);
   if (!code_) {
-    throw InputError("the Split pattern `{}` cannot be read: {}", expression, describe(error));
+    throw InputError("the pattern `{}` cannot be read: {}", expression, describe(error));
   }
   compiled_to_machine_code_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }
@@ -108,7 +114,7 @@ std::optional<ByteRange> Pattern::find(std::string_view text, size_t from) const
                            from, PCRE2_NO_UTF_CHECK, matcher.data.get(), matcher.context.get());
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (result < 0) {
-    throw InputError("the tokenizer's Split pattern fails on this text: {}", describe(result));
+    throw InputError("a pattern fails on this text: {}", describe(result));
   }
   const PCRE2_SIZE* range = pcre2_get_ovector_pointer(matcher.data.get());
   return ByteRange{range[0], range[1]};

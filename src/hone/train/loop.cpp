@@ -8,13 +8,6 @@
 #include "hone/ops/update.h"
 
 namespace hone::train {
-namespace {
-
-// Until the update a step has changed nothing, so a signal need not wait for the rest of it.
-struct StepAbandoned : std::exception {};
-
-}  // namespace
-
 Loop::Loop(Parts parts)
     : run_(parts.run),
       task_(parts.task),
@@ -24,6 +17,7 @@ Loop::Loop(Parts parts)
       progress_(std::move(parts.progress)),
       saves_in_background_(parts.saves_in_background),
       saved_step_(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1),
+      finished_step_(run_.step),
       writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
 
 void Loop::run() {
@@ -35,6 +29,13 @@ void Loop::run() {
     } catch (const StepAbandoned&) {
       --run_.step;
       break;
+    } catch (const TaskError& error) {
+      run_.step = finished_step_;
+      if (StopSignals::received()) break;  // The signal may have caused it.
+      save(/*in_background=*/false);
+      writer_.wait();
+      throw Error("{}; the run is saved at step {}, and the same command resumes it", error.what(),
+                  run_.step);
     }
     writer_.poll();
     if (writer_.is_due(run_.step) && !run_.is_ending()) save(saves_in_background_);
@@ -55,15 +56,22 @@ void Loop::step() {
   metrics.set("seconds", watch.seconds());
   call(&Callback::after_update, metrics);
   const int64_t every = run_.config.train.eval_every;
-  if (run_.is_ending() || (every > 0 && run_.step % every == 0)) evaluate(metrics);
+  std::exception_ptr failure;
+  try {
+    if (run_.is_ending() || (every > 0 && run_.step % every == 0)) evaluate(metrics);
+  } catch (const TaskError&) {
+    failure = std::current_exception();
+  }
   call(&Callback::after_step, metrics);
+  finished_step_ = run_.step;
+  if (failure) std::rethrow_exception(failure);
 }
 
 Metrics Loop::compute_gradients() {
   for (const model::Parameter& parameter : run_.trained) ops::gradient_of(parameter.value).zero_();
   const double scale = pass_.context.loss_scale = progress_.loss_scale.factor;
   StepResult result = task_.run_step(run_.step, pass_, [scale](const Tensor& loss) {
-    if (StopSignals::received()) throw StepAbandoned();
+    abandon_step_if_stopped();
     loss.backward(loss.new_full({}, scale));
   });
   run_.step_flops = result.flops;

@@ -49,6 +49,7 @@ class Loop {
   Progress progress_;
   bool saves_in_background_;
   int64_t saved_step_;
+  int64_t finished_step_;
   CheckpointWriter writer_;
 };
 

@@ -22,6 +22,15 @@ std::vector<std::string> notes_on(const config::Config& config, const model::Mod
     notes.push_back(fmt::format("config.json has keys that a {} model does not read: {}",
                                 model.decoder.architecture().model_type, fmt::join(unread, ", ")));
   }
+  for (const auto& [section, is_given] : {std::pair{"grpo", config.grpo.has_value()},
+                                          {"dpo", config.dpo.has_value()},
+                                          {"distill", config.distill.has_value()}}) {
+    if (is_given && config.task != section) {
+      notes.push_back(fmt::format(
+          "the `{0}` section is not used, since the task is {1}; set `task: {0}` to use it",
+          section, config.task));
+    }
+  }
   if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
     notes.emplace_back(
         "train.eval_every has nothing to evaluate; set data.eval or data.eval_fraction");

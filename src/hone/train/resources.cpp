@@ -75,7 +75,7 @@ config::Precision resolve_precision(config::Precision precision) {
 }
 
 Resources plan_resources(const config::Config& config, const model::Model& model,
-                         const Optimizer* optimizer, int64_t longest_row) {
+                         const Optimizer* optimizer, int64_t longest_row, int64_t task_memory) {
   const config::Train& train = config.train;
   Resources plan{.threads = threads_of(config),
                  .precision = resolve_precision(train.precision),
@@ -84,6 +84,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .memory_limit = train.memory_gib ? static_cast<int64_t>(*train.memory_gib * 0x1p30)
                                                   : usable_memory()};
   Memory& memory = plan.memory;
+  memory.task = task_memory;
   for (const Tensor& stored : model.decoder.base_storage()) memory.weights += stored.nbytes();
   for (const model::Parameter& parameter : model.decoder.parameters()) {
     if (is_adaptation(parameter.role)) memory.weights += parameter.value.nbytes();
@@ -130,7 +131,8 @@ Pass make_pass(const config::Config& config, model::Model& model, const Resource
   return {model.decoder,
           context,
           {.dropout = config.model.dropout, .recomputed_layers = resources.recomputed_layers},
-          resources.micro_batch_tokens};
+          resources.micro_batch_tokens,
+          &model};
 }
 
 }  // namespace hone::train

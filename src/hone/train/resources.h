@@ -21,10 +21,11 @@ struct Memory {
   int64_t activations = 0;
   int64_t packed_weights = 0;
   int64_t checkpoint_copy = 0;
+  int64_t task = 0;  // Such as a teacher, or the cache of rollouts.
   int64_t program = int64_t{300} << 20;
 
   int64_t total() const {
-    return weights + gradients + optimizer + activations + packed_weights + checkpoint_copy +
+    return weights + gradients + optimizer + activations + packed_weights + checkpoint_copy + task +
            program;
   }
 };
@@ -44,7 +45,7 @@ struct Resources {
 // Spends memory in this order: on keeping activations, on saving in the background, on packing
 // frozen weights. The model may be without storage. With no optimizer, it plans for evaluation.
 Resources plan_resources(const config::Config& config, const model::Model& model,
-                         const Optimizer* optimizer, int64_t longest_row);
+                         const Optimizer* optimizer, int64_t longest_row, int64_t task_memory = 0);
 
 // Packs the frozen weights, if the plan has room for them.
 Pass make_pass(const config::Config& config, model::Model& model, const Resources& resources);

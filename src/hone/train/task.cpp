@@ -2,7 +2,16 @@
 
 #include <fmt/format.h>
 
+#include "hone/base/signals.h"
+#include "hone/train/callback.h"
+
 namespace hone::train {
+
+void abandon_step_if_stopped() {
+  if (StopSignals::received()) throw StepAbandoned();
+}
+
+std::unique_ptr<Callback> Task::make_callback() { return nullptr; }
 
 Metrics Evaluation::flat() const {
   Metrics metrics;

@@ -5,12 +5,27 @@
 #include <string>
 #include <vector>
 
+#include "hone/base/error.h"
 #include "hone/config/config.h"
-#include "hone/model/decoder.h"
+#include "hone/model/model.h"
 #include "hone/text/tokenizer.h"
 #include "hone/train/metrics.h"
 
 namespace hone::train {
+
+class Callback;
+
+// A task's failure that leaves the weights good, such as that of a program it calls. The Trainer
+// saves the run before it passes this on.
+class TaskError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Until the update a step has changed nothing, so a signal need not wait for the rest of it. A task
+// calls this between the parts of long work in run_step().
+struct StepAbandoned : std::exception {};
+void abandon_step_if_stopped();
 
 // What a task is made from. The config and the tokenizer outlive it.
 struct TaskSetup {
@@ -27,6 +42,7 @@ struct Pass {
   ops::Context context;
   model::ForwardOptions options;
   int64_t micro_batch_tokens = 0;
+  const model::Model* model = nullptr;  // That the decoder belongs to.
 };
 
 // Takes one micro-batch's share of the step's loss.
@@ -58,12 +74,18 @@ class Task {
   // Changes with the training data.
   virtual std::string fingerprint() const = 0;
 
-  // A function of the step and the weights alone, so that a resume needs nothing from the task.
+  // A function of the step and the weights alone, so that a resume needs nothing from the task but
+  // what its callback saves.
   virtual StepResult run_step(int64_t step, const Pass& pass, const Backward& backward) = 0;
 
   virtual Evaluation evaluate(const Pass& pass) = 0;
   // Has the names that evaluate() gives; no sets if there is nothing to evaluate on.
   virtual Evaluation blank_evaluation() const = 0;
+
+  // Bytes that it holds beside the model and one micro-batch, for the plan.
+  virtual int64_t memory(const model::Model& /*model*/) const { return 0; }
+  // For a task with files or a state of its own. It is called before the config's, and may be null.
+  virtual std::unique_ptr<Callback> make_callback();
 };
 
 using TaskFactory = std::function<std::unique_ptr<Task>(const TaskSetup&)>;

@@ -85,6 +85,24 @@ Progress starting_point(const config::Config& config, const Task& task,
   return progress;
 }
 
+// Puts a task's callback first for as long as the task lives.
+class TaskCallback {
+ public:
+  TaskCallback(Task& task, std::vector<NamedCallback>& all) : all_(all) {
+    if (auto own = task.make_callback()) all.insert(all.begin(), {kName, std::move(own)});
+  }
+  TaskCallback(const TaskCallback&) = delete;
+  TaskCallback& operator=(const TaskCallback&) = delete;
+  ~TaskCallback() {
+    if (!all_.empty() && all_.front().name == kName) all_.erase(all_.begin());
+  }
+
+ private:
+  static constexpr const char* kName = "(task)";
+
+  std::vector<NamedCallback>& all_;
+};
+
 void announce(const Run& run, const Resources& resources) {
   for (const std::string& note : notes_on(run.config, run.model, resources)) log::warn("{}", note);
   const auto [total, trained] = model::count_parameters(run.model.decoder);
@@ -136,7 +154,8 @@ void Trainer::fit() {
   Optimizer optimizer(config_.optimizer, trained);
   config::Config settled = config_;
   settled.train.precision = progress.precision;  // Also on a machine where `auto` differs.
-  const Resources resources = plan_resources(settled, model, &optimizer, task->longest_row());
+  const Resources resources =
+      plan_resources(settled, model, &optimizer, task->longest_row(), task->memory(model));
   Run run{.config = config_,
           .folder = folder.layout(),
           .model = model,
@@ -149,6 +168,7 @@ void Trainer::fit() {
           .stop_reason = progress.stop_reason};
   const Metrics blank = task->blank_evaluation().flat();
   for (const auto& [name, value] : blank.entries()) run.evaluation_metrics.push_back(name);
+  const TaskCallback own(*task, callbacks_);
   for (const auto& [name, callback] : callbacks_) callback->check(run);
   if (resume) restore(resume->checkpoint, run, callbacks_);
 

@@ -101,14 +101,53 @@ void softmax_cross_entropy(const Rows& logits, const Predictions& predictions) {
   parallel_rows(logits, [&](const Simd& loops, int64_t row) {
     float* values = logits[row];
     const int32_t target = predictions.targets[row];
+    if (predictions.temperature != 1) loops.scale(values, logits.cols, 1 / predictions.temperature);
     const float target_logit = values[target];
-    const float earlier = loops.max_of(values, target, -INFINITY);
+    const float earlier =
+        loops.max_of(values, predictions.correct != nullptr ? target : 0, -INFINITY);
     const auto [max, sum] = loops.exponentiate(values, logits.cols, target_logit);
     predictions.losses[row] = (max - target_logit) + std::log(sum);
-    predictions.correct[row] = target_logit == max && target_logit > earlier;
+    if (predictions.correct != nullptr) {
+      predictions.correct[row] = target_logit == max && target_logit > earlier;
+    }
     if (predictions.weights == nullptr) return;
     loops.scale(values, logits.cols, predictions.weights[row] / sum);
     values[target] -= predictions.weights[row];
+  });
+}
+
+void divergence(const Rows& student, const Rows& teacher, const Comparison& comparison) {
+  const int64_t size = std::min(student.cols, teacher.cols);
+  const float sharpness = 1 / comparison.temperature;
+  parallel_rows(student, [&](const Simd& loops, int64_t row) {
+    thread_local arena::Scratch<float> scratch;
+    float* own = student[row];
+    float* taught = teacher[row];
+    float* lead = scratch.reserve(size);  // The student's logits less the teacher's.
+    loops.scale(own, size, sharpness);
+    loops.scale(taught, size, sharpness);
+    std::copy_n(taught, size, lead);
+    loops.scale(lead, size, -1);
+    loops.add(own, size, lead);
+    const SoftmaxSummary p = loops.exponentiate(own, size, own[0]);
+    const SoftmaxSummary q = loops.exponentiate(taught, size, taught[0]);
+    const float shift = (p.max - q.max) + std::log(p.sum / q.sum);
+    const float weight = comparison.weights[row] * sharpness;
+
+    const float mean_lead = comparison.reverse ? loops.dot(own, lead, size) / p.sum
+                                               : loops.dot(taught, lead, size) / q.sum;
+    comparison.divergences[row] = comparison.reverse ? mean_lead - shift : shift - mean_lead;
+    // Reverse: p * (lead - mean lead). Forward: p - q.
+    loops.scale(own, size, weight / p.sum);
+    if (comparison.reverse) {
+      loops.scale_each(lead, size, own);
+      loops.scale(own, size, -mean_lead);
+      loops.add(lead, size, own);
+    } else {
+      loops.scale(taught, size, -weight / q.sum);
+      loops.add(taught, size, own);
+    }
+    std::fill(own + size, own + student.cols, 0.F);
   });
 }
 

@@ -41,10 +41,22 @@ struct Predictions {
   const int32_t* targets = nullptr;
   const float* weights = nullptr;  // Of each loss; null when no gradient is wanted.
   float* losses = nullptr;
-  bool* correct = nullptr;  // Whether the target has the first of the largest logits.
+  bool* correct = nullptr;  // Whether the target has the first of the largest logits. May be null.
+  float temperature = 1;    // Divides the logits; the gradient is that of the quotients.
 };
 
 // Overwrites the logits: with weights, by the gradient of the weighted sum of the losses.
 void softmax_cross_entropy(const Rows& logits, const Predictions& predictions);
+
+struct Comparison {
+  float temperature = 1;
+  bool reverse = false;
+  const float* weights = nullptr;  // One for each row, as are the results.
+  float* divergences = nullptr;
+};
+
+// The KL divergence over the columns that both have. Overwrites the student's logits by the
+// gradient of the weighted sum, and spoils the teacher's.
+void divergence(const Rows& student, const Rows& teacher, const Comparison& comparison);
 
 }  // namespace hone::kernels::cpu

@@ -11,7 +11,10 @@ namespace hone::train {
 
 BestScore::BestScore(Goal goal, std::string place)
     : goal_(std::move(goal)), place_(std::move(place)) {
-  if (goal_.mode == "auto") goal_.mode = goal_.metric.ends_with("accuracy") ? "max" : "min";
+  const std::string& name = goal_.metric;
+  const bool rises = name.ends_with("accuracy") || name.ends_with("reward") ||
+                     name.ends_with("margin") || name.find("pass@") != std::string::npos;
+  if (goal_.mode == "auto") goal_.mode = rises ? "max" : "min";
 }
 
 void BestScore::watch(const Run& run) {

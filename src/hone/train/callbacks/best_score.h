@@ -15,7 +15,8 @@ struct Goal {
 
   void describe(config::Fields& field) {
     field("metric", metric, "The evaluation metric to watch.").known_as({"monitor"});
-    field("mode", mode, "Which way is better; `auto` is `max` for an accuracy, else `min`.")
+    field("mode", mode,
+          "Which way is better; `auto` is `max` for an accuracy or a reward, else `min`.")
         .choices({"auto", "min", "max"});
     field("min_delta", min_delta, "A gain counts only if it is larger than this.").at_least(0);
   }

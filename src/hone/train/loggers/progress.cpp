@@ -61,6 +61,8 @@ class ProgressLogger final : public Callback {
   std::string details(const Run& run, const Metrics& metrics) const {
     std::string text = fmt::format("loss {:.4f}  {} tokens/s", metrics.find("loss").value_or(NAN),
                                    format_count(std::llround(recent_tokens_ / recent_seconds_)));
+    if (const auto reward = metrics.find("reward"))
+      text = fmt::format("reward {:.3f}  {}", *reward, text);
     if (run.is_ending()) return text;
     // By the clock, so that evaluations and saves count too.
     const double per_step = since_start_.seconds() / (run.step - first_step_ + 1);

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "hone/base/error.h"
+
+namespace hone {
+
+// A child process that answers each line with a line, over its file descriptor 3. What it prints
+// goes to standard error, and it is killed with this object.
+class Worker {
+ public:
+  // The child has ended, or did not answer in time. It cannot be asked again.
+  class Lost : public Error {
+   public:
+    using Error::Error;
+  };
+
+  // The first argument is looked up in PATH; no shell is involved. One that cannot be started is
+  // an InputError.
+  explicit Worker(const std::vector<std::string>& arguments);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  // A signal that StopSignals has received ends the wait too.
+  std::string ask(std::string line, double seconds);
+
+ private:
+  // Kills the child and says how it ended.
+  std::string end();
+
+  pid_t child_ = -1;
+  int socket_ = -1;
+};
+
+}  // namespace hone

@@ -1,0 +1,48 @@
+#include "hone/config/grpo.h"
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+#include "hone/config/keys.h"
+
+namespace hone::config {
+
+void Reward::check(const Written& written) const {
+  const Names known = built_in();
+  if (!is_python() && !is_http() && std::ranges::count(known, name) == 0) {
+    const auto near = nearest(name, known);
+    written.refuse(
+        "name", near ? fmt::format("no such reward; did you mean `{}`?", *near)
+                     : fmt::format("no such reward; use a Python file, a URL, {}", either(known)));
+  }
+  // The config is copied into the run's folder.
+  if (is_http() && name.find('@') < name.find('/', name.find("//") + 2)) {
+    written.refuse(
+        "name", "the URL holds a login; put a token in a variable and name that in token_variable");
+  }
+  if (name == "regex" && !pattern) written.refuse("", "`regex` needs a `pattern`; add one");
+}
+
+void Grpo::check(const Written& written) {
+  if (std::ranges::any_of(stop, &std::string::empty))
+    written.refuse("stop", "a text is empty; remove it");
+  const auto preset = [&](const char* key, auto& value, auto choice) {
+    if (!written.has(key)) value = choice;
+  };
+  if (variant != "grpo") preset("beta", beta, 0);
+  if (variant == "dr_grpo") {
+    preset("average", average, "constant");
+    preset("scale_rewards", scale_rewards, false);
+  } else if (variant == "dapo") {
+    preset("average", average, "token");
+    preset("epsilon_high", epsilon_high, 0.28);
+    preset("mask_truncated", mask_truncated, true);
+  } else if (variant == "gspo") {
+    preset("ratio", ratio, "sequence");
+    preset("epsilon", epsilon, 3e-4);
+    if (!written.has("epsilon")) preset("epsilon_high", epsilon_high, 4e-4);
+  }
+}
+
+}  // namespace hone::config

@@ -1,0 +1,144 @@
+#include "hone/data/prompts.h"
+
+#include <sstream>
+
+#include "hone/base/error.h"
+#include "hone/base/log.h"
+#include "hone/base/strings.h"
+#include "hone/data/content.h"
+#include "hone/data/digest.h"
+#include "hone/data/paths.h"
+#include "hone/data/readers/reader.h"
+#include "hone/text/chat.h"
+
+namespace hone::data {
+
+namespace {
+
+Prompt read_prompt(Json row, const Settings& settings, const Json* variables) {
+  const text::Tokenizer& tokenizer = *settings.tokenizer;
+  Layout layout = find_prompt_layout(row, settings.columns, settings.chat);
+  if (layout.form == Form::kText) layout = {.form = Form::kPair, .prompt = layout.text};
+  Content content = read_content(layout, settings);
+  Prompt prompt;
+  if (auto* chat = std::get_if<Chat>(&content)) {
+    Json& messages = chat->messages;
+    while (!messages.empty() && messages.back().is_object() &&
+           messages.back().value("role", Json()) == "assistant") {
+      messages.erase(messages.size() - 1);
+    }
+    prompt.tokens = text::encode_chat(
+        tokenizer, messages, {true, chat->tools.empty() ? nullptr : &chat->tools, variables});
+    prompt.text =
+        layout.prompt && layout.prompt.value->is_string() ? *layout.prompt.value : messages;
+    prompt.messages = std::move(messages);
+  } else {
+    const std::string& plain = std::get<Pair>(content).prompt;
+    if (plain.empty()) throw InputError("the prompt is empty; write one or remove the row");
+    prompt.tokens = tokenizer.encode(plain);
+    text::drop_second_bos(tokenizer, prompt.tokens);
+    prompt.text = plain;
+  }
+  if (prompt.tokens.empty())
+    throw InputError("the prompt has no tokens; write one or remove the row");
+  settings.check_id(std::ranges::max(prompt.tokens));
+  prompt.columns = std::move(row);
+  return prompt;
+}
+
+std::vector<Row> rows_of(const fs::path& file, const Settings& settings) {
+  std::vector<Row> rows;
+  const auto reader = open_rows(file, settings.named_columns());
+  std::string whole;
+  for (Row row; reader->next(row);) {
+    if (is_text_file(file)) {
+      whole += row.value.at("text").get_ref<const std::string&>();
+    } else {
+      rows.push_back(std::move(row));
+    }
+  }
+  std::istringstream lines(whole);
+  std::string line;
+  for (int64_t number = 1; std::getline(lines, line); ++number) {
+    if (!trim(line).empty()) rows.push_back({{{"prompt", line}}, number});
+  }
+  return rows;
+}
+
+class PromptRows final : public Rows {
+ public:
+  int64_t size() const override { return std::ssize(examples); }
+  Example example(int64_t index) const override { return examples[index]; }
+
+  std::vector<Example> examples;
+};
+
+}  // namespace
+
+Prompt Prompt::of(const Example& example) {
+  Json row = Json::parse(example.row);
+  return {example.tokens, std::move(row[0]), std::move(row[1]), std::move(row[2]), row[3]};
+}
+
+void read_prompts(const std::string& source, const Settings& settings,
+                  const std::function<void(Prompt)>& take, const Json* variables) {
+  if (settings.tokenizer == nullptr) {
+    throw InputError("{}: prompts are text, but the model has no tokenizer; set tokenizer.source",
+                     source);
+  }
+  for (const fs::path& file : find_files(source)) {
+    if (is_token_file(file))
+      throw InputError("{}: holds tokens, but prompts must be text or chats", file.string());
+    for (Row& row : rows_of(file, settings)) {
+      try {
+        Prompt prompt = read_prompt(std::move(row.value), settings, variables);
+        prompt.origin = locate(file, row.line);
+        take(std::move(prompt));
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", locate(file, row.line), error.what());
+      }
+    }
+  }
+}
+
+Dataset load_prompts(const std::string& source, const Settings& settings) {
+  const auto rows = std::make_shared<PromptRows>();
+  Stats stats;
+  Digest digest;
+  std::string first_dropped;
+  bool has_plain_text = false;
+  read_prompts(source, settings, [&](const Prompt& prompt) {
+    const int64_t size = std::ssize(prompt.tokens);
+    if (size >= settings.max_length) {
+      if (stats.dropped++ == 0) first_dropped = prompt.origin;
+      return;
+    }
+    has_plain_text |= prompt.messages.is_null();
+    stats.add(Stats::of_row(size, 0));
+    digest.add(bytes_of(prompt.tokens), dump_json(prompt.columns));
+    rows->examples.push_back({.tokens = prompt.tokens,
+                              .labels = std::vector(size, kUnscored),
+                              .row = dump_json(Json::array(
+                                  {prompt.text, prompt.messages, prompt.columns, prompt.origin}))});
+  });
+  if (stats.rows == 0) {
+    throw InputError("{}: {}", source,
+                     stats.dropped == 0 ? "has no rows; add some"
+                                        : "every prompt reaches data.max_length; raise it");
+  }
+  if (stats.dropped > 0) {
+    log::warn(
+        "{}: dropped this prompt and {} more, with {} tokens or more; raise data.max_length to "
+        "keep them",
+        first_dropped, stats.dropped - 1, settings.max_length);
+  }
+  if (has_plain_text && settings.tokenizer->has_chat_template()) {
+    log::info(
+        "{}: prompts are continued as plain text; set data.chat to true to ask them as a user's "
+        "turn",
+        source);
+  }
+  return {rows, stats, digest.hex()};
+}
+
+}  // namespace hone::data

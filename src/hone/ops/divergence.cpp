@@ -1,0 +1,32 @@
+#include "hone/ops/divergence.h"
+
+#include "hone/base/error.h"
+#include "hone/kernels/cpu/rowwise.h"
+#include "hone/ops/logits.h"
+#include "hone/ops/reference.h"
+#include "hone/ops/views.h"
+
+namespace hone::ops {
+
+Divergence divergence(const Context& context, const Tensor& hidden, const Linear& head,
+                      const Teacher& teacher, std::span<const float> weights, int64_t most_logits) {
+  require(hidden.size(0) == std::ssize(weights) && hidden.size(0) == teacher.hidden.size(0),
+          "divergence: {} rows, {} of the teacher, {} weights", hidden.size(0),
+          teacher.hidden.size(0), weights.size());
+  if (!context.fuses(hidden)) return reference::divergence(context, hidden, head, teacher, weights);
+
+  const Logits logits(context, hidden, head, most_logits / 2);
+  const Tensor scaled_weights = float_tensor(weights).mul_(context.loss_scale);
+  const Tensor by_row = new_floats_like(scaled_weights);
+  Context frozen = context;
+  frozen.noise = nullptr;
+  const auto compare = [&](int64_t first, const kernels::Rows& chunk) {
+    const Tensor taught = linear(frozen, teacher.hidden.narrow(0, first, chunk.rows), teacher.head);
+    kernels::cpu::divergence(chunk, rows_of(taught),
+                             {static_cast<float>(teacher.temperature), teacher.reverse,
+                              floats_of(scaled_weights) + first, floats_of(by_row) + first});
+  };
+  return {weighted_total(context, logits, logits.differentiate(compare), by_row, weights), by_row};
+}
+
+}  // namespace hone::ops

@@ -1,0 +1,38 @@
+#include "hone/tasks/data_task.h"
+
+#include "hone/tasks/tasks.h"
+
+namespace hone::tasks {
+
+DataTask::DataTask(const train::TaskSetup& setup) : config_(setup.config) {
+  const data::ModelLimits limits{setup.architecture.vocab_size, setup.architecture.max_positions};
+  if (setup.evaluation_only) {
+    splits_.eval = data::load_eval_sets(config_, setup.tokenizer, limits, setup.threads);
+    return;
+  }
+  splits_ = data::load_splits(config_, setup.tokenizer, limits, setup.threads);
+  sampler_.emplace(splits_.train, config_.data.batch_size, config_.data.shuffle, config_.seed);
+}
+
+int64_t DataTask::longest_row() const {
+  int64_t longest = std::max<int64_t>(splits_.train.stats().longest, 1);
+  for (const data::NamedDataset& set : splits_.eval) {
+    longest = std::max(longest, set.dataset.stats().longest);
+  }
+  return longest;
+}
+
+int64_t DataTask::memory(const model::Model& model) const { return memory_beside(config_, model); }
+
+void DataTask::for_each_part(
+    const data::Dataset& dataset, int64_t rows,
+    const std::function<void(int64_t, std::vector<data::Example>)>& visit) {
+  for (int64_t first = 0; first < dataset.size(); first += rows) {
+    std::vector<data::Example> part;
+    for (int64_t row = first; row < std::min(first + rows, dataset.size()); ++row)
+      part.push_back(dataset.example(row));
+    visit(first, std::move(part));
+  }
+}
+
+}  // namespace hone::tasks

@@ -1,0 +1,83 @@
+#include "hone/tasks/distill.h"
+
+#include "hone/hub/runs.h"
+#include "hone/model/load.h"
+#include "hone/ops/divergence.h"
+#include "hone/tasks/scoring.h"
+
+namespace hone::tasks {
+
+namespace {
+
+model::Decoder load_teacher(const config::Distill& keys, model::Content content) {
+  model::Decoder teacher = model::load(keys.teacher, content).decoder;
+  if (keys.quantize && !teacher.quantization()) teacher.quantize(*keys.quantize);
+  return teacher;
+}
+
+// Each id that the data can hold must mean the same to both.
+void check_tokens(const train::TaskSetup& setup, const model::Architecture& teacher) {
+  const std::string& source = setup.config.distill->teacher;
+  const text::Tokenizer* own = setup.tokenizer;
+  const int64_t used = std::min<int64_t>(setup.architecture.vocab_size,
+                                         own != nullptr ? own->vocab_size() : INT32_MAX);
+  if (teacher.vocab_size < used) {
+    throw InputError(
+        "distill.teacher: {} has {} tokens and the student {}; use models with one tokenizer",
+        source, teacher.vocab_size, used);
+  }
+  const auto folder = own != nullptr ? hub::find_tokenizer(source) : std::nullopt;
+  if (!folder) return;
+  const text::Tokenizer theirs = text::Tokenizer::load(*folder);
+  for (int32_t id = 0; id < used; ++id) {
+    if (own->token_text(id) == theirs.token_text(id)) continue;
+    throw InputError(
+        "distill.teacher: token {} is {} in {} but {} for the student; use models with one "
+        "tokenizer",
+        id, dump_json(theirs.token_text(id)), source, dump_json(own->token_text(id)));
+  }
+}
+
+}  // namespace
+
+Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
+  if (setup.evaluation_only) return;
+  const config::Distill& keys = config().distill.value();
+  const model::Decoder shapes = load_teacher(keys, model::Content::kShapes);
+  check_tokens(setup, shapes.architecture());
+  if (splits().train.stats().longest > shapes.architecture().max_positions) {
+    throw InputError("distill.teacher: {} has only {} positions; set data.max_length to that",
+                     keys.teacher, shapes.architecture().max_positions);
+  }
+  teacher_ = load_teacher(keys, model::Content::kWeights);
+}
+
+int64_t Distill::teacher_memory(const config::Distill& keys) {
+  int64_t bytes = 0;
+  for (const Tensor& weight : load_teacher(keys, model::Content::kShapes).base_storage())
+    bytes += weight.nbytes();
+  return bytes;
+}
+
+NextToken::Loss Distill::loss_of(const train::Pass& pass, const data::Batch& batch,
+                                 std::span<const float> weights) {
+  const config::Distill& keys = *config().distill;
+  const ops::Teacher teacher{plain_outputs(pass, *teacher_, batch).hidden, teacher_->head(),
+                             keys.temperature, keys.divergence == "reverse"};
+  const auto [hidden, context] = training_outputs(pass, batch);
+  // The square keeps the gradient's size as the temperature changes (Hinton et al., 2015).
+  const double share = keys.alpha * keys.temperature * keys.temperature;
+  const ops::Divergence kl =
+      ops::divergence(context, hidden, pass.decoder.head(), teacher, weights);
+  if (keys.alpha == 1)
+    return {kl.total.mul(share), {{"loss", kl.by_row.mul(share)}, {"kl", kl.by_row}}};
+
+  const ops::CrossEntropy hard =
+      ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, weights);
+  return {kl.total.mul(share).add(hard.total, 1 - keys.alpha),
+          {{"loss", kl.by_row.mul(share).add(hard.losses, 1 - keys.alpha)},
+           {"kl", kl.by_row},
+           {"cross_entropy", hard.losses}}};
+}
+
+}  // namespace hone::tasks

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "hone/tasks/next_token.h"
+
+namespace hone::tasks {
+
+// Learns a teacher's whole distribution at each scored token of the data.
+class Distill final : public NextToken {
+ public:
+  explicit Distill(const train::TaskSetup& setup);
+
+  static int64_t teacher_memory(const config::Distill& keys);
+
+ private:
+  Loss loss_of(const train::Pass& pass, const data::Batch& batch,
+               std::span<const float> weights) override;
+
+  std::optional<model::Decoder> teacher_;
+};
+
+}  // namespace hone::tasks

@@ -1,0 +1,68 @@
+#include "hone/tasks/grpo/objective.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace hone::tasks {
+
+namespace {
+
+// Beyond this an exponential would overflow the gradients, long after the run has gone wrong.
+constexpr double kLargestLogRatio = 20;
+
+Tensor kl_estimate(const config::Grpo& keys, const SampleTerms& terms) {
+  const Tensor gap = terms.reference.sub(terms.policy);
+  if (keys.kl == "plain") return gap.neg();
+  const Tensor bounded = gap.clamp_max(kLargestLogRatio);
+  return bounded.expm1().sub(bounded);
+}
+
+}  // namespace
+
+GroupStanding compare_rewards(const config::Grpo& keys,
+                              std::span<const std::optional<double>> rewards) {
+  GroupStanding standing{std::vector<double>(rewards.size())};
+  std::vector<double> given;
+  for (const std::optional<double>& reward : rewards) {
+    if (reward) given.push_back(*reward);
+  }
+  // The mean of equal numbers may round to another.
+  if (std::ranges::adjacent_find(given, std::not_equal_to()) == given.end()) return standing;
+  const double mean = std::accumulate(given.begin(), given.end(), 0.0) / std::ssize(given);
+  double squares = 0;
+  for (const double reward : given) squares += (reward - mean) * (reward - mean);
+  standing.deviation = std::sqrt(squares / (std::ssize(given) - 1));
+  const double unit = keys.scale_rewards ? standing.deviation + keys.advantage_eps : 1;
+  for (size_t i = 0; i < rewards.size(); ++i)
+    standing.advantages[i] = (rewards[i].value_or(mean) - mean) / unit;
+  return standing;
+}
+
+SampleLoss sample_loss(const config::Grpo& keys, const SampleTerms& terms) {
+  const Tensor change = terms.policy.sub(terms.old);
+  const Tensor log_ratio = keys.ratio == "sequence" ? change.mean().expand_as(change) : change;
+  const Tensor ratio = log_ratio.clamp_max(kLargestLogRatio).exp();
+  // Of the clipped and the plain objective the worse one counts, so only one bound can bind.
+  const bool is_better = terms.advantage > 0;
+  const double bound = is_better ? 1 + keys.epsilon_high.value_or(keys.epsilon) : 1 - keys.epsilon;
+  const Tensor is_clipped = is_better ? ratio.gt(bound) : ratio.lt(bound);
+  SampleLoss result{.loss = ratio.masked_fill(is_clipped, bound).sum().mul(-terms.advantage),
+                    .clipped = terms.advantage != 0 ? is_clipped.sum().item<double>() : 0};
+  if (!terms.reference.defined()) return result;
+
+  Tensor kl = kl_estimate(keys, terms);
+  if (keys.kl_times_ratio) kl = kl.mul(change.clamp_max(kLargestLogRatio).exp());
+  result.loss = result.loss.add(kl.sum(), keys.beta);
+  result.kl = kl.sum().item<double>();
+  return result;
+}
+
+double loss_divisor(const config::Grpo& keys, int64_t own_tokens, int64_t all_tokens,
+                    int64_t samples) {
+  if (keys.average == "token") return all_tokens;
+  return static_cast<double>(samples) *
+         (keys.average == "sequence" ? own_tokens : keys.max_new_tokens);
+}
+
+}  // namespace hone::tasks

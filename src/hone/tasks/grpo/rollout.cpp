@@ -1,0 +1,124 @@
+#include "hone/tasks/grpo/rollout.h"
+
+#include <algorithm>
+
+namespace hone::tasks {
+
+namespace {
+
+// A sample's own pages, and one more for its share of a prompt.
+int64_t sequence_bytes(const config::Grpo& keys, const model::Architecture& architecture) {
+  return generate::Engine::cache_bytes(
+      architecture,
+      std::min(keys.max_new_tokens, architecture.max_positions) + ops::PageLayout::kTokens);
+}
+
+// From about 64 rows on, products run near their peak.
+int64_t most_sequences(const config::Grpo& keys, const model::Architecture& architecture) {
+  constexpr int64_t kCacheBytes = int64_t{1} << 31;
+  return keys.max_sequences.value_or(
+      std::clamp<int64_t>(kCacheBytes / sequence_bytes(keys, architecture), 1, 64));
+}
+
+const text::Tokenizer& required(const text::Tokenizer* tokenizer) {
+  if (tokenizer == nullptr)
+    throw InputError(
+        "tokenizer.source: GRPO scores text, and the model has no tokenizer; name one");
+  return *tokenizer;
+}
+
+}  // namespace
+
+std::vector<Score> Rollout::rewards_of(int64_t prompt) const {
+  std::vector<Score> rewards;
+  for (int64_t i = 0; i < group_size; ++i)
+    rewards.push_back(verdicts[prompt * group_size + i].total);
+  return rewards;
+}
+
+Roller::Roller(const train::TaskSetup& setup)
+    : config_(setup.config), tokenizer_(required(setup.tokenizer)), judge_(setup.config) {}
+
+Rollout Roller::roll(const train::Pass& pass, std::span<const data::Example> prompts,
+                     const Order& order) {
+  const config::Grpo& keys = *config_.grpo;
+  Rollout rollout{.group_size = order.samples};
+  const std::vector<int32_t> stop_ids = model::stop_ids(*pass.model, &tokenizer_);
+  std::vector<generate::Request> requests;
+  for (const data::Example& prompt : prompts) {
+    const uint64_t seed = order.random.bits(order.first + requests.size());
+    requests.push_back({prompt.tokens,
+                        keys.max_new_tokens,
+                        {keys.temperature, keys.top_k, keys.top_p, seed},
+                        stop_ids,
+                        keys.stop,
+                        order.samples});
+    rollout.prompts.push_back(data::Prompt::of(prompt));
+  }
+  generate::Engine engine(pass.decoder, pass.context,
+                          {&tokenizer_, most_sequences(keys, pass.decoder.architecture()),
+                           /*packs_weights=*/true, order.before_token});
+  std::vector<Sample> samples;
+  for (std::vector<generate::Completion>& group : engine.run(requests)) {
+    for (generate::Completion& answer : group) {
+      const int64_t index = rollout.size();
+      rollout.texts.push_back(answer.text(tokenizer_));
+      samples.push_back({&rollout.prompt_of(index), index % order.samples + 1, rollout.texts.back(),
+                         answer.tokens});
+      rollout.answers.push_back(std::move(answer));
+    }
+  }
+  rollout.verdicts = judge_.score(samples, order.steps_done);
+  return rollout;
+}
+
+int64_t Roller::memory(const config::Config& config, const model::Model& model) {
+  const config::Grpo& keys = *config.grpo;
+  const model::Architecture& architecture = model.decoder.architecture();
+  const int64_t sequences =
+      std::min(most_sequences(keys, architecture), config.data.batch_size * keys.num_generations);
+  int64_t bytes = sequences * sequence_bytes(keys, architecture);
+  for (const model::Parameter& parameter : model.decoder.trained_parameters())
+    bytes += parameter.value.nbytes();
+  return bytes;
+}
+
+RolloutTally::RolloutTally(const std::vector<std::string>& reward_names) {
+  count("reward", 0, 0);
+  for (const std::string& name : reward_names)
+    count(reward_names_.emplace_back("reward/" + name), 0, 0);
+  count("length", 0, 0);
+  count("cut_off", 0, 0);
+}
+
+void RolloutTally::count(const std::string& name, double sum, double count) {
+  auto entry = std::ranges::find(means_, name, &decltype(means_)::value_type::first);
+  if (entry == means_.end()) entry = means_.insert(entry, {name, {}});
+  entry->second.sum += sum;
+  entry->second.count += count;
+}
+
+void RolloutTally::count(const Rollout& rollout) {
+  for (int64_t i = 0; i < rollout.size(); ++i) {
+    const auto& [parts, total] = rollout.verdicts[i];
+    if (total) count("reward", *total);
+    for (size_t part = 0; part < parts.size(); ++part) {
+      if (parts[part]) count(reward_names_[part], *parts[part]);
+    }
+    count("length", std::ssize(rollout.answers[i].tokens));
+    count("cut_off", rollout.answers[i].is_cut_off() ? 1 : 0);
+  }
+}
+
+void RolloutTally::add(const RolloutTally& other) {
+  for (const auto& [name, mean] : other.means_) count(name, mean.sum, mean.count);
+}
+
+// A reward that applied to no sample has no mean, which is logged as null.
+train::Metrics RolloutTally::metrics() const {
+  train::Metrics figures;
+  for (const auto& [name, mean] : means_) figures.set(name, mean.sum / mean.count);
+  return figures;
+}
+
+}  // namespace hone::tasks

@@ -1,0 +1,63 @@
+#include "hone/tasks/reference.h"
+
+#include "hone/base/hash.h"
+#include "hone/model/initial.h"
+
+namespace hone::tasks {
+
+namespace {
+
+// Whether the run's first adapters changed anything.
+bool starts_adapted(const config::Config& config) {
+  return !config.tokenizer.special_tokens.empty() ||
+         (config.model.source && model::load(*config.model.source, model::Content::kShapes).lora);
+}
+
+}  // namespace
+
+const model::Decoder& Reference::of(const model::Decoder& policy) {
+  if (!decoder_) decoder_ = make(policy);
+  return *decoder_;
+}
+
+model::Decoder Reference::make(const model::Decoder& policy) {
+  const bool shares = config_.model.lora.has_value();
+  if (shares && !starts_adapted(config_)) return policy.without_adapters();
+
+  model::Decoder start =
+      model::initial_model(config_, tokenizer_, model::Content::kWeights).decoder;
+  Hasher hasher;
+  for (const auto& [name, value, role] : start.parameters()) {
+    if (shares && !is_adaptation(role)) continue;
+    hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
+  }
+  if (!checksum_.empty() && checksum_ != hasher.hex()) {
+    throw InputError(
+        "model.source: the run's reference model has changed since it began; put the old weights "
+        "back");
+  }
+  checksum_ = hasher.hex();
+  if (!shares) return start;
+
+  model::Decoder shared = policy;
+  const std::vector<model::NamedLinear> layers = shared.linears();
+  const std::vector<model::NamedLinear> first = start.linears();
+  for (size_t i = 0; i < layers.size(); ++i) layers[i].layer->adapter = first.at(i).layer->adapter;
+  shared.set_trained_rows(start.tokens().rows, start.head().rows);
+  return shared;
+}
+
+void Reference::save(Json& state) const {
+  if (!checksum_.empty()) state["reference_checksum"] = checksum_;
+}
+
+void Reference::load(const Json& state) { checksum_ = state.value("reference_checksum", ""); }
+
+int64_t Reference::memory(const model::Model& policy) {
+  if (policy.lora) return 0;
+  int64_t bytes = 0;
+  for (const Tensor& weight : policy.decoder.base_storage()) bytes += weight.nbytes();
+  return bytes;
+}
+
+}  // namespace hone::tasks

@@ -1,0 +1,102 @@
+#include <functional>
+
+#include "hone/base/strings.h"
+#include "hone/data/readers/reader.h"
+#include "hone/tasks/rewards/gsm8k.h"
+#include "hone/tasks/rewards/reward.h"
+#include "hone/text/pattern.h"
+#include "hone/text/unicode.h"
+
+namespace hone::tasks {
+
+namespace {
+
+using Rule = std::function<double(const Sample&)>;
+
+class BuiltIn final : public Reward {
+ public:
+  BuiltIn(const std::string& kind, Rule rule)
+      : Reward(kind, "the reward " + kind), rule_(std::move(rule)) {}
+
+  std::vector<Score> score(std::span<const Sample> samples, int64_t /*step*/) override {
+    std::vector<Score> scores;
+    try {
+      for (const Sample& sample : samples) scores.emplace_back(rule_(sample));
+    } catch (const InputError& error) {
+      throw RewardFailure("{}", error.what()).of(scores.size());
+    }
+    return scores;
+  }
+
+  double full_marks() const override { return origin.ends_with(" gsm8k") ? kGsm8kFullMarks : 1; }
+
+ private:
+  Rule rule_;
+};
+
+std::string right_answer(const Json& row, const std::optional<std::string>& named) {
+  const auto filled = [](const Json& object, std::string_view name) {
+    const Json* value = object.is_object() ? data::find_column(object, name) : nullptr;
+    return value != nullptr && !value->is_null() ? value : nullptr;
+  };
+  const Json* found = named ? filled(row, *named) : nullptr;
+  for (const char* name :
+       {"answer", "ground_truth", "reward_model", "solution", "completion", "target"}) {
+    if (found == nullptr && !named) found = filled(row, name);
+  }
+  if (found != nullptr && found->is_object())
+    found = filled(*found, "ground_truth");  // As verl has it.
+  if (found == nullptr || found->is_structured()) {
+    throw InputError(
+        "the row has no text or number in `{}`; name the right answer's column with `column`",
+        named.value_or("answer"));
+  }
+  return found->is_string() ? found->get<std::string>() : found->dump();
+}
+
+std::string_view last_match(const text::Pattern& pattern, std::string_view text) {
+  std::string_view last;
+  for (size_t at = 0; at < text.size();) {
+    const auto match = pattern.find(text, at);
+    if (!match) break;
+    if (match->end > match->begin) last = text.substr(match->begin, match->end - match->begin);
+    if (std::exchange(at, match->end) == match->end) text::next_character(text, at);
+  }
+  return last;
+}
+
+Rule rule_for(const config::Reward& keys, const config::Config& config) {
+  const auto answer_of =
+      [column = keys.column ? keys.column : config.data.columns.completion](const Sample& sample) {
+        return right_answer(sample.prompt->columns, column);
+      };
+  const auto pattern =
+      keys.pattern ? std::optional(text::Pattern::perl(*keys.pattern)) : std::nullopt;
+  if (keys.name == "gsm8k" || keys.name == "gsm8k_verl") {
+    const auto score = keys.name == "gsm8k" ? score_tagged_answer : score_marked_answer;
+    return [=](const Sample& sample) { return score(sample.text, answer_of(sample)); };
+  }
+  if (keys.name == "exact_match") {
+    return [=, ignores_case = keys.ignore_case](const Sample& sample) {
+      const auto plain = [&](std::string_view text) {
+        return ignores_case ? lowercase(trim(text)) : std::string(trim(text));
+      };
+      return plain(pattern ? last_match(*pattern, sample.text) : sample.text) ==
+             plain(answer_of(sample));
+    };
+  }
+  if (keys.name == "regex")
+    return [=](const Sample& sample) { return pattern->find(sample.text, 0).has_value(); };
+  if (keys.name == "json") return [](const Sample& sample) { return Json::accept(sample.text); };
+  return [target = keys.target, most = config.grpo->max_new_tokens](const Sample& sample) {
+    return 1 - static_cast<double>(std::abs(std::ssize(sample.ids) - target)) / most;
+  };
+}
+
+}  // namespace
+
+std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const config::Config& config) {
+  return std::make_unique<BuiltIn>(keys.name, rule_for(keys, config));
+}
+
+}  // namespace hone::tasks

@@ -1,0 +1,115 @@
+#include "hone/tasks/rewards/judge.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "hone/base/signals.h"
+#include "hone/train/task.h"
+
+namespace hone::tasks {
+
+namespace {
+
+std::vector<std::unique_ptr<Reward>> make_rewards(const config::Reward& keys,
+                                                  const config::Config& config) {
+  if (keys.is_python()) return make_python_rewards(keys, config);
+  std::vector<std::unique_ptr<Reward>> one;
+  one.push_back(keys.is_http() ? make_http_reward(keys) : make_built_in(keys, config));
+  return one;
+}
+
+// A call gets many samples. The first that fails alone is the one to look at.
+RewardFailure singled_out(Reward& reward, std::span<const Sample> samples, int64_t step,
+                          const RewardFailure& failure) {
+  if (samples.size() == 1) return failure.of(0);
+  for (size_t i = 0;
+       i < samples.size() && !failure.sample && reward.can_single_out() && !StopSignals::received();
+       ++i) {
+    try {
+      reward.score(samples.subspan(i, 1), step);
+    } catch (const RewardFailure& alone) {
+      return alone.of(i);
+    }
+  }
+  return failure;
+}
+
+std::string explain(const Reward& reward, std::span<const Sample> samples,
+                    const RewardFailure& failure) {
+  const Sample& sample = samples[failure.sample.value_or(0)];
+  return fmt::format(
+      "{}, on {}sample {} of {} ({:.100}): {}", reward.origin,
+      failure.sample ? "" : fmt::format("{} samples together, from ", samples.size()),
+      sample.number, sample.prompt->origin, dump_json(sample.text), failure.what());
+}
+
+}  // namespace
+
+Judge::Judge(const config::Config& config) {
+  const std::vector<config::Reward>& listed = config.grpo.value().rewards;
+  for (size_t i = 0; i < listed.size(); ++i) {
+    try {
+      for (std::unique_ptr<Reward>& reward : make_rewards(listed[i], config)) {
+        const std::vector<std::string> taken = names();
+        const std::string plain = reward->name;
+        for (int copy = 2; std::ranges::count(taken, reward->name) > 0; ++copy) {
+          reward->name = fmt::format("{}_{}", plain, copy);
+        }
+        entries_.push_back({std::move(reward), listed[i].weight});
+      }
+    } catch (const InputError& error) {
+      throw InputError("grpo.rewards[{}]: {}", i, error.what());
+    }
+  }
+}
+
+std::vector<std::string> Judge::names() const {
+  std::vector<std::string> all;
+  for (const Entry& entry : entries_) all.push_back(entry.reward->name);
+  return all;
+}
+
+double Judge::full_marks() const {
+  double sum = 0;
+  for (const auto& [reward, weight] : entries_) sum += std::max(weight, 0.0) * reward->full_marks();
+  return sum;
+}
+
+void Judge::try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer) {
+  // The prompt's own last tokens are text that any tokenizer can spell.
+  const std::vector<int32_t> ids(
+      prompt.tokens.end() - std::min<int64_t>(std::ssize(prompt.tokens), 16), prompt.tokens.end());
+  const std::vector<Sample> trial = {
+      {&prompt, 1, tokenizer.decode(ids, /*skip_special=*/true), ids}};
+  for (const auto& [reward, weight] : entries_) {
+    try {
+      reward->score(trial, 0);
+    } catch (const RewardFailure& failure) {
+      throw InputError("{}, on a trial answer to {}: {}", reward->origin, prompt.origin,
+                       failure.what());
+    }
+  }
+}
+
+std::vector<Verdict> Judge::score(std::span<const Sample> samples, int64_t step) {
+  std::vector<Verdict> verdicts(samples.size());
+  for (const auto& [reward, weight] : entries_) {
+    try {
+      const std::vector<Score> scores = reward->score(samples, step);
+      for (size_t i = 0; i < scores.size(); ++i) {
+        verdicts[i].parts.push_back(scores[i]);
+        if (!scores[i]) continue;
+        verdicts[i].total = verdicts[i].total.value_or(0) + weight * *scores[i];
+        // Squares of rewards must stay finite too.
+        if (std::abs(*verdicts[i].total) > 1e30)
+          throw RewardFailure("gave {}; scale it down", *scores[i]).of(i);
+      }
+    } catch (const RewardFailure& failure) {
+      throw train::TaskError(
+          "{}", explain(*reward, samples, singled_out(*reward, samples, step, failure)));
+    }
+  }
+  return verdicts;
+}
+
+}  // namespace hone::tasks

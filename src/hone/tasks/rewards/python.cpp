@@ -1,0 +1,106 @@
+#include "hone/base/worker.h"
+#include "hone/config/load.h"
+#include "hone/tasks/rewards/reward.h"
+
+namespace hone::tasks {
+
+namespace {
+
+constexpr const char* kWorkerSource =
+#include "worker_source.inc"
+    ;
+
+// One file's process, started again if a call has lost it.
+class RewardFile {
+ public:
+  RewardFile(const config::Reward& keys, const config::Config& config)
+      : keys_(keys), python_(config.grpo->python) {
+    const size_t colon = keys.name.ends_with(".py") ? keys.name.size() : keys.name.rfind(':');
+    path = keys.name.substr(0, colon);
+    wanted = keys.name.substr(std::min(colon + 1, keys.name.size()));
+    Json settings = config::to_json(config).at("grpo");
+    settings.update({{"seed", config.seed}, {"steps", config.train.steps.value_or(0)}});
+    setup_ = dump_json({{"file", path}, {"function", wanted}, {"settings", settings}});
+  }
+
+  // Returns the names of the file's rewards.
+  Json start() {
+    // Importing a large library may take longer than any call should.
+    constexpr double kLeastSecondsToLoad = 120;
+    try {
+      worker_.emplace(std::vector<std::string>{python_, "-u", "-c", kWorkerSource});
+    } catch (const InputError& error) {
+      throw InputError("{}; install Python, or name it with grpo.python", error.what());
+    }
+    return ask(setup_, std::max(keys_.timeout, kLeastSecondsToLoad));
+  }
+
+  std::vector<Score> score(const std::string& function, std::span<const Sample> samples,
+                           int64_t step) {
+    if (!worker_) start();
+    Json request = describe_samples(samples, keys_, step);
+    request["function"] = function;
+    return read_scores(ask(dump_json(request), keys_.timeout), samples.size());
+  }
+
+  std::string path;
+  std::string wanted;  // The one function that the config names, if any.
+
+ private:
+  Json ask(const std::string& request, double seconds) {
+    try {
+      const Json answer = parse_json(worker_->ask(request, seconds), "the worker's answer");
+      if (!answer.contains("error")) return answer.at("result");
+      throw RewardFailure("{}; correct the file", answer["error"].get<std::string>());
+    } catch (const Worker::Lost& lost) {
+      worker_.reset();
+      throw RewardFailure("{}; correct the file, or raise the reward's `timeout`", lost.what());
+    }
+  }
+
+  config::Reward keys_;
+  std::string python_;
+  std::string setup_;
+  std::optional<Worker> worker_;
+};
+
+class PythonReward final : public Reward {
+ public:
+  PythonReward(std::shared_ptr<RewardFile> file, const std::string& function)
+      : Reward(function, fmt::format("{}: {}", file->path, function)),
+        file_(std::move(file)),
+        function_(function) {}
+
+  std::vector<Score> score(std::span<const Sample> samples, int64_t step) override {
+    return file_->score(function_, samples, step);
+  }
+
+  bool can_single_out() const override { return true; }
+
+ private:
+  std::shared_ptr<RewardFile> file_;
+  std::string function_;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<Reward>> make_python_rewards(const config::Reward& keys,
+                                                         const config::Config& config) {
+  const auto file = std::make_shared<RewardFile>(keys, config);
+  if (!fs::is_regular_file(file->path))
+    throw InputError("{}: no such file; check the path", file->path);
+  std::vector<std::unique_ptr<Reward>> rewards;
+  try {
+    for (const Json& function : file->start())
+      rewards.push_back(std::make_unique<PythonReward>(file, function));
+  } catch (const RewardFailure& failure) {
+    throw InputError("{}: {}", file->path, failure.what());
+  }
+  if (!rewards.empty()) return rewards;
+  if (!file->wanted.empty())
+    throw InputError("{}: has no function `{}`; check the name", file->path, file->wanted);
+  throw InputError("{}: has no reward; define a function of `completions`, or `compute_score`",
+                   file->path);
+}
+
+}  // namespace hone::tasks

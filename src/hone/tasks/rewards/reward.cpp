@@ -1,0 +1,43 @@
+#include "hone/tasks/rewards/reward.h"
+
+namespace hone::tasks {
+
+Json describe_samples(std::span<const Sample> samples, const config::Reward& keys, int64_t step) {
+  Json call = {{"step", step}};
+  for (const auto& [prompt, number, text, ids] : samples) {
+    if (keys.as_messages.value_or(prompt->text.is_array())) {
+      const Json alone = Json::array({{{"role", "user"}, {"content", prompt->text}}});
+      call["prompts"].push_back(prompt->messages.is_null() ? alone : prompt->messages);
+      call["completions"].push_back(Json::array({{{"role", "assistant"}, {"content", text}}}));
+    } else {
+      call["prompts"].push_back(
+          prompt->text.is_array() ? prompt->text.back().value("content", Json()) : prompt->text);
+      call["completions"].push_back(text);
+    }
+    call["completion_ids"].push_back(ids);
+    call["rows"].push_back(prompt->columns);
+  }
+  return call;
+}
+
+std::vector<Score> read_scores(const Json& list, size_t count) {
+  if (!list.is_array())
+    throw RewardFailure("gave {:.80}; return a list with a number for each sample",
+                        dump_json(list));
+  if (list.size() != count) {
+    throw RewardFailure("gave {} rewards for {} samples; return one for each", list.size(), count);
+  }
+  std::vector<Score> scores;
+  for (const Json& value : list) {
+    if (value.is_number() || value.is_null()) {
+      scores.push_back(value.is_null() ? Score() : value.get<double>());
+      continue;
+    }
+    throw RewardFailure("gave {:.80}; return a finite number, or None where it does not apply",
+                        value.is_string() ? value.get<std::string>() : dump_json(value))
+        .of(scores.size());
+  }
+  return scores;
+}
+
+}  // namespace hone::tasks

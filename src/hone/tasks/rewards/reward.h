@@ -1,0 +1,68 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "hone/base/error.h"
+#include "hone/config/config.h"
+#include "hone/data/prompts.h"
+
+namespace hone::tasks {
+
+struct Sample {
+  const data::Prompt* prompt;
+  int64_t number;  // Among the prompt's, from 1.
+  std::string text;
+  std::vector<int32_t> ids;
+};
+
+using Score = std::optional<double>;  // Nothing where a reward does not apply.
+
+// The message gives the cause, and leaves naming the reward and the sample to the caller.
+class RewardFailure : public Error {
+ public:
+  using Error::Error;
+
+  RewardFailure of(size_t index) const {
+    RewardFailure located = *this;
+    located.sample = index;
+    return located;
+  }
+
+  std::optional<size_t> sample;  // Its index, if it is known.
+};
+
+class Reward {
+ public:
+  Reward(std::string metric, std::string place)
+      : name(std::move(metric)), origin(std::move(place)) {}
+  Reward(const Reward&) = delete;
+  Reward& operator=(const Reward&) = delete;
+  virtual ~Reward() = default;
+
+  // One for each sample. `step` is the number of steps done.
+  virtual std::vector<Score> score(std::span<const Sample> samples, int64_t step) = 0;
+  virtual double full_marks() const { return 1; }
+  // Whether trying samples one by one can tell which made a call fail.
+  virtual bool can_single_out() const { return false; }
+
+  std::string name;    // In metrics.
+  std::string origin;  // In messages: a file and a function, or a URL.
+};
+
+// Each throws an InputError for a setting that cannot work.
+std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const config::Config& config);
+std::unique_ptr<Reward> make_http_reward(const config::Reward& keys);
+// One for each function of the file.
+std::vector<std::unique_ptr<Reward>> make_python_rewards(const config::Reward& keys,
+                                                         const config::Config& config);
+
+// What Python and HTTP rewards are sent: lists of prompts, completions, ids and rows.
+Json describe_samples(std::span<const Sample> samples, const config::Reward& keys, int64_t step);
+// From a list of numbers and nulls. A string in it is what was returned in place of one.
+std::vector<Score> read_scores(const Json& list, size_t count);
+
+}  // namespace hone::tasks

@@ -1,0 +1,161 @@
+"""Runs the reward functions of one file for hone, which has this text built in.
+
+Each line on file descriptor 3 is a JSON request, answered by one line. The first names the file.
+It needs only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ctypes
+import importlib.util
+import inspect
+import json
+import math
+import random
+import signal
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, Callable
+
+Function = Callable[..., Any]
+
+
+def end_with_parent() -> None:
+    # A scheduler signals every process of a job, and hone needs this one until it has saved.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    set_parent_death_signal = 1
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def load(path: Path) -> ModuleType:
+    sys.dont_write_bytecode = True
+    sys.path[0] = str(path.parent)
+    name = path.stem if path.stem not in sys.modules else "hone_rewards"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def parameters_of(function: Function) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(function).parameters)
+
+
+def takes_any_keyword(function: Function) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in parameters_of(function).values())
+
+
+def takes_a_batch(function: Function) -> bool:
+    """As Tunix's and TRL's do. verl's take one sample."""
+    parameters = parameters_of(function)
+    only_keywords = len(parameters) == 1 and takes_any_keyword(function)
+    return only_keywords or bool({"completions", "completion_ids"} & parameters.keys())
+
+
+def find_rewards(module: ModuleType, wanted: str) -> list[str]:
+    if wanted or hasattr(module, "compute_score"):
+        name = wanted or "compute_score"
+        return [name] if callable(getattr(module, name, None)) else []
+    return [
+        name
+        for name, value in vars(module).items()
+        if inspect.isfunction(value)
+        and value.__module__ == module.__name__
+        and not name.startswith("_")
+        and takes_a_batch(value)
+    ]
+
+
+def call(function: Function, *arguments: Any, **offered: Any) -> Any:
+    if not takes_any_keyword(function):
+        offered = {name: offered[name] for name in parameters_of(function) if name in offered}
+    result = function(*arguments, **offered)
+    return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+
+def call_on_batch(function: Function, request: Any, settings: dict[str, Any]) -> Any:
+    rows = request["rows"]
+    offered = {name: settings[name] for name in parameters_of(function) if name in settings}
+    for name in {name for row in rows for name in row} - {"prompt"}:
+        offered[name] = [row.get(name) for row in rows]
+    offered.update({name: request[name] for name in ("prompts", "completions", "completion_ids")})
+    offered["trainer_state"] = SimpleNamespace(
+        global_step=request["step"], max_steps=settings["steps"]
+    )
+    offered["log_metric"] = offered["log_extra"] = lambda *_, **__: None
+    return call(function, **offered)
+
+
+def call_on_sample(function: Function, completion: Any, row: dict[str, Any]) -> Any:
+    text = completion if isinstance(completion, str) else completion[-1]["content"]
+    model = row.get("reward_model")
+    model = json.loads(model) if isinstance(model, str) else model or {}
+    truth = model.get("ground_truth", row.get("ground_truth", row.get("answer")))
+    if "solution_str" not in parameters_of(function):
+        return call(function, text, truth)
+    more = {name: row.get(name) for name in ("data_source", "extra_info")}
+    return call(function, solution_str=text, ground_truth=truth, **more)
+
+
+def as_score(value: Any) -> float | str | None:
+    """What is no score goes back as its description."""
+    if isinstance(value, dict) and "score" in value:
+        value = value["score"]
+    if value is None:
+        return None
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, (str, bytes)) and math.isfinite(value):
+            return float(value)
+    return repr(value)[:200]
+
+
+def score(function: Function, request: Any, settings: dict[str, Any]) -> Any:
+    # A resumed run then draws what an unbroken one does.
+    random.seed(f"{settings['seed']} {request['step']}")
+    if takes_a_batch(function):
+        values = call_on_batch(function, request, settings)
+    else:
+        samples = zip(request["completions"], request["rows"])  # noqa: B905
+        values = [call_on_sample(function, *sample) for sample in samples]
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if isinstance(values, (list, tuple, map)) or inspect.isgenerator(values):
+        return [as_score(value) for value in values]
+    return as_score(values)
+
+
+def describe(error: BaseException, path: Path) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    place = f" at line {frames[-1].lineno}" if frames else ""
+    text = f"raised {type(error).__name__}{place}: {str(error)[:500]}"
+    return text.encode(errors="replace").decode()
+
+
+def main() -> None:
+    end_with_parent()
+    module, setup = None, {}
+    with open(3, "rb") as requests, open(3, "wb", closefd=False) as answers:
+        for line in requests:
+            request = json.loads(line)
+            setup = setup or request
+            path = Path(setup["file"]).resolve()
+            try:
+                if module is None:
+                    module = load(path)
+                    answer: Any = {"result": find_rewards(module, setup["function"])}
+                else:
+                    function = getattr(module, request["function"])
+                    answer = {"result": score(function, request, setup["settings"])}
+            except (Exception, SystemExit) as error:
+                answer = {"error": describe(error, path)}
+            answers.write(json.dumps(answer).encode() + b"\n")
+            answers.flush()
+
+
+main()

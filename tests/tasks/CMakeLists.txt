@@ -1,0 +1,1 @@
+hone_test_program(reward_driver hone::tasks)
