@@ -40,15 +40,17 @@ def ours(hone: Path, folder: Path, batch: int) -> float:
     return float(re.findall(r"([\d.]+) tokens/s", report)[-1])
 
 
-def theirs(model: Path, batch: int) -> float:
+def theirs(program: str, model: Path, batch: int) -> float:
     options = ["-npp", PROMPT_TOKENS, "-ntg", NEW_TOKENS, "-npl", batch, "-c", batch * 256]
     options += ["-t", len(os.sched_getaffinity(0)), "--output-format", "jsonl"]
-    result = run("llama-batched-bench", "-m", model, *options)
+    result = run(program, "-m", model, *options)
     return float(re.findall(r'"speed_tg": ([\d.]+)', result.stdout + result.stderr)[-1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    # Not the toolchain's, which conda-forge builds without AVX and is several times slower.
+    parser.add_argument("llama_batched_bench", help="that program of llama.cpp, built for this CPU")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--turns", type=int, default=3)
     args = parser.parse_args()
@@ -61,7 +63,7 @@ def main() -> None:
             turns = [
                 [
                     ours(hone, folder, batch),
-                    *(theirs(folder / kind / "model.gguf", batch) for kind in ("f16", "bf16")),
+                    *(theirs(args.llama_batched_bench, folder / kind / "model.gguf", batch) for kind in ("f16", "bf16")),
                 ]
                 for _ in range(args.turns)
             ]

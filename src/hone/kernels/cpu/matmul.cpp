@@ -25,6 +25,9 @@ constexpr int64_t kFewestBlockRows = 96;
 // Up to this many rows, packing a panel costs more than using it saves.
 constexpr int64_t kMostDotRows = 2;
 
+// Up to this many rows, a product is bound by reading its weights, as in decoding.
+constexpr int64_t kMostStreamingRows = 12;
+
 // A range of one term's depth.
 struct Slice {
   const Term* term;
@@ -105,8 +108,9 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
     const int64_t cols = block.panel_cols(col);
     Word* panel = spare;
     for (size_t i = 0; i < pass.size(); ++i) {
+      const PanelPlace place{pass[i].first, pass[i].depth, col, cols, block.rows <= kMostStreamingRows};
       const StoredFactor* packed = pass[i].term->packed;
-      sum[i].right = packed != nullptr ? packed->panel({pass[i].first, pass[i].depth, col, cols},
+      sum[i].right = packed != nullptr ? packed->panel(place,
                                                        precision, panel)
                                        : pack_right(pass[i].right(col, cols), precision, panel);
       panel += packed_size(pass[i].depth, width, precision);

@@ -101,6 +101,9 @@ char* PackedMatrix::row_at(int64_t first, int64_t col) const {
 Panels PackedMatrix::panel(const PanelPlace& place, Type precision, Word* spare) const {
   const char* start = row_at(place.row, place.col);
   if (holds_words()) return {reinterpret_cast<const Word*>(start), layout_.width, 0};
+  if (place.is_read_once && precision == Type::kFloat32) {
+    return {reinterpret_cast<const Word*>(start), layout_.width, 0, stored_};
+  }
   const int64_t size = place.rows * layout_.width;
   simd().to_words({start, stored_, 1, size, size, 1}, precision, spare, size, 1);
   return {spare, layout_.width, 0};

@@ -23,6 +23,7 @@ struct PanelPlace {
   int64_t rows;
   int64_t col;
   int64_t cols;
+  bool is_read_once = false;  // Or nearly: widening it beforehand would cost more than it saves.
 };
 
 // A right factor that outlives one product, in a form of its own: a frozen weight.

@@ -32,7 +32,7 @@ PanelPlace QuantizedFactor::in_matrix(const PanelPlace& place) const {
 }
 
 Panels QuantizedFactor::panel(const PanelPlace& place, Type precision, Word* spare) const {
-  const auto [row, rows, col, cols] = in_matrix(place);
+  const auto [row, rows, col, cols, once] = in_matrix(place);
   if (!transposed_ && precision == Type::kFloat32 && cols == simd().panel_width) {
     simd().expand(matrix_, row, col, {spare, rows, cols, cols});  // Already a panel's layout.
     return {spare, cols, 0};
@@ -44,7 +44,7 @@ Panels QuantizedFactor::panel(const PanelPlace& place, Type precision, Word* spa
 }
 
 Upcoming QuantizedFactor::memory(const PanelPlace& place) const {
-  const auto [row, rows, col, cols] = in_matrix(place);
+  const auto [row, rows, col, cols, once] = in_matrix(place);
   return {
       reinterpret_cast<const char*>(matrix_.codes) + matrix_.bytes_for(row * matrix_.cols + col),
       matrix_.bytes_for(cols), matrix_.bytes_for(matrix_.cols), rows};

@@ -33,6 +33,8 @@ struct Panels {
   const Word* data = nullptr;
   int64_t width = 0;
   int64_t panel_stride = 0;
+  // If not fp32, `data` is one panel of 16-bit numbers, which an fp32 product widens as it goes.
+  Type type = Type::kFloat32;
 
   // `col` is a multiple of the width.
   Panels from(int64_t word, int64_t col) const {

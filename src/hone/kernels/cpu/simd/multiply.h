@@ -41,8 +41,8 @@ struct Tile {
   std::array<std::array<Vec, kVectors>, kRows> sums;
 
   // The outer product of one column of the left factor and one row of the panel.
-  template <class Part, class Accumulate>
-  HWY_INLINE void outer(const Word* left, int64_t row_stride, const Word* right, Part part,
+  template <class T, class Part, class Accumulate>
+  HWY_INLINE void outer(const Word* left, int64_t row_stride, const T* right, Part part,
                         Accumulate accumulate) {
     std::array<Vec, kVectors> row;
 #pragma GCC unroll 8
@@ -55,7 +55,8 @@ struct Tile {
     }
   }
 
-  HWY_INLINE void step(const Word* left, int64_t row_stride, const Word* right) {
+  template <class T>
+  HWY_INLINE void step(const Word* left, int64_t row_stride, const T* right) {
     const auto whole = [](Vec word) HWY_ATTR { return word; };
     const auto multiply_add = [](Vec a, Vec b, Vec sum) HWY_ATTR { return hn::MulAdd(a, b, sum); };
     if constexpr (!kPairs) {
@@ -143,6 +144,44 @@ HWY_NOINLINE void multiply_tile(Product& product, int64_t row, int64_t col) {
   tile.finish(product.epilogue, product.out, row, col);
 }
 
+// Leaves registers for widening, and cuts 8 rows evenly.
+constexpr int kStreamingRows = 4;
+
+// The same sums in the same order, from panels of any type, with the next one fetched as fast as
+// this one is read.
+template <int kRows, int kVectors>
+HWY_NOINLINE HWY_FLATTEN void stream_tile(Product& product, int64_t row) {
+  Tile<kRows, kVectors, false> tile;
+  for (auto& sums : tile.sums) sums.fill(hn::Zero(kFloats));
+  Prefetcher prefetcher = product.prefetcher;
+  for (const Factors& factors : product.sum) {
+    const LeftWords& words = factors.left;
+    const Word* left = words.data + row * words.row_stride;
+    with_elements({factors.right.data, factors.right.type}, [&](const auto* right) HWY_ATTR {
+      constexpr int64_t kLinesPerPair = ceil_div(2 * kPanelWidth * sizeof(*right), kCacheLine);
+      for (int64_t word = 0; word < factors.words; ++word) {
+        for (int64_t line = 0; word % 2 == 0 && line < kLinesPerPair; ++line) prefetcher.next_line();
+        tile.step(left, words.row_stride, right);
+        left += words.depth_stride;
+        right += factors.right.width;
+      }
+    });
+  }
+  product.prefetcher = prefetcher;
+  tile.finish(product.epilogue, product.out, row, 0);
+}
+
+template <int kRows = kStreamingRows, int kVectors = kTileVectors>
+HWY_INLINE void stream_fitting_tile(Product& product, int64_t row) {
+  if constexpr (kRows > 1) {
+    if (product.out.rows - row < kRows) return stream_fitting_tile<kRows - 1, kVectors>(product, row);
+  }
+  if constexpr (kVectors > 1) {
+    if (product.out.cols <= (kVectors - 1) * kLanes) return stream_fitting_tile<kRows, kVectors - 1>(product, row);
+  }
+  stream_tile<kRows, kVectors>(product, row);
+}
+
 // Picks the tile that fits what is left of the rows and columns.
 template <bool kPairs, int kRows = kTileRows, int kVectors = kTileVectors>
 HWY_INLINE void multiply_fitting_tile(Product& product, int64_t row, int64_t col) {
@@ -162,6 +201,11 @@ HWY_INLINE void multiply_fitting_tile(Product& product, int64_t row, int64_t col
 inline void multiply(std::span<const Factors> sum, Type precision, const Epilogue& epilogue,
                      const Rows& out, Upcoming upcoming) {
   Product product{sum, epilogue, out, {upcoming}};
+  for (const Factors& factors : sum) {
+    if (factors.right.type == Type::kFloat32) continue;
+    for (int64_t row = 0; row < out.rows; row += kStreamingRows) stream_fitting_tile(product, row);
+    return;
+  }
   for (int64_t col = 0; col < out.cols; col += kPanelWidth) {
     for (int64_t row = 0; row < out.rows; row += kTileRows) {
       precision == Type::kBFloat16 ? multiply_fitting_tile<true>(product, row, col)

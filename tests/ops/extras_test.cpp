@@ -5,9 +5,9 @@
 namespace hone::testing {
 namespace {
 
-class Layers : public OpTest {};
+class Extras : public OpTest {};
 
-TEST_P(Layers, QuantisedProductsOfAnyShape) {
+TEST_P(Extras, QuantisedProductsOfAnyShape) {
   using ops::Quantization;
   for (const auto& [out, in] : {std::pair{1, 1}, {33, 31}, {70, 64}, {65, 1300}, {700, 48}}) {
     for (const auto& [kind, block] :
@@ -25,14 +25,14 @@ TEST_P(Layers, QuantisedProductsOfAnyShape) {
   }
 }
 
-TEST_P(Layers, ABlockOfZerosStaysZero) {
+TEST_P(Extras, ABlockOfZerosStaysZero) {
   for (const auto kind : {ops::Quantization::kNf4, ops::Quantization::kInt8}) {
     EXPECT_FALSE(
         ops::QuantizedWeight(draw({3, 64}).zero_(), kind, 64).expanded().any().item<bool>());
   }
 }
 
-TEST_P(Layers, DoraWithDropoutIsPeftsFormula) {
+TEST_P(Extras, DoraWithDropoutIsPeftsFormula) {
   if (precision() != Precision::kFloat32) GTEST_SKIP() << "the formula rounds in other places";
   add_noise(9);
   const Tensor x = trained(draw({9, 20}));
@@ -57,7 +57,7 @@ TEST_P(Layers, DoraWithDropoutIsPeftsFormula) {
       differentiate(formula, context, leaves));
 }
 
-TEST_P(Layers, LossesInChunksWithCapsAndTrainedRows) {
+TEST_P(Extras, LossesInChunksWithCapsAndTrainedRows) {
   const std::vector<int32_t> targets = {0, 3, 66, 3, 40, 7, 65};
   const std::vector<float> weights = {0.1, 0.2, 0, 0.3, 0.1, 0.2, 0.1};
   const Tensor x = trained(draw({7, 24}));
@@ -80,7 +80,7 @@ TEST_P(Layers, LossesInChunksWithCapsAndTrainedRows) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Layers, KernelTest::every_precision(), KernelTest::name);
+INSTANTIATE_TEST_SUITE_P(, Extras, KernelTest::every_precision(), KernelTest::name);
 
 }  // namespace
 }  // namespace hone::testing
