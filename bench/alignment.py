@@ -145,8 +145,9 @@ def compare(task: str, folder: Path, args: argparse.Namespace) -> None:
                 a / b for a, b in zip(seconds[name], seconds["hone"], strict=True)
             )
             print(
-                f"{task:<6}{name:<13}{statistics.median(seconds[name]):>6.1f} s a step{ratio:>6.2f}x hone's"
-                f"{side.peak_bytes / 2**30:>7.2f} GiB, of which hone needs {sides['hone'].peak_bytes / side.peak_bytes:.2f}",
+                f"{task:<6}{name:<13}{statistics.median(seconds[name]):>6.1f} s a step"
+                f"{ratio:>6.2f}x hone's{side.peak_bytes / 2**30:>7.2f} GiB, "
+                f"of which hone needs {sides['hone'].peak_bytes / side.peak_bytes:.2f}",
                 flush=True,
             )
     finally:

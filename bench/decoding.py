@@ -63,7 +63,10 @@ def main() -> None:
             turns = [
                 [
                     ours(hone, folder, batch),
-                    *(theirs(args.llama_batched_bench, folder / kind / "model.gguf", batch) for kind in ("f16", "bf16")),
+                    *(
+                        theirs(args.llama_batched_bench, folder / kind / "model.gguf", batch)
+                        for kind in ("f16", "bf16")
+                    ),
                 ]
                 for _ in range(args.turns)
             ]

@@ -206,7 +206,8 @@ def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
                 sent.pop() if sent else content
             )
         first = query.get("continuation-token") != ["a/b="]
-        page = f"<Contents><Key>d/{first}&amp;.jsonl</Key><Size>{len(content)}</Size><ETag>{etag}</ETag></Contents>"
+        page = f"<Contents><Key>d/{first}&amp;.jsonl</Key>"
+        page += f"<Size>{len(content)}</Size><ETag>{etag}</ETag></Contents>"
         page += (
             "<IsTruncated>true</IsTruncated><NextContinuationToken>a/b=</NextContinuationToken>"
             * first
@@ -218,7 +219,8 @@ def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
         s3.env = {"AWS_ENDPOINT_URL_S3": url}
         env = machine(s3, AWS_SHARED_CREDENTIALS_FILE=str(tmp_path / "keys"), AWS_PROFILE="work")
         (tmp_path / "keys").write_text(
-            "[default]\naws_access_key_id=\n[work]\r\naws_access_key_id = a\r\naws_secret_access_key = b\r\n"
+            "[default]\naws_access_key_id=\n"
+            "[work]\r\naws_access_key_id = a\r\naws_secret_access_key = b\r\n"
         )
         result = hone("data", Run(tmp_path).file, "data.train=s3://bucket/d", "--json", env=env)
     assert json.loads(result.stdout)["train"]["rows"] == 18

@@ -114,7 +114,7 @@ def test_llama_cpp_gives_transformers_probabilities(name, tmp_path):
     ids = oracle.make_tokenizer(base)("Some text, longer than any window.")["input_ids"]
     expected = oracle.logits(oracle.load_model(base), [ids])[-1].log_softmax(-1).topk(5)
     with llama_cpp(export(base, tmp_path, "--type", "f32")) as ask:
-        # The likeliest byte of a random model may be no character, which the server would hold back.
+        # The likeliest byte of a random model may be no character, which the server holds back.
         answer = ask("/completion", prompt=ids, n_predict=1, n_probs=5, grammar='root ::= "a"')
         found = answer["completion_probabilities"][0]["top_logprobs"]
     assert [entry["id"] for entry in found] == expected.indices.tolist()
@@ -231,7 +231,8 @@ def test_ollama_runs_the_modelfile(ollama, tuned, tmp_path):
     assert ollama(export(tuned.path, tmp_path), CHAT)["message"]["content"] + "\n" == ours
 
 
-QUOTES = r"""{% for m in messages %}{{ '\"\"\"{{ \\' + m.role + ': ' + m.content }}{% endfor %}{{ '>' }}"""
+QUOTES = r"""{% for m in messages %}{{ '\"\"\"{{ \\' + m.role + ': ' + m.content }}"""
+QUOTES += "{% endfor %}{{ '>' }}"
 
 
 @pytest.mark.parametrize("name", ["gemma3", "llama3", "phi3", "qwen2_5", "smollm2", "quotes"])

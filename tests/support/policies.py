@@ -11,7 +11,7 @@ from support.runs import Run, merged
 PROMPTS = [{"prompt": "Say " + "a" * i, "answer": str(i)} for i in range(1, 7)]
 SHARE_OF_LETTERS = """
 def letters(completions, **_):
-    return [sum(c.isascii() and c.isalpha() for c in text) / (len(text) + 1) for text in completions]
+    return [sum(c.isascii() and c.isalpha() for c in t) / (len(t) + 1) for t in completions]
 """
 
 

@@ -24,7 +24,8 @@ PAIRS = [
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     folder = policies.make_policy(tmp_path_factory.mktemp("base"))
-    template = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<end>{% endfor %}{{ 'a:' if add_generation_prompt }}"
+    template = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<end>{% endfor %}"
+    template += "{{ 'a:' if add_generation_prompt }}"
     (folder / "chat_template.jinja").write_text(template)
     return folder
 

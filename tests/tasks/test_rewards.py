@@ -84,8 +84,10 @@ TRL = """
 import numpy
 
 async def odd_only(completions, completion_ids, trainer_state, **kwargs):
-    assert kwargs["prompts"][0][0]["role"] == "user" and trainer_state.global_step < trainer_state.max_steps
-    return [len(c[0]["content"]) if len(ids) % 2 else None for c, ids in zip(completions, completion_ids)]
+    assert kwargs["prompts"][0][0]["role"] == "user"
+    assert trainer_state.global_step < trainer_state.max_steps
+    pairs = zip(completions, completion_ids)
+    return [len(c[0]["content"]) if len(ids) % 2 else None for c, ids in pairs]
 
 def arrays(**kwargs):
     return numpy.ones(len(kwargs["completions"]), dtype="float32")

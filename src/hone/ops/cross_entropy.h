@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "hone/ops/linear.h"
@@ -13,6 +14,13 @@ struct CrossEntropy {
 };
 
 inline constexpr int64_t kMostLogitsAtOnce = int64_t{1} << 25;
+
+// The rows in a chunk of logits. A trained head's gradient is passed over once for each chunk, so
+// it takes as many as it may; for a frozen one, 128 rows already keep the products near their peak.
+inline int64_t logit_rows(const Linear& head, int64_t most_logits = kMostLogitsAtOnce) {
+  const int64_t most = std::max<int64_t>(most_logits / head.outputs(), 1);
+  return head.weight.requires_grad() ? most : std::max(most / 2, std::min<int64_t>(most, 128));
+}
 
 // The output projection, which has no bias, and the loss of each row's target. The fused path
 // takes the rows in chunks of at most `most_logits`, and gives loss and gradients in one pass.

@@ -8,6 +8,7 @@
 #include "hone/base/error.h"
 #include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
+#include "hone/ops/cross_entropy.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/packed_weight.h"
 
@@ -52,9 +53,8 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
   const bool keeps_slopes = head_.soft_cap > 0 && std::ranges::any_of(grads, &Tensor::defined);
   const int64_t rows = hidden_.size(0);
   const int64_t vocabulary = head_.outputs();
-  const int64_t most_rows = most_at_once_ / vocabulary / (keeps_slopes ? 2 : 1);
-  const int64_t chunk_rows =
-      kernels::ceil_div(rows, kernels::ceil_div(rows, std::max<int64_t>(most_rows, 1)));
+  const int64_t most_rows = logit_rows(head_, most_at_once_ / (keeps_slopes ? 2 : 1));
+  const int64_t chunk_rows = kernels::ceil_div(rows, kernels::ceil_div(rows, most_rows));
   // An odd number of cache lines: a vocabulary is often a multiple of the page size.
   const int64_t stride = (kernels::ceil_div(vocabulary, 16) | 1) * 16;
   const Tensor buffer = new_floats({chunk_rows, stride});

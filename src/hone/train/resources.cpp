@@ -13,8 +13,10 @@
 namespace hone::train {
 namespace {
 
-// The rest is left to the system, and to the estimate's error.
-constexpr double kUsableShare = 0.85;
+// The rest is left to the system, and to the estimate's error. A limit that the config gives is the
+// run's own.
+constexpr double kShareOfMachine = 0.85;
+constexpr double kShareOfGivenLimit = 0.98;
 // Packing gains a few percent, which is not worth crowding a machine for.
 constexpr double kPackedShare = 0.25;
 
@@ -31,12 +33,14 @@ ops::Precision kernel_precision(config::Precision precision) {
 int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers) {
   const model::Architecture& a = model.decoder.architecture();
   const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
-  // A recomputed layer keeps its input. The layer at work holds its values and their gradients.
-  const int64_t per_token =
-      (a.layers - recomputed_layers + 2) * layer + recomputed_layers * a.hidden_size * 4;
-  const Tensor& head = model.decoder.head().weight;
-  return tokens * per_token + std::min(tokens * a.vocab_size, ops::kMostLogitsAtOnce) * 4 +
-         (head.requires_grad() ? head.numel() * 4 : 0);
+  // A recomputed layer keeps its input.
+  const int64_t kept =
+      tokens * ((a.layers - recomputed_layers) * layer + recomputed_layers * a.hidden_size * 4);
+  const ops::Linear& head = model.decoder.head();
+  const int64_t logits = std::min(tokens, ops::logit_rows(head)) * a.vocab_size * 4 +
+                         (head.weight.requires_grad() ? head.weight.numel() * 4 : 0);
+  // The logits are gone by the time that a layer holds its values and their gradients.
+  return kept + std::max(logits, tokens * layer * 3 / 2);
 }
 
 // Once for each direction.
@@ -94,7 +98,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
     for (const auto& [name, state] : optimizer->state()) memory.optimizer += state.nbytes();
   }
   const auto has_room_for = [&](int64_t bytes) {
-    return memory.total() + bytes <= kUsableShare * plan.memory_limit;
+    return memory.total() + bytes <=
+           (train.memory_gib ? kShareOfGivenLimit : kShareOfMachine) * plan.memory_limit;
   };
 
   const int64_t layers = model.decoder.architecture().layers;

@@ -22,7 +22,7 @@ struct Memory {
   int64_t packed_weights = 0;
   int64_t checkpoint_copy = 0;
   int64_t task = 0;  // Such as a teacher, or the cache of rollouts.
-  int64_t program = int64_t{300} << 20;
+  int64_t program = int64_t{200} << 20;
 
   int64_t total() const {
     return weights + gradients + optimizer + activations + packed_weights + checkpoint_copy + task +

@@ -108,10 +108,10 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
     const int64_t cols = block.panel_cols(col);
     Word* panel = spare;
     for (size_t i = 0; i < pass.size(); ++i) {
-      const PanelPlace place{pass[i].first, pass[i].depth, col, cols, block.rows <= kMostStreamingRows};
+      const PanelPlace place{pass[i].first, pass[i].depth, col, cols,
+                             block.rows <= kMostStreamingRows};
       const StoredFactor* packed = pass[i].term->packed;
-      sum[i].right = packed != nullptr ? packed->panel(place,
-                                                       precision, panel)
+      sum[i].right = packed != nullptr ? packed->panel(place, precision, panel)
                                        : pack_right(pass[i].right(col, cols), precision, panel);
       panel += packed_size(pass[i].depth, width, precision);
     }

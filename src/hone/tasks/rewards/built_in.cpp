@@ -16,7 +16,9 @@ using Rule = std::function<double(const Sample&)>;
 class BuiltIn final : public Reward {
  public:
   BuiltIn(const std::string& kind, Rule rule)
-      : Reward(kind, "the reward " + kind), rule_(std::move(rule)) {}
+      : Reward(kind, "the reward " + kind),
+        rule_(std::move(rule)),
+        full_marks_(kind == "gsm8k" ? kGsm8kFullMarks : 1) {}
 
   std::vector<Score> score(std::span<const Sample> samples, int64_t /*step*/) override {
     std::vector<Score> scores;
@@ -28,10 +30,11 @@ class BuiltIn final : public Reward {
     return scores;
   }
 
-  double full_marks() const override { return origin.ends_with(" gsm8k") ? kGsm8kFullMarks : 1; }
+  double full_marks() const override { return full_marks_; }
 
  private:
   Rule rule_;
+  double full_marks_;
 };
 
 std::string right_answer(const Json& row, const std::optional<std::string>& named) {

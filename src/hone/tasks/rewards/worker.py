@@ -121,7 +121,7 @@ def score(function: Function, request: Any, settings: dict[str, Any]) -> Any:
     if takes_a_batch(function):
         values = call_on_batch(function, request, settings)
     else:
-        samples = zip(request["completions"], request["rows"])  # noqa: B905
+        samples = zip(request["completions"], request["rows"])
         values = [call_on_sample(function, *sample) for sample in samples]
     if hasattr(values, "tolist"):
         values = values.tolist()
@@ -139,7 +139,8 @@ def describe(error: BaseException, path: Path) -> str:
 
 def main() -> None:
     end_with_parent()
-    module, setup = None, {}
+    module = None
+    setup: dict[str, Any] = {}
     with open(3, "rb") as requests, open(3, "wb", closefd=False) as answers:
         for line in requests:
             request = json.loads(line)

@@ -160,7 +160,8 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(Product& product, int64_t row) {
     with_elements({factors.right.data, factors.right.type}, [&](const auto* right) HWY_ATTR {
       constexpr int64_t kLinesPerPair = ceil_div(2 * kPanelWidth * sizeof(*right), kCacheLine);
       for (int64_t word = 0; word < factors.words; ++word) {
-        for (int64_t line = 0; word % 2 == 0 && line < kLinesPerPair; ++line) prefetcher.next_line();
+        for (int64_t line = 0; word % 2 == 0 && line < kLinesPerPair; ++line)
+          prefetcher.next_line();
         tile.step(left, words.row_stride, right);
         left += words.depth_stride;
         right += factors.right.width;
@@ -174,10 +175,12 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(Product& product, int64_t row) {
 template <int kRows = kStreamingRows, int kVectors = kTileVectors>
 HWY_INLINE void stream_fitting_tile(Product& product, int64_t row) {
   if constexpr (kRows > 1) {
-    if (product.out.rows - row < kRows) return stream_fitting_tile<kRows - 1, kVectors>(product, row);
+    if (product.out.rows - row < kRows)
+      return stream_fitting_tile<kRows - 1, kVectors>(product, row);
   }
   if constexpr (kVectors > 1) {
-    if (product.out.cols <= (kVectors - 1) * kLanes) return stream_fitting_tile<kRows, kVectors - 1>(product, row);
+    if (product.out.cols <= (kVectors - 1) * kLanes)
+      return stream_fitting_tile<kRows, kVectors - 1>(product, row);
   }
   stream_tile<kRows, kVectors>(product, row);
 }
