@@ -230,7 +230,7 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
         ("task: distill", ["distill.teacher", "missing"]),
         ("task: grpo", ["grpo.rewards", "missing"]),
         ("grpo: {num_generations: 1}", ["grpo.num_generations", "at least 2"]),
-        ("mesh: {tp: 2}", ["mesh.tp", "not supported yet"]),
+        ("mesh: {tp: 0}", ["mesh.tp", "1 or more"]),
         ("callbacks: [{patience: 3}]", ["callbacks[0].name: missing"]),
         ("train:\n\tsteps: 1", ["a.yaml:3", "tab"]),
         ("train:\n\u00a0\u00a0steps: 1", ["a.yaml:3", "no-break space"]),

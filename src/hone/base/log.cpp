@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -23,6 +24,7 @@ struct Console {
   std::mutex mutex;
   spdlog::logger messages{"hone", std::make_shared<spdlog::sinks::stderr_sink_st>()};
   std::string bar;
+  std::atomic<bool> is_muted = false;
 };
 
 Console& console() {
@@ -60,13 +62,17 @@ std::string printable(std::string_view message) {
 
 void write(Level level, std::string_view message) {
   Console& out = console();
+  if (out.is_muted) return;
   const std::scoped_lock lock(out.mutex);
   if (!out.bar.empty()) draw("");
   out.messages.info("{}{}", prefix(level), printable(message));
   if (!out.bar.empty()) draw(out.bar);
 }
 
+void mute() { console().is_muted = true; }
+
 bool on_terminal() {
+  if (console().is_muted) return false;
   const char* term = std::getenv("TERM");
   return isatty(STDERR_FILENO) == 1 && (term == nullptr || std::string_view(term) != "dumb");
 }

@@ -22,6 +22,9 @@ void warn(fmt::format_string<Args...> message, Args&&... args) {
   write(Level::kWarning, fmt::format(message, std::forward<Args>(args)...));
 }
 
+// Drops every message from now on, in a process for which another speaks.
+void mute();
+
 bool on_terminal();
 
 // Draws "label [====    ] details" below the messages, in place of the last bar. Does nothing

@@ -6,12 +6,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "hone/base/strings.h"
+#include "hone/base/hash.h"
 
 namespace hone {
 namespace {
@@ -84,6 +86,23 @@ int64_t usable_memory(const SystemFolders& system) {
     }
   }
   return bytes;
+}
+
+std::string memory_identity() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  // Containers of one machine that have limits of their own have names of their own too.
+  return fmt::format("{} {}", name.data(), usable_memory());
+}
+
+std::string cores_identity() {
+  std::string identity = memory_identity();
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return identity;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &mask)) identity += fmt::format(" {}", cpu);
+  }
+  return Hasher().add(identity).hex();
 }
 
 std::optional<fs::path> cache_folder() {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "hone/base/files.h"
 
@@ -18,6 +19,10 @@ int usable_cores(const SystemFolders& system = {});
 
 // Bytes of physical memory, or fewer under a cgroup's limit.
 int64_t usable_memory(const SystemFolders& system = {});
+
+// Equal in processes that draw on the same memory, and in those that may use the same cores.
+std::string memory_identity();
+std::string cores_identity();
 
 // Where hone keeps what it can make or fetch again, unless the process has no home.
 std::optional<fs::path> cache_folder();

@@ -5,8 +5,8 @@
 
 namespace hone {
 
-// While one exists, SIGINT and SIGTERM set a flag instead of ending the process, so that a run can
-// save first. A second Ctrl-C ends the process at once.
+// While one exists, SIGINT, SIGTERM and SIGUSR1 set a flag instead of ending the process, so that a
+// run can save first. A second Ctrl-C ends the process at once. They may be nested.
 class StopSignals {
  public:
   StopSignals();
@@ -15,9 +15,11 @@ class StopSignals {
   ~StopSignals();
 
   static bool received();
+  // As if one had come.
+  static void request();
 
  private:
-  std::array<struct sigaction, 2> previous_{};
+  std::array<struct sigaction, 3> previous_{};
 };
 
 }  // namespace hone

@@ -12,28 +12,9 @@
 #include "hone/config/sparsity.h"
 #include "hone/config/tokenizer.h"
 #include "hone/config/train.h"
+#include "hone/config/mesh.h"
 
 namespace hone::config {
-
-struct Mesh {
-  int64_t dp = 1;
-  int64_t fsdp = 1;
-  int64_t tp = 1;
-
-  void describe(Fields& field) {
-    field("dp", dp, "Copies of the model.");
-    field("fsdp", fsdp, "Shards of the weights.");
-    field("tp", tp, "Shards of each layer.");
-  }
-
-  void check(const Written& written) const {
-    for (const auto& [axis, size] : {std::pair{"dp", dp}, {"fsdp", fsdp}, {"tp", tp}}) {
-      if (size != 1 && size != -1) {
-        written.refuse(axis, "more than one process is not supported yet; use 1 or -1");
-      }
-    }
-  }
-};
 
 // A callback or logger. Its owner reads `options` with parse_into().
 struct Plugin {
@@ -85,7 +66,7 @@ struct Config {
     field("sparsity", sparsity, "Weights that are held at zero; the first match wins.");
     field("train", train, "The length of the run and how each step is computed.");
     field("checkpoint", checkpoint, "When to save the run.").free_on_resume();
-    field("mesh", mesh, "Processes along each axis: 1, or -1 for all that are left.")
+    field("mesh", mesh, "Processes along each axis; -1 is all that are left.")
         .free_on_resume();
     field("callbacks", callbacks, "Run around each step.").free_on_resume();
     field("loggers", loggers, "Where metrics go.").free_on_resume().known_as({"report_to"});

@@ -1,7 +1,9 @@
 #include "hone/data/batching.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
+#include <set>
 
 #include "hone/base/error.h"
 
@@ -33,6 +35,27 @@ Inputs find_inputs(const Example& example, int32_t row) {
   std::ranges::for_each(example.borders, end_document);
   end_document(static_cast<int32_t>(example.size()));
   return inputs;
+}
+
+// The longest item goes to whoever has the fewest tokens so far. Those that stay keep their order.
+template <class Item, class Size>
+void keep_portion(std::vector<Item>& items, Portion portion, const Size& size_of) {
+  if (portion.count == 1) return;
+  std::vector<std::pair<int64_t, size_t>> longest_first;
+  for (const Item& item : items) {
+    longest_first.emplace_back(-std::invoke(size_of, item), longest_first.size());
+  }
+  std::ranges::sort(longest_first);
+  std::vector<int64_t> loads(portion.count);
+  std::set<size_t> own;
+  for (const auto& [negated_size, index] : longest_first) {
+    const auto lightest = std::ranges::min_element(loads);
+    *lightest -= negated_size;
+    if (lightest - loads.begin() == portion.index) own.insert(index);
+  }
+  std::vector<Item> kept;
+  for (const size_t index : own) kept.push_back(std::move(items[index]));
+  items = std::move(kept);
 }
 
 bool overflows(int64_t filled, const Inputs& next, int64_t limit) {
@@ -126,7 +149,7 @@ struct Tree {
 }  // namespace
 
 std::vector<Batch> make_shared_batches(std::span<const Group> groups, int64_t max_tokens,
-                                       Random noise) {
+                                       Random noise, Portion portion) {
   std::vector<Tree> trees;
   int32_t row = 0;
   int64_t longest = 0;
@@ -148,6 +171,7 @@ std::vector<Batch> make_shared_batches(std::span<const Group> groups, int64_t ma
       trees.emplace_back().add(example, inputs);
     }
   }
+  keep_portion(trees, portion, &Tree::size);
   std::vector<Batch> batches;
   for (const Tree& tree : trees) {
     if (batches.empty() || batches.back().size() + tree.size() > max_tokens)
@@ -158,7 +182,7 @@ std::vector<Batch> make_shared_batches(std::span<const Group> groups, int64_t ma
 }
 
 std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens,
-                                Random noise) {
+                                Random noise, Portion portion) {
   require(max_tokens > 0, "a batch cannot hold at most {} tokens", max_tokens);
   std::vector<Inputs> all;
   int64_t longest = 0;
@@ -167,6 +191,7 @@ std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_t
     longest = std::max(longest, inputs.longest);
     if (inputs.size > 0) all.push_back(std::move(inputs));
   }
+  keep_portion(all, portion, &Inputs::size);
   constexpr int64_t kMostTokens = int64_t{1} << 30;  // A batch's indices have 32 bits.
   const int64_t limit = even_limit(all, std::min(max_tokens, kMostTokens));
   std::vector<Batch> batches;

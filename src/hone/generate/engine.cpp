@@ -55,9 +55,10 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
     : decoder_(std::move(decoder)),
       context_(std::move(context)),
       options_(std::move(options)),
-      layout_(layout_of(decoder_.architecture())),
+      layout_{decoder_.architecture().layers, decoder_.own_kv_heads(), decoder_.architecture().head_size},
       last_cache_(layout_) {
   context_.noise = nullptr;
+  if (!decoder_.keeps_weights()) return;
   for (const auto& [name, layer] : decoder_.linears()) {
     if (options_.packs_weights && context_.fused && !layer->packed) {
       layer->pack(context_.precision, /*for_backward=*/false);

@@ -28,6 +28,11 @@ constexpr bool is_kept(uint64_t key, uint32_t column, uint32_t threshold) {
   return (x ^ (x >> 16)) >= threshold;
 }
 
+// The key under which column 0 is what `column` is under this one.
+constexpr uint64_t key_from_column(uint64_t key, uint32_t column) {
+  return key >> 32 << 32 | (static_cast<uint32_t>(key) + column);
+}
+
 constexpr uint32_t dropout_threshold(double rate) { return static_cast<uint32_t>(rate * 0x1p32); }
 
 }  // namespace hone::kernels

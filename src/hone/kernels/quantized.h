@@ -21,7 +21,7 @@ struct QuantizedMatrix {
   Quantization kind = Quantization::kNf4;
   int64_t rows = 0;
   int64_t cols = 0;
-  int64_t block = 0;         // NF4: a power of two from 16 up, which may span rows. int8: a row.
+  int64_t block = 0;         // NF4: a power of two, which may span rows. int8: a row.
   uint8_t* codes = nullptr;  // NF4: two in a byte, the first in its upper half.
   float* scales = nullptr;
 

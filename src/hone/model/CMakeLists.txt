@@ -1,7 +1,7 @@
 hone_layer(model
   SOURCES architecture.cpp checkpoint.cpp cost.cpp decoder.cpp families.cpp forward.cpp
           initial.cpp json_keys.cpp load.cpp lora.cpp merge.cpp model.cpp parameter.cpp peft.cpp
-          rope.cpp safetensors.cpp token_rows.cpp weights.cpp
+          rope.cpp safetensors.cpp spread.cpp token_rows.cpp weights.cpp
           gguf/export.cpp gguf/file.cpp gguf/modelfile.cpp gguf/vocabulary.cpp gguf/weights.cpp
-  PUBLIC hone::ops hone::config hone::hub hone::text)
+  PUBLIC hone::parallel hone::config hone::hub hone::text)
 target_precompile_headers(hone_model REUSE_FROM hone_ops)

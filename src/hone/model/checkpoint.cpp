@@ -39,15 +39,26 @@ Checkpoint checkpoint_of(const Model& model) {
 
 void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder) {
   StagedFolder staged(folder);
-  Json manifest = {{"format_version", kCheckpointVersion}};
-  manifest.update(checkpoint.manifest);
+  Json checksums;
   for (const auto& [name, tensors] : checkpoint.files) {
     const std::string file = name + ".safetensors";
-    manifest["files"][file] = write_safetensors(staged.path() / file, tensors);
+    checksums[file] = write_safetensors(staged.path() / file, tensors);
   }
-  manifest["checksum"] = checksum_of(manifest);
-  File(staged.path() / hub::kManifest).write(dump_json(manifest, 2) + "\n");
+  write_manifest(checkpoint.manifest, checksums, staged.path());
   staged.commit();
+}
+
+std::string name_of_part(const std::string& file, int writer) {
+  return fmt::format("{}.{}.safetensors", file, writer);
+}
+
+void write_manifest(const Json& keys, const Json& checksums, const fs::path& folder) {
+  const bool is_in_parts = !checksums.contains(std::string(kModelFile) + ".safetensors");
+  Json manifest = {{"format_version", is_in_parts ? 2 : 1}};
+  manifest.update(keys);
+  manifest["files"] = checksums;
+  manifest["checksum"] = checksum_of(manifest);
+  File(folder / hub::kManifest).write(dump_json(manifest, 2) + "\n");
 }
 
 Json read_manifest(const fs::path& folder) {
@@ -76,21 +87,31 @@ Checkpoint read_checkpoint(const fs::path& folder, Files which) {
   Checkpoint checkpoint{read_manifest(folder)};
   for (const auto& [file, checksum] : checkpoint.manifest.at("files").items()) {
     const fs::path path = folder / file;
-    const std::string name = path.stem().string();
+    const std::string name = file.substr(0, file.find('.'));
     if (which == Files::kModel && name != kModelFile) continue;
     if (!fs::exists(path)) report_damage(path, "is missing");
-    if (checksum != hash_content(MappedFile(path)))
+    if (which != Files::kAllUnchecked && checksum != hash_content(MappedFile(path)))
       report_damage(path, "does not match its checksum");
-    checkpoint.files[name] = read_safetensors(path);
+    checkpoint.files[name].merge(read_safetensors(path));
   }
   return checkpoint;
 }
 
 std::string base_checksum(const Decoder& decoder) {
   Hasher hasher;
-  for (const Tensor& value : decoder.base_storage()) {
+  const auto add = [&](const Tensor& value) {
     hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
     evict(value);
+  };
+  Decoder base = decoder.without_adapters();
+  for (const Parameter& parameter : base.parameters()) {
+    if (!base.quantization() || parameter.role != Role::kLinear) add(base.whole(parameter).make());
+  }
+  for (const auto& [name, layer] : base.linears()) {
+    if (!layer->quantized) continue;
+    const auto quantized = base.filled(name, *layer).quantized;
+    add(quantized->codes());
+    add(quantized->scales());
   }
   return hasher.hex();
 }

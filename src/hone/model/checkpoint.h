@@ -9,7 +9,8 @@
 // The checkpoint folder: safetensors files, and a manifest with their checksums.
 namespace hone::model {
 
-inline constexpr int kCheckpointVersion = 1;
+// The newest. A checkpoint whose files are not in parts is still written as version 1.
+inline constexpr int kCheckpointVersion = 2;
 
 class DamagedCheckpoint : public InputError {
  public:
@@ -28,7 +29,12 @@ Checkpoint checkpoint_of(const Model& model);
 // The folder appears whole and synced, or not at all.
 void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder);
 
-enum class Files { kModel, kAll };
+// For one that several processes write, each its own whole tensors. `checksums` is by file name.
+std::string name_of_part(const std::string& file, int writer);
+void write_manifest(const Json& keys, const Json& checksums, const fs::path& folder);
+
+// kAllUnchecked is for files that another process has just checked.
+enum class Files { kModel, kAll, kAllUnchecked };
 
 // Checks the checksum of whatever it reads.
 Json read_manifest(const fs::path& folder);

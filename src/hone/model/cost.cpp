@@ -1,28 +1,41 @@
 #include "hone/model/cost.h"
 
+#include <c10/util/accumulate.h>
+
+#include "hone/model/spread.h"
+
 namespace hone::model {
 namespace {
 
-double flops_of(const Tensor& weight) {
-  return (weight.requires_grad() ? 6.0 : 4.0) * weight.numel();
+// Of the whole parameter, however it is spread.
+int64_t size_of(const Decoder& decoder, const Parameter& parameter) {
+  const Spread* spread = decoder.spread();
+  if (spread == nullptr) return parameter.value.numel();
+  const parallel::Placement* placement = spread->placement_of(parameter.name);
+  return placement != nullptr ? c10::multiply_integers(placement->shape)
+                              : parameter.value.numel() * spread->mesh().shape().tp;
 }
+
+double flops_of(const Tensor& weight, int64_t size) { return (weight.requires_grad() ? 6.0 : 4.0) * size; }
 
 }  // namespace
 
 ParameterCounts count_parameters(const Decoder& decoder) {
   ParameterCounts counts;
   for (const Parameter& parameter : decoder.parameters()) {
-    counts.total += parameter.value.numel();
-    if (parameter.value.requires_grad()) counts.trained += parameter.value.numel();
+    counts.total += size_of(decoder, parameter);
+    if (parameter.value.requires_grad()) counts.trained += size_of(decoder, parameter);
   }
   return counts;
 }
 
-Flops::Flops(const Decoder& decoder) : per_prediction(flops_of(decoder.head().weight)) {
+Flops::Flops(const Decoder& decoder) {
   const Architecture& a = decoder.architecture();
-  for (const auto& [name, value, role] : decoder.parameters()) {
+  per_prediction = flops_of(decoder.head().weight, a.vocab_size * a.hidden_size);
+  for (const Parameter& parameter : decoder.parameters()) {
+ const auto& [name, value, role] = parameter;
     if (role != Role::kLinear && role != Role::kAdapter) continue;
-    (name.starts_with(a.names.head) ? per_prediction : per_token) += flops_of(value);
+    (name.starts_with(a.names.head) ? per_prediction : per_token) += flops_of(value, size_of(decoder, parameter));
   }
   per_token_and_position = 6.0 * a.layers * a.heads * a.head_size;
 }

@@ -4,18 +4,25 @@
 
 #include <cmath>
 
-#include "hone/model/safetensors.h"
+#include "hone/model/spread.h"
 
 namespace hone::model {
 namespace {
+
+// What DoRA knows of the weight.
+void measure_rows(ops::Linear& layer) {
+  if (!layer.adapter || !layer.adapter->magnitude) return;
+  ops::Magnitude& magnitude = *layer.adapter->magnitude;
+  const ops::Magnitude measured = ops::initial_magnitude(layer);
+  magnitude.frozen_squares = measured.frozen_squares;
+  if (magnitude.lengths.is_meta() && !measured.lengths.is_meta()) magnitude.lengths = measured.lengths;
+}
 
 void quantize_layer(ops::Linear& layer, const config::Quantize& quantize) {
   const Tensor plain = layer.weight;
   layer.quantize(quantize.is_nf4() ? ops::Quantization::kNf4 : ops::Quantization::kInt8,
                  quantize.block_size);
-  if (layer.adapter && layer.adapter->magnitude) {
-    layer.adapter->magnitude->frozen_squares = ops::initial_magnitude(layer).frozen_squares;
-  }
+  measure_rows(layer);
   evict(plain);
 }
 
@@ -195,7 +202,43 @@ std::vector<Parameter> Decoder::parameters() const {
     list.add_rows(names.head, head_);
   }
   list.add_adapter(names.head, head_);
-  return list.take();
+  std::vector<Parameter> all = list.take();
+  for (Parameter& parameter : all) {
+    if (spread_) parameter.value = spread_->piece_of(parameter);
+  }
+  return all;
+}
+
+LazyTensor Decoder::whole(const Parameter& parameter) const {
+  if (spread_) return spread_->whole(parameter);
+  LazyTensor lazy = LazyTensor::of(parameter.value);
+  if (!deferred_ || !parameter.value.is_meta()) return lazy;
+  require(parameter.role == Role::kLinear, "{} is made only with its layer", parameter.name);
+  lazy.make = [make = deferred_->at(parameter.name).make, type = lazy.type] { return make().to(type); };
+  return lazy;
+}
+
+void Decoder::defer(LazyTensors matrices) {
+  for (const auto& [name, layer] : linears()) {
+    if (layer == &head_) continue;
+    const LazyTensor& matrix = matrices.at(name + ".weight");
+    layer->weight = layer->weight.new_empty(matrix.shape, at::device(at::kMeta).dtype(matrix.type));
+  }
+  deferred_ = std::make_shared<const LazyTensors>(std::move(matrices));
+}
+
+ops::Linear Decoder::filled(const std::string& name, ops::Linear layer) const {
+  if (!deferred_ || !layer.weight.is_meta()) return layer;
+  layer.weight = deferred_->at(name + ".weight").make();
+  layer.quantized.reset();
+  quantization_ ? quantize_layer(layer, *quantization_) : measure_rows(layer);
+  return layer;
+}
+
+bool Decoder::keeps_weights() const { return !spread_ || !spread_->is_sharded(); }
+
+int64_t Decoder::own_kv_heads() const {
+  return architecture_.kv_heads / (spread_ ? spread_->mesh().shape().tp : 1);
 }
 
 Tensors Decoder::base_storage() const {

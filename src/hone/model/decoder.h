@@ -12,6 +12,7 @@
 #include "hone/ops/attention.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/linear.h"
+#include "hone/model/safetensors.h"
 
 namespace hone::model {
 
@@ -44,6 +45,8 @@ struct NamedLinear {
   ops::Linear* layer;
 };
 
+class Spread;
+
 // Every family's transformer. Training and generation run the same one.
 class Decoder {
  public:
@@ -54,9 +57,26 @@ class Decoder {
   const Architecture& architecture() const { return architecture_; }
 
   // In the order of the forward pass; a tied head is not listed again. The tensors are shared with
-  // the decoder.
+  // the decoder. Once it is spread, they are this process's pieces.
   std::vector<Parameter> parameters() const;
   std::vector<Parameter> trained_parameters() const;
+
+  // One of them with all its values. Once the decoder is spread, all processes make it together.
+  LazyTensor whole(const Parameter& parameter) const;
+  // Null until spread_over().
+  const Spread* spread() const { return spread_.get(); }
+
+  // Leaves only the shapes of the layers' matrices, which `matrices` makes by name when they are
+  // needed. Such a decoder can be adapted, saved and spread, but cannot run.
+  void defer(LazyTensors matrices);
+  bool is_deferred() const { return deferred_ != nullptr; }
+  // One of linears(), with its matrix.
+  ops::Linear filled(const std::string& name, ops::Linear layer) const;
+
+  // Whether the layers' tensors hold their values between passes, so that they can be packed.
+  bool keeps_weights() const;
+  // Of keys and values, in this process.
+  int64_t own_kv_heads() const;
 
   // What holds the values that no adapter changes: for a quantised weight, its codes and scales.
   Tensors base_storage() const;
@@ -100,6 +120,7 @@ class Decoder {
     ops::Norm mlp_out_norm;
   };
   class Pass;
+  friend class Spread;
 
   std::string layer_prefix(size_t index) const;
   std::vector<Parameter> layer_parameters(size_t index) const;
@@ -111,6 +132,8 @@ class Decoder {
   std::vector<Layer> layers_;
   ops::Norm final_norm_;
   ops::Linear head_;
+  std::shared_ptr<const LazyTensors> deferred_;
+  std::shared_ptr<Spread> spread_;
 };
 
 }  // namespace hone::model

@@ -7,11 +7,12 @@
 #include "hone/ops/attention.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/views.h"
+#include "hone/model/spread.h"
 
 namespace hone::model {
 
 // One batch on its way through the layers. A recomputed layer keeps it until the backward pass.
-class Decoder::Pass {
+class Decoder::Pass : public std::enable_shared_from_this<Pass> {
  public:
   Pass(const Decoder& decoder, ops::Context context, const data::Batch& batch,
        ForwardOptions options)
@@ -29,7 +30,7 @@ class Decoder::Pass {
   }
 
   Tensor embed(const data::Batch& batch) const {
-    Tensor x = ops::embed(context_, decoder_.tokens_.weight, batch.tokens);
+    Tensor x = ops::look_up(context_, decoder_.tokens_, batch.tokens);
     if (x.requires_grad() && std::ranges::count(batch.tokens, architecture_.padding_id) > 0) {
       const Tensor is_token = ops::index_tensor(batch.tokens).ne(architecture_.padding_id);
       x = x.where(is_token.unsqueeze(1), x.detach());
@@ -66,6 +67,18 @@ class Decoder::Pass {
                       {remaker(activated), output_unread});
   }
 
+  Tensor recomputed_layer(int64_t index, const Tensor& input) const {
+    Tensors parameters;
+    for (const Parameter& parameter : decoder_.layer_parameters(index)) {
+      parameters.push_back(parameter.value);
+    }
+    // Only the second call, for the backward pass, records a graph.
+    const auto run = [pass = shared_from_this(), index](const Tensor& x) {
+      return pass->layer(index, x, /*output_unread=*/c10::GradMode::is_enabled());
+    };
+    return ops::recompute(run, input, parameters);
+  }
+
  private:
   struct BranchEnd {
     const ops::Linear& projection;
@@ -87,8 +100,8 @@ class Decoder::Pass {
     const Layer& layer = decoder_.layers_[index];
     const LayerKind& kind = a.layer_kinds[index];
     if (projected.size() == 1) {
-      const int64_t keys = a.kv_heads * a.head_size;
-      projected = projected[0].split_with_sizes({a.heads * a.head_size, keys, keys}, 1);
+      const int64_t keys = decoder_.own_kv_heads() * a.head_size;
+      projected = projected[0].split_with_sizes({a.heads / a.kv_heads * keys, keys, keys}, 1);
     }
     const auto placed = [&](const Tensor& x, const ops::Norm& norm) {
       const Tensor normed = norm.weight.defined() ? ops::norm(context_, x, norm) : x;
@@ -127,22 +140,13 @@ Tensor Decoder::forward(const ops::Context& context, const data::Batch& batch,
                         const ForwardOptions& options) const {
   require(batch.size() > 0 && batch.positions.size() == batch.tokens.size(),
           "a batch of {} tokens has {} positions", batch.size(), batch.positions.size());
-  const auto pass = std::make_shared<const Pass>(*this, context, batch, options);
-  Tensor x = pass->embed(batch);
+  const auto pass = std::make_shared<Pass>(*this, context, batch, options);
+  Tensor x;
   for (int64_t index = 0; index < architecture_.layers; ++index) {
-    if (index >= options.recomputed_layers) {
-      x = pass->layer(index, x);
-      continue;
-    }
-    Tensors parameters;
-    for (const Parameter& parameter : layer_parameters(index)) {
-      parameters.push_back(parameter.value);
-    }
-    // Only the second call, for the backward pass, records a graph.
-    const auto layer = [pass, index](const Tensor& input) {
-      return pass->layer(index, input, /*output_unread=*/c10::GradMode::is_enabled());
-    };
-    x = ops::recompute(layer, x, parameters);
+    if (spread_) spread_->before_layer(index);
+    if (index == 0) x = pass->embed(batch);
+    x = index < options.recomputed_layers ? pass->recomputed_layer(index, x) : pass->layer(index, x);
+    if (spread_) x = spread_->after_layer(index, x);
   }
   const bool all_in_order =
       std::ssize(batch.scored) == batch.size() &&

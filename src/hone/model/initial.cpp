@@ -38,8 +38,8 @@ Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer,
   // Weights that will be trained are fp32 whatever the architecture says.
   const at::ScalarType type = config.model.lora ? stated_type(architecture) : at::kFloat;
   if (content == Content::kShapes) return {shapes_only(std::move(architecture), type)};
-  return {.decoder = random_decoder(std::move(architecture), Random(config.seed).fork("weights"),
-                                    type, config.model.quantize),
+  const Random random = Random(config.seed).fork("weights");
+  return {.decoder = content == Content::kDeferred ? deferred_random_decoder(std::move(architecture), random, type) : random_decoder(std::move(architecture), random, type, config.model.quantize),
           .base = {.type = type}};
 }
 
@@ -73,7 +73,7 @@ Model initial_model(const config::Config& config, const text::Tokenizer* tokeniz
   const std::vector<int32_t> ids = listed_ids(config.tokenizer, tokenizer);
   const bool continues = suits(model, config.model, ids);
   if (model.lora && !continues) {
-    if (content == Content::kWeights) {
+    if (content != Content::kShapes) {
       log::info("merging the adapter of {} into its base, since the config asks for another",
                 config.model.source.value());
     }
@@ -113,7 +113,9 @@ void mark_trained(Model& model, const config::Model& config) {
   if (trained.empty()) throw InputError("model.freeze: nothing is left to train; remove a pattern");
   for (const Parameter& parameter : trained) {
     const Tensor& value = parameter.value;
-    value.set_data(value.new_empty(value.sizes(), at::kFloat).copy_(value));
+    const Tensor stored = value.tensor_data();
+    value.set_data(value.new_empty(value.sizes(), at::kFloat).copy_(stored));
+    evict(stored);
     value.requires_grad_();
   }
 }

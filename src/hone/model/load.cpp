@@ -33,6 +33,7 @@ Model load_whole(const std::string& source, Content content) {
                   : stored_decoder(std::move(architecture),
                                    read_model_tensors(hub::fetch(source, hub::Need::kWeights)),
                                    source)};
+  if (content == Content::kDeferred) defer_stored(model.decoder);
   if (fs::exists(folder / "generation_config.json")) {
     model.generation_config = read_json_object(folder / "generation_config.json");
   }
@@ -102,9 +103,11 @@ Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content
   if (!manifest.contains("adapter")) {
     Architecture architecture =
         read_architecture(manifest.at("config"), origin, UnknownKeys::kAllow);
-    return {content == Content::kShapes ? shapes_only(std::move(architecture))
+    Model model{content == Content::kShapes ? shapes_only(std::move(architecture))
                                         : stored_decoder(std::move(architecture), tensors, origin),
             manifest.at("generation_config")};
+    if (content == Content::kDeferred) defer_stored(model.decoder);
+    return model;
   }
   const peft::AdapterConfig adapter = peft::parse_config(manifest.at("adapter"), origin);
   Model model = load_base(adapter.base, folder, content);
@@ -113,7 +116,7 @@ Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content
   }
   peft::attach(model, adapter, tensors, origin);
   model.base.checksum = manifest.at("base_checksum");
-  if (content == Content::kWeights && model.base.checksum != base_checksum(model.decoder)) {
+  if (content != Content::kShapes && model.base.checksum != base_checksum(model.decoder)) {
     throw InputError("{}: the weights of its base model {} have changed; put the old ones back",
                      origin, adapter.base.source);
   }

@@ -7,8 +7,9 @@
 
 namespace hone::model {
 
-// With kShapes, no model weights are downloaded or made.
-enum class Content { kShapes, kWeights };
+// With kShapes, no model weights are downloaded or made. kDeferred is for a model that will be
+// spread: see Decoder::defer().
+enum class Content { kShapes, kWeights, kDeferred };
 
 // A hub id, or the folder of a model, an adapter, a checkpoint or a run. A run stands for its final
 // model or, until it has one, its newest whole checkpoint.

@@ -68,8 +68,8 @@ std::vector<std::string> select_by_pattern(const std::vector<std::string>& modul
 }
 
 // Uniform within 1 / sqrt(inputs), which is what peft's Kaiming initialisation comes to.
-Tensor initial_a(const ops::Linear& layer, int64_t rank, Random random) {
-  Tensor a = layer.weight.new_empty({rank, layer.inputs()}, at::kFloat);
+Tensor initial_a(const ops::Linear& layer, int64_t rank, Random random, const Tensor& like) {
+  Tensor a = like.new_empty({rank, layer.inputs()}, at::kFloat);
   if (a.is_meta()) return a;
   float* values = ops::floats_of(a);
   const double bound = 1 / std::sqrt(layer.inputs());
@@ -123,10 +123,11 @@ void add_adapters(Model& model, const config::Lora& lora, Random random) {
                      kHighestRank);
   }
   const std::vector<std::string> selected = select_modules(model.decoder, lora.targets);
+  const Tensor& like = model.decoder.tokens().weight;  // Which is never deferred.
   for (const auto& [name, layer] : model.decoder.linears()) {
     if (std::ranges::find(selected, name) == selected.end()) continue;
-    layer->adapter = {initial_a(*layer, lora.rank, random.fork(name)),
-                      layer->weight.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
+    layer->adapter = {initial_a(*layer, lora.rank, random.fork(name), like),
+ like.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
     if (lora.dora) add_magnitude(model.decoder, *layer);
   }
   configure_adapters(model, lora);
@@ -138,7 +139,7 @@ void add_stored_adapters(Model& model, config::Lora lora, NamedTensors tensors,
     const std::string a = name + ".lora_A.weight";
     const std::string b = name + ".lora_B.weight";
     if (!tensors.contains(a) && !tensors.contains(b)) continue;
-    const at::Device device = layer->weight.device();
+    const at::Device device = model.decoder.tokens().weight.device();
     layer->adapter = {take_matrix(tensors, a, {lora.rank, layer->inputs()}, origin).to(device),
                       take_matrix(tensors, b, {layer->outputs(), lora.rank}, origin).to(device)};
     if (!lora.dora) continue;

@@ -7,16 +7,18 @@ namespace hone::model {
 Merged merged(Decoder decoder) {
   if (decoder.head().adapter) decoder.untie_head();
   Merged plain{decoder.architecture()};
-  for (const auto& [name, value, role] : decoder.parameters()) {
-    if (!is_adaptation(role)) plain.weights[name] = LazyTensor::of(value);
+  const auto source = std::make_shared<const Decoder>(decoder);
+  for (const Parameter& parameter : decoder.parameters()) {
+    if (!is_adaptation(parameter.role)) plain.weights[parameter.name] = decoder.whole(parameter);
   }
   const auto merge = [&](const std::string& name, const ops::Linear& layer) {
     const auto entry = plain.weights.find(name + ".weight");
     if (entry == plain.weights.end() || !(layer.adapter || layer.quantized || layer.rows)) return;
     entry->second.type = at::kFloat;
-    entry->second.make = [layer] {
-      Tensor matrix = layer.merged();
-      evict(layer.weight);
+    entry->second.make = [source, name, layer] {
+ const ops::Linear whole = source->filled(name, layer);
+      Tensor matrix = whole.merged();
+      evict(whole.weight);
       return matrix;
     };
   };
@@ -30,6 +32,9 @@ void merge_adapters(Model& model, const std::optional<config::Quantize>& quantiz
   Merged plain = merged(model.decoder);
   if (model.decoder.tokens().weight.is_meta()) {
     model.decoder = shapes_only(std::move(plain.architecture));
+    if (quantize) model.decoder.quantize(*quantize);
+  } else if (model.decoder.is_deferred()) {
+    model.decoder = deferred_decoder(std::move(plain.architecture), [&](const WeightRequest& request) { return plain.weights.at(request.name); });
     if (quantize) model.decoder.quantize(*quantize);
   } else {
     const auto make = [&](const WeightRequest& request) {

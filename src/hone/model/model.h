@@ -35,7 +35,8 @@ std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokeniz
 void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
                 at::ScalarType type);
 
-// Writes a Hugging Face model in fp32, or a PEFT adapter, into an existing folder.
+// Writes a Hugging Face model in fp32, or a PEFT adapter, into an existing folder. For a model that
+// is spread, all processes call it, and only the leader writes.
 void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder);
 
 }  // namespace hone::model

@@ -163,13 +163,17 @@ void load(Model& model, const AdapterConfig& adapter, const fs::path& folder) {
   attach(model, adapter, std::move(tensors), (folder / kWeightsFile).string());
 }
 
-void save(const Model& model, const fs::path& folder) {
-  NamedTensors tensors;
-  for (const Parameter& parameter : model.decoder.parameters()) {
+LazyTensors tensors_of(const Decoder& decoder) {
+  LazyTensors tensors;
+  for (const Parameter& parameter : decoder.parameters()) {
     if (!is_adaptation(parameter.role)) continue;
-    tensors[std::string(kPrefix) + parameter.name] = parameter.value;
+    tensors[std::string(kPrefix) + parameter.name] = decoder.whole(parameter);
   }
-  write_safetensors(folder / kWeightsFile, tensors);
+  return tensors;
+}
+
+void save(const Model& model, const fs::path& folder) {
+  write_lazily(folder / kWeightsFile, tensors_of(model.decoder));
   write_json(folder / kConfigFile, config_of(model));
   if (const auto& quantize = model.decoder.quantization()) {
     write_json(folder / kQuantizationFile, json_of(*quantize));

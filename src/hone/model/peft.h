@@ -29,6 +29,7 @@ void attach(Model& model, const AdapterConfig& adapter, NamedTensors tensors,
             const std::string& origin);
 
 void load(Model& model, const AdapterConfig& adapter, const fs::path& folder);
+LazyTensors tensors_of(const Decoder& decoder);
 void save(const Model& model, const fs::path& folder);
 
 }  // namespace hone::model::peft

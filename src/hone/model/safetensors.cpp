@@ -155,7 +155,7 @@ std::string write_lazily(const fs::path& path, const LazyTensors& tensors,
   write(text);
   for (const auto& [name, tensor] : ordered) {
     const Tensor value = tensor.make();
-    const Tensor stored = value.detach().to(type_of(tensor)).contiguous();
+    const Tensor stored = value.detach().to(at::kCPU, type_of(tensor)).contiguous();
     write({static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()});
     evict(value);
   }

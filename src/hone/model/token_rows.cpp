@@ -43,8 +43,8 @@ void prepare_rows(Decoder& decoder, std::span<const int32_t> ids, int64_t first_
 
 std::vector<int32_t> trained_ids(const ops::Linear& table) {
   if (!table.rows) return {};
-  const auto* first = table.rows->ids.const_data_ptr<int64_t>();
-  return {first, first + table.rows->ids.numel()};
+  const Tensor ids = table.rows->ids.cpu();
+  return {ids.const_data_ptr<int64_t>(), ids.const_data_ptr<int64_t>() + ids.numel()};
 }
 
 }  // namespace hone::model

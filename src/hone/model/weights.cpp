@@ -92,6 +92,33 @@ Decoder random_decoder(Architecture architecture, Random random, at::ScalarType 
   return {std::move(architecture), draw, quantize};
 }
 
+Decoder deferred_random_decoder(Architecture architecture, Random random, at::ScalarType type) {
+  return deferred_decoder(std::move(architecture), [=](const WeightRequest& request) {
+    return LazyTensor{request.shape, type,
+                      [=] { return random_weight(request, random.fork(request.name), type); }};
+  });
+}
+
+Decoder deferred_decoder(Architecture architecture,
+                         const std::function<LazyTensor(const WeightRequest&)>& source) {
+  LazyTensors matrices;
+  Decoder decoder(std::move(architecture), [&](const WeightRequest& request) {
+    if (request.role != Role::kLinear) return source(request).make();
+    matrices[request.name] = source(request);
+    return at::empty(request.shape, at::kMeta);
+  });
+  decoder.defer(std::move(matrices));
+  return decoder;
+}
+
+void defer_stored(Decoder& decoder) {
+  LazyTensors matrices;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    if (role == Role::kLinear) matrices[name] = LazyTensor::of(value);
+  }
+  decoder.defer(std::move(matrices));
+}
+
 Decoder stored_decoder(Architecture architecture, NamedTensors tensors, const std::string& origin) {
   const ModuleNames& names = architecture.names;
   keep_text_part(tensors, origin);

@@ -16,6 +16,15 @@ at::ScalarType stated_type(const Architecture& architecture);
 Decoder random_decoder(Architecture architecture, Random random, at::ScalarType type = at::kFloat,
                        const std::optional<config::Quantize>& quantize = {});
 
+// The same, deferred, and not yet quantised.
+Decoder deferred_random_decoder(Architecture architecture, Random random, at::ScalarType type);
+
+// A deferred decoder whose tensors `source` describes.
+Decoder deferred_decoder(Architecture architecture,
+ const std::function<LazyTensor(const WeightRequest&)>& source);
+// Defers the matrices of one that has them in mapped files.
+void defer_stored(Decoder& decoder);
+
 // Errors and warnings start with `origin`.
 Decoder stored_decoder(Architecture architecture, NamedTensors tensors, const std::string& origin);
 

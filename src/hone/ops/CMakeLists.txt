@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/libtorch.cmake)
 
 hone_layer(ops
   SOURCES affine.cpp attention.cpp autograd.cpp context.cpp cross_entropy.cpp divergence.cpp elementwise.cpp
-          linear.cpp logits.cpp paged.cpp quantized.cpp reference.cpp update.cpp views.cpp
+          linear.cpp logits.cpp paged.cpp quantized.cpp reference.cpp share.cpp softmax.cpp update.cpp views.cpp
   PUBLIC hone::kernels hone::torch)
 # The layers that follow reuse this header.
 target_precompile_headers(hone_ops PRIVATE <ATen/core/Tensor.h> <fmt/format.h> <filesystem>

@@ -45,7 +45,7 @@ class FusedLinear {
       const Linear& layer = layers_[i];
       std::vector<cpu::Term> terms = {forward_term(matrix_of(x_), layer)};
       if (const auto& adapter = layer.adapter) {
-        const Tensor input = dropout(context_, x_, adapter->dropout, adapter->site);
+        const Tensor input = adapter_input(context_, x_, *adapter);
         narrow_[i] =
             product(context_, adapter_term(input, adapter->a, adapter->packed_a), adapter->scale);
         terms.push_back(adapter_term(narrow_[i], adapter->b, adapter->packed_b));
@@ -89,7 +89,7 @@ class FusedLinear {
           product(context_, {matrix_of(narrow).transposed(), matrix_of(grad)}, 1).t());
     }
     if (is_trained(adapter.a)) {
-      const Tensor input = dropout(context_, x, adapter.dropout, adapter.site);
+      const Tensor input = adapter_input(context_, x, adapter);
       add_product(context_, {matrix_of(narrow_grad).transposed(), matrix_of(input)},
                   gradient_of(adapter.a));
     }
@@ -113,7 +113,7 @@ class FusedLinear {
     Tensor x_grad = new_floats({grads[0].size(0), layers_[0].inputs()});
     cpu::matmul(terms, context_.precision, rows_of(x_grad));
     for (const auto& [term, adapter] : masked) {
-      cpu::dropout(rows_of(product(context_, term, 1)), dropout_keys(context_, adapter->site),
+      cpu::dropout(rows_of(product(context_, term, 1)), dropout_keys(context_, adapter->site, adapter->first_input),
                    adapter->dropout, /*add=*/true, rows_of(x_grad));
     }
     return x_grad;

@@ -3,63 +3,55 @@
 #include <algorithm>
 
 #include "hone/base/error.h"
-#include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/logits.h"
 #include "hone/ops/reference.h"
+#include "hone/ops/softmax.h"
 #include "hone/ops/views.h"
 
 namespace hone::ops {
 namespace {
 
-namespace cpu = kernels::cpu;
+Predictions blank_predictions(const Tensor& hidden, std::span<const int32_t> targets) {
+  return {.targets = index_tensor(targets).to(hidden.device(), at::kInt),
+          .losses = hidden.new_empty({hidden.size(0)})};
+}
 
-CrossEntropy fused(const Context& context, const Logits& logits, std::span<const int32_t> targets,
+// With `weights`, it leaves the gradient of the weighted sum of the losses.
+Logits::Visit scorer(const Logits& logits, Predictions predictions, const Tensor& weights = {}) {
+  if (weights.defined()) predictions.weights = weights.div(predictions.temperature);
+  return [predictions, share = logits.share()](int64_t first, const Tensor& chunk) {
+    softmax_cross_entropy(chunk, predictions.rows(first, chunk.size(0)), share);
+  };
+}
+
+CrossEntropy fused(const Context& context, const Logits& logits, Predictions predictions,
                    std::span<const float> weights) {
-  const Tensor scaled_weights = float_tensor(weights).mul_(context.loss_scale);
-  const Tensor losses = new_floats({std::ssize(targets)});
-  const Tensor correct = losses.new_empty(losses.sizes(), at::kBool);
-  const bool wants_gradients = logits.wants_gradients();
-  const auto score = [&](int64_t first, const kernels::Rows& chunk) {
-    cpu::softmax_cross_entropy(
-        chunk, {&targets[first], wants_gradients ? floats_of(scaled_weights) + first : nullptr,
-                floats_of(losses) + first, correct.data_ptr<bool>() + first});
-  };
+  const Tensor& losses = predictions.losses;
+  predictions.correct = losses.new_empty(losses.sizes(), at::kBool);
   Tensors ready;
-  if (wants_gradients) {
-    ready = logits.differentiate(score);
+  if (logits.wants_gradients()) {
+    const Tensor scaled = float_tensor(weights).mul_(context.loss_scale).to(losses.device());
+    ready = logits.differentiate(scorer(logits, predictions, scaled));
   } else {
-    logits.read(score);
+    logits.read(scorer(logits, predictions));
   }
-
-  return {weighted_total(context, logits, std::move(ready), losses, weights), losses, correct};
+  return {weighted_total(context, logits, std::move(ready), losses, weights), losses,
+          predictions.correct};
 }
 
-// Fills `losses`. With `weights`, it leaves the gradient of their weighted sum.
-Logits::Visit scorer(std::vector<int32_t> targets, double temperature, const Tensor& weights,
-                     const Tensor& losses) {
-  return [targets = std::move(targets), temperature, losses,
-          weights = weights.defined() ? weights.div(temperature) : weights](
-             int64_t first, const kernels::Rows& chunk) {
-    cpu::softmax_cross_entropy(
-        chunk, {&targets[first], weights.defined() ? floats_of(weights) + first : nullptr,
-                floats_of(losses) + first, nullptr, static_cast<float>(temperature)});
-  };
-}
-
-Tensor fused_log_probabilities(const Logits& logits, const std::vector<int32_t>& targets,
-                               double temperature) {
-  const Tensor losses = new_floats({std::ssize(targets)});
+Tensor fused_log_probabilities(const Logits& logits, const Predictions& predictions) {
+  const Tensor& losses = predictions.losses;
   const Tensors inputs = logits.inputs();
   if (!logits.wants_gradients() || is_trained(inputs.back())) {
-    logits.read(scorer(targets, temperature, {}, losses));
+    logits.read(scorer(logits, predictions));
     return with_backward({losses.neg()}, inputs, {}, [=](const Tensors& grads) {
-      return logits.differentiate(scorer(targets, temperature, grads[0].neg(), losses));
+      return logits.differentiate(scorer(logits, predictions, grads[0].neg()));
     })[0];
   }
   // A row's gradient is then a multiple of one that is known now.
   const Tensors units =
-      logits.differentiate(scorer(targets, temperature, new_floats_like(losses).fill_(-1), losses));
+      logits.differentiate(scorer(logits, predictions, losses.new_full(losses.sizes(), -1)));
   return with_backward({losses.neg()}, inputs, {}, [units](const Tensors& grads) {
     for (const Tensor& unit : units) {
       if (unit.defined()) unit.mul_(grads[0].unsqueeze(1));
@@ -72,7 +64,7 @@ void check_targets(const Tensor& hidden, const Linear& head, std::span<const int
   require(!targets.empty() && hidden.size(0) == std::ssize(targets), "{} rows have {} targets",
           hidden.size(0), targets.size());
   const auto [lowest, highest] = std::ranges::minmax(targets);
-  require(lowest >= 0 && highest < head.outputs(), "a target is not a token id");
+  require(lowest >= 0 && highest < head.all_outputs(), "a target is not a token id");
 }
 
 }  // namespace
@@ -85,7 +77,7 @@ CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const L
           weights.size());
   if (!context.fuses(hidden))
     return reference::cross_entropy(context, hidden, head, targets, weights);
-  return fused(context, Logits(context, hidden, head, most_logits), targets, weights);
+  return fused(context, Logits(context, hidden, head, most_logits), blank_predictions(hidden, targets), weights);
 }
 
 Tensor log_probabilities(const Context& context, const Tensor& hidden, const Linear& head,
@@ -94,8 +86,9 @@ Tensor log_probabilities(const Context& context, const Tensor& hidden, const Lin
   check_targets(hidden, head, targets);
   if (!context.fuses(hidden))
     return reference::log_probabilities(context, hidden, head, targets, temperature);
-  return fused_log_probabilities(Logits(context, hidden, head, most_logits),
-                                 {targets.begin(), targets.end()}, temperature);
+  Predictions predictions = blank_predictions(hidden, targets);
+  predictions.temperature = temperature;
+  return fused_log_probabilities(Logits(context, hidden, head, most_logits), predictions);
 }
 
 }  // namespace hone::ops

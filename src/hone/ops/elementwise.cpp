@@ -101,15 +101,15 @@ Tensor activate(const Context& context, Activation kind, const Tensor& x, const 
   })[0];
 }
 
-std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site) {
+std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site, int64_t first_column) {
   std::vector<uint64_t> keys = *context.noise;
-  for (uint64_t& key : keys) key = Random(key).bits(site);
+  for (uint64_t& key : keys) key = kernels::key_from_column(Random(key).bits(site), first_column);
   return keys;
 }
 
-Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site) {
+Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site, int64_t first_column) {
   if (!context.drops(rate)) return x;
-  const std::vector<uint64_t> keys = dropout_keys(context, site);
+  const std::vector<uint64_t> keys = dropout_keys(context, site, first_column);
   require(std::ssize(keys) == x.size(0), "dropout: {} keys for {} rows", keys.size(), x.size(0));
   if (!context.fuses(x)) return reference::dropout(x, keys, rate);
   return linear_map(

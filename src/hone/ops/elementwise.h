@@ -42,7 +42,8 @@ Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation)
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up = {});
 
 // The mask is a function of the context's noise and `site`, so recomputing draws it again.
-Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site);
-std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site);
+// x may be the columns from `first_column` on of wider rows.
+Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site, int64_t first_column = 0);
+std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site, int64_t first_column = 0);
 
 }  // namespace hone::ops

@@ -16,7 +16,8 @@ namespace {
 bool has_magnitude(const Linear& layer) { return layer.adapter && layer.adapter->magnitude; }
 
 bool is_affine(const Linear& layer) {
-  return !has_magnitude(layer) && !layer.rows && layer.soft_cap == 0;
+  return !has_magnitude(layer) && !layer.rows && layer.soft_cap == 0 &&
+ (!layer.share || layer.shares(Share::Kind::kOutputs));
 }
 
 // The learned lengths over those of the adapted weight's rows, which count as constants, as in the
@@ -30,7 +31,9 @@ Tensor magnitude_factors(const Context& context, const Linear& layer) {
   const Tensor crossed = linear(context, a, layer.bare()).t();
   const Context exact{.fused = context.fused};
   const Tensor overlaps = linear(exact, b, Linear{linear(exact, a, Linear{a})});
-  const Tensor squares = crossed.mul(2).add(overlaps).mul(b).sum(1).add(magnitude.frozen_squares);
+  const Tensor gains = crossed.mul(2).add(overlaps).mul(b).sum(1);
+  if (layer.shares(Share::Kind::kInputs)) layer.share->peers->sum(gains);
+  const Tensor squares = gains.add(magnitude.frozen_squares);
   // A row of zeros then stays one.
   return magnitude.lengths.div(squares.clamp_min(std::numeric_limits<float>::min()).sqrt());
 }
@@ -45,7 +48,7 @@ Tensor apply_with_magnitude(const Context& context, const Tensor& x, const Linea
   Tensor out;
   if (context.drops(layer.adapter->dropout)) {
     // As in peft, what the adapter changes sees the dropped input, and the weight the whole one.
-    const Tensor dropped = dropout(context, x, layer.adapter->dropout, layer.adapter->site);
+    const Tensor dropped = adapter_input(context, x, *layer.adapter);
     out = linear(context, x.sub(dropped), layer.bare(),
                  linear(context, dropped, adapted).mul(factors));
   } else {
@@ -54,10 +57,33 @@ Tensor apply_with_magnitude(const Context& context, const Tensor& x, const Linea
   return layer.bias.defined() ? out.add(layer.bias) : out;
 }
 
+Tensor apply_here(const Context& context, const Tensor& x, const Linear& layer,
+                  const Thrift& thrift) {
+  if (has_magnitude(layer)) return apply_with_magnitude(context, x, layer, thrift);
+  return affine(context, x, {&layer, 1}, {}, {thrift.remake_input})[0];
+}
+
+Tensor apply_with_peers(const Context& context, const Tensor& x, const Linear& layer,
+                        const Thrift& thrift) {
+  if (layer.shares(Share::Kind::kVocabulary)) {
+    const Tensor input = handed_out(*layer.share->peers, x);
+    return joined(*layer.share, apply_here(context, input, layer, thrift));
+  }
+  if (!layer.shares(Share::Kind::kInputs)) return apply_here(context, x, layer, thrift);
+  Linear unbiased = layer;
+  unbiased.bias.reset();
+  Tensor out = apply_here(context, x, unbiased, thrift);
+  if (!thrift.output_unread) out = summed(*layer.share->peers, out);
+  return layer.bias.defined() ? out.add(layer.bias) : out;
+}
+
+Tensor input_of(const Linear& layer, const Tensor& x) {
+  return layer.shares(Share::Kind::kOutputs) ? handed_out(*layer.share->peers, x) : x;
+}
+
 Tensor apply_in_steps(const Context& context, const Tensor& x, const Linear& layer,
                       const Thrift& thrift) {
-  Tensor out = has_magnitude(layer) ? apply_with_magnitude(context, x, layer, thrift)
-                                    : affine(context, x, {&layer, 1}, {}, {thrift.remake_input})[0];
+  Tensor out = apply_with_peers(context, x, layer, thrift);
   if (layer.rows) {
     out = out.index_copy(1, layer.rows->ids, linear(context, x, Linear{layer.rows->values}));
   }
@@ -115,11 +141,29 @@ Magnitude initial_magnitude(const Linear& layer) {
   return {squares.sqrt(), squares};
 }
 
+Tensor look_up(const Context& context, const Linear& table, std::span<const int32_t> ids) {
+  if (!table.share) return embed(context, table.weight, ids);
+  std::vector<int32_t> places;
+  std::vector<float> is_own;
+  for (const int32_t id : ids) {
+    const int64_t place = id - table.share->first;
+    places.push_back(static_cast<int32_t>(std::clamp<int64_t>(place, 0, table.outputs() - 1)));
+    is_own.push_back(places.back() == place ? 1 : 0);
+  }
+  const Tensor rows = embed(context, table.weight, places);
+  return summed(*table.share->peers, rows.mul(float_tensor(is_own).to(rows.device()).unsqueeze(1)));
+}
+
+Tensor adapter_input(const Context& context, const Tensor& x, const Adapter& adapter) {
+  return dropout(context, x, adapter.dropout, adapter.site, adapter.first_input);
+}
+
 Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> layers,
                const Thrift& thrift) {
-  if (std::ranges::all_of(layers, is_affine)) return affine(context, x, layers, {}, thrift);
+  const Tensor input = input_of(layers[0], x);
+  if (std::ranges::all_of(layers, is_affine)) return affine(context, input, layers, {}, thrift);
   Tensors outputs;
-  for (const Linear& layer : layers) outputs.push_back(apply_in_steps(context, x, layer, thrift));
+  for (const Linear& layer : layers) outputs.push_back(apply_in_steps(context, input, layer, thrift));
   return outputs;
 }
 
@@ -127,8 +171,9 @@ Tensor linear(const Context& context, const Tensor& x, const Linear& layer, cons
               const Thrift& thrift) {
   require(!residual.defined() || residual.sizes().equals({x.size(0), layer.outputs()}),
           "linear: the residual is not [{}, {}]", x.size(0), layer.outputs());
-  if (is_affine(layer)) return affine(context, x, {&layer, 1}, residual, thrift)[0];
-  const Tensor out = apply_in_steps(context, x, layer, thrift);
+  const Tensor input = input_of(layer, x);
+  if (is_affine(layer)) return affine(context, input, {&layer, 1}, residual, thrift)[0];
+  const Tensor out = apply_in_steps(context, input, layer, thrift);
   return residual.defined() ? out.add(residual) : out;
 }
 

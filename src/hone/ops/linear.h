@@ -7,6 +7,7 @@
 
 #include "hone/ops/context.h"
 #include "hone/ops/quantized.h"
+#include "hone/ops/share.h"
 
 namespace hone::ops {
 
@@ -28,6 +29,7 @@ struct Adapter {
   uint64_t site = 0;  // Tells this dropout's masks from all others.
   std::optional<Magnitude> magnitude;
   std::shared_ptr<const PackedWeight> packed_a, packed_b;  // Set by Linear::settle().
+  int64_t first_input = 0;  // Of a layer with a share of the inputs, for its dropout mask.
 };
 
 // Rows that are trained in place of some of a frozen table's.
@@ -45,9 +47,13 @@ struct Linear {
   std::shared_ptr<const QuantizedWeight> quantized;
   std::optional<TrainedRows> rows;
   double soft_cap = 0;  // Unless 0, an output y becomes soft_cap * tanh(y / soft_cap).
+  std::optional<Share> share;  // If set, the tensors are only that part of the layer.
 
   int64_t inputs() const { return weight.size(transposed ? 0 : 1); }
   int64_t outputs() const { return weight.size(transposed ? 1 : 0); }
+  bool shares(Share::Kind kind) const { return share && share->kind == kind; }
+  // As linear() gives them.
+  int64_t all_outputs() const { return shares(Share::Kind::kVocabulary) ? share->whole : outputs(); }
   Tensor out_by_in() const;
   Tensors parameters() const;
   // The weight's product and nothing else.
@@ -64,6 +70,12 @@ struct Linear {
 
 // The lengths that leave a layer as it is while its adapter's product is zero.
 Magnitude initial_magnitude(const Linear& layer);
+
+// Rows of a table, as fp32, without its trained ones.
+Tensor look_up(const Context& context, const Linear& table, std::span<const int32_t> ids);
+
+// What an adapter reads of x.
+Tensor adapter_input(const Context& context, const Tensor& x, const Adapter& adapter);
 
 // Ways for a caller to save the fused path memory or time. Neither changes a gradient.
 struct Thrift {

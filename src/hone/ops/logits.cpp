@@ -22,14 +22,26 @@ Logits::Logits(const Context& context, const Tensor& hidden, const Linear& head,
   require(!head.bias.defined() && !(head.adapter && head.adapter->magnitude),
           "a head has neither a bias nor DoRA");
   if (head.rows) replaced_ = linear(context, hidden, Linear{head.rows->values});
+  if (head.share) {
+    hidden_ = handed_out(*head.share->peers, hidden);
+    if (head.rows) keep_own_rows();
+  }
   if (!head.adapter) return;
   // An adapted head is a plain one, [W B], on the wider input [x, scale * x A^T].
   const Adapter& adapter = *head.adapter;
-  const Tensor input = dropout(context, hidden, adapter.dropout, adapter.site);
-  hidden_ = at::cat({hidden, linear(context, input, Linear{adapter.a}).mul(adapter.scale)}, 1);
+  const Tensor input = adapter_input(context, hidden_, adapter);
+  hidden_ = at::cat({hidden_, linear(context, input, Linear{adapter.a}).mul(adapter.scale)}, 1);
   head_ = {.weight = at::cat({head.out_by_in().to(at::kFloat), adapter.b}, 1),
-           .rows = head.rows,
-           .soft_cap = head.soft_cap};
+           .rows = head_.rows,
+           .soft_cap = head.soft_cap,
+ .share = head.share};
+}
+
+void Logits::keep_own_rows() {
+  const Tensor places = head_.rows->ids.sub(head_.share->first);
+  const Tensor own = places.ge(0).logical_and(places.lt(head_.outputs())).nonzero().flatten();
+  replaced_ = handed_out(*head_.share->peers, replaced_).index_select(1, own);
+  head_.rows->ids = places.index_select(0, own);
 }
 
 bool Logits::wants_gradients() const {
@@ -69,7 +81,7 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
     if (head_.rows) chunk.index_copy_(1, head_.rows->ids, replaced_.narrow(0, first, count));
     if (head_.soft_cap > 0) cpu::soft_cap(logits, head_.soft_cap, rows_of(slopes));
 
-    visit(first, logits);
+    visit(first, chunk);
 
     if (keeps_slopes) cpu::scale_each(logits, rows_of(slopes));
     if (replaced_grad.defined()) {

@@ -12,7 +12,7 @@ class Logits {
  public:
   // Gets the chunk that starts at row `first`. If gradients are wanted, it overwrites the logits
   // with theirs.
-  using Visit = std::function<void(int64_t first, const kernels::Rows& chunk)>;
+  using Visit = std::function<void(int64_t first, const Tensor& chunk)>;
 
   // `head` has no bias. A chunk holds at most `most_at_once` values, or one row.
   Logits(const Context& context, const Tensor& hidden, const Linear& head, int64_t most_at_once);
@@ -21,12 +21,15 @@ class Logits {
   // weight. The first two have a row for each hidden row.
   Tensors inputs() const { return {hidden_, replaced_, head_.weight}; }
   bool wants_gradients() const;
+  // If set, a chunk has only these columns.
+  const std::optional<Share>& share() const { return head_.share; }
 
   void read(const Visit& visit) const { sweep(visit, {{}, {}, {}}); }
   // The gradient of each of inputs() that needs one.
   Tensors differentiate(const Visit& visit) const;
 
  private:
+  void keep_own_rows();
   void sweep(const Visit& visit, const Tensors& grads) const;
 
   Precision precision_;

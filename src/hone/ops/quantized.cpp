@@ -1,26 +1,75 @@
 #include "hone/ops/quantized.h"
 
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/stack.h>
+
+#include <numeric>
+
 #include "hone/ops/views.h"
 
 namespace hone::ops {
+namespace {
+
+using Parts = QuantizedWeight::Parts;
+
+kernels::QuantizedMatrix matrix_in(const Parts& parts) {
+  kernels::QuantizedMatrix matrix{parts.kind, parts.rows, parts.cols, parts.block_size};
+  if (!parts.codes.defined() || parts.codes.is_meta()) return matrix;
+  matrix.codes = parts.codes.data_ptr<uint8_t>();
+  matrix.scales = floats_of(parts.scales);
+  return matrix;
+}
+
+Parts with_room(Parts parts, const Tensor& like) {
+  const kernels::QuantizedMatrix matrix = matrix_in(parts);
+  parts.codes = like.new_empty({matrix.bytes_for(matrix.size())}, at::kByte);
+  parts.scales = like.new_empty({matrix.blocks()}, at::kFloat);
+  return parts;
+}
+
+Tensor one_code_a_byte(const Parts& parts) {
+  const Tensor both = at::stack({parts.codes.bitwise_right_shift(4), parts.codes.bitwise_and(15)}, 1);
+  return both.view(-1).slice(0, 0, parts.rows * parts.cols).view({parts.rows, parts.cols});
+}
+
+Tensor two_codes_a_byte(const Tensor& codes) {
+  const Tensor pairs = at::constant_pad_nd(codes.flatten(), {0, codes.numel() % 2}).view({-1, 2});
+  return pairs.select(1, 0).bitwise_left_shift(4).bitwise_or(pairs.select(1, 1));
+}
+
+}  // namespace
 
 QuantizedWeight::QuantizedWeight(const Tensor& weight, Quantization kind, int64_t block_size)
-    : matrix_(allocate(weight, kind, block_size)),
-      forward_(matrix_, /*transposed=*/true),
-      backward_(matrix_, /*transposed=*/false) {
+    : QuantizedWeight(with_room({kind, weight.size(0), weight.size(1),
+                                 kind == Quantization::kNf4 ? block_size : weight.size(1)},
+                                weight)) {
   if (!weight.is_meta()) kernels::cpu::quantize(matrix_of(weight.contiguous()), matrix_);
 }
 
-kernels::QuantizedMatrix QuantizedWeight::allocate(const Tensor& weight, Quantization kind,
-                                                   int64_t block_size) {
-  kernels::QuantizedMatrix matrix{kind, weight.size(0), weight.size(1),
-                                  kind == Quantization::kNf4 ? block_size : weight.size(1)};
-  codes_ = weight.new_empty({matrix.bytes_for(matrix.size())}, at::kByte);
-  scales_ = weight.new_empty({matrix.blocks()}, at::kFloat);
-  if (weight.is_meta()) return matrix;
-  matrix.codes = codes_.data_ptr<uint8_t>();
-  matrix.scales = floats_of(scales_);
-  return matrix;
+QuantizedWeight::QuantizedWeight(const Parts& parts)
+    : codes_(parts.codes),
+      scales_(parts.scales),
+      matrix_(matrix_in(parts)),
+      forward_(matrix_, /*transposed=*/true),
+      backward_(matrix_, /*transposed=*/false) {}
+
+Parts QuantizedWeight::parts() const {
+  return {matrix_.kind, matrix_.rows, matrix_.cols, matrix_.block, codes_, scales_};
+}
+
+Parts QuantizedWeight::cut(const std::function<Tensor(const Tensor&)>& cut) const {
+  const Parts all = parts();
+  const Tensor shape = cut(scales_.new_empty({all.rows, all.cols}, at::kMeta));
+  const bool is_nf4 = all.kind == Quantization::kNf4;
+  // Blocks become small enough that no cut goes through one, and repeat their scales.
+  Parts part{all.kind, shape.size(0), shape.size(1), std::gcd(all.block_size, shape.size(1))};
+  if (codes_.is_meta()) return with_room(part, codes_);
+  part.codes = is_nf4 ? two_codes_a_byte(cut(one_code_a_byte(all)))
+                      : cut(codes_.view({all.rows, all.cols})).flatten();
+  const Tensor scales = scales_.repeat_interleave(all.block_size / part.block_size);
+  part.scales =
+      cut(scales.slice(0, 0, all.rows * all.cols / part.block_size).view({all.rows, -1})).flatten();
+  return part;
 }
 
 Tensor QuantizedWeight::expanded() const {

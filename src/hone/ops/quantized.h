@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "hone/kernels/cpu/quantize.h"
 #include "hone/ops/tensor.h"
 
@@ -13,6 +15,19 @@ class QuantizedWeight {
   // Only NF4 has a block size; int8 scales each row. A weight without storage gives codes without.
   QuantizedWeight(const Tensor& weight, Quantization kind, int64_t block_size);
 
+  // Where the parts of one lie. They may be filled later.
+  struct Parts {
+    Quantization kind;
+    int64_t rows, cols, block_size;
+    Tensor codes, scales;
+  };
+  explicit QuantizedWeight(const Parts& parts);
+
+  Parts parts() const;
+  // The same numbers in the rows and columns that `cut` keeps of a matrix. Columns must be kept in
+  // one of several equal runs.
+  Parts cut(const std::function<Tensor(const Tensor&)>& cut) const;
+
   const Tensor& codes() const { return codes_; }
   const Tensor& scales() const { return scales_; }
   // In fp32. The fused products never call this.
@@ -22,8 +37,6 @@ class QuantizedWeight {
   const kernels::cpu::StoredFactor& backward() const { return backward_; }
 
  private:
-  kernels::QuantizedMatrix allocate(const Tensor& weight, Quantization kind, int64_t block_size);
-
   Tensor codes_;
   Tensor scales_;
   kernels::QuantizedMatrix matrix_;

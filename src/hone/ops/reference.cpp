@@ -90,7 +90,7 @@ Tensor affine(const Context& context, const Tensor& x, const Linear& layer) {
   if (layer.bias.defined()) out = out.add(layer.bias);
   if (!layer.adapter) return out;
   const Adapter& adapter = *layer.adapter;
-  const Tensor input = ops::dropout(context, x, adapter.dropout, adapter.site);
+  const Tensor input = adapter_input(context, x, adapter);
   const Tensor narrow = product(context, input, adapter.a.t()).mul(adapter.scale);
   return out.add(product(context, narrow, adapter.b.t()));
 }
@@ -133,7 +133,7 @@ Tensor log_probabilities(const Context& context, const Tensor& hidden, const Lin
 
 Divergence divergence(const Context& context, const Tensor& hidden, const Linear& head,
                       const Teacher& teacher, std::span<const float> weights) {
-  const int64_t shared = std::min(head.outputs(), teacher.head.outputs());
+  const int64_t shared = std::min(head.all_outputs(), teacher.head.all_outputs());
   const auto distribution = [&](const Tensor& logits) {
     return logits.narrow(1, 0, shared).div(teacher.temperature).log_softmax(-1);
   };

@@ -2,23 +2,19 @@
 
 #include "hone/base/json.h"
 #include "hone/base/log.h"
-#include "hone/ops/views.h"
 
 namespace hone::tasks {
 
 void BlankRowWatch::look_at(const model::Decoder& decoder, std::span<const int32_t> tokens) {
-  if (!table_.defined()) {
-    table_ = decoder.parameters().front().value;
-    seen_.resize(table_.size(0));
-  }
-  if (table_.requires_grad()) return;
+  if (decoder.tokens().weight.requires_grad()) return;
+  seen_.resize(decoder.architecture().vocab_size);
   std::vector<int32_t> fresh;
   for (const int32_t id : tokens) {
     if (!seen_.at(id)) fresh.push_back(id);
     seen_[id] = true;
   }
   if (fresh.empty()) return;
-  const Tensor is_learned = table_.index_select(0, ops::index_tensor(fresh)).ne(0).any(1);
+  const Tensor is_learned = ops::look_up({}, decoder.tokens(), fresh).ne(0).any(1).cpu();
   for (size_t i = 0; i < fresh.size(); ++i) {
     // transformers starts the padding row at zero on purpose.
     if (is_learned.const_data_ptr<bool>()[i] || fresh[i] == decoder.architecture().padding_id)

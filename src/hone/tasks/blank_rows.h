@@ -14,12 +14,12 @@ class BlankRowWatch {
  public:
   explicit BlankRowWatch(const text::Tokenizer* tokenizer) : tokenizer_(tokenizer) {}
 
-  // Warns once for each token whose row is frozen and all zeros.
+  // Warns once for each token whose row is frozen and all zeros. Call it after a forward pass,
+  // while the embedding is gathered.
   void look_at(const model::Decoder& decoder, std::span<const int32_t> tokens);
 
  private:
   const text::Tokenizer* tokenizer_;
-  Tensor table_;
   std::vector<bool> seen_;
 };
 

@@ -22,6 +22,12 @@ int64_t DataTask::longest_row() const {
   return longest;
 }
 
+std::string DataTask::evaluation_fingerprint() const {
+  std::string all;
+  for (const data::NamedDataset& set : splits_.eval) all += set.dataset.fingerprint();
+  return all;
+}
+
 int64_t DataTask::memory(const model::Model& model) const { return memory_beside(config_, model); }
 
 void DataTask::for_each_part(

@@ -14,6 +14,8 @@ class DataTask : public train::Task {
   int64_t steps_per_epoch() const override { return sampler_.value().steps_per_epoch(); }
   int64_t longest_row() const override;
   std::string fingerprint() const override { return splits_.train.fingerprint(); }
+  bool divides_rows() const override { return true; }
+  std::string evaluation_fingerprint() const override;
   int64_t memory(const model::Model& model) const override;
 
  protected:

@@ -4,6 +4,7 @@
 #include "hone/model/load.h"
 #include "hone/ops/divergence.h"
 #include "hone/tasks/scoring.h"
+#include "hone/model/spread.h"
 
 namespace hone::tasks {
 
@@ -49,7 +50,9 @@ Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
     throw InputError("distill.teacher: {} has only {} positions; set data.max_length to that",
                      keys.teacher, shapes.architecture().max_positions);
   }
-  teacher_ = load_teacher(keys, model::Content::kWeights);
+  model::check_mesh(shapes.architecture(), setup.mesh.shape(), "the teacher");
+  teacher_ = load_teacher(keys, setup.content());
+  setup.place(*teacher_);
 }
 
 int64_t Distill::teacher_memory(const config::Distill& keys) {

@@ -46,10 +46,10 @@ Tensor preference_loss(const config::Dpo& keys, const Answer& chosen, const Answ
 
 // Only the sides of one pair share tokens, so a pair is never cut.
 std::vector<data::Batch> batch_pairs(std::span<const data::Group> groups, int64_t max_tokens,
-                                     Random noise) {
+                                     Random noise, data::Portion portion = {}) {
   for (const data::Group& pair : groups)
     max_tokens = std::max(max_tokens, pair[0].size() + pair[1].size());
-  return data::make_shared_batches(groups, max_tokens, noise);
+  return data::make_shared_batches(groups, max_tokens, noise, portion);
 }
 
 class KeepsReference final : public train::Callback {
@@ -132,7 +132,7 @@ Dpo::Tally Dpo::score(const train::Pass& pass, std::span<const data::Example> pa
 
   Tally tally{.pairs = static_cast<double>(pairs.size())};
   const model::Flops flops(pass.decoder);
-  for (const data::Batch& batch : batch_pairs(groups, pass.micro_batch_tokens, noise)) {
+  for (const data::Batch& batch : batch_pairs(groups, pass.micro_batch_tokens, noise, pass.mesh->portion())) {
     const std::vector<RowSpan> spans = row_spans(batch);
     std::vector<std::array<double, 2>> references;
     for (size_t i = 0; i < spans.size(); i += 2)
@@ -162,6 +162,7 @@ Dpo::Tally Dpo::score(const train::Pass& pass, std::span<const data::Example> pa
     tally.loss += loss.item<double>();
     tally.flops += flops.of(batch);
   }
+  sum_over_portions(pass, {&tally.loss, &tally.right, &tally.chosen, &tally.rejected, &tally.flops});
   return tally;
 }
 

@@ -55,7 +55,7 @@ Tally tally_of(const train::Pass& pass, std::span<const data::Example> examples)
   const at::NoGradGuard no_graph;
   Tally tally;
   for (const data::Batch& batch :
-       data::make_batches(examples, pass.micro_batch_tokens, Random(0))) {
+       data::make_batches(examples, pass.micro_batch_tokens, Random(0), pass.mesh->portion())) {
     const std::vector<float> ones(batch.targets.size(), 1);
     const auto [hidden, context] = plain_outputs(pass, pass.decoder, batch);
     const ops::CrossEntropy result =
@@ -63,7 +63,19 @@ Tally tally_of(const train::Pass& pass, std::span<const data::Example> examples)
     tally.add({result.losses.sum(at::kDouble).item<double>(), result.correct.sum().item<double>(),
                static_cast<double>(ones.size())});
   }
+  sum_over_portions(pass, {&tally.loss, &tally.correct, &tally.tokens});
   return tally;
+}
+
+// A process without rows does not even know the figures' names.
+void add_other_portions(const train::Pass& pass, train::Metrics& figures) {
+  const std::vector<Json> all = pass.mesh->by_portion(std::exchange(figures, {}).entries());
+  for (const Json& entries : all) {
+    for (const Json& entry : entries) {
+      const std::string name = entry[0];
+      figures.set(name, figures.find(name).value_or(0) + entry[1].get<double>());
+    }
+  }
 }
 
 }  // namespace
@@ -85,22 +97,26 @@ train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
   train::StepResult result;
   result.metrics.set("loss", 0);
   for (const data::Batch& batch :
-       data::make_batches(rows, pass.micro_batch_tokens, dropout_noise(step))) {
-    blank_rows_.look_at(pass.decoder, batch.tokens);
+       data::make_batches(rows, pass.micro_batch_tokens, dropout_noise(step), pass.mesh->portion())) {
     std::vector<float> weights;
     weights.reserve(batch.rows.size());
     for (const int32_t row : batch.rows) weights.push_back(static_cast<float>(by_example[row]));
 
     const Loss part = loss_of(pass, batch, weights);
+    blank_rows_.look_at(pass.decoder, batch.tokens);
     backward(part.total);
     for (const auto& [name, figure] : part.figures) {
       double sum = result.metrics.find(name).value_or(0);
-      const auto* values = figure.const_data_ptr<float>();
+      const Tensor on_cpu = figure.cpu();
+      const auto* values = on_cpu.const_data_ptr<float>();
       for (size_t i = 0; i < batch.rows.size(); ++i) sum += by_example[batch.rows[i]] * values[i];
       result.metrics.set(name, sum);
     }
     result.flops += flops.of(batch);
   }
+
+  add_other_portions(pass, result.metrics);
+  sum_over_portions(pass, {&result.flops});
 
   int64_t tokens = 0;
   for (const data::Example& example : rows) tokens += example.size();

@@ -21,14 +21,16 @@ const model::Decoder& Reference::of(const model::Decoder& policy) {
 }
 
 model::Decoder Reference::make(const model::Decoder& policy) {
-  const bool shares = config_.model.lora.has_value();
-  if (shares && !starts_adapted(config_)) return policy.without_adapters();
+  const bool shares = setup_.config.model.lora.has_value();
+  if (shares && !starts_adapted(setup_.config)) return policy.without_adapters();
 
   model::Decoder start =
-      model::initial_model(config_, tokenizer_, model::Content::kWeights).decoder;
+      model::initial_model(setup_.config, setup_.tokenizer, setup_.content()).decoder;
+  setup_.place(start);
   Hasher hasher;
-  for (const auto& [name, value, role] : start.parameters()) {
-    if (shares && !is_adaptation(role)) continue;
+  for (const model::Parameter& parameter : start.parameters()) {
+    if (shares && !is_adaptation(parameter.role)) continue;
+ const Tensor value = start.whole(parameter).make();
     hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
   }
   if (!checksum_.empty() && checksum_ != hasher.hex()) {
@@ -37,7 +39,8 @@ model::Decoder Reference::make(const model::Decoder& policy) {
         "back");
   }
   checksum_ = hasher.hex();
-  if (!shares) return start;
+  // Sharded tensors arrive a layer at a time, and only with the rest of their own decoder.
+  if (!shares || !policy.keeps_weights()) return start;
 
   model::Decoder shared = policy;
   const std::vector<model::NamedLinear> layers = shared.linears();

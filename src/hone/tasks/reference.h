@@ -11,9 +11,9 @@ namespace hone::tasks {
 class Reference {
  public:
   explicit Reference(const train::TaskSetup& setup)
-      : config_(setup.config), tokenizer_(setup.tokenizer) {}
+      : setup_(setup) {}
 
-  // Loaded on first use.
+  // Loaded on first use, which all processes of a mesh make together.
   const model::Decoder& of(const model::Decoder& policy);
 
   // Keep a checksum in a callback's state, since whatever is not shared is read again on a resume.
@@ -25,8 +25,7 @@ class Reference {
  private:
   model::Decoder make(const model::Decoder& policy);
 
-  const config::Config& config_;
-  const text::Tokenizer* tokenizer_;
+  train::TaskSetup setup_;
   std::optional<model::Decoder> decoder_;
   std::string checksum_;
 };

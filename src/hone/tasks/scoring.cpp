@@ -28,6 +28,13 @@ Tensor plain_log_probabilities(const train::Pass& pass, const model::Decoder& de
   return ops::log_probabilities(context, hidden, decoder.head(), batch.targets, temperature);
 }
 
+void sum_over_portions(const train::Pass& pass, std::initializer_list<double*> figures) {
+  std::vector<double> values;
+  for (const double* figure : figures) values.push_back(*figure);
+  pass.mesh->sum_over_portions(values);
+  for (size_t i = 0; double* figure : figures) *figure = values[i++];
+}
+
 std::vector<RowSpan> row_spans(const data::Batch& batch) {
   std::vector<RowSpan> spans;
   for (int64_t i = 0; i < std::ssize(batch.rows); ++i) {

@@ -21,6 +21,9 @@ Outputs plain_outputs(const train::Pass& pass, const model::Decoder& decoder,
 Tensor plain_log_probabilities(const train::Pass& pass, const model::Decoder& decoder,
                                const data::Batch& batch, double temperature = 1);
 
+// A meeting, which makes each figure the sum over all processes' rows.
+void sum_over_portions(const train::Pass& pass, std::initializer_list<double*> figures);
+
 // A run of a batch's predictions that belong to one example.
 struct RowSpan {
   int32_t row;

@@ -12,11 +12,14 @@ namespace hone::train {
 // What a callback keeps in checkpoints.
 struct CallbackState {
   Json values = Json::object();
+  // On a mesh, one under a trained parameter's name is a piece like that parameter's. Of all else,
+  // the leader's is saved.
   NamedTensors tensors;
 };
 
 // The Trainer calls these in the order in which they stand here. An exception ends the run and
-// saves nothing more.
+// saves nothing more. On a mesh, callbacks run in every process and get the same metrics; loggers
+// run in the leader alone.
 class Callback {
  public:
   Callback() = default;
@@ -63,5 +66,7 @@ struct NamedCallback {
 // All that the config asks for, in calling order: the check of the loss, sparsity, `callbacks:`,
 // `loggers:`. An unknown name or option is an InputError.
 std::vector<NamedCallback> make_callbacks(const config::Config& config);
+
+void remove_loggers(std::vector<NamedCallback>& callbacks);
 
 }  // namespace hone::train

@@ -1,5 +1,7 @@
 #include "hone/train/checkpoint_writer.h"
 
+#include "hone/train/checkpoint_parts.h"
+
 namespace hone::train {
 
 bool CheckpointWriter::is_due(int64_t step) const {
@@ -16,11 +18,30 @@ void CheckpointWriter::write(const model::Checkpoint& checkpoint, int64_t step) 
 void CheckpointWriter::write_in_background(model::Checkpoint checkpoint, int64_t step) {
   wait();
   for (auto& [file, tensors] : checkpoint.files) {
-    for (auto& [name, tensor] : tensors) tensor = tensor.detach().clone();
+    for (auto& [name, tensor] : tensors) tensor = tensor.detach().to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
   }
   pending_ = std::async(std::launch::async, [this, copy = std::move(checkpoint), step]() mutable {
     write_and_rotate(std::exchange(copy, {}), step);
   });
+  since_last_ = {};
+}
+
+void CheckpointWriter::write_together(const Run& run, model::Checkpoint pieces, bool in_background) {
+  wait();
+  const int64_t step = run.step;
+  std::unique_ptr<CheckpointParts> parts;
+  explain_failure(step, [&] { parts = std::make_unique<CheckpointParts>(run, std::move(pieces), run_.checkpoint(step)); });
+  if (in_background) parts->collect();
+  auto finish = [this, &mesh = run.mesh, step, parts = std::move(parts)]() mutable {
+    explain_failure(step, [&] { std::exchange(parts, nullptr)->write(); });
+    if (mesh.is_leader()) rotate_and_publish(step);
+    mesh.writers().exchange(nullptr);  // Nobody ends the run before that is done.
+  };
+  if (in_background) {
+    pending_ = std::async(std::launch::async, std::move(finish));
+  } else {
+    finish();
+  }
   since_last_ = {};
 }
 
@@ -35,13 +56,23 @@ void CheckpointWriter::wait() {
 }
 
 void CheckpointWriter::write_and_rotate(const model::Checkpoint& checkpoint, int64_t step) const {
+  explain_failure(step, [&] { model::write_checkpoint(checkpoint, run_.checkpoint(step)); });
+  rotate_and_publish(step);
+}
+
+void CheckpointWriter::explain_failure(int64_t step, const std::function<void()>& write) const {
   try {
-    model::write_checkpoint(checkpoint, run_.checkpoint(step));
+    write();
+  } catch (const parallel::CutOff&) {
+    throw;
   } catch (const Error& error) {
     const std::vector<int64_t> steps = run_.saved_steps();
     throw Error("cannot save the checkpoint of step {}: {}{}", step, error.what(),
                 steps.empty() ? "" : fmt::format("; that of step {} is intact", steps.back()));
   }
+}
+
+void CheckpointWriter::rotate_and_publish(int64_t step) const {
   const std::vector<int64_t> steps = run_.saved_steps();
   for (int64_t i = 0; config_.keep > 0 && i < std::ssize(steps) - config_.keep; ++i) {
     remove_folder_atomically(run_.checkpoint(steps[i]));

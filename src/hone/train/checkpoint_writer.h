@@ -7,6 +7,7 @@
 #include "hone/config/checkpoint.h"
 #include "hone/hub/runs.h"
 #include "hone/model/checkpoint.h"
+#include "hone/train/run.h"
 
 namespace hone::train {
 
@@ -24,12 +25,17 @@ class CheckpointWriter {
   // Holds the caller up only to copy the tensors, and for a write that is still under way.
   void write_in_background(model::Checkpoint checkpoint, int64_t step);
 
+  // The same two for a run on a mesh, whose processes all call it with their pieces.
+  void write_together(const Run& run, model::Checkpoint pieces, bool in_background);
+
   // Both throw what a write in the background threw.
   void poll();
   void wait();
 
  private:
   void write_and_rotate(const model::Checkpoint& checkpoint, int64_t step) const;
+  void explain_failure(int64_t step, const std::function<void()>& write) const;
+  void rotate_and_publish(int64_t step) const;
 
   config::Checkpoint config_;
   hub::RunLayout run_;

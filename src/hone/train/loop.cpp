@@ -6,6 +6,7 @@
 #include "hone/base/signals.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/update.h"
+#include "hone/model/spread.h"
 
 namespace hone::train {
 Loop::Loop(Parts parts)
@@ -16,13 +17,14 @@ Loop::Loop(Parts parts)
       pass_(std::move(parts.pass)),
       progress_(std::move(parts.progress)),
       saves_in_background_(parts.saves_in_background),
-      saved_step_(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1),
+      saved_step_(run_.mesh.leaders(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1)),
       finished_step_(run_.step),
       writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
 
 void Loop::run() {
   call(&Callback::on_start);
-  while (!run_.is_ending() && !StopSignals::received()) {
+  confer();
+  while (!run_.is_ending() && !is_stopped_) {
     try {
       ++run_.step;
       step();
@@ -31,22 +33,51 @@ void Loop::run() {
       break;
     } catch (const TaskError& error) {
       run_.step = finished_step_;
-      if (StopSignals::received()) break;  // The signal may have caused it.
+      confer();
+      if (is_stopped_) break;  // The signal may have caused it.
       save(/*in_background=*/false);
-      writer_.wait();
       throw Error("{}; the run is saved at step {}, and the same command resumes it", error.what(),
                   run_.step);
     }
     writer_.poll();
-    if (writer_.is_due(run_.step) && !run_.is_ending()) save(saves_in_background_);
+    confer();
+    if (is_save_due_ && !run_.is_ending()) save(saves_in_background_);
   }
   save(/*in_background=*/false);
-  writer_.wait();
   if (!run_.is_ending()) {
     throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",
                       run_.step, run_.last_step);
   }
   call(&Callback::on_finish);
+}
+
+// Signals, clocks and callbacks may differ between the processes; what follows from them must not.
+void Loop::confer() {
+  const std::vector<Json> all = run_.mesh.exchange({StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason});
+  is_save_due_ = all[0][1];
+  run_.stop_reason.clear();
+  for (const Json& wishes : all) {
+    is_stopped_ |= wishes[0].get<bool>();
+    if (run_.stop_reason.empty()) run_.stop_reason = wishes[2];
+  }
+}
+
+// If one process abandons the work or its task fails, all end it in that way.
+void Loop::together(const std::function<void()>& work) const {
+  std::string failure;
+  try {
+    work();
+    run_.mesh.meet();
+    return;
+  } catch (const StepAbandoned&) {
+    failure = run_.mesh.withdraw("");
+  } catch (const TaskError& error) {
+    failure = run_.mesh.withdraw(error.what());
+  } catch (const parallel::Withdrawal& withdrawal) {
+    failure = withdrawal.reason;
+  }
+  if (failure.empty()) throw StepAbandoned();
+  throw TaskError("{}", failure);
 }
 
 void Loop::step() {
@@ -55,6 +86,7 @@ void Loop::step() {
   update(metrics);
   metrics.set("seconds", watch.seconds());
   call(&Callback::after_update, metrics);
+  confer();
   const int64_t every = run_.config.train.eval_every;
   std::exception_ptr failure;
   try {
@@ -70,10 +102,13 @@ void Loop::step() {
 Metrics Loop::compute_gradients() {
   for (const model::Parameter& parameter : run_.trained) ops::gradient_of(parameter.value).zero_();
   const double scale = pass_.context.loss_scale = progress_.loss_scale.factor;
-  StepResult result = task_.run_step(run_.step, pass_, [scale](const Tensor& loss) {
-    abandon_step_if_stopped();
+  const Backward backward = [&](const Tensor& loss) {
+    abandon_step_if_stopped(run_.mesh);
     loss.backward(loss.new_full({}, scale));
-  });
+  };
+  StepResult result;
+  together([&] { result = task_.run_step(run_.step, pass_, backward); });
+  if (const model::Spread* spread = run_.model.decoder.spread()) spread->sum_gradients();
   run_.step_flops = result.flops;
   return std::move(result.metrics);
 }
@@ -111,8 +146,9 @@ bool Loop::unscale_gradients() {
 double Loop::gradient_norm() const {
   double sum = 0;
   for (const model::Parameter& parameter : run_.trained) {
-    sum += ops::sum_of_squares(run_.context, parameter.value.grad());
+    sum += run_.own_squares(run_.placement_of(parameter.name), parameter.value.grad());
   }
+  run_.mesh.sum({&sum, 1});
   return std::sqrt(sum);
 }
 
@@ -130,13 +166,21 @@ double Loop::clip_gradients(double norm) const {
 
 void Loop::evaluate(Metrics& metrics) {
   if (run_.evaluation_metrics.empty()) return;
-  const Metrics scores = task_.evaluate(pass_).flat();
+  Metrics scores;
+  together([&] { scores = task_.evaluate(pass_).flat(); });
   for (const auto& [name, value] : scores.entries()) metrics.set(name, value);
   call(&Callback::after_evaluation, metrics);
 }
 
 void Loop::save(bool in_background) {
-  if (saved_step_ == run_.step) return;
+  run_.mesh.patiently([&] {
+ if (saved_step_ != run_.step) write_checkpoint(in_background);
+ if (!in_background) writer_.wait();
+ run_.mesh.meet();
+ });
+}
+
+void Loop::write_checkpoint(bool in_background) {
   // A finite loss does not vouch for the weights after the update, and good checkpoints would be
   // removed to make room for this one.
   for (const auto& [name, value, role] : run_.trained) {
@@ -149,7 +193,9 @@ void Loop::save(bool in_background) {
   progress_.step = saved_step_ = run_.step;
   progress_.stop_reason = run_.stop_reason;
   model::Checkpoint checkpoint = capture(progress_, run_, callbacks_);
-  if (in_background) {
+  if (run_.mesh.size() > 1) {
+ writer_.write_together(run_, std::move(checkpoint), in_background);
+ } else if (in_background) {
     writer_.write_in_background(std::move(checkpoint), run_.step);
   } else {
     writer_.write(checkpoint, run_.step);

@@ -28,6 +28,8 @@ class Loop {
 
  private:
   void step();
+  void together(const std::function<void()>& work) const;
+  void confer();
   Metrics compute_gradients();
   void update(Metrics& metrics);
   bool unscale_gradients();
@@ -35,6 +37,7 @@ class Loop {
   double clip_gradients(double norm) const;
   void evaluate(Metrics& metrics);
   void save(bool in_background);
+  void write_checkpoint(bool in_background);
 
   template <class Hook, class... Arguments>
   void call(Hook hook, Arguments&... arguments) {
@@ -50,6 +53,9 @@ class Loop {
   bool saves_in_background_;
   int64_t saved_step_;
   int64_t finished_step_;
+  // As all processes have agreed.
+  bool is_stopped_ = false;
+  bool is_save_due_ = false;
   CheckpointWriter writer_;
 };
 

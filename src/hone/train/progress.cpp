@@ -45,6 +45,11 @@ model::Checkpoint capture(const Progress& progress, const Run& run,
   return checkpoint;
 }
 
+const parallel::Placement* placement_in(const Run& run, const std::string& file, const std::string& name) {
+  if (file == "optimizer") return run.optimizer.placement_of(name);
+  return run.placement_of(file == "callbacks" ? name.substr(name.rfind('/') + 1) : name);
+}
+
 Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder) {
   const Json& manifest = checkpoint.manifest;
   Progress progress{.data_fingerprint = manifest.at("data_fingerprint"),
@@ -64,17 +69,25 @@ Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& fold
 
 void restore(const model::Checkpoint& checkpoint, Run& run,
              const std::vector<NamedCallback>& callbacks) {
+  const auto piece_of = [&](const char* file, const std::string& name, const Tensor& whole) {
+    const parallel::Placement* placement = placement_in(run, file, name);
+    return placement != nullptr ? placement->piece(whole) : whole;
+  };
   const NamedTensors& saved = file_of(checkpoint, "optimizer");
   for (const auto& [name, tensor] : run.optimizer.state()) {
-    require(saved.contains(name) && saved.at(name).sizes() == tensor.sizes(),
-            "the checkpoint lacks the optimizer's {}", name);
-    tensor.copy_(saved.at(name));
+    require(saved.contains(name), "the checkpoint lacks the optimizer's {}", name);
+    const Tensor own = piece_of("optimizer", name, saved.at(name));
+    require(own.sizes() == tensor.sizes(), "the checkpoint's {} has another shape", name);
+    tensor.copy_(own);
+    model::evict(saved.at(name));
   }
   for (const auto& [name, callback] : callbacks) {
     if (!checkpoint.manifest.at("callbacks").contains(name)) continue;
     CallbackState state{checkpoint.manifest.at("callbacks").at(name)};
     for (const auto& [key, tensor] : file_of(checkpoint, "callbacks")) {
-      if (key.starts_with(name + "/")) state.tensors[key.substr(name.size() + 1)] = tensor.clone();
+      if (!key.starts_with(name + "/")) continue;
+      state.tensors[key.substr(name.size() + 1)] = piece_of("callbacks", key, tensor).clone();
+      model::evict(tensor);
     }
     callback->load(state);
   }

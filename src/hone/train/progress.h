@@ -26,6 +26,9 @@ struct Progress {
 model::Checkpoint capture(const Progress& progress, const Run& run,
                           const std::vector<NamedCallback>& callbacks);
 
+// Of a tensor in one of that checkpoint's files. Null if it is whole, and the leader's to save.
+const parallel::Placement* placement_in(const Run& run, const std::string& file, const std::string& name);
+
 Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder);
 
 // The optimizer's and the callbacks' state. The model is loaded from the checkpoint apart.

@@ -9,6 +9,7 @@
 #include "hone/model/cost.h"
 #include "hone/model/safetensors.h"
 #include "hone/ops/cross_entropy.h"
+#include "hone/model/spread.h"
 
 namespace hone::train {
 namespace {
@@ -30,17 +31,27 @@ ops::Precision kernel_precision(config::Precision precision) {
                                                : ops::Precision::kFloat32;
 }
 
-int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers) {
-  const model::Architecture& a = model.decoder.architecture();
+int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers, int tp) {
+  model::Architecture a = model.decoder.architecture();
+  for (int64_t* divided : {&a.heads, &a.kv_heads, &a.mlp_size}) *divided /= tp;
   const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
   // A recomputed layer keeps its input.
   const int64_t kept =
       tokens * ((a.layers - recomputed_layers) * layer + recomputed_layers * a.hidden_size * 4);
   const ops::Linear& head = model.decoder.head();
   const int64_t logits = std::min(tokens, ops::logit_rows(head)) * a.vocab_size * 4 +
-                         (head.weight.requires_grad() ? head.weight.numel() * 4 : 0);
+                         (head.weight.requires_grad() ? head.weight.numel() * 4 / tp : 0);
   // The logits are gone by the time that a layer holds its values and their gradients.
   return kept + std::max(logits, tokens * layer * 3 / 2);
+}
+
+int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
+  int64_t tables = 0;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    const bool is_table = role == model::Role::kEmbedding || role == model::Role::kHead;
+    if (is_table) tables += value.nbytes() * (value.requires_grad() ? 2 : 1);
+  }
+  return tables + 2 * (whole.weights + whole.gradients - tables) / decoder.architecture().layers;
 }
 
 // Once for each direction.
@@ -73,6 +84,12 @@ int start_device(const config::Config& config) {
   return threads_of(config);
 }
 
+Allotment Allotment::of(const config::Config& config, const parallel::Shape& mesh, const parallel::Seat& seat) {
+  const auto& gib = config.train.memory_gib;
+  return {mesh, static_cast<int>(config.train.threads.value_or(seat.cores)),
+          gib ? static_cast<int64_t>(*gib * 0x1p30) : seat.memory};
+}
+
 config::Precision resolve_precision(config::Precision precision) {
   if (precision != config::Precision::kAuto) return precision;
   return kernels::cpu::simd().native_bf16 ? config::Precision::kBf16 : config::Precision::kFp32;
@@ -80,13 +97,18 @@ config::Precision resolve_precision(config::Precision precision) {
 
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Optimizer* optimizer, int64_t longest_row, int64_t task_memory) {
+  return plan_resources(config, model, optimizer, longest_row, task_memory, Allotment::of(config, {}, parallel::Mesh::alone().seat()));
+}
+
+Resources plan_resources(const config::Config& config, const model::Model& model,
+ const Optimizer* optimizer, int64_t longest_row, int64_t task_memory, const Allotment& allotment) {
+  const auto [dp, fsdp, tp] = allotment.mesh;
   const config::Train& train = config.train;
-  Resources plan{.threads = threads_of(config),
+  Resources plan{.threads = allotment.threads,
                  .precision = resolve_precision(train.precision),
                  .micro_batch_tokens = train.micro_batch_tokens.value_or(
                      micro_batch_tokens_for(model.decoder.architecture())),
-                 .memory_limit = train.memory_gib ? static_cast<int64_t>(*train.memory_gib * 0x1p30)
-                                                  : usable_memory()};
+                 .memory_limit = allotment.memory};
   Memory& memory = plan.memory;
   memory.task = task_memory;
   for (const Tensor& stored : model.decoder.base_storage()) memory.weights += stored.nbytes();
@@ -97,28 +119,30 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   if (optimizer != nullptr) {
     for (const auto& [name, state] : optimizer->state()) memory.optimizer += state.nbytes();
   }
+  if (fsdp > 1) memory.gathered = gathered_memory(model.decoder, memory) / tp;
+  for (int64_t* divided : {&memory.weights, &memory.gradients, &memory.optimizer, &memory.task}) *divided /= fsdp * tp;
   const auto has_room_for = [&](int64_t bytes) {
     return memory.total() + bytes <=
            (train.memory_gib ? kShareOfGivenLimit : kShareOfMachine) * plan.memory_limit;
   };
 
   const int64_t layers = model.decoder.architecture().layers;
-  const int64_t rows = std::min(config.data.batch_size, plan.micro_batch_tokens / longest_row + 1);
+  const int64_t rows = std::min(kernels::ceil_div(config.data.batch_size, dp * fsdp), plan.micro_batch_tokens / longest_row + 1);
   const int64_t tokens = std::clamp(plan.micro_batch_tokens, longest_row, rows * longest_row);
   if (train.remat == config::Remat::kFull) plan.recomputed_layers = layers;
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
-         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers))) {
+         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers, tp))) {
     ++plan.recomputed_layers;
   }
   // Evaluation keeps no layer's activations either.
   memory.activations =
-      activation_memory(model, tokens, optimizer != nullptr ? plan.recomputed_layers : layers);
+      activation_memory(model, tokens, optimizer != nullptr ? plan.recomputed_layers : layers, tp);
 
-  const int64_t saved =
-      memory.gradients + memory.optimizer;  // Gradients weigh what their weights do.
+  // Gradients weigh what their weights do. Replicas share the writing.
+  const int64_t saved = (memory.gradients + memory.optimizer) / dp;
   if (has_room_for(saved)) memory.checkpoint_copy = saved;
-  const int64_t packed = packed_memory(model.decoder, plan.precision);
-  if (train.kernels == config::Kernels::kFused && has_room_for(packed) &&
+  const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
+  if (fsdp == 1 && train.kernels == config::Kernels::kFused && has_room_for(packed) &&
       packed <= kPackedShare * plan.memory_limit) {
     memory.packed_weights = packed;
   }
@@ -137,7 +161,8 @@ Pass make_pass(const config::Config& config, model::Model& model, const Resource
           context,
           {.dropout = config.model.dropout, .recomputed_layers = resources.recomputed_layers},
           resources.micro_batch_tokens,
-          &model};
+          &model,
+ model.decoder.spread() != nullptr ? &model.decoder.spread()->mesh() : &parallel::Mesh::alone()};
 }
 
 }  // namespace hone::train

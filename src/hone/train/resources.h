@@ -11,6 +11,15 @@ namespace hone::train {
 // Starts the threads and returns their number. A device that cannot be used is an InputError.
 int start_device(const config::Config& config);
 
+// What one process of a mesh has to itself.
+struct Allotment {
+  parallel::Shape mesh;
+  int threads = 1;
+  int64_t memory = 0;
+
+  static Allotment of(const config::Config& config, const parallel::Shape& mesh, const parallel::Seat& seat);
+};
+
 config::Precision resolve_precision(config::Precision precision);
 
 // Estimates, in bytes.
@@ -19,13 +28,14 @@ struct Memory {
   int64_t gradients = 0;
   int64_t optimizer = 0;
   int64_t activations = 0;
+  int64_t gathered = 0;  // Under fsdp: the tables and two layers, whole.
   int64_t packed_weights = 0;
   int64_t checkpoint_copy = 0;
   int64_t task = 0;  // Such as a teacher, or the cache of rollouts.
   int64_t program = int64_t{200} << 20;
 
   int64_t total() const {
-    return weights + gradients + optimizer + activations + packed_weights + checkpoint_copy + task +
+    return weights + gradients + optimizer + activations + gathered + packed_weights + checkpoint_copy + task +
            program;
   }
 };
@@ -46,6 +56,9 @@ struct Resources {
 // frozen weights. The model may be without storage. With no optimizer, it plans for evaluation.
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Optimizer* optimizer, int64_t longest_row, int64_t task_memory = 0);
+// For one process. The model and the optimizer are still whole.
+Resources plan_resources(const config::Config& config, const model::Model& model,
+ const Optimizer* optimizer, int64_t longest_row, int64_t task_memory, const Allotment& allotment);
 
 // Packs the frozen weights, if the plan has room for them.
 Pass make_pass(const config::Config& config, model::Model& model, const Resources& resources);

@@ -6,11 +6,13 @@
 #include "hone/config/config.h"
 #include "hone/hub/runs.h"
 #include "hone/model/model.h"
+#include "hone/parallel/placement.h"
 #include "hone/train/optim/optimizer.h"
 
 namespace hone::train {
 
-// A run in progress, as callbacks see it.
+// A run in progress, as callbacks see it. On a mesh every process has one, with its own pieces of
+// the parameters, and only the leader's has a folder to write in.
 struct Run {
   const config::Config& config;
   hub::RunLayout folder;
@@ -28,6 +30,14 @@ struct Run {
 
   // Once set, the run finishes after this step as if it were the last.
   std::string stop_reason;
+
+  const parallel::Mesh& mesh = parallel::Mesh::alone();
+
+  // Null unless the model is spread.
+  const parallel::Placement* placement_of(const std::string& parameter) const;
+  // The sum of squares of a piece that lies as `placement` says, or 0 if another process counts it.
+  // Mesh::sum() then gives that of the whole tensor.
+  double own_squares(const parallel::Placement* placement, const Tensor& piece) const;
 
   bool is_ending() const { return step >= last_step || !stop_reason.empty(); }
 };

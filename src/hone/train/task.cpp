@@ -4,11 +4,22 @@
 
 #include "hone/base/signals.h"
 #include "hone/train/callback.h"
+#include "hone/model/spread.h"
 
 namespace hone::train {
 
-void abandon_step_if_stopped() {
-  if (StopSignals::received()) throw StepAbandoned();
+void abandon_step_if_stopped(const parallel::Mesh& mesh) {
+  // Peers compute one micro-batch together, so they leave it together.
+  const std::vector<Json> stops = mesh.peers().exchange(StopSignals::received());
+  if (std::ranges::count(stops, true) > 0) throw StepAbandoned();
+}
+
+model::Content TaskSetup::content() const {
+  return mesh.size() == 1 && device.is_cpu() ? model::Content::kWeights : model::Content::kDeferred;
+}
+
+void TaskSetup::place(model::Decoder& decoder) const {
+  if (decoder.is_deferred()) model::spread_over(decoder, mesh, device);
 }
 
 std::unique_ptr<Callback> Task::make_callback() { return nullptr; }

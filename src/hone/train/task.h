@@ -7,7 +7,8 @@
 
 #include "hone/base/error.h"
 #include "hone/config/config.h"
-#include "hone/model/model.h"
+#include "hone/model/load.h"
+#include "hone/parallel/mesh.h"
 #include "hone/text/tokenizer.h"
 #include "hone/train/metrics.h"
 
@@ -25,7 +26,7 @@ class TaskError : public Error {
 // Until the update a step has changed nothing, so a signal need not wait for the rest of it. A task
 // calls this between the parts of long work in run_step().
 struct StepAbandoned : std::exception {};
-void abandon_step_if_stopped();
+void abandon_step_if_stopped(const parallel::Mesh& mesh = parallel::Mesh::alone());
 
 // What a task is made from. The config and the tokenizer outlive it.
 struct TaskSetup {
@@ -34,6 +35,12 @@ struct TaskSetup {
   const text::Tokenizer* tokenizer;  // May be null.
   int threads = 1;
   bool evaluation_only = false;
+  const parallel::Mesh& mesh = parallel::Mesh::alone();
+  at::Device device = at::kCPU;
+
+  // How to load a model of the task's own, and what to do with it then.
+  model::Content content() const;
+  void place(model::Decoder& decoder) const;
 };
 
 // How a task is to run the model.
@@ -43,6 +50,7 @@ struct Pass {
   model::ForwardOptions options;
   int64_t micro_batch_tokens = 0;
   const model::Model* model = nullptr;  // That the decoder belongs to.
+  const parallel::Mesh* mesh = &parallel::Mesh::alone();
 };
 
 // Takes one micro-batch's share of the step's loss.
@@ -81,6 +89,12 @@ class Task {
   virtual Evaluation evaluate(const Pass& pass) = 0;
   // Has the names that evaluate() gives; no sets if there is nothing to evaluate on.
   virtual Evaluation blank_evaluation() const = 0;
+
+  // Whether each process of a mesh computes only its portion of the rows, and all report the
+  // figures of the whole. A task that does not can still run on tp alone.
+  virtual bool divides_rows() const { return false; }
+  // Changes with the evaluation data.
+  virtual std::string evaluation_fingerprint() const { return {}; }
 
   // Bytes that it holds beside the model and one micro-batch, for the plan.
   virtual int64_t memory(const model::Model& /*model*/) const { return 0; }

@@ -16,7 +16,10 @@ class Trainer {
 
   // Trains into `output_dir`, from its newest whole checkpoint if it has one, and writes final/.
   // A finished run is left as it is. Throws InputError before anything is written, Interrupted
-  // once SIGINT or SIGTERM has saved the run, and Error for a failure on the way.
+  // once a signal has saved the run, and Error for a failure on the way.
+  //
+  // With a mesh it forks this host's processes, so call it before any other thread has started.
+  // The callbacks then run in those, and the caller's own stay as they were.
   void fit();
 
  private:

@@ -83,7 +83,7 @@ void fetch_units(const Snapshot& run, const std::function<bool(const std::string
   for (const auto& [name, object] : run.objects()) {
     const std::string unit = unit_of(name);
     const bool is_state =
-        step_of_unit(unit) && !is_marker(name) && !name.ends_with("/model.safetensors");
+        step_of_unit(unit) && !is_marker(name) && !name.starts_with(unit + "/model.");
     if (name == "config.yaml" || (!unit.empty() && !is_state && is_wanted(unit))) run.fetch(name);
   }
   make_folders(RunLayout{run.path()}.checkpoints());

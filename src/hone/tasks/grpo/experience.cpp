@@ -1,5 +1,7 @@
 #include "hone/tasks/grpo/experience.h"
 
+#include <ATen/ops/tensor.h>
+
 #include <cmath>
 
 #include "hone/tasks/grpo/objective.h"
@@ -45,6 +47,27 @@ std::vector<data::Group> Experience::groups(const config::Grpo& keys,
     example.labels.insert(example.labels.end(), entry.tokens.begin(), entry.tokens.end());
   }
   return all;
+}
+
+void Experience::share(const parallel::Mesh& mesh) {
+  if (mesh.portion().count == 1) return;
+  const auto numbers = [](const Tensor& tensor) {
+    if (!tensor.defined()) return Json();
+    return Json(std::span(tensor.const_data_ptr<double>(), tensor.numel()));
+  };
+  const auto tensor = [](const Json& list) {
+    return list.is_null() ? Tensor() : at::tensor(list.get<std::vector<double>>(), at::kDouble);
+  };
+  Json own = Json::array();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (entries[i].old.defined()) own.push_back({i, numbers(entries[i].old), numbers(entries[i].reference)});
+  }
+  for (const Json& filled : mesh.by_portion(own)) {
+    for (const Json& one : filled) {
+      entries.at(one[0]).old = tensor(one[1]);
+      entries.at(one[0]).reference = tensor(one[2]);
+    }
+  }
 }
 
 void Experience::save(train::CallbackState& state) const {

@@ -29,6 +29,9 @@ struct Experience {
   std::vector<data::Group> groups(const config::Grpo& keys,
                                   std::span<const data::Example> prompts) const;
 
+  // A meeting, after which every process has the log-probabilities that any has filled in.
+  void share(const parallel::Mesh& mesh);
+
   void save(train::CallbackState& state) const;
   static Experience load(const train::CallbackState& state);
 };

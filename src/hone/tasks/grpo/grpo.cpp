@@ -80,7 +80,7 @@ train::StepResult Grpo::run_step(int64_t step, const train::Pass& pass,
                                 {.samples = keys_.num_generations,
                                  .random = Random(config().seed).fork("rollout").fork(round),
                                  .steps_done = step - 1,
-                                 .before_token = train::abandon_step_if_stopped});
+                                 .before_token = [&] { train::abandon_step_if_stopped(*pass.mesh); }});
     state_.experience = Experience(keys_, *state_.fresh, roller_.judge().names());
   }
 
@@ -90,9 +90,14 @@ train::StepResult Grpo::run_step(int64_t step, const train::Pass& pass,
   Totals totals;
   for (const data::Batch& batch : data::make_shared_batches(
            experience.groups(keys_, prompts), std::max(pass.micro_batch_tokens, longest_row()),
-           dropout_noise(step))) {
+           dropout_noise(step), pass.mesh->portion())) {
     learn(pass, batch, backward, totals);
     result.flops += flops.of(batch);
+  }
+  sum_over_portions(pass, {&totals.loss, &totals.kl, &totals.clipped, &result.flops});
+  if (state_.fresh) {
+    for (const Json& gap : pass.mesh->by_portion(totals.gap)) totals.gap = std::max<double>(totals.gap, gap);
+    if (keys_.num_iterations > 1) state_.experience.share(*pass.mesh);
   }
 
   int64_t tokens = 0;

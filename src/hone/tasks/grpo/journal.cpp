@@ -17,7 +17,7 @@ class Journal final : public train::Callback {
       : keys_(keys), state_(state), reward_names_(std::move(reward_names)) {}
 
   void check(const train::Run& run) override {
-    if (train::StepLines::may_write(file_of(run))) return;
+    if (!run.mesh.is_leader() || train::StepLines::may_write(file_of(run))) return;
     throw InputError(
         "output_dir: {} is there already and is no run's; move it or choose another folder",
         file_of(run).string());
@@ -32,19 +32,19 @@ class Journal final : public train::Callback {
   void on_start(train::Run& run) override {
     state_.steps_done = run.step;
     if (keys_.beta > 0) state_.reference.of(run.model.decoder);
-    lines_.emplace(file_of(run), run.step);
+    if (run.mesh.is_leader()) lines_.emplace(file_of(run), run.step);
   }
 
   void after_update(train::Run& run, train::Metrics& metrics) override {
     state_.steps_done = run.step;
     const std::optional<Rollout> rollout = std::exchange(state_.fresh, std::nullopt);
     if (!rollout) return;
-    for (int64_t i = 0; i < rollout->size(); ++i) lines_->append(describe(run.step, *rollout, i));
+    for (int64_t i = 0; lines_ && i < rollout->size(); ++i) lines_->append(describe(run.step, *rollout, i));
     watch_spread(metrics);
   }
 
   train::CallbackState save() override {
-    lines_->sync();
+    if (lines_) lines_->sync();
     train::CallbackState saved{{{"flat_rollouts", flat_rollouts_}}};
     state_.reference.save(saved.values);
     if (state_.steps_done % keys_.num_iterations != 0) state_.experience.save(saved);

@@ -37,12 +37,15 @@ class Roller {
     std::function<void()> before_token;
   };
 
+  // On a mesh, each process samples and scores a portion of the prompts, and all get the whole.
   Rollout roll(const train::Pass& pass, std::span<const data::Example> prompts, const Order& order);
 
   // The cache, and the layout of weights that training does not keep.
   static int64_t memory(const config::Config& config, const model::Model& model);
 
  private:
+  Rollout roll_here(const train::Pass& pass, std::span<const data::Example> prompts, const Order& order);
+
   const config::Config& config_;
   const text::Tokenizer& tokenizer_;
   Judge judge_;

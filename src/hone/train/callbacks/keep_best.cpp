@@ -45,20 +45,25 @@ class KeepBest final : public Callback {
 
   void on_start(Run& run) override {
     const fs::path folder = run.folder.best_model();
-    settle(folder);
-    if (owns_folder_ && fs::exists(folder / kRecord)) {
-      best_.restore(read_json_object(folder / kRecord));
+    Json record;
+    if (run.mesh.is_leader()) {
+      settle(folder);
+      if (owns_folder_ && fs::exists(folder / kRecord)) record = read_json_object(folder / kRecord);
     }
+    record = run.mesh.leaders(record);
+    if (!record.is_null()) best_.restore(record);
   }
 
   void after_evaluation(Run& run, Metrics& metrics) override {
     if (!best_.offer(run.step, metrics)) return;
-    const fs::path folder = run.folder.best_model();
-    StagedFolder staged(successor_of(folder));
-    model::save(run.model, run.tokenizer, staged.path());
-    write_json(staged.path() / kRecord, best_.record());
-    staged.commit();
-    replace_with_successor(folder);
+    run.mesh.patiently([&] {
+      if (run.mesh.is_leader()) {
+        replace(run);
+      } else {
+        model::save(run.model, run.tokenizer, {});
+      }
+      run.mesh.meet();
+    });
   }
 
   CallbackState save() override {
@@ -74,6 +79,15 @@ class KeepBest final : public Callback {
   }
 
  private:
+  void replace(const Run& run) const {
+    const fs::path folder = run.folder.best_model();
+    StagedFolder staged(successor_of(folder));
+    model::save(run.model, run.tokenizer, staged.path());
+    write_json(staged.path() / kRecord, best_.record());
+    staged.commit();
+    replace_with_successor(folder);
+  }
+
   BestScore best_;
   // Otherwise a model in the folder may be from an attempt with another config, and sets no mark.
   bool owns_folder_ = false;

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
-#include "hone/train/callbacks/squares.h"
 
 namespace hone::train {
 namespace {
@@ -31,7 +31,7 @@ std::string layer_of(const std::string& parameter) {
 
 struct Layer {
   std::string name;
-  Tensors weights;
+  std::vector<model::Parameter> parameters;
 };
 
 class Norms final : public Callback {
@@ -43,32 +43,40 @@ class Norms final : public Callback {
       const std::string name = layer_of(parameter.name);
       auto layer = std::ranges::find(layers_, name, &Layer::name);
       if (layer == layers_.end()) layer = layers_.insert(layer, {name});
-      layer->weights.push_back(parameter.value);
+      layer->parameters.push_back(parameter);
     }
   }
 
   void before_update(Run& run, Metrics& metrics) override {
     if (!options_.by_layer || !is_due(run, options_.every)) return;
-    for (const Layer& layer : layers_) {
-      double squares = 0;
-      for (const Tensor& weight : layer.weights) squares += squares_of(run.context, weight.grad());
-      metrics.set("grad_norm/" + layer.name, std::sqrt(squares));
+    const std::vector<double> squares = squares_by_layer(run, [](const Tensor& weight) { return weight.grad(); });
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      metrics.set("grad_norm/" + layers_[i].name, std::sqrt(squares[i]));
     }
   }
 
   void after_update(Run& run, Metrics& metrics) override {
     if (!is_due(run, options_.every)) return;
-    double total = 0;
-    for (const Layer& layer : layers_) {
-      double squares = 0;
-      for (const Tensor& weight : layer.weights) squares += squares_of(run.context, weight);
-      if (options_.by_layer) metrics.set("param_norm/" + layer.name, std::sqrt(squares));
-      total += squares;
+    const std::vector<double> squares = squares_by_layer(run, std::identity());
+    for (size_t i = 0; options_.by_layer && i < layers_.size(); ++i) {
+      metrics.set("param_norm/" + layers_[i].name, std::sqrt(squares[i]));
     }
-    metrics.set("param_norm", std::sqrt(total));
+    metrics.set("param_norm", std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0)));
   }
 
  private:
+  std::vector<double> squares_by_layer(const Run& run, const std::function<Tensor(const Tensor&)>& of) const {
+    std::vector<double> squares;
+    for (const Layer& layer : layers_) {
+      double& sum = squares.emplace_back();
+      for (const auto& [name, value, role] : layer.parameters) {
+        sum += run.own_squares(run.placement_of(name), of(value));
+      }
+    }
+    run.mesh.sum(squares);
+    return squares;
+  }
+
   NormsOptions options_;
   std::vector<Layer> layers_;
 };

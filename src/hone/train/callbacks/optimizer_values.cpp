@@ -3,7 +3,6 @@
 
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
-#include "hone/train/callbacks/squares.h"
 #include "hone/train/optim/schedule.h"
 
 namespace hone::train {
@@ -42,10 +41,13 @@ class OptimizerValues final : public Callback {
     std::map<std::string, double> squares;
     for (const model::Parameter& parameter : run.trained) {
       for (const auto& [slot, values] : run.optimizer.state_of(parameter.name)) {
-        squares[slot] += squares_of(run.context, values);
+        squares[slot] += run.own_squares(run.optimizer.placement_of(parameter.name + "." + slot), values);
       }
     }
-    for (const auto& [slot, sum] : squares) metrics.set("state_norm/" + slot, std::sqrt(sum));
+    for (auto& [slot, sum] : squares) {
+ run.mesh.sum({&sum, 1});
+ metrics.set("state_norm/" + slot, std::sqrt(sum));
+}
   }
 
   OptimizerValuesOptions options_;

@@ -21,7 +21,7 @@ struct RatesOptions {
   config::Auto<double> peak_tflops;
 
   void describe(config::Fields& field) {
-    field("peak_tflops", peak_tflops, "The machine's multiply-add peak; `auto` measures a CPU's.")
+    field("peak_tflops", peak_tflops, "The multiply-add peak of all processes together; `auto` measures a CPU's.")
         .above(0);
   }
 };
@@ -61,6 +61,7 @@ class Rates final : public Callback {
   void on_start(Run& run) override {
     if (peak_tflops_ || !run.trained.front().value.is_cpu()) return;
     peak_tflops_ = measure_peak_flops(run.context.precision, run.threads) / kTera;
+    run.mesh.sum({&*peak_tflops_, 1});
     log::info("measured a multiply-add peak of {:.3g} TFLOP/s", *peak_tflops_);
   }
 

@@ -107,4 +107,11 @@ std::vector<NamedCallback> make_callbacks(const config::Config& config) {
   return made;
 }
 
+void remove_loggers(std::vector<NamedCallback>& callbacks) {
+  std::erase_if(callbacks, [](const NamedCallback& named) {
+    const auto kind = kinds().find(named.name);
+    return kind != kinds().end() && kind->second.list == "loggers";
+  });
+}
+
 }  // namespace hone::train

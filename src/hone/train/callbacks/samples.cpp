@@ -47,7 +47,7 @@ class Samples final : public Callback {
       throw InputError("{}: samples need a tokenizer, and the run has none; set tokenizer.source",
                        place_);
     }
-    if (!StepLines::may_write(file_of(run))) {
+    if (run.mesh.is_leader() && !StepLines::may_write(file_of(run))) {
       throw InputError(
           "{}: {} is there already and is no run's; move it or choose another output_dir", place_,
           file_of(run).string());
@@ -61,13 +61,16 @@ class Samples final : public Callback {
     }
   }
 
-  void on_start(Run& run) override { lines_.emplace(file_of(run), run.step); }
+  void on_start(Run& run) override {
+ if (run.mesh.is_leader()) lines_.emplace(file_of(run), run.step);
+}
 
   void after_step(Run& run, const Metrics& /*metrics*/) override {
     if (!is_due(run, options_.every)) return;
     for (size_t i = 0; i < options_.prompts.size(); ++i) {
       const auto completion =
           generate::complete(run.model.decoder, run.context, request_for(run, i));
+      if (!lines_) continue;
       const std::string& prompt = options_.prompts[i];
       const std::string text = completion.text(*run.tokenizer);
       lines_->append({{"step", run.step}, {"prompt", prompt}, {"completion", text}});
@@ -76,7 +79,7 @@ class Samples final : public Callback {
   }
 
   CallbackState save() override {
-    lines_->sync();
+    if (lines_) lines_->sync();
     return {};
   }
 

@@ -1,5 +1,4 @@
 hone_layer(optim
   SOURCES optimizer.cpp rules.cpp schedule.cpp selection.cpp
-  PUBLIC hone::ops hone::config
-  PRIVATE hone::model)
+  PUBLIC hone::model)
 target_precompile_headers(hone_optim REUSE_FROM hone_ops)

@@ -5,6 +5,7 @@
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/rules.h"
 #include "hone/train/optim/selection.h"
+#include "hone/model/spread.h"
 
 namespace hone::train {
 namespace {
@@ -49,10 +50,24 @@ std::vector<ParameterGroup> make_groups(const config::Optimizer& config,
 
 }  // namespace
 
-Optimizer::Optimizer(const config::Optimizer& config, const Parameters& parameters)
-    : config_(config), groups_(make_groups(config, parameters)) {
+Optimizer::Optimizer(const config::Optimizer& config, const Parameters& parameters,
+                     const model::Spread* spread)
+    : config_(config), groups_(make_groups(config, parameters)), spread_(spread) {
   for (const model::Parameter& parameter : parameters) {
-    states_[parameter.name] = rule_for(config, parameter).make_state(config, parameter.value);
+    const Tensor& piece = parameter.value;
+    const UpdateRule& rule = rule_for(config, parameter);
+    NamedTensors& state = states_[parameter.name];
+    if (spread == nullptr) {
+      state = rule.make_state(config, piece);
+      continue;
+    }
+    // State with a value for each weight lies where the weight does.
+    const parallel::Placement* placement = spread->placement_of(parameter.name);
+    for (const auto& [slot, whole] : rule.make_state(config, piece.new_empty(placement->shape, at::kMeta))) {
+      const bool follows = whole.sizes() == placement->shape;
+      state[slot] = piece.new_zeros(follows ? piece.sizes() : whole.sizes());
+      if (follows) placements_[fmt::format("{}.{}", parameter.name, slot)] = placement;
+    }
   }
 }
 
@@ -60,18 +75,47 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
   const at::NoGradGuard no_graph;
   for (const ParameterGroup& group : groups_) {
     for (const model::Parameter& parameter : group.parameters) {
-      rule_for(config_, parameter)
-          .apply({.context = context,
-                  .config = config_,
-                  .number = update.number,
-                  .rate = group.learning_rate * update.rate_factor,
-                  .decay = group.weight_decay,
-                  .gradient_scale = update.gradient_scale,
-                  .weight = parameter.value,
-                  .gradient = ops::gradient_of(parameter.value),
-                  .state = states_.at(parameter.name)});
+      const Tensor gradient = ops::gradient_of(parameter.value);
+      const Move move{.context = context,
+                      .config = config_,
+                      .number = update.number,
+                      .rate = group.learning_rate * update.rate_factor,
+                      .decay = group.weight_decay,
+                      .gradient_scale = update.gradient_scale,
+                      .weight = parameter.value,
+                      .gradient = gradient,
+                      .state = states_.at(parameter.name)};
+      const UpdateRule& rule = rule_for(config_, parameter);
+      if (rule.needs_whole && spread_ != nullptr && spread_->placement_of(parameter.name)->is_divided()) {
+        apply_to_whole(rule, parameter.name, move);
+      } else {
+        rule.apply(move);
+      }
     }
   }
+}
+
+// Every process that has a piece computes the whole step, one tensor at a time, and keeps its own.
+void Optimizer::apply_to_whole(const UpdateRule& rule, const std::string& parameter, const Move& move) const {
+  const parallel::Placement& placement = *spread_->placement_of(parameter);
+  const auto follows = [&](const std::string& slot) { return placements_.contains(parameter + "." + slot); };
+  const Tensor weight = placement.whole(move.weight);
+  const Tensor gradient = placement.whole(move.gradient);
+  NamedTensors state = move.state;
+  for (auto& [slot, values] : state) {
+    if (follows(slot)) values = placement.whole(values);
+  }
+  rule.apply({move.context, move.config, move.number, move.rate, move.decay, move.gradient_scale,
+              weight, gradient, state});
+  move.weight.copy_(placement.piece(weight));
+  for (const auto& [slot, values] : state) {
+    if (follows(slot)) move.state.at(slot).copy_(placement.piece(values));
+  }
+}
+
+const parallel::Placement* Optimizer::placement_of(const std::string& name) const {
+  const auto found = placements_.find(name);
+  return found == placements_.end() ? nullptr : found->second;
 }
 
 const std::vector<ParameterGroup>& Optimizer::groups() const { return groups_; }

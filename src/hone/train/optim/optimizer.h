@@ -7,8 +7,16 @@
 #include "hone/config/optimizer.h"
 #include "hone/model/parameter.h"
 #include "hone/ops/context.h"
+#include "hone/parallel/placement.h"
+
+namespace hone::model {
+class Spread;
+}  // namespace hone::model
 
 namespace hone::train {
+
+struct Move;
+struct UpdateRule;
 
 // Parameters that share a rate and a decay.
 struct ParameterGroup {
@@ -27,8 +35,8 @@ struct Update {
 class Optimizer {
  public:
   // A group that matches no parameter is an InputError. The state is made on each parameter's
-  // device, so parameters without storage cost nothing.
-  Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters);
+  // device, so parameters without storage cost nothing. With `spread`, they are its pieces.
+  Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters, const model::Spread* spread = nullptr);
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 
@@ -41,11 +49,17 @@ class Optimizer {
   // shared: writing to them restores or masks the state.
   NamedTensors state() const;
   NamedTensors state_of(const std::string& parameter) const;  // By slot.
+  // Of a tensor of state(). Null if every process has it whole.
+  const parallel::Placement* placement_of(const std::string& name) const;
 
  private:
+  void apply_to_whole(const UpdateRule& rule, const std::string& parameter, const Move& move) const;
+
   config::Optimizer config_;
   std::vector<ParameterGroup> groups_;
   std::map<std::string, NamedTensors> states_;
+  const model::Spread* spread_;
+  std::map<std::string, const parallel::Placement*> placements_;
 };
 
 }  // namespace hone::train

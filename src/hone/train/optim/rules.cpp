@@ -200,11 +200,11 @@ constexpr auto kRules = std::to_array<UpdateRule>({
     {"adamw", adam_state, adamw},
     {"adam", adam_state, adam},
     {"sgd", sgd_state, sgd},
-    {"adafactor", adafactor_state, adafactor},
+    {"adafactor", adafactor_state, adafactor, true},
     {"adagrad", adagrad_state, adagrad},
-    {"lamb", adam_state, lamb},
+    {"lamb", adam_state, lamb, true},
     {"lion", mean_state, lion},
-    {"muon", mean_state, muon},
+    {"muon", mean_state, muon, true},
     {"rmsprop", rmsprop_state, rmsprop},
 });
 

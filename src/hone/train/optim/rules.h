@@ -26,6 +26,8 @@ struct UpdateRule {
   // Zeros, by slot.
   NamedTensors (*make_state)(const config::Optimizer& config, const Tensor& weight);
   void (*apply)(const Move& move);
+  // Its step for one value depends on the others, so it cannot work on a piece.
+  bool needs_whole = false;
 };
 
 // The rule that the optimizer uses for this parameter.

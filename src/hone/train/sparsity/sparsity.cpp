@@ -19,7 +19,16 @@ using Algorithm = config::SparsityAlgorithm;
 struct SparseWeight {
   model::Parameter parameter;
   Timetable timetable;
-  Tensor mask;
+  const parallel::Placement* placement;
+  Tensor mask;  // A piece like the parameter's.
+
+  // Which weights are pruned is a matter of the whole matrix.
+  Tensor whole(const Tensor& piece) const {
+    return placement != nullptr && piece.defined() ? placement->whole(piece) : piece;
+  }
+  void keep(const Tensor& whole_mask) const {
+    if (placement != nullptr) mask.copy_(placement->piece(whole_mask));
+  }
 };
 
 std::string key_of(const config::Config& config, size_t entry) {
@@ -43,7 +52,7 @@ config::Names layer_matrices(const Selection& selection, const std::string& key)
 // The weights that the config names, as yet without masks.
 std::vector<SparseWeight> select_weights(const Run& run, int64_t run_steps) {
   std::vector<model::Parameter> matrices = run.trained;
-  std::erase_if(matrices, [](const model::Parameter& p) { return p.value.dim() < 2; });
+  std::erase_if(matrices, [&](const model::Parameter& p) { return run.model.decoder.whole(p).shape.size() < 2; });
   Selection selection(matrices, "trained matrix");
   std::vector<SparseWeight> weights;
   for (size_t i = 0; i < run.config.sparsity.size(); ++i) {
@@ -52,7 +61,7 @@ std::vector<SparseWeight> select_weights(const Run& run, int64_t run_steps) {
     const config::Names patterns =
         entry.parameters.empty() ? layer_matrices(selection, key) : entry.parameters;
     for (const model::Parameter& parameter : selection.take(patterns, key + ".parameters")) {
-      weights.push_back({parameter, Timetable(entry, run_steps)});
+      weights.push_back({parameter, Timetable(entry, run_steps), run.placement_of(parameter.name)});
     }
   }
   return weights;
@@ -78,10 +87,11 @@ Random random_for(const Run& run, const SparseWeight& weight, int64_t step) {
 
 void prune_to_level(const Run& run, const SparseWeight& weight, int64_t step,
                     const Tensor& scores) {
-  const int64_t size = weight.mask.numel();
+  const Tensor mask = weight.whole(weight.mask);
+  const int64_t size = mask.numel();
   const int64_t zeros = std::llrint(weight.timetable.level(step) * static_cast<double>(size));
-  prune(weight.mask, count_kept(weight.mask) - (size - zeros), scores,
-        random_for(run, weight, step));
+  prune(mask, count_kept(mask) - (size - zeros), weight.whole(scores), random_for(run, weight, step));
+  weight.keep(mask);
 }
 
 void make_first_mask(const Run& run, SparseWeight& weight) {
@@ -94,12 +104,13 @@ void make_first_mask(const Run& run, SparseWeight& weight) {
 // SET and RigL. A place that is dropped and grown again at once keeps its weight.
 void rewire(const Run& run, const SparseWeight& weight, int64_t step) {
   const Tensor& value = weight.parameter.value;
-  const auto count = static_cast<int64_t>(weight.timetable.drop_fraction(step) *
-                                          static_cast<double>(count_kept(weight.mask)));
+  const Tensor mask = weight.whole(weight.mask);
+  const auto count = static_cast<int64_t>(weight.timetable.drop_fraction(step) * static_cast<double>(count_kept(mask)));
   const bool by_gradient = weight.timetable.config().algorithm == Algorithm::kRigl;
   const Random random = random_for(run, weight, step);
-  prune(weight.mask, count, value, random.fork("drop"));
-  grow(weight.mask, count, by_gradient ? ops::gradient_of(value) : Tensor(), random.fork("grow"));
+  prune(mask, count, weight.whole(value), random.fork("drop"));
+  grow(mask, count, by_gradient ? weight.whole(ops::gradient_of(value)) : Tensor(), random.fork("grow"));
+  weight.keep(mask);
 }
 
 void mask_weight_and_state(const Run& run, const SparseWeight& weight) {
@@ -136,7 +147,7 @@ class Sparsity final : public Callback {
       mask_weight_and_state(run, weight);
     }
     loaded_masks_.clear();
-    measure();
+    measure(run);
   }
 
   // Masks change here, while the gradients of pruned weights are still known. An update whose
@@ -156,7 +167,7 @@ class Sparsity final : public Callback {
       apply_mask(weight.mask, ops::gradient_of(weight.parameter.value));
     }
     updated_through_ = run.step;
-    if (changed) measure();
+    if (changed) measure(run);
   }
 
   // A gradient of zero is not enough: Muon's update is dense.
@@ -182,14 +193,16 @@ class Sparsity final : public Callback {
     weight.mask = value.new_empty(value.sizes(), at::kBool).copy_(saved->second);
   }
 
-  void measure() {
-    int64_t size = 0;
-    int64_t kept = 0;
+  void measure(const Run& run) {
+    std::array<double, 2> counts{};
+    auto& [size, kept] = counts;
     for (const SparseWeight& weight : weights_) {
+      if (weight.placement != nullptr && !weight.placement->is_first_copy()) continue;
       size += weight.mask.numel();
       kept += count_kept(weight.mask);
     }
-    pruned_share_ = static_cast<double>(size - kept) / static_cast<double>(size);
+    run.mesh.sum(counts);
+    pruned_share_ = (size - kept) / size;
   }
 
   std::vector<SparseWeight> weights_;

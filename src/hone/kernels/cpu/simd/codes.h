@@ -85,7 +85,7 @@ inline void expand(const QuantizedMatrix& source, int64_t row, int64_t col, cons
         const auto ints = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, Floats>(), codes + i));
         store(hn::Mul(hn::ConvertTo(kFloats, ints), scale), values + i);
       }
-    } else if (first % kLanes == 0) {  // Then no vector spans two blocks.
+    } else if ((first | matrix.block) % kLanes == 0) {  // Then no vector spans two blocks.
       for (; i < whole; i += kLanes) {
         const Vec scale = broadcast(matrix.scales[(first + i) >> block_bits]);
         store(hn::Mul(nf4_levels(matrix.codes + ((first + i) >> 1)), scale), values + i);

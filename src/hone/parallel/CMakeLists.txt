@@ -1,0 +1,13 @@
+hone_layer(parallel
+  SOURCES agreement.cpp crew.cpp group.cpp host_link.cpp hosts.cpp mesh.cpp network.cpp placement.cpp
+          remote_folder.cpp shape.cpp sharded_weights.cpp supervisor.cpp transport.cpp turns.cpp
+          worker.cpp
+  PUBLIC hone::ops hone::config)
+target_precompile_headers(hone_parallel REUSE_FROM hone_ops)
+
+# Some builds of libtorch have Gloo and lack its headers. Real ones are found first.
+target_compile_options(hone_parallel PRIVATE -idirafter ${CMAKE_CURRENT_BINARY_DIR}/include)
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT include/gloo/${header}.h
+       CONTENT "#include \"hone/parallel/gloo_declarations.h\"\n")
+endforeach()

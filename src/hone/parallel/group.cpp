@@ -1,0 +1,98 @@
+#include "hone/parallel/group.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
+
+#include <cstring>
+
+namespace hone::parallel {
+
+Transport& Group::transport_for(const Tensor& values) const {
+  require(values.is_contiguous(), "only a contiguous tensor can be sent");
+  return values.is_cpu() ? *links_.cpu : *links_.gpu;
+}
+
+Wait Group::watched(Wait wait) const {
+  return [wait = std::move(wait), pulse = links_.pulse] {
+    const Waiting waiting(pulse);
+    wait();
+  };
+}
+
+void Group::sum(const Tensor& values) const {
+  if (size() > 1) watched(transport_for(values).sum(values))();
+}
+
+void Group::sum_each(const Tensors& all) const {
+  if (size() == 1) return;
+  constexpr int64_t kWorthAMessage = 1 << 18;
+  constexpr int64_t kFullBucket = 1 << 22;
+  std::vector<Wait> waits;
+  Tensors bucket;
+  int64_t filled = 0;
+  const auto send_bucket = [&] {
+    const Tensor flat = at::cat(bucket);
+    sum(flat);
+    for (const Tensor& values : std::exchange(bucket, {})) {
+      values.copy_(flat.narrow(0, flat.numel() - filled, values.numel()));
+      filled -= values.numel();
+    }
+  };
+  for (const Tensor& values : all) {
+    if (values.numel() >= kWorthAMessage) {
+      waits.push_back(watched(transport_for(values).sum(values)));
+    } else if (values.numel() > 0) {
+      bucket.push_back(values.view(-1));
+      filled += values.numel();
+    }
+    if (filled >= kFullBucket) send_bucket();
+  }
+  if (filled > 0) send_bucket();
+  for (const Wait& wait : waits) wait();
+}
+
+Tensor Group::gather(const Tensor& values) const {
+  std::vector<int64_t> shape = values.sizes().vec();
+  shape.insert(shape.begin(), size());
+  Tensor all = values.new_empty(shape);
+  all[rank()].copy_(values);
+  if (size() > 1) start_gather(all.view({size(), -1}))();
+  return all;
+}
+
+void Group::broadcast(const Tensor& values, int from) const {
+  if (size() > 1 && values.numel() > 0) watched(transport_for(values).broadcast(values, from))();
+}
+
+std::vector<Json> Group::exchange(const Json& value) const {
+  if (size() == 1) return {value};
+  const std::vector<uint8_t> own = Json::to_cbor(value);
+  // Each sends its length and as much as fits. Most messages fit the first time.
+  for (int64_t room = 248;;) {
+    const Tensor message = at::zeros({room + 8}, at::kByte);
+    *static_cast<int64_t*>(message.data_ptr()) = std::ssize(own);
+    std::memcpy(message.data_ptr<uint8_t>() + 8, own.data(), std::min(room, std::ssize(own)));
+    const Tensor all = gather(message);
+    const Tensor lengths = all.view(at::kLong).select(1, 0);
+    if (const auto longest = lengths.max().item<int64_t>(); longest > room) {
+      room = (longest + 7) / 8 * 8;
+      continue;
+    }
+    std::vector<Json> values;
+    for (int from = 0; from < size(); ++from) {
+      const uint8_t* start = all[from].const_data_ptr<uint8_t>() + 8;
+      values.push_back(Json::from_cbor(start, start + lengths[from].item<int64_t>()));
+    }
+    return values;
+  }
+}
+
+Wait Group::start_gather(const Tensor& parts) const {
+  return watched(transport_for(parts).gather(parts));
+}
+
+Wait Group::start_adding_own_parts(const Tensor& parts, const Tensor& total) const {
+  return watched(transport_for(parts).add_own_parts(parts, total));
+}
+
+}  // namespace hone::parallel

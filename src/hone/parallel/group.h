@@ -1,0 +1,46 @@
+#pragma once
+
+#include "hone/base/json.h"
+#include "hone/ops/share.h"
+#include "hone/parallel/pulse.h"
+#include "hone/parallel/transport.h"
+
+namespace hone::parallel {
+
+// Some of a run's processes. Each makes the same calls in the same order, and in a group of one
+// they cost nothing. Tensors are contiguous.
+class Group final : public ops::Peers {
+ public:
+  struct Links {
+    int rank = 0;
+    int size = 1;
+    std::unique_ptr<Transport> cpu;
+    std::unique_ptr<Transport> gpu;
+    Pulse* pulse = nullptr;  // Where waits are marked.
+  };
+
+  Group() = default;
+  explicit Group(Links links) : links_(std::move(links)) {}
+
+  int rank() const { return links_.rank; }
+  int size() const override { return links_.size; }
+
+  void sum(const Tensor& values) const override;
+  void sum_each(const Tensors& all) const;
+  Tensor gather(const Tensor& values) const override;
+  void broadcast(const Tensor& values, int from) const;
+  // Everyone's value, in order. NaN and bytes that are not UTF-8 arrive unchanged.
+  std::vector<Json> exchange(const Json& value) const;
+
+  // As Transport's, on [size, n], in a group of several.
+  Wait start_gather(const Tensor& parts) const;
+  Wait start_adding_own_parts(const Tensor& parts, const Tensor& total) const;
+
+ private:
+  Transport& transport_for(const Tensor& values) const;
+  Wait watched(Wait wait) const;
+
+  Links links_;
+};
+
+}  // namespace hone::parallel

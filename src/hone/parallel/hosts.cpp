@@ -1,0 +1,102 @@
+#include "hone/parallel/hosts.h"
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+
+namespace hone::parallel {
+namespace {
+
+constexpr int kMostHosts = 1 << 16;
+constexpr int kUsualPort = 29500;
+
+const char* first_set(std::initializer_list<const char*> names) {
+  const auto* found = std::ranges::find_if(names, [](const char* name) { return environment(name).has_value(); });
+  return found == names.end() ? nullptr : *found;
+}
+
+int number_in(const char* variable, int lowest, int highest) {
+  const std::string text(trim(environment(variable).value_or("")));
+  int number = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || number < lowest ||
+      number > highest) {
+    throw InputError("{}: is `{:.40}`; set it to a whole number from {} to {}", variable, text,
+                     lowest, highest);
+  }
+  return number;
+}
+
+// Of a list such as `rack[1-2]-node[03-07,09],other`.
+std::string first_name(std::string_view list) {
+  std::string name;
+  for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      name += list[at];
+      continue;
+    }
+    name += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
+    at = std::min(list.find(']', at), list.size());
+  }
+  return std::string(trim(name));
+}
+
+void count_hosts(Hosts& hosts, const char* count, std::initializer_list<const char*> indices) {
+  hosts.launcher = count;
+  hosts.count = number_in(count, 1, kMostHosts);
+  const char* index = first_set(indices);
+  if (index == nullptr) index = *indices.begin();
+  if (hosts.count > 1) hosts.index = number_in(index, 0, hosts.count - 1);
+}
+
+Hosts launched_hosts() {
+  Hosts hosts{.address = "", .port = kUsualPort, .are_one_machine = false};
+  if (environment("WORLD_SIZE") && environment("RANK")) {
+    count_hosts(hosts, "WORLD_SIZE", {"RANK"});
+    hosts.are_single_processes = true;
+    hosts.are_one_machine = environment("LOCAL_WORLD_SIZE") == environment("WORLD_SIZE");
+    hosts.launcher_serves_store = environment("TORCHELASTIC_USE_AGENT_STORE") == "True";
+    hosts.attempt = environment("TORCHELASTIC_RESTART_COUNT").value_or("");
+  } else if (const char* count = first_set({"NNODES", "PET_NNODES"})) {
+    count_hosts(hosts, count, {"NODE_RANK", "PET_NODE_RANK", "JOB_COMPLETION_INDEX"});
+  } else if (const auto nodes = environment("SLURM_STEP_NODELIST")) {
+    // A batch script's own shell has the job's other variables too, but is no step.
+    count_hosts(hosts, environment("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS", {"SLURM_PROCID"});
+    hosts.address = first_name(*nodes);
+    hosts.are_one_machine = hosts.address == *nodes;
+    // Jobs that share a node need ports of their own, below those that Linux hands out.
+    if (environment("SLURM_JOB_ID")) hosts.port = 15000 + number_in("SLURM_JOB_ID", 0, INT32_MAX) % 15000;
+  } else if (const auto workers = environment("TPU_WORKER_HOSTNAMES")) {
+    hosts.launcher = "TPU_WORKER_HOSTNAMES";
+    hosts.count = static_cast<int>(std::ranges::count(*workers, ',')) + 1;
+    if (hosts.count > 1) hosts.index = number_in("TPU_WORKER_ID", 0, hosts.count - 1);
+    hosts.address = first_name(*workers);
+  }
+  return hosts;
+}
+
+}  // namespace
+
+Hosts Hosts::from_environment() {
+  Hosts hosts = launched_hosts();
+  if (hosts.count == 1) return {};
+  if (const char* address = first_set({"MASTER_ADDR", "PET_MASTER_ADDR"})) {
+    hosts.address = trim(*environment(address));
+  }
+  if (const char* port = first_set({"MASTER_PORT", "PET_MASTER_PORT"})) {
+    hosts.port = number_in(port, 1, 65535);
+  }
+  if (hosts.address.empty()) {
+    throw InputError("MASTER_ADDR: is not set, though {} is {}; set it to the first host's name",
+                     hosts.launcher, hosts.count);
+  }
+  hosts.are_one_machine |=
+      hosts.address == "localhost" || hosts.address == "::1" || hosts.address.starts_with("127.");
+  if (hosts.are_one_machine && !hosts.launcher_serves_store) hosts.address = "127.0.0.1";
+  return hosts;
+}
+
+}  // namespace hone::parallel

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+
+#include "hone/parallel/turns.h"
+
+namespace hone::parallel {
+
+// Tensors of which each process keeps a shard, and which are whole only while a layer computes.
+//
+// A layer's tensors lie end to end, and that run is cut evenly. Even layers are gathered into one
+// buffer and odd ones into another, so one arrives while the other computes, and nothing is
+// allocated or copied apart. Tables have a third, since both ends of a pass use them.
+class ShardedWeights {
+ public:
+  struct Entry {
+    std::vector<int64_t> shape;
+    at::ScalarType type = at::kFloat;
+    bool is_trained = false;
+  };
+  using Entries = std::vector<Entry>;
+
+  struct Place {
+    Tensor gathered;  // To compute with. It holds other values while other layers do.
+    Tensor shard;     // A run of its flat values, which may be empty.
+    std::vector<int64_t> borders;  // Of every process's run.
+  };
+
+  // The last of `units` is the tables, and the others are the layers.
+  ShardedWeights(const Group& shards, Turns& turns, at::Device device, const std::vector<Entries>& units);
+  ShardedWeights(const ShardedWeights&) = delete;
+  ShardedWeights& operator=(const ShardedWeights&) = delete;
+  ~ShardedWeights();
+
+  // Both tensors of a trained one have a gradient.
+  const Place& place(size_t unit, size_t entry) const { return units_[unit].places[entry]; }
+
+  // A pass calls this for each layer in turn. A backward one may leave out the last ones.
+  void enter(int64_t layer, Direction direction);
+  // Layers' gradients reach the shards in each backward pass, and the tables' here.
+  void reduce_table_gradients();
+
+ private:
+  friend class Turns;
+
+  enum Kind { kFrozen, kTrained, kGradients, kKinds };
+
+  struct Unit {
+    std::array<Tensor, kKinds> shards;  // Of bytes.
+    std::vector<Place> places;
+  };
+
+  struct Buffer {
+    std::array<Tensor, kKinds> bytes;
+    int64_t unit = -1;  // Whose weights are there, or on their way.
+    std::vector<Wait> arriving;
+    Wait leaving;  // Of gradients.
+  };
+
+  int64_t layers() const { return std::ssize(units_) - 1; }
+  Buffer& buffer_of(int64_t unit) { return buffers_[unit == layers() ? 2 : unit % 2]; }
+  Tensor parts_of(int64_t unit, Kind kind);
+  void lay_out(int64_t unit, const Entries& entries);
+
+  void request(int64_t unit);
+  void await(int64_t unit);
+  void send_gradients(int64_t unit);
+
+  void begin_pass(Direction direction);
+  void advance();
+  void finish_pass();
+  void forget();
+
+  const Group& shards_;
+  Turns& turns_;
+  int id_;
+  std::vector<Unit> units_;
+  std::array<Buffer, 3> buffers_;
+  std::optional<Direction> direction_;  // Of the pass under way.
+  int64_t visited_ = 0;                 // Its layers so far.
+};
+
+}  // namespace hone::parallel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "hone/parallel/mesh.h"
+
+namespace hone::parallel {
+
+struct Job {
+  Hosts hosts;
+  Shape shape;
+  double timeout_seconds = 0;
+  Json terms;  // What all hosts must agree on.
+  bool uses_gpus = false;
+  std::function<void(const Mesh&)> work;
+
+  int processes_per_host() const { return shape.size() / hosts.count; }
+};
+
+// Forks this host's processes, each of which does the work, and watches them and the other hosts.
+// It returns when all are done. Otherwise it ends those that are left and throws one error, which
+// names the process at fault. Call it before any other thread has started.
+void supervise(Job job);
+
+}  // namespace hone::parallel

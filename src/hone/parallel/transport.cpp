@@ -1,0 +1,154 @@
+#include "hone/parallel/transport.h"
+
+#define USE_C10D_GLOO
+#include <c10/util/Logging.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "hone/base/strings.h"
+
+namespace hone::parallel {
+namespace {
+
+using Work = c10::intrusive_ptr<c10d::Work>;
+
+// The supervisor knows better when to give up, and on whom.
+constexpr std::chrono::milliseconds kForever = std::chrono::days(20);
+
+// What c10d throws says little to a user beyond its first line.
+template <class Call>
+auto or_cut_off(const Call& call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    throw CutOff("{:.300}", text.substr(0, text.find('\n')));
+  }
+}
+
+Wait waiter(std::vector<Work> works) {
+  return [works = std::move(works)] {
+    for (const Work& work : works) or_cut_off([&] { return work->wait(); });
+  };
+}
+
+class BackendTransport : public Transport {
+ public:
+  explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend)
+      : backend_(std::move(backend)) {}
+
+  Wait sum(const Tensor& values) final {
+    Tensors one = {values};
+    return waiter({backend_->allreduce(one)});
+  }
+
+  Wait broadcast(const Tensor& values, int from) final { return waiter({start_broadcast(values, from)}); }
+
+ protected:
+  c10d::Backend& backend() const { return *backend_; }
+
+  Work start_broadcast(const Tensor& values, int from) const {
+    Tensors one = {values.view(-1).view(at::kByte)};
+    return backend_->broadcast(one, {.rootRank = from});
+  }
+
+ private:
+  c10::intrusive_ptr<c10d::Backend> backend_;
+};
+
+// Gloo's own all-gather copies everything twice more, and its reduce-scatter is an all-reduce.
+class GlooTransport final : public BackendTransport {
+ public:
+  using BackendTransport::BackendTransport;
+
+  Wait gather(const Tensor& parts) override {
+    std::vector<Work> works;
+    works.reserve(backend().getSize());
+    for (int from = 0; from < backend().getSize(); ++from) {
+      works.push_back(start_broadcast(parts[from], from));
+    }
+    return waiter(std::move(works));
+  }
+
+  Wait add_own_parts(const Tensor& parts, const Tensor& total) override {
+    const int own = backend().getRank();
+    const int size = backend().getSize();
+    const Tensor received = parts.new_empty({size - 1, parts.size(1)});
+    std::vector<Work> works;
+    for (int turn = 1; turn < size; ++turn) {
+      const int to = (own + turn) % size;
+      Tensors in = {received[turn - 1]};
+      Tensors out = {parts[to]};
+      works.push_back(or_cut_off([&] { return backend().recv(in, (own + size - turn) % size, tag_); }));
+      works.push_back(or_cut_off([&] { return backend().send(out, to, tag_); }));
+    }
+    tag_ = (tag_ + 1) % kTags;
+    return [wait = waiter(std::move(works)), total, received, part = parts[own]] {
+      total.add_(part);
+      wait();
+      for (const Tensor& other : received.unbind(0)) total.add_(other);
+    };
+  }
+
+ private:
+  static constexpr int kTags = 1 << 20;
+
+  int tag_ = 0;
+};
+
+}  // namespace
+
+struct Store::Impl {
+  c10::intrusive_ptr<c10d::Store> store;
+
+  c10::intrusive_ptr<c10d::Store> below(const std::string& prefix) const {
+    return c10::make_intrusive<c10d::PrefixStore>(prefix, store);
+  }
+};
+
+Store::Store(const Hosts& hosts, int listener) : impl_(std::make_unique<Impl>()) {
+  // c10d warns of every retry and every closed connection, with a stack trace.
+  if (!environment("TORCH_CPP_LOG_LEVEL")) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
+  const c10d::TCPStoreOptions options{
+      .port = static_cast<uint16_t>(hosts.port),
+      .isServer = listener >= 0,
+      .waitWorkers = false,
+      .timeout = kForever,
+      .masterListenFd = listener >= 0 ? std::optional(listener) : std::nullopt};
+  const std::string address = options.isServer ? "127.0.0.1" : hosts.address;
+  impl_->store = or_cut_off([&] { return c10::make_intrusive<c10d::TCPStore>(address, options); });
+  impl_->store = impl_->below("hone" + hosts.attempt);
+}
+
+Store::~Store() = default;
+
+void Store::set(const std::string& key, std::string_view value) {
+  or_cut_off([&] { impl_->store->set(key, std::vector<uint8_t>(value.begin(), value.end())); });
+}
+
+std::string Store::wait_for(const std::string& key) {
+  const std::vector<uint8_t> value = or_cut_off([&] { return impl_->store->get(key); });
+  return {value.begin(), value.end()};
+}
+
+std::optional<std::string> Store::find(const std::string& key) {
+  if (!or_cut_off([&] { return impl_->store->check({key}); })) return std::nullopt;
+  return wait_for(key);
+}
+
+std::unique_ptr<Transport> Store::join_on_cpu(const Member& member, const std::string& address) {
+  using Gloo = c10d::ProcessGroupGloo;
+  const auto options = Gloo::Options::create(kForever);
+  const auto interface = environment("GLOO_SOCKET_IFNAME");
+  return or_cut_off([&] {
+    options->devices = {interface ? Gloo::createDeviceForInterface(*interface)
+                                  : Gloo::createDeviceForHostname(address)};
+    return std::make_unique<GlooTransport>(
+        c10::make_intrusive<Gloo>(impl_->below(member.group), member.rank, member.size, options));
+  });
+}
+
+}  // namespace hone::parallel

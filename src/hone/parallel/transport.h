@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "hone/base/error.h"
+#include "hone/ops/tensor.h"
+#include "hone/parallel/hosts.h"
+
+// All that hone asks of c10d, whose headers no other file includes.
+namespace hone::parallel {
+
+// Another process has gone, or the way to it.
+class CutOff : public Error {
+ public:
+  using Error::Error;
+};
+
+// Returns once an operation is done or, on a GPU, once later kernels will find it done.
+using Wait = std::function<void()>;
+
+// Collectives among some processes, on contiguous tensors of one device.
+class Transport {
+ public:
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  virtual Wait sum(const Tensor& values) = 0;
+  virtual Wait broadcast(const Tensor& values, int from) = 0;
+  // Each process has its own one of `parts` already, and gets the others.
+  virtual Wait gather(const Tensor& parts) = 0;
+  // Adds to `total` the sum of everyone's part for this process. It may spoil `parts`.
+  virtual Wait add_own_parts(const Tensor& parts, const Tensor& total) = 0;
+};
+
+// The key-value store through which processes find each other. Calls wait without a limit, which
+// is the supervisor's to set.
+class Store {
+ public:
+  // With a listening socket, this process serves it.
+  explicit Store(const Hosts& hosts, int listener = -1);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  void set(const std::string& key, std::string_view value);
+  std::string wait_for(const std::string& key);
+  std::optional<std::string> find(const std::string& key);
+
+  struct Member {
+    std::string group;  // A name of its own.
+    int rank = 0;
+    int size = 1;
+  };
+  // Gloo, which listens on `address`.
+  std::unique_ptr<Transport> join_on_cpu(const Member& member, const std::string& address);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace hone::parallel

@@ -1,0 +1,36 @@
+#include "hone/parallel/turns.h"
+
+#include <ATen/ops/full.h>
+
+#include "hone/parallel/sharded_weights.h"
+
+namespace hone::parallel {
+
+int Turns::add(ShardedWeights& weights) {
+  weights_.push_back(&weights);
+  return static_cast<int>(weights_.size()) - 1;
+}
+
+void Turns::take(int id, Direction direction) { serve_until(2 * id + static_cast<int>(direction)); }
+
+void Turns::serve_the_rest() {
+  if (weights_.empty()) return;
+  serve_until(-1);
+  for (ShardedWeights* weights : weights_) {
+    if (weights != nullptr) weights->forget();
+  }
+}
+
+// The highest wish wins. That puts forward passes first, so that backward ones stay together.
+void Turns::serve_until(int64_t wish) {
+  while (true) {
+    for (ShardedWeights* weights : weights_) {
+      if (weights != nullptr) weights->finish_pass();
+    }
+    const auto chosen = shards_.gather(at::full({1}, wish, at::kLong)).max().item<int64_t>();
+    if (chosen == wish) return;
+    weights_.at(chosen / 2)->begin_pass(static_cast<Direction>(chosen % 2));
+  }
+}
+
+}  // namespace hone::parallel

@@ -1,0 +1,85 @@
+#include "hone/parallel/worker.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <thread>
+
+#include "hone/base/log.h"
+#include "hone/base/signals.h"
+#include "hone/parallel/agreement.h"
+#include "hone/parallel/network.h"
+
+namespace hone::parallel {
+namespace {
+
+[[noreturn]] void beat(Pulse& pulse) {
+  while (true) {
+    ++pulse.beats;
+    if (StopSignals::received()) pulse.should_stop = true;
+    if (pulse.should_stop) StopSignals::request();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+bool is_loopback(const std::string& address) { return address.starts_with("127.") || address == "::1"; }
+
+// Where the other processes can reach this one.
+std::string own_address(const Job& job, int rank, Store& store) {
+  if (job.hosts.are_one_machine) return "127.0.0.1";
+  std::string address = address_toward(job.hosts.address);
+  // Many machines call their own name loopback, so the first host asks the way to the last.
+  if (rank == job.shape.size() - 1) store.set("last address", address);
+  return is_loopback(address) ? address_toward(store.wait_for("last address")) : address;
+}
+
+std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& store) {
+  std::string address;
+  {
+    const Waiting waiting(&pulse);
+    if (rank == 0) store.set("terms", dump_json(job.terms));
+    require_same(Json::parse(store.wait_for("terms")), Json::parse(dump_json(job.terms)), rank);
+    address = own_address(job, rank, store);
+  }
+  return std::make_unique<Mesh>(job.shape, rank, job.hosts.count, &pulse, [&](const Store::Member& member) {
+    const Waiting waiting(&pulse);
+    return Group::Links{member.rank, member.size, store.join_on_cpu(member, address), nullptr, &pulse};
+  });
+}
+
+[[noreturn]] void end_as(Ending ending, std::string_view message, Pulse& pulse) {
+  message.copy(pulse.message.data(), pulse.message.size() - 1);
+  pulse.ending = ending;
+  log::clear_bar();
+  std::fflush(nullptr);
+  _exit(0);  // The caller's stack and its handlers at exit belong to the supervisor.
+}
+
+}  // namespace
+
+void live_as_worker(const Job& job, int rank, Pulse& pulse) {
+  // These outlive an error, so that no other process is cut off before its cause is known.
+  std::optional<Store> store;
+  std::unique_ptr<Mesh> mesh;
+  try {
+    if (rank > 0) log::mute();
+    std::thread(beat, std::ref(pulse)).detach();
+    store.emplace(job.hosts);
+    mesh = join_mesh(job, rank, pulse, *store);
+    job.work(*mesh);
+    mesh->patiently([&] { mesh->meet(); });
+    end_as(Ending::kDone, "", pulse);
+  } catch (const Interrupted& stop) {
+    end_as(Ending::kStopped, stop.what(), pulse);
+  } catch (const InputError& error) {
+    end_as(Ending::kBadInput, error.what(), pulse);
+  } catch (const CutOff& error) {
+    end_as(Ending::kCutOff, error.what(), pulse);
+  } catch (const std::bad_alloc&) {
+    end_as(Ending::kFailed, "out of memory; lower train.micro_batch_tokens or raise mesh.fsdp", pulse);
+  } catch (const std::exception& error) {
+    end_as(Ending::kFailed, error.what(), pulse);
+  }
+}
+
+}  // namespace hone::parallel

@@ -1,0 +1,88 @@
+#include "hone/train/checkpoint_parts.h"
+
+#include <c10/util/accumulate.h>
+
+#include "hone/train/progress.h"
+
+namespace hone::train {
+
+CheckpointParts::CheckpointParts(const Run& run, model::Checkpoint pieces, const fs::path& folder)
+    : mesh_(run.mesh), manifest_(std::move(pieces.manifest)) {
+  if (mesh_.is_leader()) staged_.emplace(folder);
+  staging_ = mesh_.leaders(staged_ ? staged_->path().string() : "").get<std::string>();
+  std::error_code unseen;
+  const std::vector<Json> sees = mesh_.exchange(fs::is_directory(staging_, unseen));
+  for (int rank = 0; rank < mesh_.size(); ++rank) {
+    if (sees[rank]) loads_.emplace_back(0, rank);
+  }
+  for (const auto& [file, tensors] : pieces.files) deal(run, file, tensors);
+}
+
+void CheckpointParts::deal(const Run& run, const std::string& file, const NamedTensors& pieces) {
+  Deal& deal = deals_[file];
+  std::vector<std::pair<std::string, Tensor>> placed;
+  for (const auto& [name, piece] : pieces) {
+    if (placement_in(run, file, name) != nullptr) {
+      placed.emplace_back(name, piece);
+    } else if (mesh_.is_leader()) {
+      deal.own[name] = model::LazyTensor::of(piece.detach().to(at::kCPU, piece.scalar_type(), false, /*copy=*/true));
+    }
+  }
+  // In the order in which a file holds them, so that each is wanted as it arrives.
+  std::ranges::stable_sort(placed, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
+  for (size_t i = 0; i < placed.size(); ++i) {
+    const auto& [name, piece] = placed[i];
+    const size_t seat = i % loads_.size();
+    if (seat == 0) deal.rounds.emplace_back();
+    std::ranges::sort(loads_.begin() + seat, loads_.end());
+    auto& [load, writer] = loads_[seat];
+    const parallel::Placement* placement = placement_in(run, file, name);
+    load += c10::multiply_integers(placement->shape) * piece.element_size();
+    deal.rounds.back().push_back({piece, placement, writer});
+    if (writer != mesh_.rank()) continue;
+    deal.own[name] = {placement->shape, piece.scalar_type(), [this, &deal] {
+                        while (deal.arrived.empty()) play_round(deal);
+                        Tensor next = std::move(deal.arrived.front());
+                        deal.arrived.pop_front();
+                        return next;
+                      }};
+  }
+}
+
+void CheckpointParts::play_round(Deal& deal) const {
+  for (const auto& [piece, placement, writer] : deal.rounds.at(deal.played++)) {
+    const Tensor whole = placement->whole(piece);
+    if (writer != mesh_.rank()) continue;
+    deal.arrived.push_back(whole.to(at::kCPU, whole.scalar_type(), false, /*copy=*/!placement->is_divided()));
+  }
+}
+
+void CheckpointParts::collect() {
+  for (auto& [file, deal] : deals_) {
+    while (deal.played < deal.rounds.size()) play_round(deal);
+  }
+}
+
+Json CheckpointParts::write_own_files() {
+  Json checksums = Json::object();
+  for (auto& [file, deal] : deals_) {
+    if (!deal.own.empty()) {
+      const std::string name = model::name_of_part(file, mesh_.rank());
+      checksums[name] = model::write_lazily(staging_ / name, deal.own);
+    }
+    while (deal.played < deal.rounds.size()) play_round(deal);
+  }
+  for (const auto& [name, checksum] : checksums.items()) File(staging_ / name, File::Mode::kAppend).sync();
+  return checksums;
+}
+
+void CheckpointParts::write() {
+  const std::vector<Json> all = mesh_.writers().exchange(write_own_files());
+  if (!staged_) return;
+  Json checksums = Json::object();
+  for (const Json& some : all) checksums.update(some);
+  model::write_manifest(manifest_, checksums, staged_->path());
+  staged_->commit();
+}
+
+}  // namespace hone::train

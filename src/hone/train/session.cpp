@@ -1,0 +1,256 @@
+#include "hone/train/session.h"
+
+#include <cmath>
+
+#include "hone/base/hash.h"
+#include "hone/base/log.h"
+#include "hone/base/signals.h"
+#include "hone/base/strings.h"
+#include "hone/data/splits.h"
+#include "hone/kernels/cpu/simd.h"
+#include "hone/model/cost.h"
+#include "hone/model/initial.h"
+#include "hone/model/spread.h"
+#include "hone/parallel/agreement.h"
+#include "hone/train/loop.h"
+#include "hone/train/notes.h"
+
+namespace hone::train {
+namespace {
+
+using model::Content;
+
+// Whatever can be found wrong without weights or data, before either is downloaded or read.
+void check_shapes(const config::Config& config, const model::Model& shapes, const Allotment& allotment) {
+  model::check_mesh(shapes.decoder.architecture(), allotment.mesh);
+  const Optimizer optimizer(config.optimizer, shapes.decoder.trained_parameters());
+  const Memory memory = plan_resources(config, shapes, &optimizer, 1, 0, allotment).memory;
+  // Stored weights that are frozen stay in their files; all else must be resident.
+  const int64_t needed = (config.model.source ? memory.gradients : memory.weights) +
+                         memory.gradients + memory.optimizer;
+  if (needed <= allotment.memory || config.train.memory_gib) return;
+  throw InputError(
+      "model: weights, gradients and optimizer state need {}, but the process may use "
+      "{}; use model.lora or a smaller model, or set train.memory_gib to try anyway",
+      format_bytes(needed), format_bytes(allotment.memory));
+}
+
+// Enough of the weights to tell two models apart, without reading them all.
+std::string sample_of(const model::Decoder& decoder) {
+  constexpr size_t kBytes = 1 << 16;
+  Hasher hasher;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    if (value.is_meta()) continue;
+    hasher.add({static_cast<const char*>(value.const_data_ptr()), std::min(kBytes, value.nbytes())});
+  }
+  return hasher.hex();
+}
+
+int64_t count_steps(const config::Train& train, const Task& task) {
+  if (train.steps) return *train.steps;
+  // The margin keeps 0.7 epochs of 10 steps at 7.
+  const double steps = std::ceil(train.epochs.value_or(1) * task.steps_per_epoch() - 1e-9);
+  return static_cast<int64_t>(std::clamp(steps, 1.0, 0x1p53));
+}
+
+Progress starting_point(const config::Config& config, const Task& task,
+                        const std::optional<Resume>& resume) {
+  const int64_t last_step = count_steps(config.train, task);
+  if (!resume) {
+    return {.config = config,
+            .precision = resolve_precision(config.train.precision),
+            .data_fingerprint = task.fingerprint(),
+            .last_step = last_step,
+            .loss_scale = LossScale::from(config.train)};
+  }
+  Progress progress = resume->progress;
+  if (progress.data_fingerprint != task.fingerprint()) {
+    throw InputError(
+        "data.train: the data has changed since the run in {} began; restore it or "
+        "choose another output_dir",
+        config.output_dir);
+  }
+  if (last_step < progress.last_step) {
+    throw InputError(
+        "train.{}: the run in {} has {} steps and can be made longer, but not {}; undo "
+        "that or choose another output_dir",
+        config.train.steps ? "steps" : "epochs", config.output_dir, progress.last_step, last_step);
+  }
+  if (last_step > progress.last_step) progress.stop_reason.clear();
+  progress.config = config;
+  progress.last_step = last_step;
+  return progress;
+}
+
+// Puts a task's callback first for as long as the task lives.
+class TaskCallback {
+ public:
+  TaskCallback(Task& task, std::vector<NamedCallback>& all) : all_(all) {
+    if (auto own = task.make_callback()) all.insert(all.begin(), {kName, std::move(own)});
+  }
+  TaskCallback(const TaskCallback&) = delete;
+  TaskCallback& operator=(const TaskCallback&) = delete;
+  ~TaskCallback() {
+    if (!all_.empty() && all_.front().name == kName) all_.erase(all_.begin());
+  }
+
+ private:
+  static constexpr const char* kName = "(task)";
+
+  std::vector<NamedCallback>& all_;
+};
+
+void announce(const Run& run, const Resources& resources) {
+  for (const std::string& note : notes_on(run.config, run.model, resources)) log::warn("{}", note);
+  const auto [total, trained] = model::count_parameters(run.model.decoder);
+  log::info("training {} of {} parameters for {} steps: {}, {} threads, {}, about {} of memory",
+            format_count(trained), format_count(total), format_count(run.last_step),
+            config::name_of(resources.precision), resources.threads,
+            run.context.fused ? kernels::cpu::simd().name : "reference kernels",
+            format_bytes(resources.memory.total()));
+  if (run.mesh.size() > 1) {
+ log::info("on {} processes as {}; threads and memory are each one's", run.mesh.size(), run.mesh.shape().text());
+}
+  if (resources.recomputed_layers > 0) {
+    log::info("recomputing {} of {} layers", resources.recomputed_layers,
+              run.model.decoder.architecture().layers);
+  }
+  if (run.step > 0) log::info("resuming from step {}", run.step);
+}
+
+}  // namespace
+
+Session::Session(const config::Config& config, std::vector<NamedCallback>& callbacks, const parallel::Mesh& mesh)
+    : config_(config), callbacks_(callbacks), mesh_(mesh), allotment_(Allotment::of(config, mesh.shape(), mesh.seat())) {
+  start_device(config);
+  ops::start_runtime(allotment_.threads);
+  if (!mesh.is_leader()) remove_loggers(callbacks);
+}
+
+void Session::find_resume() {
+  Json found;
+  if (mesh_.is_leader()) {
+    folder_.emplace(config_);
+    resume_ = folder_->find_resume();
+    found = {{"root", folder_->layout().root.string()}, {"step", resume_ ? resume_->progress.step : -1}};
+  }
+  found = mesh_.leaders(found);
+  layout_ = {found["root"].get<std::string>()};
+  if (found["step"] < 0 || mesh_.size() == 1) return;
+  const fs::path checkpoint = layout_.checkpoint(found["step"]);
+  saved_run_.emplace(mesh_, layout_.root,
+                     std::vector{checkpoint, layout_.config(), layout_.tokenizer(), layout_.base_model()},
+                     checkpoint / hub::kManifest);
+  if (mesh_.is_leader()) return;
+  const fs::path folder = hub::RunLayout{saved_run_->path()}.checkpoint(found["step"]);
+  resume_ = {folder, model::read_checkpoint(folder, model::Files::kAllUnchecked)};
+  resume_->progress = read_progress(resume_->checkpoint, folder);
+}
+
+model::Model Session::load_model(Content content) const {
+  model::Model model = resume_ ? model::load(resume_->checkpoint, resume_->folder, content)
+                               : model::initial_model(config_, tokenizer(), content);
+  model::mark_trained(model, config_.model);
+  return model;
+}
+
+void Session::read_inputs(const TaskFactory& make_task) {
+  if (!resume_) {
+    tokenizer_ = data::load_tokenizer(config_);
+  } else if (const hub::RunLayout saved{resume_->folder.parent_path().parent_path()}; fs::exists(saved.tokenizer())) {
+    // A resume does not depend on the source, which may have moved on or be out of reach.
+    tokenizer_ = text::Tokenizer::load(saved.tokenizer());
+  }
+  shapes_ = load_model(Content::kShapes);
+  check_shapes(config_, *shapes_, allotment_);
+  setup_.emplace(config_, shapes_->decoder.architecture(), tokenizer(), allotment_.threads, false, mesh_);
+  task_ = make_task(*setup_);
+  if (mesh_.portion().count > 1 && !task_->divides_rows()) {
+    throw InputError("mesh: this task does not divide its rows among processes; use mesh.tp alone");
+  }
+  progress_ = starting_point(config_, *task_, resume_);
+}
+
+void Session::load_weights() {
+  mesh_.leader_first([&] { model_ = load_model(setup_->content()); });
+  if (mesh_.size() > 1) {
+    // Peers repeat each other's sums and samples, and must get the same bits.
+    const char* kernels = mesh_.shape().tp > 1 ? kernels::cpu::simd().name : "";
+    parallel::agree_on(mesh_, {{"model", {{"config.json", model_->decoder.architecture().config},
+                                          {"weights", sample_of(model_->decoder)}}},
+                               {"HONE_ISA", kernels}});
+  }
+  config::Config settled = config_;
+  settled.train.precision = progress_.precision;  // Also on a machine where `auto` differs.
+  const Optimizer sizes(config_.optimizer, shapes_->decoder.trained_parameters());
+  resources_ = plan_resources(settled, *model_, &sizes, task_->longest_row(), task_->memory(*model_), allotment_);
+  if (model_->lora && !resume_ && mesh_.is_leader()) unspread_ = model_;
+  setup_->place(model_->decoder);
+}
+
+bool Session::prepare(const TaskFactory& make_task) {
+  find_resume();
+  mesh_.leader_first([&] { read_inputs(make_task); });
+  parallel::agree_on(mesh_, {{"data", {{"train", task_->fingerprint()}, {"eval", task_->evaluation_fingerprint()}}}});
+  progress_.precision = mesh_.leaders(progress_.precision);
+  const bool is_finished = folder_ && folder_->is_finished() && progress_.last_step == resume_->progress.last_step;
+  if (mesh_.leaders(is_finished)) return false;
+  make_schedule(config_.schedule, progress_.last_step);  // It refuses a bad one.
+  load_weights();
+  return true;
+}
+
+void Session::begin() {
+  mesh_.meet();  // Any process may have refused its input.
+  mesh_.mark_begun();
+  if (folder_) folder_->begin(tokenizer(), resume_.has_value());
+  if (unspread_) {
+    model::pin_base(*unspread_, tokenizer(), layout_.base_model());
+    model_->base = std::exchange(unspread_, std::nullopt)->base;
+  }
+  resume_.reset();
+  if (folder_) folder_->publish();
+  mesh_.meet();
+  saved_run_.reset();
+}
+
+void Session::run(const TaskFactory& make_task) {
+  bool has_work = false;
+  mesh_.patiently([&] { has_work = prepare(make_task); });
+  if (!has_work) {
+    log::info("{} has already finished; raise train.steps to go on, or choose another output_dir",
+              config_.output_dir);
+    return;
+  }
+  const std::vector<model::Parameter> trained = model_->decoder.trained_parameters();
+  Optimizer optimizer(config_.optimizer, trained, model_->decoder.spread());
+  Run run{.config = config_,
+          .folder = layout_,
+          .model = *model_,
+          .tokenizer = tokenizer(),
+          .trained = trained,
+          .optimizer = optimizer,
+          .threads = allotment_.threads,
+          .step = progress_.step,
+          .last_step = progress_.last_step,
+          .stop_reason = progress_.stop_reason,
+          .mesh = mesh_};
+  const Metrics blank = task_->blank_evaluation().flat();
+  for (const auto& [name, value] : blank.entries()) run.evaluation_metrics.push_back(name);
+  const TaskCallback own(*task_, callbacks_);
+  for (const auto& [name, callback] : callbacks_) callback->check(run);
+  if (resume_) restore(resume_->checkpoint, run, callbacks_);
+
+  const StopSignals signals;
+  mesh_.patiently([&] { begin(); });
+  const Pass pass = make_pass(config_, *model_, resources_);
+  run.context = pass.context;
+  announce(run, resources_);
+  Loop({run, *task_, callbacks_, make_schedule(config_.schedule, progress_.last_step), pass, progress_,
+        resources_.saves_in_background(), [&] { folder_->publish(); }})
+      .run();
+  mesh_.patiently([&] { folder_ ? folder_->finish(*model_, tokenizer()) : model::save(*model_, tokenizer(), {}); });
+  log::info("saved {}", (fs::path(config_.output_dir) / "final").string());
+}
+
+}  // namespace hone::train
