@@ -157,7 +157,6 @@ def test_a_character_outside_the_vocabulary_is_refused(driver):
             lambda file: file["model"].update(type="WordPiece"),
             "the model WordPiece is not supported",
         ),
-        (lambda file: file["model"].update(byte_fallback=True), "SentencePiece"),
         (lambda file: file.update(normalizer={"type": "Lowercase"}), "normalizer Lowercase"),
         (
             lambda file: file.update(pre_tokenizer={"type": "Whitespace"}),

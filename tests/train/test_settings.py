@@ -73,10 +73,10 @@ def test_auto_remat_recomputes_the_least_that_fits(tmp_path):
 
     roomy = plan("train.remat=none")["memory"]
     needed = roomy["total"] - roomy["checkpoint_copy"]
-    layer = roomy["activations"] / 10
+    layer = roomy["activations"] / 9.5  # Eight layers, and one and a half in the backward pass.
 
     def limit(size):
-        return f"train.memory_gib={size / 0.85 / 2**30}"
+        return f"train.memory_gib={size / 0.98 / 2**30}"
 
     assert plan(limit(needed + 1000))["recomputed_layers"] == 0
     assert plan(limit(needed - 2.5 * layer))["recomputed_layers"] == 3

@@ -11,5 +11,5 @@ target_precompile_headers(hone_tasks REUSE_FROM hone_ops)
 # The worker is built in, so that the program needs no file beside it.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS rewards/worker.py)
 file(READ rewards/worker.py worker_source)
-file(CONFIGURE OUTPUT worker_source.inc CONTENT "R\"python(@worker_source@)python\"\n" @ONLY)
+file(CONFIGURE OUTPUT hone/tasks/rewards/worker.inc CONTENT "R\"python(@worker_source@)python\"\n" @ONLY)
 target_include_directories(hone_tasks PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

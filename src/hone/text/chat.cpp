@@ -132,7 +132,10 @@ ScoredTokens encode_completion(const Tokenizer& tokenizer, std::string_view prom
     ids.pop_back();
     encoding.offsets.pop_back();
   }
+  const bool has_added_bos =
+      !ids.empty() && ids[0] == tokenizer.bos_id() && encoding.offsets[0].end == 0;
   ScoredTokens result = score(std::move(encoding), {{prompt.size(), text.size()}});
+  if (has_added_bos) result.scored[0] = 0;
   if (!add_eos) return result;
   result.tokens.push_back(*eos);
   result.scored.push_back(1);

@@ -7,7 +7,7 @@ namespace hone::tasks {
 namespace {
 
 constexpr const char* kWorkerSource =
-#include "worker_source.inc"
+#include "hone/tasks/rewards/worker.inc"
     ;
 
 // One file's process, started again if a call has lost it.
