@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "hone/base/strings.h"
 #include "hone/base/hash.h"
+#include "hone/base/strings.h"
 
 namespace hone {
 namespace {

@@ -4,10 +4,10 @@
 #include "hone/data/splits.h"
 #include "hone/model/cost.h"
 #include "hone/model/initial.h"
+#include "hone/model/spread.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/callback.h"
 #include "hone/train/notes.h"
-#include "hone/model/spread.h"
 
 namespace hone::cli {
 namespace {
@@ -38,8 +38,10 @@ Json make_plan(const config::Config& config) {
   model::check_mesh(architecture, mesh);
   const int here = mesh.size() / hosts.count;
   const parallel::Seat& machine = parallel::Mesh::alone().seat();
-  const train::Resources resources = train::plan_resources(config, model, &optimizer, length, tasks::memory_beside(config, model),
-      train::Allotment::of(config, mesh, {0, std::max(machine.cores / here, 1), machine.memory / here}));
+  const train::Resources resources = train::plan_resources(
+      config, model, &optimizer, length, tasks::memory_beside(config, model),
+      train::Allotment::of(config, mesh,
+                           {0, std::max(machine.cores / here, 1), machine.memory / here}));
   const train::Memory& memory = resources.memory;
   const auto [total, trained] = model::count_parameters(model.decoder);
   return {{"config", config::to_json(config)},
@@ -48,7 +50,7 @@ Json make_plan(const config::Config& config) {
           {"flops_per_token", model::Flops(model.decoder).per_token_in_rows_of(length)},
           {"precision", config::name_of(resources.precision)},
           {"mesh", {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}}},
- {"processes", mesh.size()},
+          {"processes", mesh.size()},
           {"threads", resources.threads},
           {"micro_batch_tokens", resources.micro_batch_tokens},
           {"recomputed_layers", resources.recomputed_layers},
@@ -77,8 +79,9 @@ void print_figures(const Json& plan) {
              plan["flops_per_token"].get<double>() / 1e9, plan["max_length"].get<int64_t>(),
              plan["precision"].get<std::string>(), plan["threads"].get<int>());
   if (plan["processes"] > 1) {
- fmt::print("# processes: {}; threads and memory are each one's\n", plan["processes"].get<int>());
-}
+    fmt::print("# processes: {}; threads and memory are each one's\n",
+               plan["processes"].get<int>());
+  }
   fmt::print("# memory, estimated for micro-batches of {} tokens and {} recomputed layers:\n",
              plan["micro_batch_tokens"].get<int64_t>(), plan["recomputed_layers"].get<int64_t>());
   for (const auto& [part, bytes] : plan["memory"].items()) {

@@ -6,13 +6,13 @@
 #include "hone/config/dpo.h"
 #include "hone/config/fields.h"
 #include "hone/config/grpo.h"
+#include "hone/config/mesh.h"
 #include "hone/config/model.h"
 #include "hone/config/optimizer.h"
 #include "hone/config/schedule.h"
 #include "hone/config/sparsity.h"
 #include "hone/config/tokenizer.h"
 #include "hone/config/train.h"
-#include "hone/config/mesh.h"
 
 namespace hone::config {
 
@@ -66,8 +66,7 @@ struct Config {
     field("sparsity", sparsity, "Weights that are held at zero; the first match wins.");
     field("train", train, "The length of the run and how each step is computed.");
     field("checkpoint", checkpoint, "When to save the run.").free_on_resume();
-    field("mesh", mesh, "Processes along each axis; -1 is all that are left.")
-        .free_on_resume();
+    field("mesh", mesh, "Processes along each axis; -1 is all that are left.").free_on_resume();
     field("callbacks", callbacks, "Run around each step.").free_on_resume();
     field("loggers", loggers, "Where metrics go.").free_on_resume().known_as({"report_to"});
     field("grpo", grpo, "For `task: grpo`: sampling, rewards and the objective.");

@@ -16,9 +16,11 @@ struct Mesh {
     field("dp", dp, "Copies of the model, each with its own rows.")
         .at_most(1 << 16)
         .known_as({"data", "ddp"});
-    field("fsdp", fsdp, "Shards of the weights, gradients and optimizer state, each with its own rows.")
+    field("fsdp", fsdp,
+          "Shards of the weights, gradients and optimizer state, each with its own rows.")
         .at_most(1 << 16);
-    field("tp", tp, "Shards of each layer's heads and MLP and of the vocabulary, with the same rows.")
+    field("tp", tp,
+          "Shards of each layer's heads and MLP and of the vocabulary, with the same rows.")
         .at_most(1 << 16)
         .known_as({"tensor"});
     field("timeout_seconds", timeout_seconds,

@@ -181,8 +181,8 @@ std::vector<Batch> make_shared_batches(std::span<const Group> groups, int64_t ma
   return batches;
 }
 
-std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens,
-                                Random noise, Portion portion) {
+std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens, Random noise,
+                                Portion portion) {
   require(max_tokens > 0, "a batch cannot hold at most {} tokens", max_tokens);
   std::vector<Inputs> all;
   int64_t longest = 0;

@@ -23,7 +23,8 @@ struct Portion {
 //
 // Batch::rows indexes `examples`. Batch::noise depends on `noise`, that index and the token's
 // offset in its example, and so not on `max_tokens`.
-std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens, Random noise, Portion portion = {});
+std::vector<Batch> make_batches(std::span<const Example> examples, int64_t max_tokens, Random noise,
+                                Portion portion = {});
 
 // Examples of one document each that begin alike, as the answers to one prompt do.
 using Group = std::vector<Example>;

@@ -55,7 +55,8 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
     : decoder_(std::move(decoder)),
       context_(std::move(context)),
       options_(std::move(options)),
-      layout_{decoder_.architecture().layers, decoder_.own_kv_heads(), decoder_.architecture().head_size},
+      layout_{decoder_.architecture().layers, decoder_.own_kv_heads(),
+              decoder_.architecture().head_size},
       last_cache_(layout_) {
   context_.noise = nullptr;
   if (!decoder_.keeps_weights()) return;

@@ -16,7 +16,9 @@ int64_t size_of(const Decoder& decoder, const Parameter& parameter) {
                               : parameter.value.numel() * spread->mesh().shape().tp;
 }
 
-double flops_of(const Tensor& weight, int64_t size) { return (weight.requires_grad() ? 6.0 : 4.0) * size; }
+double flops_of(const Tensor& weight, int64_t size) {
+  return (weight.requires_grad() ? 6.0 : 4.0) * size;
+}
 
 }  // namespace
 
@@ -33,9 +35,10 @@ Flops::Flops(const Decoder& decoder) {
   const Architecture& a = decoder.architecture();
   per_prediction = flops_of(decoder.head().weight, a.vocab_size * a.hidden_size);
   for (const Parameter& parameter : decoder.parameters()) {
- const auto& [name, value, role] = parameter;
+    const auto& [name, value, role] = parameter;
     if (role != Role::kLinear && role != Role::kAdapter) continue;
-    (name.starts_with(a.names.head) ? per_prediction : per_token) += flops_of(value, size_of(decoder, parameter));
+    (name.starts_with(a.names.head) ? per_prediction : per_token) +=
+        flops_of(value, size_of(decoder, parameter));
   }
   per_token_and_position = 6.0 * a.layers * a.heads * a.head_size;
 }

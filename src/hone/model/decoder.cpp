@@ -15,7 +15,8 @@ void measure_rows(ops::Linear& layer) {
   ops::Magnitude& magnitude = *layer.adapter->magnitude;
   const ops::Magnitude measured = ops::initial_magnitude(layer);
   magnitude.frozen_squares = measured.frozen_squares;
-  if (magnitude.lengths.is_meta() && !measured.lengths.is_meta()) magnitude.lengths = measured.lengths;
+  if (magnitude.lengths.is_meta() && !measured.lengths.is_meta())
+    magnitude.lengths = measured.lengths;
 }
 
 void quantize_layer(ops::Linear& layer, const config::Quantize& quantize) {
@@ -214,7 +215,9 @@ LazyTensor Decoder::whole(const Parameter& parameter) const {
   LazyTensor lazy = LazyTensor::of(parameter.value);
   if (!deferred_ || !parameter.value.is_meta()) return lazy;
   require(parameter.role == Role::kLinear, "{} is made only with its layer", parameter.name);
-  lazy.make = [make = deferred_->at(parameter.name).make, type = lazy.type] { return make().to(type); };
+  lazy.make = [make = deferred_->at(parameter.name).make, type = lazy.type] {
+    return make().to(type);
+  };
   return lazy;
 }
 

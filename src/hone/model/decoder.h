@@ -9,10 +9,10 @@
 #include "hone/data/batch.h"
 #include "hone/model/architecture.h"
 #include "hone/model/parameter.h"
+#include "hone/model/safetensors.h"
 #include "hone/ops/attention.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/linear.h"
-#include "hone/model/safetensors.h"
 
 namespace hone::model {
 

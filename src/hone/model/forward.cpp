@@ -4,10 +4,10 @@
 #include "hone/base/error.h"
 #include "hone/model/cost.h"
 #include "hone/model/decoder.h"
+#include "hone/model/spread.h"
 #include "hone/ops/attention.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/views.h"
-#include "hone/model/spread.h"
 
 namespace hone::model {
 
@@ -145,7 +145,8 @@ Tensor Decoder::forward(const ops::Context& context, const data::Batch& batch,
   for (int64_t index = 0; index < architecture_.layers; ++index) {
     if (spread_) spread_->before_layer(index);
     if (index == 0) x = pass->embed(batch);
-    x = index < options.recomputed_layers ? pass->recomputed_layer(index, x) : pass->layer(index, x);
+    x = index < options.recomputed_layers ? pass->recomputed_layer(index, x)
+                                          : pass->layer(index, x);
     if (spread_) x = spread_->after_layer(index, x);
   }
   const bool all_in_order =

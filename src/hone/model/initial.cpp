@@ -39,8 +39,11 @@ Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer,
   const at::ScalarType type = config.model.lora ? stated_type(architecture) : at::kFloat;
   if (content == Content::kShapes) return {shapes_only(std::move(architecture), type)};
   const Random random = Random(config.seed).fork("weights");
-  return {.decoder = content == Content::kDeferred ? deferred_random_decoder(std::move(architecture), random, type) : random_decoder(std::move(architecture), random, type, config.model.quantize),
-          .base = {.type = type}};
+  return {
+      .decoder = content == Content::kDeferred
+                     ? deferred_random_decoder(std::move(architecture), random, type)
+                     : random_decoder(std::move(architecture), random, type, config.model.quantize),
+      .base = {.type = type}};
 }
 
 std::vector<int32_t> listed_ids(const config::Tokenizer& config, const text::Tokenizer* tokenizer) {

@@ -103,9 +103,10 @@ Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content
   if (!manifest.contains("adapter")) {
     Architecture architecture =
         read_architecture(manifest.at("config"), origin, UnknownKeys::kAllow);
-    Model model{content == Content::kShapes ? shapes_only(std::move(architecture))
-                                        : stored_decoder(std::move(architecture), tensors, origin),
-            manifest.at("generation_config")};
+    Model model{content == Content::kShapes
+                    ? shapes_only(std::move(architecture))
+                    : stored_decoder(std::move(architecture), tensors, origin),
+                manifest.at("generation_config")};
     if (content == Content::kDeferred) defer_stored(model.decoder);
     return model;
   }

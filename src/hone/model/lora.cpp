@@ -127,7 +127,7 @@ void add_adapters(Model& model, const config::Lora& lora, Random random) {
   for (const auto& [name, layer] : model.decoder.linears()) {
     if (std::ranges::find(selected, name) == selected.end()) continue;
     layer->adapter = {initial_a(*layer, lora.rank, random.fork(name), like),
- like.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
+                      like.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
     if (lora.dora) add_magnitude(model.decoder, *layer);
   }
   configure_adapters(model, lora);

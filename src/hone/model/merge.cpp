@@ -16,7 +16,7 @@ Merged merged(Decoder decoder) {
     if (entry == plain.weights.end() || !(layer.adapter || layer.quantized || layer.rows)) return;
     entry->second.type = at::kFloat;
     entry->second.make = [source, name, layer] {
- const ops::Linear whole = source->filled(name, layer);
+      const ops::Linear whole = source->filled(name, layer);
       Tensor matrix = whole.merged();
       evict(whole.weight);
       return matrix;
@@ -34,7 +34,9 @@ void merge_adapters(Model& model, const std::optional<config::Quantize>& quantiz
     model.decoder = shapes_only(std::move(plain.architecture));
     if (quantize) model.decoder.quantize(*quantize);
   } else if (model.decoder.is_deferred()) {
-    model.decoder = deferred_decoder(std::move(plain.architecture), [&](const WeightRequest& request) { return plain.weights.at(request.name); });
+    model.decoder = deferred_decoder(
+        std::move(plain.architecture),
+        [&](const WeightRequest& request) { return plain.weights.at(request.name); });
     if (quantize) model.decoder.quantize(*quantize);
   } else {
     const auto make = [&](const WeightRequest& request) {

@@ -4,8 +4,8 @@
 
 #include "hone/model/merge.h"
 #include "hone/model/peft.h"
-#include "hone/text/chat.h"
 #include "hone/model/spread.h"
+#include "hone/text/chat.h"
 
 namespace hone::model {
 void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
@@ -43,9 +43,12 @@ std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokeniz
 }
 
 void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {
-  if (const Spread* spread = model.decoder.spread(); spread != nullptr && !spread->mesh().is_leader()) {
+  if (const Spread* spread = model.decoder.spread();
+      spread != nullptr && !spread->mesh().is_leader()) {
     // Tensors of one type are written in the order of their names.
-    for (const auto& [name, tensor] : model.lora ? peft::tensors_of(model.decoder) : merged(model.decoder).weights) tensor.make();
+    for (const auto& [name, tensor] :
+         model.lora ? peft::tensors_of(model.decoder) : merged(model.decoder).weights)
+      tensor.make();
     return;
   }
   if (!model.lora) {

@@ -45,12 +45,13 @@ class Spread::Survey {
     if (!tensor.defined()) return;
     if (!make_whole) make_whole = [whole = tensor] { return whole; };
     const Tensor like = own_part(cut, tensor.new_empty(tensor.sizes(), at::kMeta));
-    units_.back().push_back({name,
-                             like.requires_grad_(tensor.requires_grad()),
-                             {&mesh_, tensor.sizes().vec(), cut, {}, is_partial && peers_.size() > 1},
-                             [this, cut, make_whole] { return own_part(cut, make_whole()); },
-                             [&tensor](const Tensor& placed) { tensor = placed; },
-                             tensor.dim() == 2});
+    units_.back().push_back(
+        {name,
+         like.requires_grad_(tensor.requires_grad()),
+         {&mesh_, tensor.sizes().vec(), cut, {}, is_partial && peers_.size() > 1},
+         [this, cut, make_whole] { return own_part(cut, make_whole()); },
+         [&tensor](const Tensor& placed) { tensor = placed; },
+         tensor.dim() == 2});
   }
 
   void add_norm(const std::string& name, ops::Norm& norm, bool is_partial = false) {
@@ -85,8 +86,12 @@ class Spread::Survey {
         layer.weight = layer.transposed ? shape.t() : shape;
       };
       const Tensor like = (*placed).*member;
-      units_.back().push_back({"", like, {&mesh_, like.sizes().vec()},
-                               [=] { return cut_up(*whole().quantized).*member; }, install, true});
+      units_.back().push_back({"",
+                               like,
+                               {&mesh_, like.sizes().vec()},
+                               [=] { return cut_up(*whole().quantized).*member; },
+                               install,
+                               true});
     }
   }
 
@@ -116,8 +121,9 @@ class Spread::Survey {
     if (layer.quantized) {
       add_quantized(layer, of_matrix, whole);
     } else {
-      add(name + ".weight", layer.weight, cut(layer.transposed ? 1 - of_matrix.dim : of_matrix.dim, runs),
-          false, [whole] { return whole().weight; });
+      add(name + ".weight", layer.weight,
+          cut(layer.transposed ? 1 - of_matrix.dim : of_matrix.dim, runs), false,
+          [whole] { return whole().weight; });
     }
     add(name + ".bias", layer.bias, kind == Kind::kInputs ? Cut{} : of_matrix);
     if (layer.adapter) add_adapter(name, *layer.adapter, of_matrix, whole);
@@ -183,16 +189,19 @@ class Spread::Survey {
   ops::Linear filled_;
 };
 
-void check_mesh(const Architecture& architecture, const parallel::Shape& shape, std::string_view what) {
+void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
+                std::string_view what) {
   const Architecture& a = architecture;
   const auto divides = [&](int tp) {
     return a.kv_heads % tp == 0 && a.mlp_size % tp == 0 && a.vocab_size >= tp;
   };
   if (divides(shape.tp)) return;
   throw InputError(
-      "mesh.tp: {} does not divide {}, which has {} heads, {} of them for keys and values, and an MLP "
+      "mesh.tp: {} does not divide {}, which has {} heads, {} of them for keys and values, and an "
+      "MLP "
       "{} wide; use {}",
-      shape.tp, what, a.heads, a.kv_heads, a.mlp_size, parallel::shapes_of_size(shape.size(), divides));
+      shape.tp, what, a.heads, a.kv_heads, a.mlp_size,
+      parallel::shapes_of_size(shape.size(), divides));
 }
 
 void spread_over(Decoder& decoder, const parallel::Mesh& mesh, at::Device device) {
@@ -210,7 +219,8 @@ void Spread::apply(Decoder& decoder, const std::shared_ptr<Spread>& spread) {
       ShardedWeights::Entries& entries = units.emplace_back();
       for (const Item& item : items) {
         if (!item.is_matrix) continue;
-        entries.push_back({item.like.sizes().vec(), item.like.scalar_type(), item.like.requires_grad()});
+        entries.push_back(
+            {item.like.sizes().vec(), item.like.scalar_type(), item.like.requires_grad()});
       }
     }
     spread->sharded_.emplace(mesh.shards(), mesh.turns(), spread->device_, units);
@@ -237,14 +247,16 @@ void Spread::keep(const Item& item, const ShardedWeights::Place* place) {
     held.placement.borders = place->borders;
     if (held.piece.numel() > 0) {
       const Tensor part = item.make_part();
-      held.piece.copy_(part.reshape(-1).narrow(0, place->borders[mesh_.shards().rank()], held.piece.numel()));
+      held.piece.copy_(
+          part.reshape(-1).narrow(0, place->borders[mesh_.shards().rank()], held.piece.numel()));
       evict(part);
     }
     item.install(place->gathered);
   } else {
     const Tensor part = item.make_part();
     // A frozen weight that is needed whole stays in its file, which the replicas of a host share.
-    const bool stays = device_.is_cpu() && !item.like.requires_grad() && !held.placement.is_divided();
+    const bool stays =
+        device_.is_cpu() && !item.like.requires_grad() && !held.placement.is_divided();
     held.piece = stays ? part : item.like.new_empty(part.sizes(), device_).copy_(part);
     if (!stays) evict(part);
     item.install(held.piece.requires_grad_(item.like.requires_grad()));

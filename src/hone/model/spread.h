@@ -6,7 +6,8 @@
 
 namespace hone::model {
 
-// An InputError, with the shapes that would work, unless the mesh divides the model. `what` names it.
+// An InputError, with the shapes that would work, unless the mesh divides the model. `what` names
+// it.
 void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
                 std::string_view what = "the model");
 
@@ -24,7 +25,8 @@ class Spread {
   // Null for a quantised weight.
   const parallel::Placement* placement_of(const std::string& parameter) const;
 
-  // Makes each piece's gradient that of all processes' rows. They call it together, after a meeting.
+  // Makes each piece's gradient that of all processes' rows. They call it together, after a
+  // meeting.
   void sum_gradients() const;
 
   // The rest is for the decoder.

@@ -21,7 +21,7 @@ Decoder deferred_random_decoder(Architecture architecture, Random random, at::Sc
 
 // A deferred decoder whose tensors `source` describes.
 Decoder deferred_decoder(Architecture architecture,
- const std::function<LazyTensor(const WeightRequest&)>& source);
+                         const std::function<LazyTensor(const WeightRequest&)>& source);
 // Defers the matrices of one that has them in mapped files.
 void defer_stored(Decoder& decoder);
 

@@ -113,8 +113,9 @@ class FusedLinear {
     Tensor x_grad = new_floats({grads[0].size(0), layers_[0].inputs()});
     cpu::matmul(terms, context_.precision, rows_of(x_grad));
     for (const auto& [term, adapter] : masked) {
-      cpu::dropout(rows_of(product(context_, term, 1)), dropout_keys(context_, adapter->site, adapter->first_input),
-                   adapter->dropout, /*add=*/true, rows_of(x_grad));
+      cpu::dropout(rows_of(product(context_, term, 1)),
+                   dropout_keys(context_, adapter->site, adapter->first_input), adapter->dropout,
+                   /*add=*/true, rows_of(x_grad));
     }
     return x_grad;
   }

@@ -77,7 +77,8 @@ CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const L
           weights.size());
   if (!context.fuses(hidden))
     return reference::cross_entropy(context, hidden, head, targets, weights);
-  return fused(context, Logits(context, hidden, head, most_logits), blank_predictions(hidden, targets), weights);
+  return fused(context, Logits(context, hidden, head, most_logits),
+               blank_predictions(hidden, targets), weights);
 }
 
 Tensor log_probabilities(const Context& context, const Tensor& hidden, const Linear& head,

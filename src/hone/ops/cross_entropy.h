@@ -19,7 +19,8 @@ inline constexpr int64_t kMostLogitsAtOnce = int64_t{1} << 25;
 // it takes as many as it may; for a frozen one, 128 rows already keep the products near their peak.
 inline int64_t logit_rows(const Linear& head, int64_t most_logits = kMostLogitsAtOnce) {
   // The same on all peers, whose shares may differ by a row.
-  const int64_t width = kernels::ceil_div(head.all_outputs(), head.share ? head.share->peers->size() : 1);
+  const int64_t width =
+      kernels::ceil_div(head.all_outputs(), head.share ? head.share->peers->size() : 1);
   const int64_t most = std::max<int64_t>(most_logits / width, 1);
   return head.weight.requires_grad() ? most : std::max(most / 2, std::min<int64_t>(most, 128));
 }

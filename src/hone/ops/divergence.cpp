@@ -16,7 +16,8 @@ Divergence divergence(const Context& context, const Tensor& hidden, const Linear
   if (!context.fuses(hidden)) return reference::divergence(context, hidden, head, teacher, weights);
 
   // Two vocabularies may be cut in different places, so here each peer sees whole rows.
-  const Logits logits(context, hidden, head, most_logits / (head.share ? 2 * head.share->peers->size() : 2));
+  const Logits logits(context, hidden, head,
+                      most_logits / (head.share ? 2 * head.share->peers->size() : 2));
   const Tensor scaled_weights = float_tensor(weights).mul_(context.loss_scale);
   const Tensor by_row = new_floats_like(scaled_weights);
   Context frozen = context;

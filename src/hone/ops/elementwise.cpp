@@ -107,7 +107,8 @@ std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site, int64_
   return keys;
 }
 
-Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site, int64_t first_column) {
+Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site,
+               int64_t first_column) {
   if (!context.drops(rate)) return x;
   const std::vector<uint64_t> keys = dropout_keys(context, site, first_column);
   require(std::ssize(keys) == x.size(0), "dropout: {} keys for {} rows", keys.size(), x.size(0));

@@ -43,7 +43,8 @@ Tensor activate(const Context& context, Activation kind, const Tensor& x, const 
 
 // The mask is a function of the context's noise and `site`, so recomputing draws it again.
 // x may be the columns from `first_column` on of wider rows.
-Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site, int64_t first_column = 0);
+Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site,
+               int64_t first_column = 0);
 std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site, int64_t first_column = 0);
 
 }  // namespace hone::ops

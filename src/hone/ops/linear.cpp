@@ -17,7 +17,7 @@ bool has_magnitude(const Linear& layer) { return layer.adapter && layer.adapter-
 
 bool is_affine(const Linear& layer) {
   return !has_magnitude(layer) && !layer.rows && layer.soft_cap == 0 &&
- (!layer.share || layer.shares(Share::Kind::kOutputs));
+         (!layer.share || layer.shares(Share::Kind::kOutputs));
 }
 
 // The learned lengths over those of the adapted weight's rows, which count as constants, as in the
@@ -163,7 +163,8 @@ Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> 
   const Tensor input = input_of(layers[0], x);
   if (std::ranges::all_of(layers, is_affine)) return affine(context, input, layers, {}, thrift);
   Tensors outputs;
-  for (const Linear& layer : layers) outputs.push_back(apply_in_steps(context, input, layer, thrift));
+  for (const Linear& layer : layers)
+    outputs.push_back(apply_in_steps(context, input, layer, thrift));
   return outputs;
 }
 

@@ -46,14 +46,16 @@ struct Linear {
   std::shared_ptr<const PackedWeight> packed;
   std::shared_ptr<const QuantizedWeight> quantized;
   std::optional<TrainedRows> rows;
-  double soft_cap = 0;  // Unless 0, an output y becomes soft_cap * tanh(y / soft_cap).
+  double soft_cap = 0;         // Unless 0, an output y becomes soft_cap * tanh(y / soft_cap).
   std::optional<Share> share;  // If set, the tensors are only that part of the layer.
 
   int64_t inputs() const { return weight.size(transposed ? 0 : 1); }
   int64_t outputs() const { return weight.size(transposed ? 1 : 0); }
   bool shares(Share::Kind kind) const { return share && share->kind == kind; }
   // As linear() gives them.
-  int64_t all_outputs() const { return shares(Share::Kind::kVocabulary) ? share->whole : outputs(); }
+  int64_t all_outputs() const {
+    return shares(Share::Kind::kVocabulary) ? share->whole : outputs();
+  }
   Tensor out_by_in() const;
   Tensors parameters() const;
   // The weight's product and nothing else.

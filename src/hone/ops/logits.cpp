@@ -34,7 +34,7 @@ Logits::Logits(const Context& context, const Tensor& hidden, const Linear& head,
   head_ = {.weight = at::cat({head.out_by_in().to(at::kFloat), adapter.b}, 1),
            .rows = head_.rows,
            .soft_cap = head.soft_cap,
- .share = head.share};
+           .share = head.share};
 }
 
 void Logits::keep_own_rows() {

@@ -28,7 +28,8 @@ Parts with_room(Parts parts, const Tensor& like) {
 }
 
 Tensor one_code_a_byte(const Parts& parts) {
-  const Tensor both = at::stack({parts.codes.bitwise_right_shift(4), parts.codes.bitwise_and(15)}, 1);
+  const Tensor both =
+      at::stack({parts.codes.bitwise_right_shift(4), parts.codes.bitwise_and(15)}, 1);
   return both.view(-1).slice(0, 0, parts.rows * parts.cols).view({parts.rows, parts.cols});
 }
 

@@ -9,7 +9,8 @@ struct Predictions {
   Tensor targets;  // int32
   Tensor weights;  // Of each loss; undefined when no gradient is wanted.
   Tensor losses;
-  Tensor correct;  // bool: whether the target has the first of the largest logits. May be undefined.
+  Tensor
+      correct;  // bool: whether the target has the first of the largest logits. May be undefined.
   double temperature = 1;  // Divides the logits; the gradient is that of the quotients.
 
   Predictions rows(int64_t first, int64_t count) const;

@@ -29,10 +29,11 @@ void read_ending(Crew::Member& member, int status) {
   member.message = member.pulse->message.data();
   if (member.ending != Ending::kNotYet) return;
   member.ending = Ending::kFailed;
-  member.message = WIFEXITED(status)
-                       ? fmt::format("it exited with status {}", WEXITSTATUS(status))
-                       : fmt::format("it was ended by a signal ({}){}", strsignal(WTERMSIG(status)),
-                                     WTERMSIG(status) == SIGKILL ? ", as happens when memory runs out" : "");
+  member.message =
+      WIFEXITED(status)
+          ? fmt::format("it exited with status {}", WEXITSTATUS(status))
+          : fmt::format("it was ended by a signal ({}){}", strsignal(WTERMSIG(status)),
+                        WTERMSIG(status) == SIGKILL ? ", as happens when memory runs out" : "");
 }
 
 }  // namespace
@@ -67,7 +68,8 @@ void Crew::observe() {
     member.beats.observe(member.pulse->beats);
     member.waits.observe(member.pulse->waits);
     int status = 0;
-    if (member.process > 0 && waitpid(member.process, &status, WNOHANG) != 0) read_ending(member, status);
+    if (member.process > 0 && waitpid(member.process, &status, WNOHANG) != 0)
+      read_ending(member, status);
   }
 }
 

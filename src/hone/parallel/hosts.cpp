@@ -14,7 +14,8 @@ constexpr int kMostHosts = 1 << 16;
 constexpr int kUsualPort = 29500;
 
 const char* first_set(std::initializer_list<const char*> names) {
-  const auto* found = std::ranges::find_if(names, [](const char* name) { return environment(name).has_value(); });
+  const auto* found =
+      std::ranges::find_if(names, [](const char* name) { return environment(name).has_value(); });
   return found == names.end() ? nullptr : *found;
 }
 
@@ -64,11 +65,14 @@ Hosts launched_hosts() {
     count_hosts(hosts, count, {"NODE_RANK", "PET_NODE_RANK", "JOB_COMPLETION_INDEX"});
   } else if (const auto nodes = environment("SLURM_STEP_NODELIST")) {
     // A batch script's own shell has the job's other variables too, but is no step.
-    count_hosts(hosts, environment("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS", {"SLURM_PROCID"});
+    count_hosts(hosts,
+                environment("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS",
+                {"SLURM_PROCID"});
     hosts.address = first_name(*nodes);
     hosts.are_one_machine = hosts.address == *nodes;
     // Jobs that share a node need ports of their own, below those that Linux hands out.
-    if (environment("SLURM_JOB_ID")) hosts.port = 15000 + number_in("SLURM_JOB_ID", 0, INT32_MAX) % 15000;
+    if (environment("SLURM_JOB_ID"))
+      hosts.port = 15000 + number_in("SLURM_JOB_ID", 0, INT32_MAX) % 15000;
   } else if (const auto workers = environment("TPU_WORKER_HOSTNAMES")) {
     hosts.launcher = "TPU_WORKER_HOSTNAMES";
     hosts.count = static_cast<int>(std::ranges::count(*workers, ',')) + 1;

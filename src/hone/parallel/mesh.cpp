@@ -28,8 +28,9 @@ Seat take_seat(const Group& everyone) {
                     {"gpus", memory_identity() + environment("CUDA_VISIBLE_DEVICES").value_or("")}};
   const std::vector<Json> all = everyone.exchange(own);
   const auto sharing = [&](const char* what, int among) {
-    return static_cast<int>(std::count_if(all.begin(), all.begin() + among,
-                                          [&](const Json& other) { return other[what] == own[what]; }));
+    return static_cast<int>(std::count_if(all.begin(), all.begin() + among, [&](const Json& other) {
+      return other[what] == own[what];
+    }));
   };
   const int64_t memory = usable_memory() / sharing("memory", everyone.size());
   return {sharing("gpus", everyone.rank()),

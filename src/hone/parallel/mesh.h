@@ -17,8 +17,8 @@ struct Withdrawal : std::exception {
 
 // This process among the others that its machine runs.
 struct Seat {
-  int index = 0;     // Among those that see the same GPUs.
-  int cores = 1;     // Its part of them.
+  int index = 0;       // Among those that see the same GPUs.
+  int cores = 1;       // Its part of them.
   int64_t memory = 0;  // Its part of the machine's, on the machine where that is least.
 };
 

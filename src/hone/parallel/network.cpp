@@ -45,8 +45,10 @@ int listen_on(const char* name, int port) {
   const int yes = 1;
   const int no = 0;
   setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  if (place->ai_family == AF_INET6) setsockopt(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-  if (bind(descriptor, place->ai_addr, place->ai_addrlen) == 0 && listen(descriptor, SOMAXCONN) == 0) {
+  if (place->ai_family == AF_INET6)
+    setsockopt(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+  if (bind(descriptor, place->ai_addr, place->ai_addrlen) == 0 &&
+      listen(descriptor, SOMAXCONN) == 0) {
     return descriptor;
   }
   const int cause = errno;

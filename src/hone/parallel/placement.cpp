@@ -9,8 +9,8 @@ Tensors Cut::views(const Tensor& whole, int peer, int peers) const {
   Tensors parts;
   int64_t offset = 0;
   for (const int64_t size : runs) {
-    parts.push_back(whole.slice(dim, offset + start(size, peer, peers),
-                                offset + start(size, peer + 1, peers)));
+    parts.push_back(
+        whole.slice(dim, offset + start(size, peer, peers), offset + start(size, peer + 1, peers)));
     offset += size;
   }
   return parts;

@@ -10,7 +10,7 @@ namespace hone::parallel {
 enum class Ending {
   kNotYet,
   kDone,
-  kStopped,   // By a signal, with nothing lost.
+  kStopped,  // By a signal, with nothing lost.
   kBadInput,
   kFailed,
   kCutOff,  // Another process went away, and is the one to name.
@@ -18,9 +18,9 @@ enum class Ending {
 
 // A process's signs of life, in memory that it shares with its host's supervisor.
 struct Pulse {
-  std::atomic<int64_t> beats;  // A thread of its own counts these up.
-  std::atomic<int64_t> waits;  // Counts up before and after each wait for another process.
-  std::atomic<int> slow_jobs;  // Under way, such as a download, for which the others wait longer.
+  std::atomic<int64_t> beats;   // A thread of its own counts these up.
+  std::atomic<int64_t> waits;   // Counts up before and after each wait for another process.
+  std::atomic<int> slow_jobs;   // Under way, such as a download, for which the others wait longer.
   std::atomic<bool> has_begun;  // From then on, a signal saves the run.
   std::atomic<bool> should_stop;
   std::atomic<Ending> ending;

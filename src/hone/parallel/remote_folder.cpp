@@ -21,7 +21,8 @@ std::string hash_if_readable(const fs::path& file) {
 Json sizes_by_name(const fs::path& root, const std::vector<fs::path>& parts) {
   Json sizes = Json::object();
   const auto add = [&](const fs::path& path) {
-    if (fs::is_regular_file(path)) sizes[path.lexically_relative(root).string()] = fs::file_size(path);
+    if (fs::is_regular_file(path))
+      sizes[path.lexically_relative(root).string()] = fs::file_size(path);
   };
   for (const fs::path& part : parts) {
     add(part);
@@ -51,12 +52,12 @@ void send_file(const Mesh& mesh, const fs::path& source, int64_t size, std::opti
 
 RemoteFolder::RemoteFolder(const Mesh& mesh, const fs::path& root,
                            const std::vector<fs::path>& parts, const fs::path& witness) {
-  const Json offer = mesh.leaders(!mesh.is_leader()
-                                      ? Json()
-                                      : Json{{"root", fs::absolute(root).string()},
-                                             {"witness", fs::absolute(witness).string()},
-                                             {"hash", hash_if_readable(witness)},
-                                             {"files", sizes_by_name(root, parts)}});
+  const Json offer =
+      mesh.leaders(!mesh.is_leader() ? Json()
+                                     : Json{{"root", fs::absolute(root).string()},
+                                            {"witness", fs::absolute(witness).string()},
+                                            {"hash", hash_if_readable(witness)},
+                                            {"files", sizes_by_name(root, parts)}});
   const fs::path original = offer["root"].get<std::string>();
   if (mesh.rank() == mesh.first_rank_of_host() &&
       offer["hash"] != hash_if_readable(offer["witness"].get<std::string>())) {
@@ -69,7 +70,8 @@ RemoteFolder::RemoteFolder(const Mesh& mesh, const fs::path& root,
   if (std::ranges::all_of(copies, &Json::is_null)) return;
   for (const auto& [name, size] : offer["files"].items()) {
     if (copy_) make_folders((path_ / name).parent_path());
-    send_file(mesh, original / name, size, copy_ ? std::optional<File>(path_ / name) : std::nullopt);
+    send_file(mesh, original / name, size,
+              copy_ ? std::optional<File>(path_ / name) : std::nullopt);
   }
   mesh.meet();
 }

@@ -31,20 +31,24 @@ Shape resolve(const config::Mesh& mesh, const Hosts& hosts, int devices_per_host
   std::array sizes = {mesh.dp, mesh.fsdp, mesh.tp};
   const int64_t stated = std::abs(mesh.dp * mesh.fsdp * mesh.tp);
   if (stated > kMostProcesses) {
-    throw InputError("mesh: {} processes are above the limit; use at most {}", stated, kMostProcesses);
+    throw InputError("mesh: {} processes are above the limit; use at most {}", stated,
+                     kMostProcesses);
   }
-  const int64_t present = int64_t{hosts.count} * (hosts.are_single_processes ? 1 : devices_per_host);
+  const int64_t present =
+      int64_t{hosts.count} * (hosts.are_single_processes ? 1 : devices_per_host);
   const int64_t rest = present / std::gcd(present, stated);
   if (rest > 1 && std::ranges::count(sizes, config::Mesh::kRest) > 1) {
     throw InputError("mesh: more than one axis is -1; give all but one a number");
   }
   std::ranges::replace(sizes, config::Mesh::kRest, rest);
-  const Shape shape{static_cast<int>(sizes[0]), static_cast<int>(sizes[1]), static_cast<int>(sizes[2])};
+  const Shape shape{static_cast<int>(sizes[0]), static_cast<int>(sizes[1]),
+                    static_cast<int>(sizes[2])};
   if (hosts.are_single_processes ? shape.size() == hosts.count : shape.size() % hosts.count == 0) {
     return shape;
   }
   throw InputError("mesh: {} has {} {}, but {} says that {} were started; use {}{}", shape.text(),
-                   shape.size(), shape.size() == 1 ? "process" : "processes", hosts.launcher, hosts.count, shapes_of_size(hosts.count),
+                   shape.size(), shape.size() == 1 ? "process" : "processes", hosts.launcher,
+                   hosts.count, shapes_of_size(hosts.count),
                    hosts.are_single_processes ? "" : ", or a multiple");
 }
 

@@ -37,7 +37,8 @@ ShardedWeights::ShardedWeights(const Group& shards, Turns& turns, at::Device dev
   for (int64_t unit = 0; unit <= layers(); ++unit) {
     std::array<int64_t, kKinds> totals{};
     for (const Entry& entry : units[unit]) {
-      totals[entry.is_trained ? kTrained : kFrozen] += kernels::round_up(bytes_of(entry), kAlignment);
+      totals[entry.is_trained ? kTrained : kFrozen] +=
+          kernels::round_up(bytes_of(entry), kAlignment);
     }
     totals[kGradients] = totals[kTrained];
     for (int kind = 0; kind < kKinds; ++kind) {
@@ -81,7 +82,10 @@ void ShardedWeights::lay_out(int64_t unit, const Entries& entries) {
 
 Tensor ShardedWeights::parts_of(int64_t unit, Kind kind) {
   const int64_t each = units_[unit].shards[kind].numel();
-  return buffer_of(unit).bytes[kind].slice(0, 0, each * shards_.size()).view({shards_.size(), each});
+  return buffer_of(unit)
+      .bytes[kind]
+      .slice(0, 0, each * shards_.size())
+      .view({shards_.size(), each});
 }
 
 void ShardedWeights::request(int64_t unit) {

@@ -21,13 +21,14 @@ class ShardedWeights {
   using Entries = std::vector<Entry>;
 
   struct Place {
-    Tensor gathered;  // To compute with. It holds other values while other layers do.
-    Tensor shard;     // A run of its flat values, which may be empty.
+    Tensor gathered;               // To compute with. It holds other values while other layers do.
+    Tensor shard;                  // A run of its flat values, which may be empty.
     std::vector<int64_t> borders;  // Of every process's run.
   };
 
   // The last of `units` is the tables, and the others are the layers.
-  ShardedWeights(const Group& shards, Turns& turns, at::Device device, const std::vector<Entries>& units);
+  ShardedWeights(const Group& shards, Turns& turns, at::Device device,
+                 const std::vector<Entries>& units);
   ShardedWeights(const ShardedWeights&) = delete;
   ShardedWeights& operator=(const ShardedWeights&) = delete;
   ~ShardedWeights();

@@ -35,7 +35,8 @@ struct Report {
   std::vector<int> busy;  // The ranks that wait for no other.
   Verdict verdict;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, tick, should_stop, has_begun, is_slow, longest_wait, busy, verdict)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, tick, should_stop, has_begun, is_slow, longest_wait,
+                                   busy, verdict)
 
 bool is_fault(Ending ending) { return ending == Ending::kFailed || ending == Ending::kBadInput; }
 
@@ -66,7 +67,9 @@ class Supervisor {
   Report& own() { return reports_[job_.hosts.index]; }
 
   bool any(bool Report::* flag) const { return std::ranges::any_of(reports_, flag); }
-  bool hears(int host) const { return host != job_.hosts.index && (host == 0 || job_.hosts.index == 0); }
+  bool hears(int host) const {
+    return host != job_.hosts.index && (host == 0 || job_.hosts.index == 0);
+  }
 
   void listen() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1000 / kTicksPerSecond));
@@ -81,7 +84,8 @@ class Supervisor {
   void tick() {
     listen();
     crew_.observe();
-    Report report{own().tick + 1, StopSignals::received() || any(&Report::should_stop), any(&Report::has_begun)};
+    Report report{own().tick + 1, StopSignals::received() || any(&Report::should_stop),
+                  any(&Report::has_begun)};
     for (const Crew::Member& member : crew_.members()) {
       Pulse& pulse = *member.pulse;
       if (report.should_stop) pulse.should_stop = true;
@@ -112,7 +116,8 @@ class Supervisor {
       if (is_fault(report.verdict.ending)) return report.verdict;
     }
     if (own().should_stop && !any(&Report::has_begun) && ++ticks_stopping_ > kTicksPerSecond) {
-      return {Ending::kStopped, "stopped before the first step; the same command starts the run again"};
+      return {Ending::kStopped,
+              "stopped before the first step; the same command starts the run again"};
     }
     if (Verdict verdict = judge_silence()) return verdict;
     return job_.hosts.index == 0 ? judge_waits() : Verdict{};
@@ -120,19 +125,25 @@ class Supervisor {
 
   Verdict judge_endings() {
     const std::vector<Crew::Member>& members = crew_.members();
-    const auto with = [&](auto is_wanted) { return std::ranges::find_if(members, is_wanted, &Crew::Member::ending); };
+    const auto with = [&](auto is_wanted) {
+      return std::ranges::find_if(members, is_wanted, &Crew::Member::ending);
+    };
     if (const auto failed = with(is_fault); failed != members.end()) {
       // An error that all meet is told as the leader's, who may be a moment behind.
-      if (members[0].rank == 0 && members[0].ending == Ending::kNotYet && ++ticks_failing_ < kTicksPerSecond / 2) return {};
+      if (members[0].rank == 0 && members[0].ending == Ending::kNotYet &&
+          ++ticks_failing_ < kTicksPerSecond / 2)
+        return {};
       const bool is_leaders_word = failed->rank == 0 && failed->pulse->ending != Ending::kNotYet;
       return {failed->ending, is_leaders_word || failed->message.find("rank ") != std::string::npos
                                   ? failed->message
                                   : fmt::format("rank {}: {}", failed->rank, failed->message)};
     }
-    if (const auto cut = with([](Ending ending) { return ending == Ending::kCutOff; }); cut != members.end()) {
+    if (const auto cut = with([](Ending ending) { return ending == Ending::kCutOff; });
+        cut != members.end()) {
       if (++ticks_cut_off_ < kGrace + (job_.hosts.index == 0 ? 0 : kTicksPerSecond)) return {};
       if (Verdict verdict = name_silent_host(kGrace / 2)) return verdict;
-      return {Ending::kFailed, fmt::format("rank {} lost its link to another: {}", cut->rank, cut->message)};
+      return {Ending::kFailed,
+              fmt::format("rank {} lost its link to another: {}", cut->rank, cut->message)};
     }
     if (with([](Ending ending) { return ending == Ending::kNotYet; }) != members.end()) return {};
     return {members[0].ending, members[0].message};
@@ -142,7 +153,8 @@ class Supervisor {
     const int64_t limit = std::min(timeout_, kLongestSilence);
     for (const Crew::Member& member : crew_.members()) {
       if (member.ending != Ending::kNotYet || member.beats.ticks() <= limit) continue;
-      return {Ending::kFailed, fmt::format("rank {} has shown no sign of life for {} s", member.rank, limit / kTicksPerSecond)};
+      return {Ending::kFailed, fmt::format("rank {} has shown no sign of life for {} s",
+                                           member.rank, limit / kTicksPerSecond)};
     }
     return name_silent_host(limit);
   }
@@ -153,14 +165,21 @@ class Supervisor {
       const bool has_joined = reports_[host].tick >= 0;
       const int64_t silence = silences_[host].ticks();
       if (reports_[host].verdict || silence <= (has_joined ? limit : timeout_)) continue;
-      const std::string ranks = each == 1 ? fmt::format("rank {}", host)
-                                          : fmt::format("ranks {} to {}", host * each, (host + 1) * each - 1);
+      const std::string ranks =
+          each == 1 ? fmt::format("rank {}", host)
+                    : fmt::format("ranks {} to {}", host * each, (host + 1) * each - 1);
       if (has_joined) {
-        return {Ending::kFailed, fmt::format("host {} ({}) has not answered for {} s; it has ended, or the link to it is cut",
-                                             host, ranks, silence / kTicksPerSecond)};
+        return {
+            Ending::kFailed,
+            fmt::format(
+                "host {} ({}) has not answered for {} s; it has ended, or the link to it is cut",
+                host, ranks, silence / kTicksPerSecond)};
       }
-      return {Ending::kFailed, fmt::format("host {} ({}) did not join at {} port {} within {} s; start it, check MASTER_ADDR, or raise mesh.timeout_seconds",
-                                           host, ranks, job_.hosts.address, job_.hosts.port, timeout_ / kTicksPerSecond)};
+      return {Ending::kFailed,
+              fmt::format("host {} ({}) did not join at {} port {} within {} s; start it, check "
+                          "MASTER_ADDR, or raise mesh.timeout_seconds",
+                          host, ranks, job_.hosts.address, job_.hosts.port,
+                          timeout_ / kTicksPerSecond)};
     }
     return {};
   }
@@ -168,11 +187,16 @@ class Supervisor {
   // A process that is silent as well is named first, since that says more.
   Verdict judge_waits() const {
     const int64_t limit = timeout_ * (any(&Report::is_slow) ? kPatience : 1);
-    if (std::ranges::max(reports_, {}, &Report::longest_wait).longest_wait <= limit + kTicksPerSecond) return {};
+    if (std::ranges::max(reports_, {}, &Report::longest_wait).longest_wait <=
+        limit + kTicksPerSecond)
+      return {};
     std::vector<int> busy;
-    for (const Report& report : reports_) busy.insert(busy.end(), report.busy.begin(), report.busy.end());
-    const std::string who = busy.empty() ? "each other" : fmt::format("rank {}", fmt::join(busy, " and rank "));
-    return {Ending::kFailed, fmt::format("the processes have waited {} s for {}; if that is no fault, raise mesh.timeout_seconds",
+    for (const Report& report : reports_)
+      busy.insert(busy.end(), report.busy.begin(), report.busy.end());
+    const std::string who =
+        busy.empty() ? "each other" : fmt::format("rank {}", fmt::join(busy, " and rank "));
+    return {Ending::kFailed, fmt::format("the processes have waited {} s for {}; if that is no "
+                                         "fault, raise mesh.timeout_seconds",
                                          limit / kTicksPerSecond, who)};
   }
 

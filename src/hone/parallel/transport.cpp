@@ -45,7 +45,9 @@ class BackendTransport : public Transport {
     return waiter({backend_->allreduce(one)});
   }
 
-  Wait broadcast(const Tensor& values, int from) final { return waiter({start_broadcast(values, from)}); }
+  Wait broadcast(const Tensor& values, int from) final {
+    return waiter({start_broadcast(values, from)});
+  }
 
  protected:
   c10d::Backend& backend() const { return *backend_; }
@@ -82,7 +84,8 @@ class GlooTransport final : public BackendTransport {
       const int to = (own + turn) % size;
       Tensors in = {received[turn - 1]};
       Tensors out = {parts[to]};
-      works.push_back(or_cut_off([&] { return backend().recv(in, (own + size - turn) % size, tag_); }));
+      works.push_back(
+          or_cut_off([&] { return backend().recv(in, (own + size - turn) % size, tag_); }));
       works.push_back(or_cut_off([&] { return backend().send(out, to, tag_); }));
     }
     tag_ = (tag_ + 1) % kTags;

@@ -22,7 +22,9 @@ namespace {
   }
 }
 
-bool is_loopback(const std::string& address) { return address.starts_with("127.") || address == "::1"; }
+bool is_loopback(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
 
 // Where the other processes can reach this one.
 std::string own_address(const Job& job, int rank, Store& store) {
@@ -41,10 +43,12 @@ std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& s
     require_same(Json::parse(store.wait_for("terms")), Json::parse(dump_json(job.terms)), rank);
     address = own_address(job, rank, store);
   }
-  return std::make_unique<Mesh>(job.shape, rank, job.hosts.count, &pulse, [&](const Store::Member& member) {
-    const Waiting waiting(&pulse);
-    return Group::Links{member.rank, member.size, store.join_on_cpu(member, address), nullptr, &pulse};
-  });
+  return std::make_unique<Mesh>(
+      job.shape, rank, job.hosts.count, &pulse, [&](const Store::Member& member) {
+        const Waiting waiting(&pulse);
+        return Group::Links{member.rank, member.size, store.join_on_cpu(member, address), nullptr,
+                            &pulse};
+      });
 }
 
 [[noreturn]] void end_as(Ending ending, std::string_view message, Pulse& pulse) {
@@ -76,7 +80,8 @@ void live_as_worker(const Job& job, int rank, Pulse& pulse) {
   } catch (const CutOff& error) {
     end_as(Ending::kCutOff, error.what(), pulse);
   } catch (const std::bad_alloc&) {
-    end_as(Ending::kFailed, "out of memory; lower train.micro_batch_tokens or raise mesh.fsdp", pulse);
+    end_as(Ending::kFailed, "out of memory; lower train.micro_batch_tokens or raise mesh.fsdp",
+           pulse);
   } catch (const std::exception& error) {
     end_as(Ending::kFailed, error.what(), pulse);
   }

@@ -2,9 +2,9 @@
 
 #include "hone/hub/runs.h"
 #include "hone/model/load.h"
+#include "hone/model/spread.h"
 #include "hone/ops/divergence.h"
 #include "hone/tasks/scoring.h"
-#include "hone/model/spread.h"
 
 namespace hone::tasks {
 

@@ -132,7 +132,8 @@ Dpo::Tally Dpo::score(const train::Pass& pass, std::span<const data::Example> pa
 
   Tally tally{.pairs = static_cast<double>(pairs.size())};
   const model::Flops flops(pass.decoder);
-  for (const data::Batch& batch : batch_pairs(groups, pass.micro_batch_tokens, noise, pass.mesh->portion())) {
+  for (const data::Batch& batch :
+       batch_pairs(groups, pass.micro_batch_tokens, noise, pass.mesh->portion())) {
     const std::vector<RowSpan> spans = row_spans(batch);
     std::vector<std::array<double, 2>> references;
     for (size_t i = 0; i < spans.size(); i += 2)
@@ -162,7 +163,8 @@ Dpo::Tally Dpo::score(const train::Pass& pass, std::span<const data::Example> pa
     tally.loss += loss.item<double>();
     tally.flops += flops.of(batch);
   }
-  sum_over_portions(pass, {&tally.loss, &tally.right, &tally.chosen, &tally.rejected, &tally.flops});
+  sum_over_portions(pass,
+                    {&tally.loss, &tally.right, &tally.chosen, &tally.rejected, &tally.flops});
   return tally;
 }
 

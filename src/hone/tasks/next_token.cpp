@@ -96,8 +96,8 @@ train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
 
   train::StepResult result;
   result.metrics.set("loss", 0);
-  for (const data::Batch& batch :
-       data::make_batches(rows, pass.micro_batch_tokens, dropout_noise(step), pass.mesh->portion())) {
+  for (const data::Batch& batch : data::make_batches(rows, pass.micro_batch_tokens,
+                                                     dropout_noise(step), pass.mesh->portion())) {
     std::vector<float> weights;
     weights.reserve(batch.rows.size());
     for (const int32_t row : batch.rows) weights.push_back(static_cast<float>(by_example[row]));

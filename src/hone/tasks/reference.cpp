@@ -30,7 +30,7 @@ model::Decoder Reference::make(const model::Decoder& policy) {
   Hasher hasher;
   for (const model::Parameter& parameter : start.parameters()) {
     if (shares && !is_adaptation(parameter.role)) continue;
- const Tensor value = start.whole(parameter).make();
+    const Tensor value = start.whole(parameter).make();
     hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
   }
   if (!checksum_.empty() && checksum_ != hasher.hex()) {

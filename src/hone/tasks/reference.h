@@ -10,8 +10,7 @@ namespace hone::tasks {
 // policy's weights.
 class Reference {
  public:
-  explicit Reference(const train::TaskSetup& setup)
-      : setup_(setup) {}
+  explicit Reference(const train::TaskSetup& setup) : setup_(setup) {}
 
   // Loaded on first use, which all processes of a mesh make together.
   const model::Decoder& of(const model::Decoder& policy);

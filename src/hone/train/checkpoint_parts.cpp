@@ -25,11 +25,13 @@ void CheckpointParts::deal(const Run& run, const std::string& file, const NamedT
     if (placement_in(run, file, name) != nullptr) {
       placed.emplace_back(name, piece);
     } else if (mesh_.is_leader()) {
-      deal.own[name] = model::LazyTensor::of(piece.detach().to(at::kCPU, piece.scalar_type(), false, /*copy=*/true));
+      deal.own[name] = model::LazyTensor::of(
+          piece.detach().to(at::kCPU, piece.scalar_type(), false, /*copy=*/true));
     }
   }
   // In the order in which a file holds them, so that each is wanted as it arrives.
-  std::ranges::stable_sort(placed, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
+  std::ranges::stable_sort(placed, std::greater(),
+                           [](const auto& entry) { return entry.second.element_size(); });
   for (size_t i = 0; i < placed.size(); ++i) {
     const auto& [name, piece] = placed[i];
     const size_t seat = i % loads_.size();
@@ -53,7 +55,8 @@ void CheckpointParts::play_round(Deal& deal) const {
   for (const auto& [piece, placement, writer] : deal.rounds.at(deal.played++)) {
     const Tensor whole = placement->whole(piece);
     if (writer != mesh_.rank()) continue;
-    deal.arrived.push_back(whole.to(at::kCPU, whole.scalar_type(), false, /*copy=*/!placement->is_divided()));
+    deal.arrived.push_back(
+        whole.to(at::kCPU, whole.scalar_type(), false, /*copy=*/!placement->is_divided()));
   }
 }
 
@@ -72,7 +75,8 @@ Json CheckpointParts::write_own_files() {
     }
     while (deal.played < deal.rounds.size()) play_round(deal);
   }
-  for (const auto& [name, checksum] : checksums.items()) File(staging_ / name, File::Mode::kAppend).sync();
+  for (const auto& [name, checksum] : checksums.items())
+    File(staging_ / name, File::Mode::kAppend).sync();
   return checksums;
 }
 

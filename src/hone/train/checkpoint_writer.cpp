@@ -18,7 +18,8 @@ void CheckpointWriter::write(const model::Checkpoint& checkpoint, int64_t step) 
 void CheckpointWriter::write_in_background(model::Checkpoint checkpoint, int64_t step) {
   wait();
   for (auto& [file, tensors] : checkpoint.files) {
-    for (auto& [name, tensor] : tensors) tensor = tensor.detach().to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
+    for (auto& [name, tensor] : tensors)
+      tensor = tensor.detach().to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
   }
   pending_ = std::async(std::launch::async, [this, copy = std::move(checkpoint), step]() mutable {
     write_and_rotate(std::exchange(copy, {}), step);
@@ -26,11 +27,14 @@ void CheckpointWriter::write_in_background(model::Checkpoint checkpoint, int64_t
   since_last_ = {};
 }
 
-void CheckpointWriter::write_together(const Run& run, model::Checkpoint pieces, bool in_background) {
+void CheckpointWriter::write_together(const Run& run, model::Checkpoint pieces,
+                                      bool in_background) {
   wait();
   const int64_t step = run.step;
   std::unique_ptr<CheckpointParts> parts;
-  explain_failure(step, [&] { parts = std::make_unique<CheckpointParts>(run, std::move(pieces), run_.checkpoint(step)); });
+  explain_failure(step, [&] {
+    parts = std::make_unique<CheckpointParts>(run, std::move(pieces), run_.checkpoint(step));
+  });
   if (in_background) parts->collect();
   auto finish = [this, &mesh = run.mesh, step, parts = std::move(parts)]() mutable {
     explain_failure(step, [&] { std::exchange(parts, nullptr)->write(); });

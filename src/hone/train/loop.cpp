@@ -4,9 +4,9 @@
 
 #include "hone/base/log.h"
 #include "hone/base/signals.h"
+#include "hone/model/spread.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/update.h"
-#include "hone/model/spread.h"
 
 namespace hone::train {
 Loop::Loop(Parts parts)
@@ -17,7 +17,8 @@ Loop::Loop(Parts parts)
       pass_(std::move(parts.pass)),
       progress_(std::move(parts.progress)),
       saves_in_background_(parts.saves_in_background),
-      saved_step_(run_.mesh.leaders(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1)),
+      saved_step_(
+          run_.mesh.leaders(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1)),
       finished_step_(run_.step),
       writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
 
@@ -53,7 +54,8 @@ void Loop::run() {
 
 // Signals, clocks and callbacks may differ between the processes; what follows from them must not.
 void Loop::confer() {
-  const std::vector<Json> all = run_.mesh.exchange({StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason});
+  const std::vector<Json> all =
+      run_.mesh.exchange({StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason});
   is_save_due_ = all[0][1];
   run_.stop_reason.clear();
   for (const Json& wishes : all) {
@@ -174,10 +176,10 @@ void Loop::evaluate(Metrics& metrics) {
 
 void Loop::save(bool in_background) {
   run_.mesh.patiently([&] {
- if (saved_step_ != run_.step) write_checkpoint(in_background);
- if (!in_background) writer_.wait();
- run_.mesh.meet();
- });
+    if (saved_step_ != run_.step) write_checkpoint(in_background);
+    if (!in_background) writer_.wait();
+    run_.mesh.meet();
+  });
 }
 
 void Loop::write_checkpoint(bool in_background) {
@@ -194,8 +196,8 @@ void Loop::write_checkpoint(bool in_background) {
   progress_.stop_reason = run_.stop_reason;
   model::Checkpoint checkpoint = capture(progress_, run_, callbacks_);
   if (run_.mesh.size() > 1) {
- writer_.write_together(run_, std::move(checkpoint), in_background);
- } else if (in_background) {
+    writer_.write_together(run_, std::move(checkpoint), in_background);
+  } else if (in_background) {
     writer_.write_in_background(std::move(checkpoint), run_.step);
   } else {
     writer_.write(checkpoint, run_.step);

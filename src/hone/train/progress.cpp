@@ -45,7 +45,8 @@ model::Checkpoint capture(const Progress& progress, const Run& run,
   return checkpoint;
 }
 
-const parallel::Placement* placement_in(const Run& run, const std::string& file, const std::string& name) {
+const parallel::Placement* placement_in(const Run& run, const std::string& file,
+                                        const std::string& name) {
   if (file == "optimizer") return run.optimizer.placement_of(name);
   return run.placement_of(file == "callbacks" ? name.substr(name.rfind('/') + 1) : name);
 }

@@ -27,7 +27,8 @@ model::Checkpoint capture(const Progress& progress, const Run& run,
                           const std::vector<NamedCallback>& callbacks);
 
 // Of a tensor in one of that checkpoint's files. Null if it is whole, and the leader's to save.
-const parallel::Placement* placement_in(const Run& run, const std::string& file, const std::string& name);
+const parallel::Placement* placement_in(const Run& run, const std::string& file,
+                                        const std::string& name);
 
 Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder);
 

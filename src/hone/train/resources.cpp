@@ -8,8 +8,8 @@
 #include "hone/kernels/cpu/simd.h"
 #include "hone/model/cost.h"
 #include "hone/model/safetensors.h"
-#include "hone/ops/cross_entropy.h"
 #include "hone/model/spread.h"
+#include "hone/ops/cross_entropy.h"
 
 namespace hone::train {
 namespace {
@@ -31,7 +31,8 @@ ops::Precision kernel_precision(config::Precision precision) {
                                                : ops::Precision::kFloat32;
 }
 
-int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers, int tp) {
+int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers,
+                          int tp) {
   model::Architecture a = model.decoder.architecture();
   for (int64_t* divided : {&a.heads, &a.kv_heads, &a.mlp_size}) *divided /= tp;
   const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
@@ -84,7 +85,8 @@ int start_device(const config::Config& config) {
   return threads_of(config);
 }
 
-Allotment Allotment::of(const config::Config& config, const parallel::Shape& mesh, const parallel::Seat& seat) {
+Allotment Allotment::of(const config::Config& config, const parallel::Shape& mesh,
+                        const parallel::Seat& seat) {
   const auto& gib = config.train.memory_gib;
   return {mesh, static_cast<int>(config.train.threads.value_or(seat.cores)),
           gib ? static_cast<int64_t>(*gib * 0x1p30) : seat.memory};
@@ -97,11 +99,13 @@ config::Precision resolve_precision(config::Precision precision) {
 
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Optimizer* optimizer, int64_t longest_row, int64_t task_memory) {
-  return plan_resources(config, model, optimizer, longest_row, task_memory, Allotment::of(config, {}, parallel::Mesh::alone().seat()));
+  return plan_resources(config, model, optimizer, longest_row, task_memory,
+                        Allotment::of(config, {}, parallel::Mesh::alone().seat()));
 }
 
 Resources plan_resources(const config::Config& config, const model::Model& model,
- const Optimizer* optimizer, int64_t longest_row, int64_t task_memory, const Allotment& allotment) {
+                         const Optimizer* optimizer, int64_t longest_row, int64_t task_memory,
+                         const Allotment& allotment) {
   const auto [dp, fsdp, tp] = allotment.mesh;
   const config::Train& train = config.train;
   Resources plan{.threads = allotment.threads,
@@ -120,14 +124,16 @@ Resources plan_resources(const config::Config& config, const model::Model& model
     for (const auto& [name, state] : optimizer->state()) memory.optimizer += state.nbytes();
   }
   if (fsdp > 1) memory.gathered = gathered_memory(model.decoder, memory) / tp;
-  for (int64_t* divided : {&memory.weights, &memory.gradients, &memory.optimizer, &memory.task}) *divided /= fsdp * tp;
+  for (int64_t* divided : {&memory.weights, &memory.gradients, &memory.optimizer, &memory.task})
+    *divided /= fsdp * tp;
   const auto has_room_for = [&](int64_t bytes) {
     return memory.total() + bytes <=
            (train.memory_gib ? kShareOfGivenLimit : kShareOfMachine) * plan.memory_limit;
   };
 
   const int64_t layers = model.decoder.architecture().layers;
-  const int64_t rows = std::min(kernels::ceil_div(config.data.batch_size, dp * fsdp), plan.micro_batch_tokens / longest_row + 1);
+  const int64_t rows = std::min(kernels::ceil_div(config.data.batch_size, dp * fsdp),
+                                plan.micro_batch_tokens / longest_row + 1);
   const int64_t tokens = std::clamp(plan.micro_batch_tokens, longest_row, rows * longest_row);
   if (train.remat == config::Remat::kFull) plan.recomputed_layers = layers;
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
@@ -162,7 +168,8 @@ Pass make_pass(const config::Config& config, model::Model& model, const Resource
           {.dropout = config.model.dropout, .recomputed_layers = resources.recomputed_layers},
           resources.micro_batch_tokens,
           &model,
- model.decoder.spread() != nullptr ? &model.decoder.spread()->mesh() : &parallel::Mesh::alone()};
+          model.decoder.spread() != nullptr ? &model.decoder.spread()->mesh()
+                                            : &parallel::Mesh::alone()};
 }
 
 }  // namespace hone::train

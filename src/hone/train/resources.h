@@ -17,7 +17,8 @@ struct Allotment {
   int threads = 1;
   int64_t memory = 0;
 
-  static Allotment of(const config::Config& config, const parallel::Shape& mesh, const parallel::Seat& seat);
+  static Allotment of(const config::Config& config, const parallel::Shape& mesh,
+                      const parallel::Seat& seat);
 };
 
 config::Precision resolve_precision(config::Precision precision);
@@ -35,8 +36,8 @@ struct Memory {
   int64_t program = int64_t{200} << 20;
 
   int64_t total() const {
-    return weights + gradients + optimizer + activations + gathered + packed_weights + checkpoint_copy + task +
-           program;
+    return weights + gradients + optimizer + activations + gathered + packed_weights +
+           checkpoint_copy + task + program;
   }
 };
 
@@ -58,7 +59,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                          const Optimizer* optimizer, int64_t longest_row, int64_t task_memory = 0);
 // For one process. The model and the optimizer are still whole.
 Resources plan_resources(const config::Config& config, const model::Model& model,
- const Optimizer* optimizer, int64_t longest_row, int64_t task_memory, const Allotment& allotment);
+                         const Optimizer* optimizer, int64_t longest_row, int64_t task_memory,
+                         const Allotment& allotment);
 
 // Packs the frozen weights, if the plan has room for them.
 Pass make_pass(const config::Config& config, model::Model& model, const Resources& resources);

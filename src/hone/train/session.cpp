@@ -21,7 +21,8 @@ namespace {
 using model::Content;
 
 // Whatever can be found wrong without weights or data, before either is downloaded or read.
-void check_shapes(const config::Config& config, const model::Model& shapes, const Allotment& allotment) {
+void check_shapes(const config::Config& config, const model::Model& shapes,
+                  const Allotment& allotment) {
   model::check_mesh(shapes.decoder.architecture(), allotment.mesh);
   const Optimizer optimizer(config.optimizer, shapes.decoder.trained_parameters());
   const Memory memory = plan_resources(config, shapes, &optimizer, 1, 0, allotment).memory;
@@ -41,7 +42,8 @@ std::string sample_of(const model::Decoder& decoder) {
   Hasher hasher;
   for (const auto& [name, value, role] : decoder.parameters()) {
     if (value.is_meta()) continue;
-    hasher.add({static_cast<const char*>(value.const_data_ptr()), std::min(kBytes, value.nbytes())});
+    hasher.add(
+        {static_cast<const char*>(value.const_data_ptr()), std::min(kBytes, value.nbytes())});
   }
   return hasher.hex();
 }
@@ -109,8 +111,9 @@ void announce(const Run& run, const Resources& resources) {
             run.context.fused ? kernels::cpu::simd().name : "reference kernels",
             format_bytes(resources.memory.total()));
   if (run.mesh.size() > 1) {
- log::info("on {} processes as {}; threads and memory are each one's", run.mesh.size(), run.mesh.shape().text());
-}
+    log::info("on {} processes as {}; threads and memory are each one's", run.mesh.size(),
+              run.mesh.shape().text());
+  }
   if (resources.recomputed_layers > 0) {
     log::info("recomputing {} of {} layers", resources.recomputed_layers,
               run.model.decoder.architecture().layers);
@@ -120,8 +123,12 @@ void announce(const Run& run, const Resources& resources) {
 
 }  // namespace
 
-Session::Session(const config::Config& config, std::vector<NamedCallback>& callbacks, const parallel::Mesh& mesh)
-    : config_(config), callbacks_(callbacks), mesh_(mesh), allotment_(Allotment::of(config, mesh.shape(), mesh.seat())) {
+Session::Session(const config::Config& config, std::vector<NamedCallback>& callbacks,
+                 const parallel::Mesh& mesh)
+    : config_(config),
+      callbacks_(callbacks),
+      mesh_(mesh),
+      allotment_(Allotment::of(config, mesh.shape(), mesh.seat())) {
   start_device(config);
   ops::start_runtime(allotment_.threads);
   if (!mesh.is_leader()) remove_loggers(callbacks);
@@ -132,15 +139,17 @@ void Session::find_resume() {
   if (mesh_.is_leader()) {
     folder_.emplace(config_);
     resume_ = folder_->find_resume();
-    found = {{"root", folder_->layout().root.string()}, {"step", resume_ ? resume_->progress.step : -1}};
+    found = {{"root", folder_->layout().root.string()},
+             {"step", resume_ ? resume_->progress.step : -1}};
   }
   found = mesh_.leaders(found);
   layout_ = {found["root"].get<std::string>()};
   if (found["step"] < 0 || mesh_.size() == 1) return;
   const fs::path checkpoint = layout_.checkpoint(found["step"]);
-  saved_run_.emplace(mesh_, layout_.root,
-                     std::vector{checkpoint, layout_.config(), layout_.tokenizer(), layout_.base_model()},
-                     checkpoint / hub::kManifest);
+  saved_run_.emplace(
+      mesh_, layout_.root,
+      std::vector{checkpoint, layout_.config(), layout_.tokenizer(), layout_.base_model()},
+      checkpoint / hub::kManifest);
   if (mesh_.is_leader()) return;
   const fs::path folder = hub::RunLayout{saved_run_->path()}.checkpoint(found["step"]);
   resume_ = {folder, model::read_checkpoint(folder, model::Files::kAllUnchecked)};
@@ -157,13 +166,15 @@ model::Model Session::load_model(Content content) const {
 void Session::read_inputs(const TaskFactory& make_task) {
   if (!resume_) {
     tokenizer_ = data::load_tokenizer(config_);
-  } else if (const hub::RunLayout saved{resume_->folder.parent_path().parent_path()}; fs::exists(saved.tokenizer())) {
+  } else if (const hub::RunLayout saved{resume_->folder.parent_path().parent_path()};
+             fs::exists(saved.tokenizer())) {
     // A resume does not depend on the source, which may have moved on or be out of reach.
     tokenizer_ = text::Tokenizer::load(saved.tokenizer());
   }
   shapes_ = load_model(Content::kShapes);
   check_shapes(config_, *shapes_, allotment_);
-  setup_.emplace(config_, shapes_->decoder.architecture(), tokenizer(), allotment_.threads, false, mesh_);
+  setup_.emplace(config_, shapes_->decoder.architecture(), tokenizer(), allotment_.threads, false,
+                 mesh_);
   task_ = make_task(*setup_);
   if (mesh_.portion().count > 1 && !task_->divides_rows()) {
     throw InputError("mesh: this task does not divide its rows among processes; use mesh.tp alone");
@@ -176,14 +187,16 @@ void Session::load_weights() {
   if (mesh_.size() > 1) {
     // Peers repeat each other's sums and samples, and must get the same bits.
     const char* kernels = mesh_.shape().tp > 1 ? kernels::cpu::simd().name : "";
-    parallel::agree_on(mesh_, {{"model", {{"config.json", model_->decoder.architecture().config},
-                                          {"weights", sample_of(model_->decoder)}}},
+    parallel::agree_on(mesh_, {{"model",
+                                {{"config.json", model_->decoder.architecture().config},
+                                 {"weights", sample_of(model_->decoder)}}},
                                {"HONE_ISA", kernels}});
   }
   config::Config settled = config_;
   settled.train.precision = progress_.precision;  // Also on a machine where `auto` differs.
   const Optimizer sizes(config_.optimizer, shapes_->decoder.trained_parameters());
-  resources_ = plan_resources(settled, *model_, &sizes, task_->longest_row(), task_->memory(*model_), allotment_);
+  resources_ = plan_resources(settled, *model_, &sizes, task_->longest_row(),
+                              task_->memory(*model_), allotment_);
   if (model_->lora && !resume_ && mesh_.is_leader()) unspread_ = model_;
   setup_->place(model_->decoder);
 }
@@ -191,9 +204,12 @@ void Session::load_weights() {
 bool Session::prepare(const TaskFactory& make_task) {
   find_resume();
   mesh_.leader_first([&] { read_inputs(make_task); });
-  parallel::agree_on(mesh_, {{"data", {{"train", task_->fingerprint()}, {"eval", task_->evaluation_fingerprint()}}}});
+  parallel::agree_on(
+      mesh_,
+      {{"data", {{"train", task_->fingerprint()}, {"eval", task_->evaluation_fingerprint()}}}});
   progress_.precision = mesh_.leaders(progress_.precision);
-  const bool is_finished = folder_ && folder_->is_finished() && progress_.last_step == resume_->progress.last_step;
+  const bool is_finished =
+      folder_ && folder_->is_finished() && progress_.last_step == resume_->progress.last_step;
   if (mesh_.leaders(is_finished)) return false;
   make_schedule(config_.schedule, progress_.last_step);  // It refuses a bad one.
   load_weights();
@@ -246,10 +262,12 @@ void Session::run(const TaskFactory& make_task) {
   const Pass pass = make_pass(config_, *model_, resources_);
   run.context = pass.context;
   announce(run, resources_);
-  Loop({run, *task_, callbacks_, make_schedule(config_.schedule, progress_.last_step), pass, progress_,
-        resources_.saves_in_background(), [&] { folder_->publish(); }})
+  Loop({run, *task_, callbacks_, make_schedule(config_.schedule, progress_.last_step), pass,
+        progress_, resources_.saves_in_background(), [&] { folder_->publish(); }})
       .run();
-  mesh_.patiently([&] { folder_ ? folder_->finish(*model_, tokenizer()) : model::save(*model_, tokenizer(), {}); });
+  mesh_.patiently([&] {
+    folder_ ? folder_->finish(*model_, tokenizer()) : model::save(*model_, tokenizer(), {});
+  });
   log::info("saved {}", (fs::path(config_.output_dir) / "final").string());
 }
 

@@ -1,16 +1,17 @@
 #pragma once
 
+#include "hone/parallel/remote_folder.h"
 #include "hone/train/callback.h"
 #include "hone/train/resources.h"
 #include "hone/train/run_folder.h"
-#include "hone/parallel/remote_folder.h"
 
 namespace hone::train {
 
 // One process's part in Trainer::fit(), from the config to final/.
 class Session {
  public:
-  Session(const config::Config& config, std::vector<NamedCallback>& callbacks, const parallel::Mesh& mesh);
+  Session(const config::Config& config, std::vector<NamedCallback>& callbacks,
+          const parallel::Mesh& mesh);
 
   void run(const TaskFactory& make_task);
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "hone/base/signals.h"
-#include "hone/train/callback.h"
 #include "hone/model/spread.h"
+#include "hone/train/callback.h"
 
 namespace hone::train {
 

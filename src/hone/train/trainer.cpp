@@ -22,8 +22,10 @@ Json terms_of(const config::Config& config) {
 void check_crowding(const parallel::Job& job) {
   const int most = std::max(16, 4 * usable_cores());
   if (job.processes_per_host() <= most) return;
-  throw InputError("mesh: {} would start {} processes on {} cores; use at most {} on this machine, or more hosts",
-                   job.shape.text(), job.processes_per_host(), usable_cores(), most);
+  throw InputError(
+      "mesh: {} would start {} processes on {} cores; use at most {} on this machine, or more "
+      "hosts",
+      job.shape.text(), job.processes_per_host(), usable_cores(), most);
 }
 
 }  // namespace
@@ -41,12 +43,13 @@ void Trainer::add_callback(std::string name, std::unique_ptr<Callback> callback)
 
 void Trainer::fit() {
   const auto hosts = parallel::Hosts::from_environment();
-  const parallel::Job job{
-      .hosts = hosts,
-      .shape = parallel::resolve(config_.mesh, hosts, 1),
-      .timeout_seconds = config_.mesh.timeout_seconds,
-      .terms = terms_of(config_),
-      .work = [&](const parallel::Mesh& mesh) { Session(config_, callbacks_, mesh).run(make_task_); }};
+  const parallel::Job job{.hosts = hosts,
+                          .shape = parallel::resolve(config_.mesh, hosts, 1),
+                          .timeout_seconds = config_.mesh.timeout_seconds,
+                          .terms = terms_of(config_),
+                          .work = [&](const parallel::Mesh& mesh) {
+                            Session(config_, callbacks_, mesh).run(make_task_);
+                          }};
   check_crowding(job);
   job.shape.size() == 1 ? job.work(parallel::Mesh::alone()) : parallel::supervise(job);
 }

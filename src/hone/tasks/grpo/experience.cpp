@@ -60,7 +60,8 @@ void Experience::share(const parallel::Mesh& mesh) {
   };
   Json own = Json::array();
   for (size_t i = 0; i < entries.size(); ++i) {
-    if (entries[i].old.defined()) own.push_back({i, numbers(entries[i].old), numbers(entries[i].reference)});
+    if (entries[i].old.defined())
+      own.push_back({i, numbers(entries[i].old), numbers(entries[i].reference)});
   }
   for (const Json& filled : mesh.by_portion(own)) {
     for (const Json& one : filled) {

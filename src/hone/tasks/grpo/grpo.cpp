@@ -76,11 +76,12 @@ train::StepResult Grpo::run_step(int64_t step, const train::Pass& pass,
   const int64_t round = (step - 1) / keys_.num_iterations + 1;
   const std::vector<data::Example> prompts = examples(round);
   if ((step - 1) % keys_.num_iterations == 0) {
-    state_.fresh = roller_.roll(pass, prompts,
-                                {.samples = keys_.num_generations,
-                                 .random = Random(config().seed).fork("rollout").fork(round),
-                                 .steps_done = step - 1,
-                                 .before_token = [&] { train::abandon_step_if_stopped(*pass.mesh); }});
+    state_.fresh =
+        roller_.roll(pass, prompts,
+                     {.samples = keys_.num_generations,
+                      .random = Random(config().seed).fork("rollout").fork(round),
+                      .steps_done = step - 1,
+                      .before_token = [&] { train::abandon_step_if_stopped(*pass.mesh); }});
     state_.experience = Experience(keys_, *state_.fresh, roller_.judge().names());
   }
 
@@ -96,7 +97,8 @@ train::StepResult Grpo::run_step(int64_t step, const train::Pass& pass,
   }
   sum_over_portions(pass, {&totals.loss, &totals.kl, &totals.clipped, &result.flops});
   if (state_.fresh) {
-    for (const Json& gap : pass.mesh->by_portion(totals.gap)) totals.gap = std::max<double>(totals.gap, gap);
+    for (const Json& gap : pass.mesh->by_portion(totals.gap))
+      totals.gap = std::max<double>(totals.gap, gap);
     if (keys_.num_iterations > 1) state_.experience.share(*pass.mesh);
   }
 

@@ -39,7 +39,8 @@ class Journal final : public train::Callback {
     state_.steps_done = run.step;
     const std::optional<Rollout> rollout = std::exchange(state_.fresh, std::nullopt);
     if (!rollout) return;
-    for (int64_t i = 0; lines_ && i < rollout->size(); ++i) lines_->append(describe(run.step, *rollout, i));
+    for (int64_t i = 0; lines_ && i < rollout->size(); ++i)
+      lines_->append(describe(run.step, *rollout, i));
     watch_spread(metrics);
   }
 

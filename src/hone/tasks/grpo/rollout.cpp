@@ -32,15 +32,19 @@ Json scored_samples(const Rollout& rollout) {
   for (size_t i = 0; i < rollout.verdicts.size(); ++i) {
     const auto& [tokens, log_probabilities, ending, entropy] = rollout.answers[i];
     Json scores = Json::array();
-    for (const Score& part : rollout.verdicts[i].parts) scores.push_back(part ? Json(*part) : Json());
+    for (const Score& part : rollout.verdicts[i].parts)
+      scores.push_back(part ? Json(*part) : Json());
     const Score& total = rollout.verdicts[i].total;
-    samples.push_back({tokens, log_probabilities, ending, entropy, rollout.texts[i], scores, total ? Json(*total) : Json()});
+    samples.push_back({tokens, log_probabilities, ending, entropy, rollout.texts[i], scores,
+                       total ? Json(*total) : Json()});
   }
   return samples;
 }
 
 void add_sample(Rollout& rollout, const Json& sample) {
-  const auto score = [](const Json& number) { return number.is_null() ? Score() : number.get<double>(); };
+  const auto score = [](const Json& number) {
+    return number.is_null() ? Score() : number.get<double>();
+  };
   rollout.answers.push_back({sample[0], sample[1], sample[2], sample[3]});
   rollout.texts.push_back(sample[4]);
   Verdict& verdict = rollout.verdicts.emplace_back();
@@ -60,13 +64,15 @@ std::vector<Score> Rollout::rewards_of(int64_t prompt) const {
 Roller::Roller(const train::TaskSetup& setup)
     : config_(setup.config), tokenizer_(required(setup.tokenizer)), judge_(setup.config) {}
 
-Rollout Roller::roll(const train::Pass& pass, std::span<const data::Example> prompts, const Order& order) {
+Rollout Roller::roll(const train::Pass& pass, std::span<const data::Example> prompts,
+                     const Order& order) {
   if (pass.mesh->size() == 1) return roll_here(pass, prompts, order);
   const auto [index, count] = pass.mesh->portion();
   const int64_t begin = std::ssize(prompts) * index / count;
   Order own_order = order;
   own_order.first += begin;
-  const Rollout own = roll_here(pass, prompts.subspan(begin, std::ssize(prompts) * (index + 1) / count - begin), own_order);
+  const Rollout own = roll_here(
+      pass, prompts.subspan(begin, std::ssize(prompts) * (index + 1) / count - begin), own_order);
 
   Rollout all{.group_size = order.samples};
   for (const data::Example& prompt : prompts) all.prompts.push_back(data::Prompt::of(prompt));
@@ -77,7 +83,7 @@ Rollout Roller::roll(const train::Pass& pass, std::span<const data::Example> pro
 }
 
 Rollout Roller::roll_here(const train::Pass& pass, std::span<const data::Example> prompts,
-                     const Order& order) {
+                          const Order& order) {
   const config::Grpo& keys = *config_.grpo;
   Rollout rollout{.group_size = order.samples};
   const std::vector<int32_t> stop_ids = model::stop_ids(*pass.model, &tokenizer_);
@@ -106,7 +112,8 @@ Rollout Roller::roll_here(const train::Pass& pass, std::span<const data::Example
     }
   }
   // Peers have the same samples, and a reward may be slow or random.
-  if (pass.mesh->peers().rank() == 0 && !samples.empty()) rollout.verdicts = judge_.score(samples, order.steps_done);
+  if (pass.mesh->peers().rank() == 0 && !samples.empty())
+    rollout.verdicts = judge_.score(samples, order.steps_done);
   return rollout;
 }
 

@@ -44,7 +44,8 @@ class Roller {
   static int64_t memory(const config::Config& config, const model::Model& model);
 
  private:
-  Rollout roll_here(const train::Pass& pass, std::span<const data::Example> prompts, const Order& order);
+  Rollout roll_here(const train::Pass& pass, std::span<const data::Example> prompts,
+                    const Order& order);
 
   const config::Config& config_;
   const text::Tokenizer& tokenizer_;

@@ -49,7 +49,8 @@ class Norms final : public Callback {
 
   void before_update(Run& run, Metrics& metrics) override {
     if (!options_.by_layer || !is_due(run, options_.every)) return;
-    const std::vector<double> squares = squares_by_layer(run, [](const Tensor& weight) { return weight.grad(); });
+    const std::vector<double> squares =
+        squares_by_layer(run, [](const Tensor& weight) { return weight.grad(); });
     for (size_t i = 0; i < layers_.size(); ++i) {
       metrics.set("grad_norm/" + layers_[i].name, std::sqrt(squares[i]));
     }
@@ -65,7 +66,8 @@ class Norms final : public Callback {
   }
 
  private:
-  std::vector<double> squares_by_layer(const Run& run, const std::function<Tensor(const Tensor&)>& of) const {
+  std::vector<double> squares_by_layer(const Run& run,
+                                       const std::function<Tensor(const Tensor&)>& of) const {
     std::vector<double> squares;
     for (const Layer& layer : layers_) {
       double& sum = squares.emplace_back();

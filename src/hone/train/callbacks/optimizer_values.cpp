@@ -41,13 +41,14 @@ class OptimizerValues final : public Callback {
     std::map<std::string, double> squares;
     for (const model::Parameter& parameter : run.trained) {
       for (const auto& [slot, values] : run.optimizer.state_of(parameter.name)) {
-        squares[slot] += run.own_squares(run.optimizer.placement_of(parameter.name + "." + slot), values);
+        squares[slot] +=
+            run.own_squares(run.optimizer.placement_of(parameter.name + "." + slot), values);
       }
     }
     for (auto& [slot, sum] : squares) {
- run.mesh.sum({&sum, 1});
- metrics.set("state_norm/" + slot, std::sqrt(sum));
-}
+      run.mesh.sum({&sum, 1});
+      metrics.set("state_norm/" + slot, std::sqrt(sum));
+    }
   }
 
   OptimizerValuesOptions options_;

@@ -21,7 +21,8 @@ struct RatesOptions {
   config::Auto<double> peak_tflops;
 
   void describe(config::Fields& field) {
-    field("peak_tflops", peak_tflops, "The multiply-add peak of all processes together; `auto` measures a CPU's.")
+    field("peak_tflops", peak_tflops,
+          "The multiply-add peak of all processes together; `auto` measures a CPU's.")
         .above(0);
   }
 };

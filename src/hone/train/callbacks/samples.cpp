@@ -62,8 +62,8 @@ class Samples final : public Callback {
   }
 
   void on_start(Run& run) override {
- if (run.mesh.is_leader()) lines_.emplace(file_of(run), run.step);
-}
+    if (run.mesh.is_leader()) lines_.emplace(file_of(run), run.step);
+  }
 
   void after_step(Run& run, const Metrics& /*metrics*/) override {
     if (!is_due(run, options_.every)) return;

@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
+#include "hone/model/spread.h"
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/rules.h"
 #include "hone/train/optim/selection.h"
-#include "hone/model/spread.h"
 
 namespace hone::train {
 namespace {
@@ -63,7 +63,8 @@ Optimizer::Optimizer(const config::Optimizer& config, const Parameters& paramete
     }
     // State with a value for each weight lies where the weight does.
     const parallel::Placement* placement = spread->placement_of(parameter.name);
-    for (const auto& [slot, whole] : rule.make_state(config, piece.new_empty(placement->shape, at::kMeta))) {
+    for (const auto& [slot, whole] :
+         rule.make_state(config, piece.new_empty(placement->shape, at::kMeta))) {
       const bool follows = whole.sizes() == placement->shape;
       state[slot] = piece.new_zeros(follows ? piece.sizes() : whole.sizes());
       if (follows) placements_[fmt::format("{}.{}", parameter.name, slot)] = placement;
@@ -86,7 +87,8 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
                       .gradient = gradient,
                       .state = states_.at(parameter.name)};
       const UpdateRule& rule = rule_for(config_, parameter);
-      if (rule.needs_whole && spread_ != nullptr && spread_->placement_of(parameter.name)->is_divided()) {
+      if (rule.needs_whole && spread_ != nullptr &&
+          spread_->placement_of(parameter.name)->is_divided()) {
         apply_to_whole(rule, parameter.name, move);
       } else {
         rule.apply(move);
@@ -96,9 +98,12 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
 }
 
 // Every process that has a piece computes the whole step, one tensor at a time, and keeps its own.
-void Optimizer::apply_to_whole(const UpdateRule& rule, const std::string& parameter, const Move& move) const {
+void Optimizer::apply_to_whole(const UpdateRule& rule, const std::string& parameter,
+                               const Move& move) const {
   const parallel::Placement& placement = *spread_->placement_of(parameter);
-  const auto follows = [&](const std::string& slot) { return placements_.contains(parameter + "." + slot); };
+  const auto follows = [&](const std::string& slot) {
+    return placements_.contains(parameter + "." + slot);
+  };
   const Tensor weight = placement.whole(move.weight);
   const Tensor gradient = placement.whole(move.gradient);
   NamedTensors state = move.state;

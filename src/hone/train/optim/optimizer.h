@@ -36,7 +36,8 @@ class Optimizer {
  public:
   // A group that matches no parameter is an InputError. The state is made on each parameter's
   // device, so parameters without storage cost nothing. With `spread`, they are its pieces.
-  Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters, const model::Spread* spread = nullptr);
+  Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters,
+            const model::Spread* spread = nullptr);
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 

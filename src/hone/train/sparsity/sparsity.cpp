@@ -52,7 +52,9 @@ config::Names layer_matrices(const Selection& selection, const std::string& key)
 // The weights that the config names, as yet without masks.
 std::vector<SparseWeight> select_weights(const Run& run, int64_t run_steps) {
   std::vector<model::Parameter> matrices = run.trained;
-  std::erase_if(matrices, [&](const model::Parameter& p) { return run.model.decoder.whole(p).shape.size() < 2; });
+  std::erase_if(matrices, [&](const model::Parameter& p) {
+    return run.model.decoder.whole(p).shape.size() < 2;
+  });
   Selection selection(matrices, "trained matrix");
   std::vector<SparseWeight> weights;
   for (size_t i = 0; i < run.config.sparsity.size(); ++i) {
@@ -90,7 +92,8 @@ void prune_to_level(const Run& run, const SparseWeight& weight, int64_t step,
   const Tensor mask = weight.whole(weight.mask);
   const int64_t size = mask.numel();
   const int64_t zeros = std::llrint(weight.timetable.level(step) * static_cast<double>(size));
-  prune(mask, count_kept(mask) - (size - zeros), weight.whole(scores), random_for(run, weight, step));
+  prune(mask, count_kept(mask) - (size - zeros), weight.whole(scores),
+        random_for(run, weight, step));
   weight.keep(mask);
 }
 
@@ -105,11 +108,13 @@ void make_first_mask(const Run& run, SparseWeight& weight) {
 void rewire(const Run& run, const SparseWeight& weight, int64_t step) {
   const Tensor& value = weight.parameter.value;
   const Tensor mask = weight.whole(weight.mask);
-  const auto count = static_cast<int64_t>(weight.timetable.drop_fraction(step) * static_cast<double>(count_kept(mask)));
+  const auto count = static_cast<int64_t>(weight.timetable.drop_fraction(step) *
+                                          static_cast<double>(count_kept(mask)));
   const bool by_gradient = weight.timetable.config().algorithm == Algorithm::kRigl;
   const Random random = random_for(run, weight, step);
   prune(mask, count, weight.whole(value), random.fork("drop"));
-  grow(mask, count, by_gradient ? weight.whole(ops::gradient_of(value)) : Tensor(), random.fork("grow"));
+  grow(mask, count, by_gradient ? weight.whole(ops::gradient_of(value)) : Tensor(),
+       random.fork("grow"));
   weight.keep(mask);
 }
 
