@@ -2,13 +2,15 @@ cmake_minimum_required(VERSION 3.25)
 project(hone VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HONE_TESTS "Build the tests" ON)
+option(HONE_CUDA "Compute on NVIDIA GPUs; needs nvcc and a CUDA build of libtorch" OFF)
+set(HONE_TORCH "" CACHE PATH "The folder `torch` of a PyTorch wheel, in place of the toolchain's libtorch")
 option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/layers.cmake)
 
 # In order: a layer may use only those before it. libtorch enters at ops.
-set(HONE_LAYERS base config hub text data kernels ops parallel model generate train tasks cli)
+set(HONE_LAYERS base config hub text data kernels ops parallel cuda model generate train tasks cli)
 foreach(layer IN LISTS HONE_LAYERS)
   add_subdirectory(src/hone/${layer})
 endforeach()

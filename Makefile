@@ -1,9 +1,13 @@
 # Every target sets up what it needs inside this folder; none needs root.
 BUILD ?= build
+# CUDA=1 builds against the libtorch in a CUDA wheel of PyTorch: TORCH, or else one that it fetches.
+CUDA ?= 0
+TORCH ?=
+WHEEL := $(abspath $(or $(TORCH),$(if $(filter 1,$(CUDA)),.toolchain/cuda/torch)))
 RUN := scripts/in-env
 HONE := $(BUILD)/bin/hone
 
-.PHONY: build quickstart test lint format bench env configure clean
+.PHONY: build quickstart test test-gpu lint format bench env configure clean
 
 build: configure
 	$(RUN) cmake --build $(BUILD) --target program $(JOBS:%=-j %)
@@ -15,6 +19,11 @@ test: configure
 	$(RUN) cmake --build $(BUILD) $(JOBS:%=-j %)
 	$(RUN) ctest --test-dir $(BUILD) --output-on-failure
 	HONE=$(abspath $(HONE)) $(RUN) pytest
+
+test-gpu:
+	$(MAKE) build CUDA=1
+	$(HONE) devices --check
+	HONE=$(abspath $(HONE)) $(RUN) pytest tests/cuda --real-gpu --numprocesses=0
 
 lint: configure
 	$(RUN) scripts/lint $(BUILD)
@@ -29,8 +38,12 @@ bench: configure
 env:
 	@scripts/setup-env
 
-configure: env
-	@$(RUN) cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DHONE_WERROR=$(if $(CI),ON,OFF)
+.toolchain/cuda/torch: | env
+	$(RUN) pip install --quiet --target .toolchain/cuda torch==2.13.0
+
+configure: env $(if $(TORCH),,$(if $(WHEEL),.toolchain/cuda/torch))
+	@$(RUN) cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DHONE_WERROR=$(if $(CI),ON,OFF) \
+	  -DHONE_CUDA=$(CUDA) -DHONE_TORCH=$(WHEEL) -U'TORCH_*'
 
 clean:
 	rm -rf $(BUILD)

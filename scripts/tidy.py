@@ -43,6 +43,8 @@ def main() -> int:
     build = Path(sys.argv[1])
     files = [Path(name).resolve() for name in sys.argv[2:] if name.endswith(".cpp")]
     built = write_database(build)
+    # Without nvcc, CUDA's headers are missing.
+    files = [file for file in files if file in built or file.parent.name != "cuda"]
     if unbuilt := [str(file) for file in files if file not in built]:
         print("not part of the build:", *unbuilt)
         return 1

@@ -92,7 +92,9 @@ def listening_addresses(pids):
     links = {os.readlink(file) for pid in pids for file in Path(f"/proc/{pid}/fd").iterdir()}
     tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
     rows = [line.split() for t in tables if t.exists() for line in t.read_text().splitlines()[1:]]
-    return {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in links}
+    return {
+        row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in links
+    }
 
 
 def test_one_host_listens_on_loopback_alone(tmp_path):
@@ -104,7 +106,10 @@ def test_one_host_listens_on_loopback_alone(tmp_path):
 @pytest.mark.parametrize(
     ("mesh", "parts"),
     [
-        ("{tp: 4}", ["mesh.tp: 4 does not divide", "2 of them", "{dp: 4} or {fsdp: 4} or {fsdp: 2, tp: 2}"]),
+        (
+            "{tp: 4}",
+            ["mesh.tp: 4 does not divide", "2 of them", "{dp: 4} or {fsdp: 4} or {fsdp: 2, tp: 2}"],
+        ),
         ("{dp: 9000}", ["would start 9000 processes"]),
         ("{dp: 9000, tp: 9000}", ["above the limit"]),
     ],

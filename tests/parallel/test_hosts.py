@@ -23,7 +23,9 @@ def test_torchrun(alone, tmp_path):
     run = Run(tmp_path, mesh={"fsdp": -1})
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
     command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    result = subprocess.run([*command, HONE, "train", run.file], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [*command, HONE, "train", run.file], capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("on 2 processes as {fsdp: 2}") == 1
     assert_same_curve(run, alone)
@@ -31,7 +33,11 @@ def test_torchrun(alone, tmp_path):
 
 LAUNCHERS = {
     "jobset": lambda i: {"NNODES": 2, "JOB_COMPLETION_INDEX": i, "MASTER_ADDR": "localhost"},
-    "srun": lambda i: {"SLURM_NTASKS": 2, "SLURM_PROCID": i, "SLURM_STEP_NODELIST": "127.0.0.[1-2]"},
+    "srun": lambda i: {
+        "SLURM_NTASKS": 2,
+        "SLURM_PROCID": i,
+        "SLURM_STEP_NODELIST": "127.0.0.[1-2]",
+    },
     "tpu": lambda i: {"TPU_WORKER_ID": i, "TPU_WORKER_HOSTNAMES": "127.0.0.1,127.0.0.2"},
 }
 
@@ -56,12 +62,20 @@ def test_a_batch_script_without_srun_is_one_process(alone, tmp_path):
 @pytest.mark.parametrize(
     ("variables", "mesh", "cause"),
     [
-        ({"WORLD_SIZE": "2", "RANK": "0"}, "{fsdp: 4}", "2 were started; use {dp: 2} or {fsdp: 2} or {tp: 2}"),
+        (
+            {"WORLD_SIZE": "2", "RANK": "0"},
+            "{fsdp: 4}",
+            "2 were started; use {dp: 2} or {fsdp: 2} or {tp: 2}",
+        ),
         ({"NNODES": "2", "NODE_RANK": "1"}, "{dp: 3}", "or a multiple"),
         ({"NNODES": "2", "NODE_RANK": "1"}, "{dp: -1, tp: -1}", "more than one axis"),
         ({"NNODES": "2", "NODE_RANK": "2"}, "{dp: 2}", "NODE_RANK: is `2`"),
         ({"NNODES": "2"}, "{dp: 2}", "NODE_RANK: is ``"),
-        ({"NNODES": "2", "NODE_RANK": "0", "MASTER_ADDR": ""}, "{dp: 2}", "MASTER_ADDR: is not set"),
+        (
+            {"NNODES": "2", "NODE_RANK": "0", "MASTER_ADDR": ""},
+            "{dp: 2}",
+            "MASTER_ADDR: is not set",
+        ),
     ],
 )
 def test_a_mesh_must_suit_the_launcher(variables, mesh, cause, tmp_path):
@@ -77,7 +91,9 @@ def test_hosts_that_disagree_refuse_to_start(difference, tmp_path):
     overrides = [] if difference == "data.train" else [f"{difference}=4"]
     with (
         Host(run, env=host_variables(0, port), prefix=["env", "-C", tmp_path]) as first,
-        Host(run, *overrides, env=host_variables(1, port), prefix=["env", "-C", tmp_path / "other"]) as second,
+        Host(
+            run, *overrides, env=host_variables(1, port), prefix=["env", "-C", tmp_path / "other"]
+        ) as second,
     ):
         for host in (first, second):
             assert f"error: {difference}: rank " in host.end(2)
@@ -93,7 +109,10 @@ def test_a_host_that_never_comes_is_named(tmp_path):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_host_that_dies_is_named(victim, tmp_path):
     run, port = Run(tmp_path, mesh={"dp": 2}, train={"steps": 10**6}), free_port()
-    with Host(run, env=host_variables(0, port)) as first, Host(run, env=host_variables(1, port)) as second:
+    with (
+        Host(run, env=host_variables(0, port)) as first,
+        Host(run, env=host_variables(1, port)) as second,
+    ):
         first.reach_step(2)
         hosts = [first, second]
         hosts.pop(victim).process.kill()
@@ -140,10 +159,19 @@ def test_two_hosts_with_disks_of_their_own_outlast_a_cut_link(tmp_path):
         network = Network(stack, tmp_path / "disk")
 
         def start(timeout):
-            settings = [f"output_dir={run.path}", "train.steps=1000000", f"mesh.timeout_seconds={timeout}"]
+            settings = [
+                f"output_dir={run.path}",
+                "train.steps=1000000",
+                f"mesh.timeout_seconds={timeout}",
+            ]
             return [
                 stack.enter_context(
-                    Host(run, *settings, env=host_variables(side, 29500, address="10.9.0.1"), prefix=network.inside(side))
+                    Host(
+                        run,
+                        *settings,
+                        env=host_variables(side, 29500, address="10.9.0.1"),
+                        prefix=network.inside(side),
+                    )
                 )
                 for side in (0, 1)
             ]
@@ -161,4 +189,6 @@ def test_two_hosts_with_disks_of_their_own_outlast_a_cut_link(tmp_path):
         hosts[1].process.send_signal(signal.SIGTERM)
         assert "resuming from step" in hosts[0].end(75)
         hosts[1].end(75)
-    assert_same_curve(run, Run(tmp_path, "alone", train={"steps": run.steps_saved()[-1]}, **sections).train())
+    assert_same_curve(
+        run, Run(tmp_path, "alone", train={"steps": run.steps_saved()[-1]}, **sections).train()
+    )

@@ -28,7 +28,9 @@ def tied(tmp_path_factory):
     data = {"shuffle": False, "eval": write_rows(folder / "three.jsonl", token_rows(3, seed=1))}
     sections = {"data": data, "train": {"steps": 20, "eval_every": 10, "micro_batch_tokens": 40}}
     sections["schedule"] = {"name": "cosine", "warmup_steps": 2}
-    expected = oracle.train(oracle.load_model(base), rows, steps=20, batch_size=4, rate=3e-3, warmup=2)
+    expected = oracle.train(
+        oracle.load_model(base), rows, steps=20, batch_size=4, rate=3e-3, warmup=2
+    )
 
     def make_run(name):
         return Run(folder, name, source=base, rows=rows, **sections)
@@ -119,9 +121,14 @@ def test_new_tokens_samples_and_the_best_model(policy, tmp_path):
         "data": {"eval_fraction": 0.3},
         "optimizer": DESCENT,
         "train": {"eval_every": 4},
-        "callbacks": ["keep_best", {"name": "samples", "prompts": ["x"], "every": 4, "max_tokens": 6}],
+        "callbacks": [
+            "keep_best",
+            {"name": "samples", "prompts": ["x"], "every": 4, "max_tokens": 6},
+        ],
     }
-    alone, run = compare(lambda name: Run(tmp_path, name, source=policy, rows=rows, **sections), BOTH)
+    alone, run = compare(
+        lambda name: Run(tmp_path, name, source=policy, rows=rows, **sections), BOTH
+    )
     assert_same_weights(run.path / "best", alone.path / "best")
     assert (run.path / "samples.jsonl").read_text() == (alone.path / "samples.jsonl").read_text()
 
@@ -137,7 +144,9 @@ def test_dpo(lora, policy, tmp_path):
 def test_distillation(tmp_path):
     teacher = oracle.make_model(tmp_path / "teacher", "qwen3", hidden_size=48, vocab_size=104)
     sections = {"task": "distill", "distill": {"teacher": str(teacher), "alpha": 0.7}}
-    compare(lambda name: Run(tmp_path, name, rows=token_rows(9), optimizer=DESCENT, **sections), BOTH)
+    compare(
+        lambda name: Run(tmp_path, name, rows=token_rows(9), optimizer=DESCENT, **sections), BOTH
+    )
 
 
 @pytest.mark.parametrize(("mesh", "lora"), [(BOTH, None), ("{dp: 3}", {"rank": 4})], ids=str)

@@ -21,7 +21,10 @@ def assert_same_curve(ours, theirs, tolerance=1e-4):
     for a, b in zip(ours.metrics(), theirs.metrics(), strict=True):
         assert a.keys() == b.keys()
         for name in a.keys() - CLOCKS:
-            assert a[name] == pytest.approx(b[name], abs=tolerance, rel=tolerance), (a["step"], name)
+            assert a[name] == pytest.approx(b[name], abs=tolerance, rel=tolerance), (
+                a["step"],
+                name,
+            )
 
 
 def assert_same_weights(ours, theirs, tolerance=1e-4):

@@ -8,6 +8,9 @@ target_link_libraries(hone_main PRIVATE hone::base hone::config CLI11::CLI11 ${C
 
 # Not named `hone`, which Ninja takes to mean the executable alone.
 add_custom_target(program ALL DEPENDS hone_main)
+if(HONE_CUDA)
+  add_dependencies(program hone_cuda)
+endif()
 
 function(hone_command name)
   add_library(hone_command_${name} MODULE ${name}.cpp)
@@ -23,9 +26,10 @@ hone_command(data hone::hub hone::data)
 hone_command(generate hone::generate hone::data)
 hone_command(chat hone::generate)
 hone_command(export hone::model)
+hone_command(devices hone::ops)
 hone_command(plan hone::tasks)
 hone_command(train hone::tasks)
 hone_command(eval hone::tasks)
-foreach(name generate chat export plan train eval)
+foreach(name devices generate chat export plan train eval)
   target_precompile_headers(hone_command_${name} REUSE_FROM hone_ops)
 endforeach()

@@ -67,6 +67,11 @@ struct ExportArguments {
   std::string type;
 };
 
+struct DevicesArguments {
+  bool check = false;
+  bool json = false;
+};
+
 struct SchemaArguments {
   bool markdown = false;
 };
@@ -80,6 +85,7 @@ void hone_generate(const GenerateArguments& arguments);
 void hone_chat(const AnswerArguments& arguments);
 void hone_tokenize(const TokenizeArguments& arguments);
 void hone_export(const ExportArguments& arguments);
+void hone_devices(const DevicesArguments& arguments);
 void hone_schema(const SchemaArguments& arguments);
 }
 

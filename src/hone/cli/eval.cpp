@@ -75,7 +75,9 @@ std::optional<text::Tokenizer> tokenizer_for(const config::Config& config,
 class Evaluator {
  public:
   explicit Evaluator(const config::Config& config)
-      : config_(config), threads_(train::start_device(config)) {}
+      : config_(config),
+        threads_(train::start_device(config)),
+        device_(train::open_device(config, 0)) {}
 
   train::Evaluation evaluate(const std::string& source) {
     const auto identity = [](const auto& tokenizer) {
@@ -86,24 +88,32 @@ class Evaluator {
       tokenizer_ = std::move(next);
     }
     const text::Tokenizer* tokenizer = tokenizer_ ? &*tokenizer_ : nullptr;
-    model::Model model = source == kBase
-                             ? model::initial_model(config_, tokenizer, model::Content::kWeights)
-                             : model::load(source);
+    const auto content = device_.is_cpu() ? model::Content::kWeights : model::Content::kDeferred;
+    model::Model model = source == kBase ? model::initial_model(config_, tokenizer, content)
+                                         : model::load(source, content);
     const model::Architecture& architecture = model.decoder.architecture();
     const std::pair limits{architecture.vocab_size, architecture.max_positions};
+    const train::TaskSetup setup{config_,
+                                 architecture,
+                                 tokenizer,
+                                 threads_,
+                                 /*evaluation_only=*/true,
+                                 parallel::Mesh::alone(),
+                                 device_};
     if (!task_ || limits != limits_) {
-      task_ =
-          tasks::make_task({config_, architecture, tokenizer, threads_, /*evaluation_only=*/true});
+      task_ = tasks::make_task(setup);
       limits_ = limits;
     }
     const train::Resources resources =
         train::plan_resources(config_, model, nullptr, task_->longest_row(), task_->memory(model));
+    setup.place(model.decoder);
     return task_->evaluate(train::make_pass(config_, model, resources));
   }
 
  private:
   const config::Config& config_;
   int threads_;
+  at::Device device_;
   // The data is read again only for a model that would see it differently.
   std::optional<text::Tokenizer> tokenizer_;
   std::pair<int64_t, int64_t> limits_;

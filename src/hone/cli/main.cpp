@@ -128,6 +128,11 @@ void declare_export(CLI::App& command, ExportArguments& arguments) {
       ->transform(CLI::IsMember({"f32", "bf16", "f16", "q8_0"}, CLI::ignore_case));
 }
 
+void declare_devices(CLI::App& command, DevicesArguments& arguments) {
+  command.add_flag("--check", arguments.check, "Compare each GPU kernel with its reference");
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
 void declare_schema(CLI::App& command, SchemaArguments& arguments) {
   command.add_flag("--markdown", arguments.markdown, "Print the reference page instead");
 }
@@ -149,6 +154,8 @@ void add_commands(CLI::App& app) {
               "echo '\"Hello\"' | hone tokenize distilbert/distilgpt2", declare_tokenize);
   add_command(app, "export", "Write a run's weights for other programs",
               "hone export runs/demo merged --merge", declare_export);
+  add_command(app, "devices", "List the CPU, the memory and the GPUs that hone sees",
+              "hone devices --check", declare_devices);
   add_command(app, "schema", "Print the JSON Schema of the config",
               "hone schema > hone.schema.json", declare_schema);
 }

@@ -23,6 +23,7 @@ std::optional<text::Tokenizer> tokenizer_for_shapes(const config::Config& config
 }
 
 Json make_plan(const config::Config& config) {
+  const int gpus = train::count_gpus_apart(config);
   train::start_device(config);
   train::make_callbacks(config);
   const auto tokenizer = tokenizer_for_shapes(config);
@@ -34,7 +35,7 @@ Json make_plan(const config::Config& config) {
   const int64_t length =
       data::resolve_max_length(config, {architecture.vocab_size, architecture.max_positions});
   const auto hosts = parallel::Hosts::from_environment();
-  const parallel::Shape mesh = parallel::resolve(config.mesh, hosts, 1);
+  const parallel::Shape mesh = parallel::resolve(config.mesh, hosts, std::max(gpus, 1));
   model::check_mesh(architecture, mesh);
   const int here = mesh.size() / hosts.count;
   const parallel::Seat& machine = parallel::Mesh::alone().seat();
@@ -48,6 +49,7 @@ Json make_plan(const config::Config& config) {
           {"parameters", {{"total", total}, {"trainable", trained}, {"frozen", total - trained}}},
           {"max_length", length},
           {"flops_per_token", model::Flops(model.decoder).per_token_in_rows_of(length)},
+          {"device", resources.gpu.empty() ? "cpu" : resources.gpu},
           {"precision", config::name_of(resources.precision)},
           {"mesh", {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}}},
           {"processes", mesh.size()},

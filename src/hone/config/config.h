@@ -57,7 +57,9 @@ struct Config {
         .path()
         .free_on_resume();
     field("seed", seed, "Decides new weights, the order of rows and dropout.").at_least(0);
-    field("device", device, "Where to compute.").choices({"auto", "cpu", "cuda"}).free_on_resume();
+    field("device", device, "Where to compute; `auto` takes the GPUs if there are any.")
+        .choices({"auto", "cpu", "cuda"})
+        .free_on_resume();
     field("model", model, "The model to train.");
     field("tokenizer", tokenizer, "How text becomes tokens.");
     field("data", data, "What to train and evaluate on.").known_as({"dataset", "datasets"});

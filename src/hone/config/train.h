@@ -49,7 +49,7 @@ struct Train {
         .at_least(1)
         .free_on_resume()
         .known_as({"logging_steps"});
-    field("precision", precision, "Of the matrix products; `auto` is bf16 where the CPU has it.")
+    field("precision", precision, "Of the matrix products; `auto` is bf16 where the device has it.")
         .known_as({"dtype", "bf16", "fp16"});
     field("loss_scale", loss_scale, "A fixed factor on the loss; `auto` adapts one under fp16.")
         .above(0);

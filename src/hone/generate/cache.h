@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,7 +12,11 @@ namespace hone::generate {
 // last sequence that has it.
 class CachedSequence {
  public:
-  explicit CachedSequence(const ops::PageLayout& layout) : layout_(layout) {}
+  using NewPage = std::function<std::shared_ptr<float>()>;
+
+  // With pages in this process's own memory.
+  explicit CachedSequence(const ops::PageLayout& layout);
+  explicit CachedSequence(NewPage new_page) : new_page_(std::move(new_page)) {}
 
   int64_t length() const { return length_; }
   // Makes room for more tokens. It ends the validity of every History.
@@ -22,7 +27,7 @@ class CachedSequence {
   ops::History up_to(int64_t length) const { return {parts_, length}; }
 
  private:
-  ops::PageLayout layout_;
+  NewPage new_page_;
   std::vector<std::shared_ptr<float>> pages_;
   std::vector<ops::PagePart> parts_;
   int64_t length_ = 0;

@@ -57,7 +57,10 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
       options_(std::move(options)),
       layout_{decoder_.architecture().layers, decoder_.own_kv_heads(),
               decoder_.architecture().head_size},
-      last_cache_(layout_) {
+      on_device_(decoder_.device().is_cpu()
+                     ? nullptr
+                     : std::make_unique<DeviceCache>(layout_, context_, decoder_.device())),
+      last_cache_(new_sequence()) {
   context_.noise = nullptr;
   if (!decoder_.keeps_weights()) return;
   for (const auto& [name, layer] : decoder_.linears()) {
@@ -69,6 +72,10 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
   }
 }
 
+CachedSequence Engine::new_sequence() const {
+  return on_device_ ? on_device_->new_sequence() : CachedSequence(layout_);
+}
+
 int64_t Engine::cache_bytes(const model::Architecture& architecture, int64_t length) {
   return kernels::ceil_div(length, ops::PageLayout::kTokens) * layout_of(architecture).floats() * 4;
 }
@@ -77,15 +84,20 @@ Tensor Engine::forward(data::Batch batch, std::span<const ops::History> historie
                        bool starts) const {
   const at::NoGradGuard no_graph;
   batch.longest = longest_;
+  if (on_device_) on_device_->prepare(histories, starts);
   const auto attend = [&](int64_t layer, const Tensors& inputs, const ops::AttentionShape& shape) {
     const ops::PagedLayer place{layout_, layer, histories};
-    ops::store_in_pages(place, inputs[1], inputs[2]);
+    on_device_ ? on_device_->store(layer, inputs[1], inputs[2])
+               : ops::store_in_pages(place, inputs[1], inputs[2]);
     // Many queries at once are faster in blocks.
-    return starts ? ops::attention(context_, inputs[0], inputs[1], inputs[2], batch.segments, shape)
-                  : ops::paged_attention(context_, place, inputs[0], shape);
+    if (starts)
+      return ops::attention(context_, inputs[0], inputs[1], inputs[2], batch.segments, shape);
+    return on_device_ ? on_device_->attend(layer, inputs[0], shape)
+                      : ops::paged_attention(context_, place, inputs[0], shape);
   };
   return ops::linear(context_, decoder_.forward(context_, batch, {.attend = attend}),
-                     decoder_.head());
+                     decoder_.head())
+      .cpu();
 }
 
 Tensor Engine::read_prompt(CachedSequence& cache, std::span<const int32_t> prompt) const {
@@ -161,13 +173,13 @@ void Engine::run(std::span<const Request> requests, const OnAnswer& on_answer) {
   };
 
   Place next;
-  CachedSequence prompt(layout_);
+  CachedSequence prompt = new_sequence();
   Tensor first_logits;
   while (next.request < requests.size() || !active.empty()) {
     while (next.request < requests.size() && std::ssize(active) < options_.most_sequences) {
       const Request& request = requests[next.request];
       if (next.sample == 0) {
-        prompt = CachedSequence(layout_);
+        prompt = new_sequence();
         first_logits = read_prompt(prompt, request.prompt);
         prompt.seal();
       }
@@ -214,7 +226,7 @@ Completion Engine::complete(const Request& request, const std::function<void(int
   Tensor logits = read_prompt(last_cache_, request.prompt);
   std::vector<Sample> alone;
   Sample& sample =
-      alone.emplace_back(start(request, {}, std::exchange(last_cache_, CachedSequence(layout_))));
+      alone.emplace_back(start(request, {}, std::exchange(last_cache_, new_sequence())));
   while (true) {
     extend(sample, sample.choose_from(row_of(logits, 0)));
     if (on_token && sample.answer.ending != Ending::kStopToken)

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "hone/generate/cache.h"
+#include "hone/generate/device_cache.h"
 #include "hone/generate/generate.h"
 
 namespace hone::generate {
@@ -45,6 +45,8 @@ class Engine {
  private:
   struct Sample;
 
+  CachedSequence new_sequence() const;
+
   // Each gives the logits that follow, one row for each sequence.
   Tensor read_prompt(CachedSequence& cache, std::span<const int32_t> prompt) const;
   Tensor advance(std::vector<Sample>& samples) const;
@@ -57,7 +59,8 @@ class Engine {
   ops::Context context_;
   Options options_;
   ops::PageLayout layout_;
-  int64_t longest_ = 0;  // That any sequence of the present call may become.
+  std::unique_ptr<DeviceCache> on_device_;  // Null on a CPU.
+  int64_t longest_ = 0;                     // That any sequence of the present call may become.
 
   std::vector<int32_t> last_tokens_;
   CachedSequence last_cache_;

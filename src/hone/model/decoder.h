@@ -56,6 +56,8 @@ class Decoder {
 
   const Architecture& architecture() const { return architecture_; }
 
+  at::Device device() const { return tokens_.weight.device(); }
+
   // In the order of the forward pass; a tied head is not listed again. The tensors are shared with
   // the decoder. Once it is spread, they are this process's pieces.
   std::vector<Parameter> parameters() const;

@@ -25,19 +25,25 @@ class Decoder::Pass : public std::enable_shared_from_this<Pass> {
         batch.longest > 0 ? batch.longest : std::ranges::max(batch.positions) + 1;
     for (const Rope& rope : architecture_.ropes) {
       rotations_.push_back(ops::Rotation::at(batch.positions, rope.frequencies_for(length),
-                                             rope.amplitude, architecture_.head_size));
+                                             rope.amplitude, architecture_.head_size)
+                               .to(decoder.device()));
     }
   }
 
   Tensor embed(const data::Batch& batch) const {
     Tensor x = ops::look_up(context_, decoder_.tokens_, batch.tokens);
     if (x.requires_grad() && std::ranges::count(batch.tokens, architecture_.padding_id) > 0) {
-      const Tensor is_token = ops::index_tensor(batch.tokens).ne(architecture_.padding_id);
+      const Tensor is_token =
+          ops::index_tensor(batch.tokens).to(x.device()).ne(architecture_.padding_id);
       x = x.where(is_token.unsqueeze(1), x.detach());
     }
     if (const auto& rows = decoder_.tokens_.rows) {
-      const Tensors found =
-          ops::index_tensor(batch.tokens).unsqueeze(1).eq(rows->ids).nonzero().unbind(1);
+      const Tensors found = ops::index_tensor(batch.tokens)
+                                .to(x.device())
+                                .unsqueeze(1)
+                                .eq(rows->ids)
+                                .nonzero()
+                                .unbind(1);
       x = x.index_copy(0, found[0], rows->values.index_select(0, found[1]));
     }
     if (architecture_.embedding_scale != 1) {
@@ -152,7 +158,7 @@ Tensor Decoder::forward(const ops::Context& context, const data::Batch& batch,
   const bool all_in_order =
       std::ssize(batch.scored) == batch.size() &&
       std::ranges::adjacent_find(batch.scored, std::greater_equal()) == batch.scored.end();
-  if (!all_in_order) x = x.index_select(0, ops::index_tensor(batch.scored));
+  if (!all_in_order) x = x.index_select(0, ops::index_tensor(batch.scored).to(x.device()));
   return ops::norm(context, x, final_norm_);
 }
 

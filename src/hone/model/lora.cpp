@@ -139,7 +139,7 @@ void add_stored_adapters(Model& model, config::Lora lora, NamedTensors tensors,
     const std::string a = name + ".lora_A.weight";
     const std::string b = name + ".lora_B.weight";
     if (!tensors.contains(a) && !tensors.contains(b)) continue;
-    const at::Device device = model.decoder.tokens().weight.device();
+    const at::Device device = model.decoder.device();
     layer->adapter = {take_matrix(tensors, a, {lora.rank, layer->inputs()}, origin).to(device),
                       take_matrix(tensors, b, {layer->outputs(), lora.rank}, origin).to(device)};
     if (!lora.dora) continue;

@@ -54,8 +54,7 @@ std::optional<ops::TrainedRows> take_rows(Decoder& decoder, const std::string& m
   }
   const std::vector<int32_t> list = ids;
   decoder.grow_vocabulary(std::ranges::max(list) + 1);
-  return ops::TrainedRows{ops::index_tensor(list),
-                          entry.mapped().to(decoder.tokens().weight.device(), at::kFloat)};
+  return ops::TrainedRows{ops::index_tensor(list), entry.mapped().to(decoder.device(), at::kFloat)};
 }
 
 Json ids_by_module(const Decoder& decoder) {

@@ -6,6 +6,7 @@
 #include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/elementwise.h"
+#include "hone/ops/gpu/products.h"
 #include "hone/ops/packed_weight.h"
 #include "hone/ops/reference.h"
 
@@ -135,7 +136,8 @@ Tensors affine(const Context& context, const Tensor& x, std::span<const Linear> 
   if (!context.fuses(x)) {
     Tensors outputs;
     for (const Linear& layer : layers) {
-      const Tensor out = reference::affine(context, x, layer);
+      const Tensor out =
+          context.fused ? gpu::affine(context, x, layer) : reference::affine(context, x, layer);
       outputs.push_back(residual.defined() ? out.add(residual) : out);
     }
     return outputs;

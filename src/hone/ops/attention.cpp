@@ -3,6 +3,7 @@
 #include "hone/base/error.h"
 #include "hone/kernels/cpu/attention.h"
 #include "hone/ops/autograd.h"
+#include "hone/ops/gpu/attention.h"
 #include "hone/ops/reference.h"
 #include "hone/ops/views.h"
 
@@ -18,6 +19,9 @@ Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
   require(key.sizes() == value.sizes() && query.size(0) <= key.size(0) &&
               key.size(1) % shape.head_size == 0 && query.size(1) % key.size(1) == 0,
           "attention: the queries, keys and values do not fit heads of {}", shape.head_size);
+  if (context.fused && !query.is_cpu() && query.size(0) == key.size(0)) {
+    return gpu::attention(context, query, key, value, segments, shape);
+  }
   if (!context.fuses(query))
     return reference::attention(context, query, key, value, segments, shape);
   const Tensor out = new_floats_like(query);

@@ -1,6 +1,7 @@
 #include "hone/ops/context.h"
 
 #include <ATen/Parallel.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/CPUAllocator.h>
 
 #include "hone/kernels/arena.h"
@@ -30,6 +31,8 @@ void start_runtime(int threads) {
   kernels::cpu::simd();  // Refuses a bad HONE_ISA before any work is done.
   static ArenaAllocator allocator;
   c10::SetCPUAllocator(&allocator, /*priority=*/1);
+  // A GPU's backward pass would get a thread of its own, beside the one that talks to the mesh.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   at::set_num_threads(threads);
   kernels::cpu::set_thread_count(threads);
 }

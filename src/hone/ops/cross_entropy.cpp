@@ -75,8 +75,7 @@ CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const L
   check_targets(hidden, head, targets);
   require(targets.size() == weights.size(), "{} targets have {} weights", targets.size(),
           weights.size());
-  if (!context.fuses(hidden))
-    return reference::cross_entropy(context, hidden, head, targets, weights);
+  if (!context.fused) return reference::cross_entropy(context, hidden, head, targets, weights);
   return fused(context, Logits(context, hidden, head, most_logits),
                blank_predictions(hidden, targets), weights);
 }
@@ -85,7 +84,7 @@ Tensor log_probabilities(const Context& context, const Tensor& hidden, const Lin
                          std::span<const int32_t> targets, double temperature,
                          int64_t most_logits) {
   check_targets(hidden, head, targets);
-  if (!context.fuses(hidden))
+  if (!context.fused)
     return reference::log_probabilities(context, hidden, head, targets, temperature);
   Predictions predictions = blank_predictions(hidden, targets);
   predictions.temperature = temperature;

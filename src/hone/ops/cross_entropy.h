@@ -14,6 +14,7 @@ struct CrossEntropy {
 };
 
 inline constexpr int64_t kMostLogitsAtOnce = int64_t{1} << 25;
+inline constexpr int64_t kMoreLogitsOnGpu = 8;
 
 // The rows in a chunk of logits. A trained head's gradient is passed over once for each chunk, so
 // it takes as many as it may; for a frozen one, 128 rows already keep the products near their peak.
@@ -21,7 +22,10 @@ inline int64_t logit_rows(const Linear& head, int64_t most_logits = kMostLogitsA
   // The same on all peers, whose shares may differ by a row.
   const int64_t width =
       kernels::ceil_div(head.all_outputs(), head.share ? head.share->peers->size() : 1);
-  const int64_t most = std::max<int64_t>(most_logits / width, 1);
+  // A GPU needs more rows to be busy, and has the memory for them.
+  const bool is_on_gpu = !head.weight.is_cpu() && !head.weight.is_meta();
+  const int64_t most =
+      std::max<int64_t>(most_logits * (is_on_gpu ? kMoreLogitsOnGpu : 1) / width, 1);
   return head.weight.requires_grad() ? most : std::max(most / 2, std::min<int64_t>(most, 128));
 }
 

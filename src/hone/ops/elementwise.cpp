@@ -5,6 +5,7 @@
 #include "hone/kernels/cpu/matmul.h"
 #include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
+#include "hone/ops/gpu/rowwise.h"
 #include "hone/ops/reference.h"
 #include "hone/ops/views.h"
 
@@ -29,8 +30,8 @@ Tensor linear_map(const Tensor& x, Apply apply) {
 }  // namespace
 
 Tensor embed(const Context& context, const Tensor& table, std::span<const int32_t> ids) {
-  const Tensor index = index_tensor(ids);
-  if (!context.fuses(table)) return reference::embed(table, index);
+  const Tensor index = index_tensor(ids).to(table.device());
+  if (!context.fused) return reference::embed(table, index);
   // Autograd would make a gradient of the whole table's size for each micro-batch.
   return with_backward({reference::embed(table.detach(), index)}, {}, {table},
                        [=](const Tensors& grads) -> Tensors {
@@ -46,6 +47,7 @@ Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
   if (layer.adds_one) {
     return norm(context, x, {layer.kind, layer.eps, layer.weight.add(1), layer.bias});
   }
+  if (gpu::uses(gpu::Kernel::kNorm, context, x)) return gpu::norm(x, layer);
   if (!context.fuses(x)) return reference::norm(x, layer);
   const Tensor statistics = new_floats({x.size(0), 2});
   const auto problem = [=] {
@@ -79,6 +81,7 @@ Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation)
   require(rotation.cos.size(0) == x.size(0) && x.size(1) % head_size == 0,
           "rotate: [{}, {}] angles do not fit [{}, {}]", rotation.cos.size(0), rotation.cos.size(1),
           x.size(0), x.size(1));
+  if (gpu::uses(gpu::Kernel::kRotate, context, x)) return gpu::rotate(x, rotation);
   if (!context.fuses(x)) return reference::rotate(x, rotation);
   return linear_map(x,
                     [rotation](const kernels::Rows& in, bool backward, const kernels::Rows& out) {
@@ -89,6 +92,7 @@ Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation)
 
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up) {
   require(!up.defined() || up.sizes() == x.sizes(), "activate: the two inputs differ in shape");
+  if (gpu::uses(gpu::Kernel::kActivate, context, x)) return gpu::activate(kind, x, up);
   if (!context.fuses(x)) return reference::activate(kind, x, up);
   const Tensor out = new_floats_like(x);
   cpu::activate(kind, rows_of(x), rows_of(up), rows_of(out));
@@ -112,6 +116,7 @@ Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t si
   if (!context.drops(rate)) return x;
   const std::vector<uint64_t> keys = dropout_keys(context, site, first_column);
   require(std::ssize(keys) == x.size(0), "dropout: {} keys for {} rows", keys.size(), x.size(0));
+  if (gpu::uses(gpu::Kernel::kDropout, context, x)) return gpu::dropout(x, keys, rate);
   if (!context.fuses(x)) return reference::dropout(x, keys, rate);
   return linear_map(
       x, [keys, rate](const kernels::Rows& in, bool /*backward*/, const kernels::Rows& out) {

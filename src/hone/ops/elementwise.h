@@ -33,6 +33,7 @@ struct Rotation {
 
   static Rotation at(std::span<const int32_t> positions, std::span<const float> frequencies,
                      double amplitude = 1, int64_t head_size = 0);
+  Rotation to(c10::Device device) const { return {cos.to(device), sin.to(device), head_size}; }
 };
 
 // Rotary position embedding. Element i of each head pairs with element i + pairs.

@@ -115,7 +115,7 @@ Tensor Linear::merged() const {
 }
 
 void Linear::pack(Precision precision, bool for_backward) {
-  if (!quantized)
+  if (!quantized && weight.is_cpu())
     packed = std::make_shared<PackedWeight>(out_by_in_matrix(*this), precision, for_backward);
 }
 
@@ -129,7 +129,7 @@ void Linear::quantize(Quantization kind, int64_t block_size) {
 void Linear::settle(const Context& context) {
   const at::NoGradGuard no_graph;
   if (has_magnitude(*this)) adapter->magnitude->factors = magnitude_factors(context, *this);
-  if (!adapter || !context.fused) return;
+  if (!adapter || !context.fuses(adapter->a)) return;
   adapter->packed_a =
       std::make_shared<PackedWeight>(matrix_of(adapter->a), context.precision, false);
   adapter->packed_b =

@@ -10,15 +10,72 @@
 #include "hone/ops/autograd.h"
 #include "hone/ops/cross_entropy.h"
 #include "hone/ops/elementwise.h"
+#include "hone/ops/gpu/products.h"
 #include "hone/ops/packed_weight.h"
 
 namespace hone::ops {
 
 namespace cpu = kernels::cpu;
 
+namespace {
+
+// A head's arithmetic on a chunk, for either kind of device. Each result replaces what `out` held.
+class HeadProducts {
+ public:
+  HeadProducts(const Context& context, const Linear& head)
+      : context_(context),
+        head_(head),
+        on_gpu_(head.weight.is_cpu() ? Tensor() : gpu::factor_of(context, head)) {}
+
+  void logits(const Tensor& x, const Tensor& out) const {
+    if (on_gpu_.defined()) {
+      out.copy_(gpu::product(context_, x, on_gpu_.t()));
+    } else {
+      cpu::matmul(forward_term(matrix_of(x), head_), context_.precision, rows_of(out));
+    }
+  }
+
+  // In place. `slopes`, if defined, gets the derivatives.
+  void cap(const Tensor& chunk, const Tensor& slopes) const {
+    if (!on_gpu_.defined()) {
+      cpu::soft_cap(rows_of(chunk), head_.soft_cap, rows_of(slopes));
+      return;
+    }
+    chunk.div_(head_.soft_cap).tanh_();
+    if (slopes.defined()) slopes.fill_(1).addcmul_(chunk, chunk, -1);
+    chunk.mul_(head_.soft_cap);
+  }
+
+  void input_grad(const Tensor& grad, const Tensor& out) const {
+    if (on_gpu_.defined()) {
+      out.copy_(gpu::product(context_, grad, on_gpu_));
+    } else {
+      cpu::matmul(input_grad_term(matrix_of(grad), head_), context_.precision, rows_of(out));
+    }
+  }
+
+  void weight_grad(const Tensor& x, const Tensor& grad, const Tensor& out, bool adds) const {
+    if (on_gpu_.defined()) {
+      const Tensor term = head_.transposed ? gpu::product(context_, x.t(), grad)
+                                           : gpu::product(context_, grad.t(), x);
+      adds ? out.add_(term) : out.copy_(term);
+    } else {
+      cpu::matmul(weight_grad_term(matrix_of(x), matrix_of(grad), head_), context_.precision,
+                  rows_of(out), {1, adds ? rows_of(out) : kernels::Rows{}});
+    }
+  }
+
+ private:
+  const Context& context_;
+  const Linear& head_;
+  Tensor on_gpu_;  // The weight, rounded once for all chunks.
+};
+
+}  // namespace
+
 Logits::Logits(const Context& context, const Tensor& hidden, const Linear& head,
                int64_t most_at_once)
-    : precision_(context.precision), hidden_(hidden), head_(head), most_at_once_(most_at_once) {
+    : context_(context), hidden_(hidden), head_(head), most_at_once_(most_at_once) {
   require(!head.bias.defined() && !(head.adapter && head.adapter->magnitude),
           "a head has neither a bias nor DoRA");
   if (head.rows) replaced_ = linear(context, hidden, Linear{head.rows->values});
@@ -51,7 +108,7 @@ bool Logits::wants_gradients() const {
 Tensors Logits::differentiate(const Visit& visit) const {
   Tensors grads;
   for (const Tensor& input : inputs()) {
-    grads.push_back(is_trained(input) ? new_floats_like(input) : Tensor());
+    grads.push_back(is_trained(input) ? input.new_empty(input.sizes()) : Tensor());
   }
   sweep(visit, grads);
   return grads;
@@ -69,33 +126,31 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
   const int64_t chunk_rows = kernels::ceil_div(rows, kernels::ceil_div(rows, most_rows));
   // An odd number of cache lines: a vocabulary is often a multiple of the page size.
   const int64_t stride = (kernels::ceil_div(vocabulary, 16) | 1) * 16;
-  const Tensor buffer = new_floats({chunk_rows, stride});
-  const Tensor slopes = keeps_slopes ? new_floats_like(buffer) : Tensor();
+  const auto new_chunk = [&] {
+    return hidden_.new_empty({chunk_rows, stride}).narrow(1, 0, vocabulary);
+  };
+  const Tensor buffer = new_chunk();
+  const Tensor all_slopes = keeps_slopes ? new_chunk() : Tensor();
+  const HeadProducts products(context_, head_);
 
   for (int64_t first = 0; first < rows; first += chunk_rows) {
     const int64_t count = std::min(chunk_rows, rows - first);
-    const kernels::Matrix x = matrix_of(hidden_).row_range(first, count);
-    const Tensor chunk = buffer.narrow(0, 0, count).narrow(1, 0, vocabulary);
-    const kernels::Rows logits = rows_of(chunk);
-    cpu::matmul(forward_term(x, head_), precision_, logits);
+    const Tensor x = hidden_.narrow(0, first, count);
+    const Tensor chunk = buffer.narrow(0, 0, count);
+    const Tensor slopes = keeps_slopes ? all_slopes.narrow(0, 0, count) : Tensor();
+    products.logits(x, chunk);
     if (head_.rows) chunk.index_copy_(1, head_.rows->ids, replaced_.narrow(0, first, count));
-    if (head_.soft_cap > 0) cpu::soft_cap(logits, head_.soft_cap, rows_of(slopes));
+    if (head_.soft_cap > 0) products.cap(chunk, slopes);
 
     visit(first, chunk);
 
-    if (keeps_slopes) cpu::scale_each(logits, rows_of(slopes));
+    if (keeps_slopes) chunk.mul_(slopes);
     if (replaced_grad.defined()) {
       replaced_grad.narrow(0, first, count).copy_(chunk.index_select(1, head_.rows->ids));
     }
     if (head_.rows) chunk.index_fill_(1, head_.rows->ids, 0);
-    if (hidden_grad.defined()) {
-      cpu::matmul(input_grad_term(logits.matrix(), head_), precision_,
-                  rows_of(hidden_grad).row_range(first, count));
-    }
-    if (weight_grad.defined()) {
-      cpu::matmul(weight_grad_term(x, logits.matrix(), head_), precision_, rows_of(weight_grad),
-                  {1, first > 0 ? rows_of(weight_grad) : kernels::Rows{}});
-    }
+    if (hidden_grad.defined()) products.input_grad(chunk, hidden_grad.narrow(0, first, count));
+    if (weight_grad.defined()) products.weight_grad(x, chunk, weight_grad, first > 0);
   }
 }
 
@@ -110,8 +165,9 @@ Tensor weighted_total(const Context& context, const Logits& logits, Tensors read
     return ready;
   };
   // Not Tensor::dot, whose rounding depends on the number of threads.
+  const Tensor on_cpu = losses.cpu();
   const Tensor total = losses.new_full(
-      {}, std::inner_product(weights.begin(), weights.end(), floats_of(losses), 0.0));
+      {}, std::inner_product(weights.begin(), weights.end(), floats_of(on_cpu), 0.0));
   return with_backward({total}, logits.inputs(), {}, backward)[0];
 }
 

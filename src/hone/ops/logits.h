@@ -32,7 +32,7 @@ class Logits {
   void keep_own_rows();
   void sweep(const Visit& visit, const Tensors& grads) const;
 
-  Precision precision_;
+  Context context_;
   Tensor hidden_;
   Linear head_;
   Tensor replaced_;

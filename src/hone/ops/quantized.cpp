@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "hone/ops/gpu/rowwise.h"
 #include "hone/ops/views.h"
 
 namespace hone::ops {
@@ -16,7 +17,7 @@ kernels::QuantizedMatrix matrix_in(const Parts& parts) {
   kernels::QuantizedMatrix matrix{parts.kind, parts.rows, parts.cols, parts.block_size};
   if (!parts.codes.defined() || parts.codes.is_meta()) return matrix;
   matrix.codes = parts.codes.data_ptr<uint8_t>();
-  matrix.scales = floats_of(parts.scales);
+  matrix.scales = parts.scales.data_ptr<float>();
   return matrix;
 }
 
@@ -36,6 +37,17 @@ Tensor one_code_a_byte(const Parts& parts) {
 Tensor two_codes_a_byte(const Tensor& codes) {
   const Tensor pairs = at::constant_pad_nd(codes.flatten(), {0, codes.numel() % 2}).view({-1, 2});
   return pairs.select(1, 0).bitwise_left_shift(4).bitwise_or(pairs.select(1, 1));
+}
+
+Tensor plainly_expanded(const Parts& parts) {
+  const Tensor levels = parts.kind == Quantization::kNf4
+                            ? float_tensor(kernels::kNf4Levels)
+                                  .to(parts.codes.device())
+                                  .take(one_code_a_byte(parts).to(at::kLong))
+                            : parts.codes.view(at::kChar).view({parts.rows, parts.cols});
+  const Tensor scales =
+      parts.scales.repeat_interleave(parts.block_size).slice(0, 0, levels.numel());
+  return scales.view(levels.sizes()).mul(levels);
 }
 
 }  // namespace
@@ -73,10 +85,15 @@ Parts QuantizedWeight::cut(const std::function<Tensor(const Tensor&)>& cut) cons
   return part;
 }
 
-Tensor QuantizedWeight::expanded() const {
-  Tensor values = scales_.new_empty({matrix_.rows, matrix_.cols});
-  if (!values.is_meta()) kernels::cpu::dequantize(matrix_, rows_of(values));
-  return values;
+Tensor QuantizedWeight::expanded(at::ScalarType type) const {
+  const bool has_kernel = gpu::uses(gpu::Kernel::kExpand, {}, codes_);
+  if (!has_kernel && !codes_.is_cpu() && !codes_.is_meta())
+    return plainly_expanded(parts()).to(type);
+  const Tensor values = scales_.new_empty({matrix_.rows, matrix_.cols},
+                                          has_kernel && type == at::kBFloat16 ? type : at::kFloat);
+  if (has_kernel) gpu::expand(matrix_, values);
+  if (values.is_cpu()) kernels::cpu::dequantize(matrix_, rows_of(values));
+  return values.to(type);
 }
 
 }  // namespace hone::ops

@@ -30,8 +30,8 @@ class QuantizedWeight {
 
   const Tensor& codes() const { return codes_; }
   const Tensor& scales() const { return scales_; }
-  // In fp32. The fused products never call this.
-  Tensor expanded() const;
+  // The fused products on a CPU never call this.
+  Tensor expanded(at::ScalarType type = at::kFloat) const;
 
   const kernels::cpu::StoredFactor& forward() const { return forward_; }
   const kernels::cpu::StoredFactor& backward() const { return backward_; }

@@ -3,22 +3,24 @@
 #include <ATen/ops/stack.h>
 
 #include "hone/kernels/cpu/rowwise.h"
+#include "hone/ops/gpu/rowwise.h"
 #include "hone/ops/views.h"
 
 namespace hone::ops {
 namespace {
 
-void softmax_with_peers(const Tensor& logits, const Predictions& predictions, const Share& share) {
-  const Tensor place = predictions.targets.sub(share.first).to(at::kLong).unsqueeze(1);
+// In ATen, for a share of the vocabulary or a device without the kernel.
+void plain_softmax(const Tensor& logits, const Predictions& predictions,
+                   const std::optional<Share>& share) {
+  const Tensor place = predictions.targets.sub(share ? share->first : 0).to(at::kLong).unsqueeze(1);
   const Tensor nearest = place.clamp(0, logits.size(1) - 1);
   const Tensor is_own = nearest.eq(place);
   if (predictions.temperature != 1) logits.div_(predictions.temperature);
   const auto [best, best_place] = logits.max(1, /*keepdim=*/true);
   const Tensor target = logits.gather(1, nearest).mul(is_own);
   const Tensor sum = logits.sub_(best).exp_().sum(1, /*keepdim=*/true);
-  const Tensors all =
-      share.peers->gather(at::stack({best, sum, target, best_place.eq(place).to(at::kFloat)}))
-          .unbind(1);
+  const Tensor own = at::stack({best, sum, target, best_place.eq(place).to(at::kFloat)});
+  const Tensors all = (share ? share->peers->gather(own) : own.unsqueeze(0)).unbind(1);
 
   const auto [highest, winner] = all[0].max(0, /*keepdim=*/true);
   const Tensor total = all[0].sub(highest).exp().mul(all[1]).sum(0);
@@ -41,8 +43,12 @@ Predictions Predictions::rows(int64_t first, int64_t count) const {
 
 void softmax_cross_entropy(const Tensor& logits, const Predictions& predictions,
                            const std::optional<Share>& share) {
-  if (share) {
-    softmax_with_peers(logits, predictions, *share);
+  if (!share && gpu::uses(gpu::Kernel::kCrossEntropy, {}, logits)) {
+    gpu::softmax_cross_entropy(logits, predictions);
+    return;
+  }
+  if (share || !logits.is_cpu()) {
+    plain_softmax(logits, predictions, share);
     return;
   }
   const auto& [targets, weights, losses, correct, temperature] = predictions;

@@ -10,12 +10,21 @@ namespace hone::ops {
 
 using kernels::Type;
 
+namespace {
+
+void require_cpu(const Tensor& tensor) {
+  require(tensor.is_cpu(), "a CPU kernel was given a tensor on another device");
+}
+
+}  // namespace
+
 at::ScalarType scalar_type_of(Type type) {
   if (type == Type::kFloat32) return at::kFloat;
   return type == Type::kBFloat16 ? at::kBFloat16 : at::kHalf;
 }
 
 kernels::Matrix matrix_of(const Tensor& tensor) {
+  require_cpu(tensor);
   require(tensor.dim() == 2, "a kernel needs a matrix, not {} dimensions", tensor.dim());
   // libtorch leaves any stride on a dimension of size 1.
   const int64_t col_stride = tensor.size(1) == 1 ? 1 : tensor.stride(1);
@@ -31,6 +40,7 @@ kernels::Matrix matrix_of(const Tensor& tensor) {
 
 kernels::Rows rows_of(const Tensor& tensor) {
   if (!tensor.defined()) return {};
+  require_cpu(tensor);
   require(tensor.dim() == 2 && (tensor.stride(1) == 1 || tensor.size(1) == 1),
           "a kernel needs a matrix with contiguous rows");
   return {tensor.data_ptr<float>(), tensor.size(0), tensor.size(1), tensor.stride(0)};
@@ -38,6 +48,7 @@ kernels::Rows rows_of(const Tensor& tensor) {
 
 float* floats_of(const Tensor& tensor) {
   if (!tensor.defined()) return nullptr;
+  require_cpu(tensor);
   require(tensor.is_contiguous(), "a kernel needs a contiguous tensor");
   return tensor.data_ptr<float>();
 }

@@ -4,6 +4,7 @@ hone_layer(parallel
           worker.cpp
   PUBLIC hone::ops hone::config)
 target_precompile_headers(hone_parallel REUSE_FROM hone_ops)
+target_include_directories(hone_parallel SYSTEM PRIVATE ${TORCH_INCLUDE_DIR}/torch/csrc/api/include)
 
 # Some builds of libtorch have Gloo and lack its headers. Real ones are found first.
 target_compile_options(hone_parallel PRIVATE -idirafter ${CMAKE_CURRENT_BINARY_DIR}/include)

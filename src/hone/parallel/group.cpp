@@ -9,7 +9,9 @@ namespace hone::parallel {
 
 Transport& Group::transport_for(const Tensor& values) const {
   require(values.is_contiguous(), "only a contiguous tensor can be sent");
-  return values.is_cpu() ? *links_.cpu : *links_.gpu;
+  if (values.is_cpu()) return *links_.cpu;
+  if (!gpu_) gpu_ = links_.join_on_gpu(*links_.cpu);
+  return *gpu_;
 }
 
 Wait Group::watched(Wait wait) const {

@@ -15,7 +15,7 @@ class Group final : public ops::Peers {
     int rank = 0;
     int size = 1;
     std::unique_ptr<Transport> cpu;
-    std::unique_ptr<Transport> gpu;
+    std::function<std::unique_ptr<Transport>(Transport& cpu)> join_on_gpu;  // On first use.
     Pulse* pulse = nullptr;  // Where waits are marked.
   };
 
@@ -41,6 +41,7 @@ class Group final : public ops::Peers {
   Wait watched(Wait wait) const;
 
   Links links_;
+  mutable std::unique_ptr<Transport> gpu_;
 };
 
 }  // namespace hone::parallel

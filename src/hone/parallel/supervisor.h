@@ -9,7 +9,6 @@ struct Job {
   Shape shape;
   double timeout_seconds = 0;
   Json terms;  // What all hosts must agree on.
-  bool uses_gpus = false;
   std::function<void(const Mesh&)> work;
 
   int processes_per_host() const { return shape.size() / hosts.count; }

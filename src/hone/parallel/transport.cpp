@@ -7,6 +7,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "hone/base/strings.h"
+#include "hone/ops/gpu/driver.h"
 
 namespace hone::parallel {
 namespace {
@@ -102,6 +103,56 @@ class GlooTransport final : public BackendTransport {
   int tag_ = 0;
 };
 
+class NcclTransport final : public BackendTransport {
+ public:
+  using BackendTransport::BackendTransport;
+
+  Wait gather(const Tensor& parts) override {
+    Tensor all = parts.view(-1).view(at::kByte);
+    Tensor own = parts[backend().getRank()].view(at::kByte);
+    return waiter({backend()._allgather_base(all, own)});
+  }
+
+  Wait add_own_parts(const Tensor& parts, const Tensor& total) override {
+    Tensor all = parts.view(-1);
+    Tensor own = parts[backend().getRank()];
+    return [wait = waiter({backend()._reduce_scatter_base(own, all)}), own, total] {
+      wait();
+      total.add_(own);
+    };
+  }
+};
+
+class StagedTransport final : public Transport {
+ public:
+  explicit StagedTransport(Transport& on_cpu) : on_cpu_(on_cpu) {}
+
+  Wait sum(const Tensor& values) override {
+    return staged(values, [&](const Tensor& copy) { return on_cpu_.sum(copy); });
+  }
+  Wait broadcast(const Tensor& values, int from) override {
+    return staged(values, [&](const Tensor& copy) { return on_cpu_.broadcast(copy, from); });
+  }
+  Wait gather(const Tensor& parts) override {
+    return staged(parts, [&](const Tensor& copy) { return on_cpu_.gather(copy); });
+  }
+  Wait add_own_parts(const Tensor& parts, const Tensor& total) override {
+    return staged(total,
+                  [&](const Tensor& copy) { return on_cpu_.add_own_parts(parts.cpu(), copy); });
+  }
+
+ private:
+  static Wait staged(const Tensor& result, const std::function<Wait(const Tensor&)>& start) {
+    const Tensor copy = result.cpu();
+    return [wait = start(copy), result, copy] {
+      wait();
+      result.copy_(copy);
+    };
+  }
+
+  Transport& on_cpu_;
+};
+
 }  // namespace
 
 struct Store::Impl {
@@ -152,6 +203,14 @@ std::unique_ptr<Transport> Store::join_on_cpu(const Member& member, const std::s
     return std::make_unique<GlooTransport>(
         c10::make_intrusive<Gloo>(impl_->below(member.group), member.rank, member.size, options));
   });
+}
+
+std::unique_ptr<Transport> Store::join_on_gpu(const Member& member, Transport& on_cpu) {
+  c10::intrusive_ptr<c10d::Backend> backend;
+  ops::gpu::driver()->join(impl_->below(member.group + " on gpus"), member.rank, member.size,
+                           backend);
+  if (!backend) return std::make_unique<StagedTransport>(on_cpu);
+  return std::make_unique<NcclTransport>(std::move(backend));
 }
 
 }  // namespace hone::parallel

@@ -58,6 +58,8 @@ class Store {
   };
   // Gloo, which listens on `address`.
   std::unique_ptr<Transport> join_on_cpu(const Member& member, const std::string& address);
+  // NCCL, for the selected GPU. Without it, tensors go through memory and `on_cpu`.
+  std::unique_ptr<Transport> join_on_gpu(const Member& member, Transport& on_cpu);
 
  private:
   struct Impl;

@@ -46,8 +46,9 @@ std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& s
   return std::make_unique<Mesh>(
       job.shape, rank, job.hosts.count, &pulse, [&](const Store::Member& member) {
         const Waiting waiting(&pulse);
-        return Group::Links{member.rank, member.size, store.join_on_cpu(member, address), nullptr,
-                            &pulse};
+        return Group::Links{
+            member.rank, member.size, store.join_on_cpu(member, address),
+            [&store, member](Transport& cpu) { return store.join_on_gpu(member, cpu); }, &pulse};
       });
 }
 
@@ -67,6 +68,7 @@ void live_as_worker(const Job& job, int rank, Pulse& pulse) {
   std::unique_ptr<Mesh> mesh;
   try {
     if (rank > 0) log::mute();
+    if (job.hosts.are_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
     std::thread(beat, std::ref(pulse)).detach();
     store.emplace(job.hosts);
     mesh = join_mesh(job, rank, pulse, *store);

@@ -108,7 +108,7 @@ std::array<double, 2> Dpo::reference_sums(const train::Pass& pass, const data::E
   const data::Batch batch =
       batch_pairs(std::array{data::Group{chosen, rejected}}, 1, Random(0)).at(0);
   const Tensor all =
-      plain_log_probabilities(pass, reference_.of(pass.decoder), batch).to(at::kDouble);
+      plain_log_probabilities(pass, reference_.of(pass.decoder), batch).to(at::kCPU, at::kDouble);
   const std::vector<RowSpan> spans = row_spans(batch);
   return known_[key] = {spans[0].of(all).sum().item<double>(),
                         spans[1].of(all).sum().item<double>()};
@@ -140,8 +140,8 @@ Dpo::Tally Dpo::score(const train::Pass& pass, std::span<const data::Example> pa
       references.push_back(reference_sums(pass, pairs[spans[i].row / 2]));
     const auto [hidden, context] =
         backward ? training_outputs(pass, batch) : plain_outputs(pass, pass.decoder, batch);
-    const Tensor all =
-        ops::log_probabilities(context, hidden, pass.decoder.head(), batch.targets).to(at::kDouble);
+    const Tensor all = ops::log_probabilities(context, hidden, pass.decoder.head(), batch.targets)
+                           .to(at::kCPU, at::kDouble);
 
     Tensor loss = all.new_zeros({});
     for (size_t i = 0; i < spans.size(); i += 2) {

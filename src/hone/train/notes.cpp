@@ -36,7 +36,7 @@ std::vector<std::string> notes_on(const config::Config& config, const model::Mod
         "train.eval_every has nothing to evaluate; set data.eval or data.eval_fraction");
   }
   const bool is_native =
-      resources.precision == config::Precision::kFp32 ||
+      !resources.gpu.empty() || resources.precision == config::Precision::kFp32 ||
       (resources.precision == config::Precision::kBf16 && kernels::cpu::simd().native_bf16);
   if (!is_native) {
     notes.push_back(fmt::format("train.precision: {} is emulated on this CPU, so fp32 is faster",

@@ -32,7 +32,8 @@ ops::Precision kernel_precision(config::Precision precision) {
 }
 
 int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers,
-                          int tp) {
+                          const Allotment& allotment) {
+  const int tp = allotment.mesh.tp;
   model::Architecture a = model.decoder.architecture();
   for (int64_t* divided : {&a.heads, &a.kv_heads, &a.mlp_size}) *divided /= tp;
   const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
@@ -40,8 +41,11 @@ int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t rec
   const int64_t kept =
       tokens * ((a.layers - recomputed_layers) * layer + recomputed_layers * a.hidden_size * 4);
   const ops::Linear& head = model.decoder.head();
-  const int64_t logits = std::min(tokens, ops::logit_rows(head)) * a.vocab_size * 4 +
-                         (head.weight.requires_grad() ? head.weight.numel() * 4 / tp : 0);
+  // On a GPU a chunk also has the product's own output and a copy in 16 bits.
+  const int64_t logits =
+      std::min(tokens, ops::logit_rows(head) * (allotment.gpu ? ops::kMoreLogitsOnGpu : 1)) *
+          a.vocab_size * (allotment.gpu ? 10 : 4) +
+      (head.weight.requires_grad() ? head.weight.numel() * 4 / tp : 0);
   // The logits are gone by the time that a layer holds its values and their gradients.
   return kept + std::max(logits, tokens * layer * 3 / 2);
 }
@@ -78,18 +82,24 @@ int64_t micro_batch_tokens_for(const model::Architecture& architecture) {
 }  // namespace
 
 int start_device(const config::Config& config) {
-  if (config.device == "cuda") {
-    throw InputError("device: this build computes on CPUs only; use `auto` or `cpu`");
-  }
   ops::start_runtime(threads_of(config));
   return threads_of(config);
 }
 
 Allotment Allotment::of(const config::Config& config, const parallel::Shape& mesh,
                         const parallel::Seat& seat) {
-  const auto& gib = config.train.memory_gib;
-  return {mesh, static_cast<int>(config.train.threads.value_or(seat.cores)),
-          gib ? static_cast<int64_t>(*gib * 0x1p30) : seat.memory};
+  Allotment own{mesh, static_cast<int>(config.train.threads.value_or(seat.cores)), seat.memory};
+  if (const std::vector<ops::gpu::Card> cards = usable_gpus(config); !cards.empty()) {
+    own.gpu = std::ranges::min(cards, {}, &ops::gpu::Card::memory);
+    own.memory = own.gpu->memory;
+  }
+  if (const auto& gib = config.train.memory_gib) own.memory = static_cast<int64_t>(*gib * 0x1p30);
+  return own;
+}
+
+config::Precision Allotment::resolve(config::Precision precision) const {
+  if (!gpu || precision != config::Precision::kAuto) return resolve_precision(precision);
+  return gpu->has_bf16 ? config::Precision::kBf16 : config::Precision::kFp32;
 }
 
 config::Precision resolve_precision(config::Precision precision) {
@@ -108,11 +118,13 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                          const Allotment& allotment) {
   const auto [dp, fsdp, tp] = allotment.mesh;
   const config::Train& train = config.train;
-  Resources plan{.threads = allotment.threads,
-                 .precision = resolve_precision(train.precision),
-                 .micro_batch_tokens = train.micro_batch_tokens.value_or(
-                     micro_batch_tokens_for(model.decoder.architecture())),
-                 .memory_limit = allotment.memory};
+  Resources plan{
+      .threads = allotment.threads,
+      .precision = allotment.resolve(train.precision),
+      .micro_batch_tokens = train.micro_batch_tokens.value_or(
+          micro_batch_tokens_for(model.decoder.architecture()) * (allotment.gpu ? 8 : 1)),
+      .memory_limit = allotment.memory,
+      .gpu = allotment.gpu ? allotment.gpu->name : ""};
   Memory& memory = plan.memory;
   memory.task = task_memory;
   for (const Tensor& stored : model.decoder.base_storage()) memory.weights += stored.nbytes();
@@ -137,19 +149,19 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   const int64_t tokens = std::clamp(plan.micro_batch_tokens, longest_row, rows * longest_row);
   if (train.remat == config::Remat::kFull) plan.recomputed_layers = layers;
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
-         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers, tp))) {
+         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers, allotment))) {
     ++plan.recomputed_layers;
   }
   // Evaluation keeps no layer's activations either.
-  memory.activations =
-      activation_memory(model, tokens, optimizer != nullptr ? plan.recomputed_layers : layers, tp);
+  memory.activations = activation_memory(
+      model, tokens, optimizer != nullptr ? plan.recomputed_layers : layers, allotment);
 
   // Gradients weigh what their weights do. Replicas share the writing.
   const int64_t saved = (memory.gradients + memory.optimizer) / dp;
   if (has_room_for(saved)) memory.checkpoint_copy = saved;
   const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
-  if (fsdp == 1 && train.kernels == config::Kernels::kFused && has_room_for(packed) &&
-      packed <= kPackedShare * plan.memory_limit) {
+  if (fsdp == 1 && !allotment.gpu && train.kernels == config::Kernels::kFused &&
+      has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {
     memory.packed_weights = packed;
   }
   return plan;

@@ -2,6 +2,7 @@
 
 #include "hone/config/config.h"
 #include "hone/model/model.h"
+#include "hone/train/device.h"
 #include "hone/train/optim/optimizer.h"
 #include "hone/train/task.h"
 
@@ -15,7 +16,10 @@ int start_device(const config::Config& config);
 struct Allotment {
   parallel::Shape mesh;
   int threads = 1;
-  int64_t memory = 0;
+  int64_t memory = 0;  // The GPU's, if it has one.
+  std::optional<ops::gpu::Card> gpu;
+
+  config::Precision resolve(config::Precision precision) const;
 
   static Allotment of(const config::Config& config, const parallel::Shape& mesh,
                       const parallel::Seat& seat);
@@ -48,6 +52,7 @@ struct Resources {
   int64_t recomputed_layers = 0;
   int64_t memory_limit = 0;
   Memory memory;
+  std::string gpu;  // Its name, or empty on a CPU.
 
   bool packs_weights() const { return memory.packed_weights > 0; }
   bool saves_in_background() const { return memory.checkpoint_copy > 0; }

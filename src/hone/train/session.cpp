@@ -60,7 +60,7 @@ Progress starting_point(const config::Config& config, const Task& task,
   const int64_t last_step = count_steps(config.train, task);
   if (!resume) {
     return {.config = config,
-            .precision = resolve_precision(config.train.precision),
+            .precision = config.train.precision,
             .data_fingerprint = task.fingerprint(),
             .last_step = last_step,
             .loss_scale = LossScale::from(config.train)};
@@ -104,11 +104,12 @@ class TaskCallback {
 
 void announce(const Run& run, const Resources& resources) {
   for (const std::string& note : notes_on(run.config, run.model, resources)) log::warn("{}", note);
+  const std::string_view place = resources.gpu.empty() ? kernels::cpu::simd().name : resources.gpu;
   const auto [total, trained] = model::count_parameters(run.model.decoder);
   log::info("training {} of {} parameters for {} steps: {}, {} threads, {}, about {} of memory",
             format_count(trained), format_count(total), format_count(run.last_step),
             config::name_of(resources.precision), resources.threads,
-            run.context.fused ? kernels::cpu::simd().name : "reference kernels",
+            run.context.fused ? place : "reference kernels",
             format_bytes(resources.memory.total()));
   if (run.mesh.size() > 1) {
     log::info("on {} processes as {}; threads and memory are each one's", run.mesh.size(),
@@ -129,8 +130,8 @@ Session::Session(const config::Config& config, std::vector<NamedCallback>& callb
       callbacks_(callbacks),
       mesh_(mesh),
       allotment_(Allotment::of(config, mesh.shape(), mesh.seat())) {
-  start_device(config);
   ops::start_runtime(allotment_.threads);
+  device_ = open_device(config, mesh.seat().index);
   if (!mesh.is_leader()) remove_loggers(callbacks);
 }
 
@@ -174,7 +175,7 @@ void Session::read_inputs(const TaskFactory& make_task) {
   shapes_ = load_model(Content::kShapes);
   check_shapes(config_, *shapes_, allotment_);
   setup_.emplace(config_, shapes_->decoder.architecture(), tokenizer(), allotment_.threads, false,
-                 mesh_);
+                 mesh_, device_);
   task_ = make_task(*setup_);
   if (mesh_.portion().count > 1 && !task_->divides_rows()) {
     throw InputError("mesh: this task does not divide its rows among processes; use mesh.tp alone");
@@ -186,10 +187,11 @@ void Session::load_weights() {
   mesh_.leader_first([&] { model_ = load_model(setup_->content()); });
   if (mesh_.size() > 1) {
     // Peers repeat each other's sums and samples, and must get the same bits.
-    const char* kernels = mesh_.shape().tp > 1 ? kernels::cpu::simd().name : "";
+    const std::string_view kernels = mesh_.shape().tp > 1 ? kernels::cpu::simd().name : "";
     parallel::agree_on(mesh_, {{"model",
                                 {{"config.json", model_->decoder.architecture().config},
                                  {"weights", sample_of(model_->decoder)}}},
+                               {"device", device_.is_cpu() ? "cpu" : "cuda"},
                                {"HONE_ISA", kernels}});
   }
   config::Config settled = config_;
@@ -207,7 +209,7 @@ bool Session::prepare(const TaskFactory& make_task) {
   parallel::agree_on(
       mesh_,
       {{"data", {{"train", task_->fingerprint()}, {"eval", task_->evaluation_fingerprint()}}}});
-  progress_.precision = mesh_.leaders(progress_.precision);
+  progress_.precision = mesh_.leaders(allotment_.resolve(progress_.precision));
   const bool is_finished =
       folder_ && folder_->is_finished() && progress_.last_step == resume_->progress.last_step;
   if (mesh_.leaders(is_finished)) return false;

@@ -30,6 +30,7 @@ class Session {
   std::vector<NamedCallback>& callbacks_;
   const parallel::Mesh& mesh_;
   Allotment allotment_;
+  at::Device device_ = at::kCPU;
 
   std::optional<RunFolder> folder_;  // The leader's.
   hub::RunLayout layout_;

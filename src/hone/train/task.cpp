@@ -11,7 +11,7 @@ namespace hone::train {
 void abandon_step_if_stopped(const parallel::Mesh& mesh) {
   // Peers compute one micro-batch together, so they leave it together.
   const std::vector<Json> stops = mesh.peers().exchange(StopSignals::received());
-  if (std::ranges::count(stops, true) > 0) throw StepAbandoned();
+  if (std::ranges::count(stops, Json(true)) > 0) throw StepAbandoned();
 }
 
 model::Content TaskSetup::content() const {

@@ -43,13 +43,14 @@ void Trainer::add_callback(std::string name, std::unique_ptr<Callback> callback)
 
 void Trainer::fit() {
   const auto hosts = parallel::Hosts::from_environment();
-  const parallel::Job job{.hosts = hosts,
-                          .shape = parallel::resolve(config_.mesh, hosts, 1),
-                          .timeout_seconds = config_.mesh.timeout_seconds,
-                          .terms = terms_of(config_),
-                          .work = [&](const parallel::Mesh& mesh) {
-                            Session(config_, callbacks_, mesh).run(make_task_);
-                          }};
+  const parallel::Job job{
+      .hosts = hosts,
+      .shape = parallel::resolve(config_.mesh, hosts, std::max(count_gpus_apart(config_), 1)),
+      .timeout_seconds = config_.mesh.timeout_seconds,
+      .terms = terms_of(config_),
+      .work = [&](const parallel::Mesh& mesh) {
+        Session(config_, callbacks_, mesh).run(make_task_);
+      }};
   check_crowding(job);
   job.shape.size() == 1 ? job.work(parallel::Mesh::alone()) : parallel::supervise(job);
 }

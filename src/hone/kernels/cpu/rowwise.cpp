@@ -71,11 +71,6 @@ void soft_cap(const Rows& x, float cap, const Rows& slopes) {
       x, [&](const Simd& loops, int64_t row) { loops.soft_cap(x[row], x.cols, cap, slopes[row]); });
 }
 
-void scale_each(const Rows& x, const Rows& factors) {
-  parallel_rows(
-      x, [&](const Simd& loops, int64_t row) { loops.scale_each(x[row], x.cols, factors[row]); });
-}
-
 void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out) {
   parallel_rows(x, [&](const Simd& loops, int64_t row) {
     loops.activate(kind, x[row], up[row], x.cols, out[row]);

@@ -27,7 +27,6 @@ void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const R
 
 // x = cap * tanh(x / cap), with the derivatives in `slopes`.
 void soft_cap(const Rows& x, float cap, const Rows& slopes);
-void scale_each(const Rows& x, const Rows& factors);
 
 void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out);
 void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,

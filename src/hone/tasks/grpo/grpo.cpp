@@ -43,12 +43,12 @@ void Grpo::learn(const train::Pass& pass, const data::Batch& batch, const train:
   if (state_.fresh && keys_.beta > 0) {
     reference =
         plain_log_probabilities(pass, state_.reference.of(pass.decoder), batch, keys_.temperature)
-            .to(at::kDouble);
+            .to(at::kCPU, at::kDouble);
   }
   const auto [hidden, context] = training_outputs(pass, batch);
   const Tensor policy =
       ops::log_probabilities(context, hidden, pass.decoder.head(), batch.targets, keys_.temperature)
-          .to(at::kDouble);
+          .to(at::kCPU, at::kDouble);
 
   const int64_t all_tokens = experience.unmasked_tokens();
   Tensor loss = policy.new_zeros({});

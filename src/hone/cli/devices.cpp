@@ -1,0 +1,90 @@
+#include <fmt/ranges.h>
+
+#include <fstream>
+
+#include "hone/base/error.h"
+#include "hone/base/json.h"
+#include "hone/base/machine.h"
+#include "hone/base/strings.h"
+#include "hone/cli/commands.h"
+#include "hone/kernels/cpu/simd.h"
+#include "hone/ops/gpu/self_check.h"
+
+namespace hone::cli {
+namespace {
+
+std::string cpu_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("model name")) return std::string(trim(line.substr(line.find(':') + 1)));
+  }
+  return "a CPU";
+}
+
+Json describe_cpu() {
+  Json sets = Json::array();
+  for (const kernels::cpu::Simd* set : kernels::cpu::available_simd()) sets.push_back(set->name);
+  return {{"name", cpu_name()},
+          {"cores", usable_cores()},
+          {"instruction_sets", sets},
+          {"in_use", kernels::cpu::simd().name},
+          {"bf16", kernels::cpu::simd().native_bf16},
+          {"memory", usable_memory()}};
+}
+
+Json describe_gpus() {
+  Json gpus = Json::array();
+  if (ops::gpu::driver() == nullptr) return gpus;
+  for (const auto& [name, memory, has_bf16] : ops::gpu::driver()->cards()) {
+    gpus.push_back({{"name", name}, {"memory", memory}, {"bf16", has_bf16}});
+  }
+  return gpus;
+}
+
+void print_devices(const Json& all) {
+  const auto text = [](const Json& value) { return value.get<std::string>(); };
+  const auto bf16 = [](const Json& device) { return device["bf16"] ? "with" : "without"; };
+  const Json& cpu = all["cpu"];
+  fmt::print("cpu     {}, {} cores, {} bf16\n", text(cpu["name"]), cpu["cores"].get<int>(),
+             bf16(cpu));
+  fmt::print("kernels {} (of {})\n", text(cpu["in_use"]),
+             fmt::join(cpu["instruction_sets"].get<std::vector<std::string>>(), ", "));
+  fmt::print("memory  {}\n", format_bytes(cpu["memory"]));
+  for (int index = 0; const Json& gpu : all["gpus"]) {
+    fmt::print("gpu {:<3} {}, {}, {} bf16\n", index++, text(gpu["name"]),
+               format_bytes(gpu["memory"]), bf16(gpu));
+  }
+  if (all["gpus"].empty()) {
+    fmt::print("gpu     {}\n", all["built_with_cuda"]
+                                   ? "none is visible"
+                                   : "none in this build; see `make build CUDA=1`");
+  }
+  for (const Json& check : all.value("checks", Json::array())) {
+    fmt::print("check   {}: {}\n", text(check["kernel"]),
+               check["fault"].is_null() ? "ok" : text(check["fault"]));
+  }
+}
+
+}  // namespace
+
+void hone_devices(const DevicesArguments& arguments) {
+  Json all = {{"cpu", describe_cpu()},
+              {"built_with_cuda", ops::gpu::driver() != nullptr},
+              {"gpus", describe_gpus()}};
+  int faults = 0;
+  if (arguments.check) {
+    if (all["gpus"].empty())
+      throw InputError("--check: there is no GPU to check; see `hone devices`");
+    ops::start_runtime(1);
+    for (const auto& [kernel, fault] : ops::gpu::self_check(ops::gpu::driver()->select(0))) {
+      all["checks"].push_back(
+          {{"kernel", kernel}, {"fault", fault.empty() ? Json() : Json(fault)}});
+      faults += fault.empty() ? 0 : 1;
+    }
+  }
+  arguments.json ? fmt::print("{}\n", dump_json(all, 2)) : print_devices(all);
+  if (faults > 0)
+    throw Error("{} of the GPU's kernels failed; runs will use their references", faults);
+}
+
+}  // namespace hone::cli

@@ -1,0 +1,61 @@
+#include "hone/ops/gpu/driver.h"
+
+#include <ATen/Context.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <cuda_runtime_api.h>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include "hone/base/error.h"
+#include "hone/cuda/launch.h"
+
+namespace hone::cuda {
+namespace {
+
+class Cuda final : public ops::gpu::Driver {
+ public:
+  std::vector<ops::gpu::Card> cards() override {
+    int count = 0;
+    if (cudaGetDeviceCount(&count) != cudaSuccess) return {};
+    std::vector<ops::gpu::Card> all;
+    for (int index = 0; index < count; ++index) {
+      cudaDeviceProp card{};
+      cudaGetDeviceProperties(&card, index);
+      all.push_back({card.name, static_cast<int64_t>(card.totalGlobalMem), card.major >= 8});
+    }
+    return all;
+  }
+
+  at::Device select(int index) override {
+    card_ = static_cast<c10::DeviceIndex>(index);
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    c10::cuda::set_device(card_);
+    return {at::kCUDA, card_};
+  }
+
+  void launch(const kernels::gpu::Program& program, int64_t blocks) override {
+    if (const char* error = cuda::launch(program, blocks, card_)) throw Error("CUDA: {}", error);
+  }
+
+#ifdef USE_C10D_NCCL
+  void join(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
+            c10::intrusive_ptr<c10d::Backend>& backend) override {
+    const auto options = c10d::ProcessGroupNCCL::Options::create();
+    options->timeout = std::chrono::days(20);  // The supervisor has the real one.
+    backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size, options);
+  }
+#else
+  void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/,
+            c10::intrusive_ptr<c10d::Backend>& /*backend*/) override {}
+#endif
+
+ private:
+  c10::DeviceIndex card_ = 0;
+};
+
+}  // namespace
+}  // namespace hone::cuda
+
+hone::ops::gpu::Driver* hone::ops::gpu::hone_gpu_driver() {
+  static hone::cuda::Cuda driver;
+  return &driver;
+}
