@@ -36,6 +36,7 @@ dependencies:
   - rapidcheck=2023.4.13
   - python=3.12
   - pytest=9.1
+  - pytest-xdist=3.8
   - pytorch=2.13.0=cpu_mkl*
   - transformers=5.17
   - peft=0.18

@@ -152,7 +152,7 @@ def compare(task: str, folder: Path, args: argparse.Namespace) -> None:
             )
     finally:
         for side in sides.values():
-            side.process.kill()
+            side.kill()
 
 
 def main() -> None:

@@ -63,16 +63,16 @@ def prepare(workload: Workload, folder: Path, steps: int, gsm8k: Path) -> None:
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def tensors(rows: list[Row]) -> dict[str, Any]:
+def tensors(rows: list[Row], device: str = "cpu") -> dict[str, Any]:
     """Padding follows each row, so causal attention needs no mask, and is faster without one."""
     longest = max(len(row["input_ids"]) for row in rows)
     return {
-        key: torch.tensor([row[key] + [pad] * (longest - len(row[key])) for row in rows])
+        key: torch.tensor([row[key] + [pad] * (longest - len(row[key])) for row in rows], device=device)
         for key, pad in (("input_ids", 0), ("labels", -100))
     }
 
 
-def train(workload: Workload, folder: Path, mode: str, precision: str, metrics: Path) -> None:
+def train(workload: Workload, folder: Path, mode: str, precision: str, device: str, metrics: Path) -> None:
     source = (folder / "source").read_text()
     if workload.lora:
         model = peft.PeftModel.from_pretrained(
@@ -80,7 +80,7 @@ def train(workload: Workload, folder: Path, mode: str, precision: str, metrics: 
         )
     else:
         model = load(source)
-    trained = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
+    trained = [parameter for parameter in model.to(device).train().parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATE, weight_decay=0, fused=True)
     if mode.endswith("compiled"):
         model = torch.compile(model, dynamic=workload.length is None)
@@ -92,8 +92,8 @@ def train(workload: Workload, folder: Path, mode: str, precision: str, metrics: 
             scored = torch.tensor(sum(label >= 0 for row in step for label in row["labels"][1:]))
             total = 0.0
             for part in [[row] for row in step] if mode.startswith("rows") else [step]:
-                with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
-                    loss = model(**tensors(part), num_items_in_batch=scored, use_cache=False).loss
+                with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
+                    loss = model(**tensors(part, device), num_items_in_batch=scored, use_cache=False).loss
                 loss.backward()
                 total += loss.item()
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
@@ -112,6 +112,7 @@ def main() -> None:
     parser.add_argument("--gsm8k", type=Path)
     parser.add_argument("--mode")
     parser.add_argument("--precision")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--metrics", type=Path)
     args = parser.parse_args()
@@ -119,7 +120,7 @@ def main() -> None:
     if args.action == "prepare":
         prepare(WORKLOADS[args.workload], args.folder, args.steps, args.gsm8k)
     else:
-        train(WORKLOADS[args.workload], args.folder, args.mode, args.precision, args.metrics)
+        train(WORKLOADS[args.workload], args.folder, args.mode, args.precision, args.device, args.metrics)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +39,11 @@ class Bench:
     def __init__(self, args: argparse.Namespace, name: str, folder: Path) -> None:
         self.args, self.name, self.folder = args, name, folder
         self.workload = WORKLOADS[name]
+        if args.device != "cpu":  # One step would be over before a turn could be timed.
+            self.workload = replace(self.workload, steps_per_turn=50 * self.workload.steps_per_turn)
         self.steps = (args.turns + 1) * self.workload.steps_per_turn
         self.hone = str(args.build / "bin/hone")
-        self.peer = [sys.executable, str(Path(__file__).with_name("peer.py"))]
+        self.peer = [args.python, str(Path(__file__).with_name("peer.py"))]
         output_of(
             *self.peer, "prepare", name, folder, f"--steps={self.steps}", f"--gsm8k={args.gsm8k}"
         )
@@ -59,6 +61,7 @@ class Bench:
                 "max_length": self.workload.length or 512,
                 "shuffle": False,
             },
+            "device": self.args.device,
             "optimizer": {"learning_rate": LEARNING_RATE},
             "schedule": {"name": "constant"},
             "train": {"steps": self.steps, "precision": self.args.precision},
@@ -74,10 +77,12 @@ class Bench:
         metrics = self.folder / f"peer-{mode}/metrics.jsonl"
         metrics.parent.mkdir()
         flags = [f"--mode={mode}", f"--metrics={metrics}", f"--threads={self.args.threads}"]
-        flags.append(f"--precision={self.args.precision}")
+        flags += [f"--precision={self.args.precision}", f"--device={self.args.device}"]
         return Contender([*self.peer, "train", self.name, str(self.folder), *flags], metrics)
 
     def measure_peak(self) -> float:
+        if self.args.device != "cpu":
+            return math.nan
         return 1e9 * float(
             output_of(self.args.build / "bench/peak", self.args.precision, self.args.threads)
         )
@@ -101,7 +106,7 @@ class Bench:
 
     def share_of_peak(self, side: Contender, peak: float) -> str:
         length = self.workload.length
-        if length is None:
+        if length is None or math.isnan(peak):
             return "-"
         # A row's last token predicts nothing, so it is no work that has to be done.
         flops = self.plan["flops_per_token"] * (length - 1) / length
@@ -135,6 +140,8 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; by default all")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--precision", choices=LOSS_TOLERANCE, default="fp32")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--python", default=sys.executable, help="the peer's; for cuda, one whose PyTorch has it")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=3, help="timed turns for each side")
     parser.add_argument("--peers", nargs="+", help="batch, rows, batch-compiled or rows-compiled")
@@ -145,7 +152,7 @@ def main() -> None:
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(unknown)}")
 
-    print(f"{args.precision}, {args.threads} threads, the median of {args.turns} turns\n")
+    print(f"{args.device}, {args.precision}, {args.threads} threads, the median of {args.turns} turns\n")
     print(COLUMNS.format("", "", *["tok/s"] * 2, "", *["of peak"] * 2, *["GiB"] * 2, ""))
     print(
         COLUMNS.format(

@@ -1,5 +1,6 @@
 """Times training processes from outside, by the lines that they log, one process at a time."""
 
+import contextlib
 import json
 import os
 import signal
@@ -10,7 +11,7 @@ from pathlib import Path
 
 
 class Contender:
-    """A process that is held still between its turns."""
+    """A process that is held still between its turns, with all that it has started."""
 
     def __init__(self, command: list[str], metrics: Path) -> None:
         self.command = command
@@ -20,7 +21,7 @@ class Contender:
         self.peak_bytes = 0
         self.done = 0
         with self.messages.open("w") as messages:
-            self.process = subprocess.Popen(command, stdout=messages, stderr=messages)
+            self.process = subprocess.Popen(command, stdout=messages, stderr=messages, process_group=0)
 
     def lines(self) -> list[dict[str, float]]:
         text = self.metrics.read_text() if self.metrics.exists() else ""
@@ -29,7 +30,7 @@ class Contender:
     def take_turn(self, steps: int) -> float:
         """Lets the process take `steps` steps, and returns the seconds that they took."""
         first, size, start = self.done, -1, time.perf_counter()
-        os.kill(self.process.pid, signal.SIGCONT)
+        os.killpg(self.process.pid, signal.SIGCONT)
         while self.done < first + steps:
             ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             if self.metrics.exists() and self.metrics.stat().st_size != size:
@@ -39,14 +40,14 @@ class Contender:
                 raise SystemExit(f"{' '.join(self.command)} ended:\n{self.messages.read_text()}")
             else:
                 time.sleep(0.005)
-        os.kill(self.process.pid, signal.SIGSTOP)
+        os.killpg(self.process.pid, signal.SIGSTOP)
         seconds = time.perf_counter() - start
         tokens = sum(int(line["tokens"]) for line in self.lines()[first : self.done])
         self.turns.append((tokens, seconds))
         return seconds
 
     def finish(self) -> None:
-        os.kill(self.process.pid, signal.SIGCONT)
+        os.killpg(self.process.pid, signal.SIGCONT)
         _, status, usage = os.wait4(self.process.pid, 0)
         self.process.returncode = os.waitstatus_to_exitcode(status)
         if status != 0:
@@ -57,7 +58,11 @@ class Contender:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.process.kill()
+        self.kill()
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
 
     def tokens_per_second(self) -> float:
         """The median over all turns but the first, which starts the process and warms it up."""
