@@ -187,6 +187,7 @@ class StandIn final : public ops::gpu::Driver {
  public:
   StandIn() {
     static Guard guard;
+    c10::register_privateuse1_backend("standin");
     c10::impl::registerDeviceGuard(kType, &guard);
     c10::SetAllocator(kType, &Memory::instance());
     at::RegisterPrivateUse1HooksInterface(new Hooks);

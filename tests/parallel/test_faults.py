@@ -62,7 +62,7 @@ def test_a_reward_that_fails_on_one_rank_saves_the_run(policy, tmp_path):
     run = policies.grpo_run(tmp_path, policy, SECOND_PROMPT.format("raise ValueError('no')"))
     stderr = hone("train", run.file, "mesh={fsdp: 2, tp: 2}", status=1).stderr
     assert stderr.count("error: ") == 1
-    assert "ValueError: no" in stderr
+    assert "raised ValueError at line 5: no" in stderr
     assert run.steps_saved() == [1]
 
 
@@ -85,7 +85,7 @@ def test_an_error_that_all_meet_is_told_once(tmp_path):
     run = Run(tmp_path, callbacks=[{"name": "check_loss", "max_loss": 0.1}], **ENDLESS)
     with Host(run) as host:
         assert "error: step 1: the loss is" in host.end(1)
-    assert refusal("train", run.file, "data.train=absent.jsonl").startswith("error: data.train")
+    assert refusal("train", run.file, "data.train=absent.jsonl").startswith("error: absent")
 
 
 def listening_addresses(pids):

@@ -16,7 +16,7 @@ def hone(*args, status=0, stdin=None, env=None, cwd=None):
         cwd=cwd,
         capture_output=True,
         encoding="utf-8",
-        timeout=900,
+        timeout=600,
         check=False,
     )
     assert result.returncode == status, result.stderr

@@ -39,6 +39,11 @@ Tensor two_codes_a_byte(const Tensor& codes) {
   return pairs.select(1, 0).bitwise_left_shift(4).bitwise_or(pairs.select(1, 1));
 }
 
+Tensor scale_of_each_value(const Parts& parts) {
+  const Tensor scales = parts.scales.unsqueeze(1).expand({-1, parts.block_size}).flatten();
+  return scales.slice(0, 0, parts.rows * parts.cols).reshape({parts.rows, parts.cols});
+}
+
 Tensor plainly_expanded(const Parts& parts) {
   const Tensor levels = parts.kind == Quantization::kNf4
                             ? float_tensor(kernels::kNf4Levels)
@@ -78,10 +83,8 @@ Parts QuantizedWeight::cut(const std::function<Tensor(const Tensor&)>& cut) cons
   Parts part{all.kind, shape.size(0), shape.size(1), std::gcd(all.block_size, shape.size(1))};
   if (codes_.is_meta()) return with_room(part, codes_);
   part.codes = is_nf4 ? two_codes_a_byte(cut(one_code_a_byte(all)))
-                      : cut(codes_.view({all.rows, all.cols})).flatten();
-  const Tensor scales = scales_.repeat_interleave(all.block_size / part.block_size);
-  part.scales =
-      cut(scales.slice(0, 0, all.rows * all.cols / part.block_size).view({all.rows, -1})).flatten();
+                      : cut(codes_.view({all.rows, all.cols})).flatten().contiguous();
+  part.scales = cut(scale_of_each_value(all)).slice(1, 0, part.cols, part.block_size).flatten().contiguous();
   return part;
 }
 

@@ -14,7 +14,7 @@ int Turns::add(ShardedWeights& weights) {
 void Turns::take(int id, Direction direction) { serve_until(2 * id + static_cast<int>(direction)); }
 
 void Turns::serve_the_rest() {
-  if (weights_.empty()) return;
+  if (shards_.size() == 1) return;
   serve_until(-1);
   for (ShardedWeights* weights : weights_) {
     if (weights != nullptr) weights->forget();
