@@ -63,10 +63,19 @@ def start_hone(hone: Path, folder: Path, name: str, config: dict[str, Any]) -> C
 
 
 def compare_speed(hone: Path, folder: Path, turns: int) -> None:
-    subprocess.run([sys.executable, __file__, f"--turns={turns}", f"--prepare={folder}"], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, __file__, f"--turns={turns}", f"--prepare={folder}"],
+        check=True,
+        capture_output=True,
+    )
     config = {
         "model": {"source": str(folder / "model")},
-        "data": {"train": str(folder / "rows.jsonl"), "batch_size": WORK.rows, "max_length": WORK.length, "shuffle": False},
+        "data": {
+            "train": str(folder / "rows.jsonl"),
+            "batch_size": WORK.rows,
+            "max_length": WORK.length,
+            "shuffle": False,
+        },
         "optimizer": {"learning_rate": LEARNING_RATE},
         "schedule": {"name": "constant"},
         "train": {"steps": turns + 1, "precision": "fp32", "threads": 1},
@@ -77,7 +86,9 @@ def compare_speed(hone: Path, folder: Path, turns: int) -> None:
             side = (
                 start_hone(hone, folder, name, config | {"mesh": MESHES[name]})
                 if name in MESHES
-                else Contender([sys.executable, __file__, f"--peer={folder}"], folder / name / "metrics.jsonl")
+                else Contender(
+                    [sys.executable, __file__, f"--peer={folder}"], folder / name / "metrics.jsonl"
+                )
             )
             sides[name] = stack.enter_context(side)
             side.take_turn(1)
@@ -119,12 +130,18 @@ def compare_memory(hone: Path, folder: Path) -> None:
     tiny = {"architecture": WORK.architecture | {"hidden_size": 12, "intermediate_size": 8}}
     program = {shards: peak("tiny", tiny, shards) for shards in (1, 4)}
     models: dict[str, dict[str, Any]] = {
-        "24-layers": {"architecture": WORK.architecture | {"num_hidden_layers": 24, "tie_word_embeddings": True}},
+        "24-layers": {
+            "architecture": WORK.architecture
+            | {"num_hidden_layers": 24, "tie_word_embeddings": True}
+        },
         "smollm2": {"source": SMOLLM},
     }
     for name, model in models.items():
         one, rank = (peak(name, model, shards) - program[shards] for shards in (1, 4))
-        print(f"{name:<10}{one / 2**30:>6.2f} GiB on one process{rank / 2**30:>6.2f} GiB a rank of fsdp: 4{rank / one:>6.0%}", flush=True)
+        print(
+            f"{name:<10}{one / 2**30:>6.2f} GiB on one process{rank / 2**30:>6.2f} GiB a rank of fsdp: 4{rank / one:>6.0%}",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -67,12 +67,16 @@ def tensors(rows: list[Row], device: str = "cpu") -> dict[str, Any]:
     """Padding follows each row, so causal attention needs no mask, and is faster without one."""
     longest = max(len(row["input_ids"]) for row in rows)
     return {
-        key: torch.tensor([row[key] + [pad] * (longest - len(row[key])) for row in rows], device=device)
+        key: torch.tensor(
+            [row[key] + [pad] * (longest - len(row[key])) for row in rows], device=device
+        )
         for key, pad in (("input_ids", 0), ("labels", -100))
     }
 
 
-def train(workload: Workload, folder: Path, mode: str, precision: str, device: str, metrics: Path) -> None:
+def train(
+    workload: Workload, folder: Path, mode: str, precision: str, device: str, metrics: Path
+) -> None:
     source = (folder / "source").read_text()
     if workload.lora:
         model = peft.PeftModel.from_pretrained(
@@ -80,7 +84,9 @@ def train(workload: Workload, folder: Path, mode: str, precision: str, device: s
         )
     else:
         model = load(source)
-    trained = [parameter for parameter in model.to(device).train().parameters() if parameter.requires_grad]
+    trained = [
+        parameter for parameter in model.to(device).train().parameters() if parameter.requires_grad
+    ]
     optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATE, weight_decay=0, fused=True)
     if mode.endswith("compiled"):
         model = torch.compile(model, dynamic=workload.length is None)
@@ -93,7 +99,9 @@ def train(workload: Workload, folder: Path, mode: str, precision: str, device: s
             total = 0.0
             for part in [[row] for row in step] if mode.startswith("rows") else [step]:
                 with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
-                    loss = model(**tensors(part, device), num_items_in_batch=scored, use_cache=False).loss
+                    loss = model(
+                        **tensors(part, device), num_items_in_batch=scored, use_cache=False
+                    ).loss
                 loss.backward()
                 total += loss.item()
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
@@ -120,7 +128,14 @@ def main() -> None:
     if args.action == "prepare":
         prepare(WORKLOADS[args.workload], args.folder, args.steps, args.gsm8k)
     else:
-        train(WORKLOADS[args.workload], args.folder, args.mode, args.precision, args.device, args.metrics)
+        train(
+            WORKLOADS[args.workload],
+            args.folder,
+            args.mode,
+            args.precision,
+            args.device,
+            args.metrics,
+        )
 
 
 if __name__ == "__main__":

@@ -141,7 +141,9 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--precision", choices=LOSS_TOLERANCE, default="fp32")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--python", default=sys.executable, help="the peer's; for cuda, one whose PyTorch has it")
+    parser.add_argument(
+        "--python", default=sys.executable, help="the peer's; for cuda, one whose PyTorch has it"
+    )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=3, help="timed turns for each side")
     parser.add_argument("--peers", nargs="+", help="batch, rows, batch-compiled or rows-compiled")
@@ -152,7 +154,9 @@ def main() -> None:
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(unknown)}")
 
-    print(f"{args.device}, {args.precision}, {args.threads} threads, the median of {args.turns} turns\n")
+    print(
+        f"{args.device}, {args.precision}, {args.threads} threads, the median of {args.turns} turns\n"
+    )
     print(COLUMNS.format("", "", *["tok/s"] * 2, "", *["of peak"] * 2, *["GiB"] * 2, ""))
     print(
         COLUMNS.format(

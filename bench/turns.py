@@ -21,7 +21,9 @@ class Contender:
         self.peak_bytes = 0
         self.done = 0
         with self.messages.open("w") as messages:
-            self.process = subprocess.Popen(command, stdout=messages, stderr=messages, process_group=0)
+            self.process = subprocess.Popen(
+                command, stdout=messages, stderr=messages, process_group=0
+            )
 
     def lines(self) -> list[dict[str, float]]:
         text = self.metrics.read_text() if self.metrics.exists() else ""

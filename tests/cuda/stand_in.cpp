@@ -209,6 +209,7 @@ class StandIn final : public ops::gpu::Driver {
   }
 
   void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/,
+            std::chrono::seconds /*timeout*/,
             c10::intrusive_ptr<c10d::Backend>& /*backend*/) override {}
 };
 

@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from support import oracle, servers
+from support.meshes import assert_same_weights
 from support.program import hone, refusal
 from support.runs import TINY, Run, contents, token_rows, write_rows
 from support.stores import SECRET, Google, Seaweed
@@ -302,3 +303,18 @@ def test_each_way_to_get_googles_token(kind, google, model, machine, tmp_path):
         assert decoded(signature) == expected.stdout
         claims = json.loads(decoded(signed.split(".")[1]))
         assert (claims["iss"], claims["aud"]) == ("a@example.org", url + "/token")
+
+
+def test_a_mesh_saves_to_a_bucket_and_another_resumes(bucket, machine, tmp_path):
+    sections = {"schedule": {"name": "constant"}}
+    whole = Run(tmp_path, "whole", **sections).train()
+    address = f"{bucket.address}/runs/mesh"
+    run = Run(tmp_path, output_dir=address, **sections)
+    run.train("train.steps=4", "mesh.fsdp=2", env=machine(bucket))
+    assert "resuming from step 4" in run.train("mesh.tp=2", env=machine(bucket)).stderr
+    lines = bucket.get("runs/mesh/metrics.jsonl").splitlines()
+    assert [json.loads(line)["loss"] for line in lines] == pytest.approx(
+        whole.column("loss"), abs=1e-4
+    )
+    hone("export", f"{address}/checkpoints/step-8", tmp_path / "out", env=machine(bucket))
+    assert_same_weights(tmp_path / "out", whole.final)

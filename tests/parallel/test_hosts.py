@@ -34,6 +34,7 @@ def test_torchrun(alone, tmp_path):
 LAUNCHERS = {
     "jobset": lambda i: {"NNODES": 2, "JOB_COMPLETION_INDEX": i, "MASTER_ADDR": "localhost"},
     "srun": lambda i: {
+        "NNODES": 1,
         "SLURM_NTASKS": 2,
         "SLURM_PROCID": i,
         "SLURM_STEP_NODELIST": "127.0.0.[1-2]",

@@ -10,7 +10,7 @@ from support.program import hone
 RELEASED = Path(__file__).with_name("released")
 
 
-@pytest.fixture(params=["v1/full", "v1/lora"])
+@pytest.fixture(params=["v1/full", "v1/lora", "v2/full", "v2/lora"])
 def run(request, tmp_path):
     folder = RELEASED / request.param
     shutil.copytree(folder.parent, tmp_path / "copy")

@@ -38,13 +38,14 @@ class Cuda final : public ops::gpu::Driver {
 
 #ifdef USE_C10D_NCCL
   void join(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
-            c10::intrusive_ptr<c10d::Backend>& backend) override {
+            std::chrono::seconds timeout, c10::intrusive_ptr<c10d::Backend>& backend) override {
     const auto options = c10d::ProcessGroupNCCL::Options::create();
-    options->timeout = std::chrono::days(20);  // The supervisor has the real one.
+    options->timeout = timeout;
     backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size, options);
   }
 #else
   void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/,
+            std::chrono::seconds /*timeout*/,
             c10::intrusive_ptr<c10d::Backend>& /*backend*/) override {}
 #endif
 

@@ -50,9 +50,7 @@ Tensor plainly_expanded(const Parts& parts) {
                                   .to(parts.codes.device())
                                   .take(one_code_a_byte(parts).to(at::kLong))
                             : parts.codes.view(at::kChar).view({parts.rows, parts.cols});
-  const Tensor scales =
-      parts.scales.repeat_interleave(parts.block_size).slice(0, 0, levels.numel());
-  return scales.view(levels.sizes()).mul(levels);
+  return scale_of_each_value(parts).mul(levels);
 }
 
 }  // namespace
@@ -84,7 +82,8 @@ Parts QuantizedWeight::cut(const std::function<Tensor(const Tensor&)>& cut) cons
   if (codes_.is_meta()) return with_room(part, codes_);
   part.codes = is_nf4 ? two_codes_a_byte(cut(one_code_a_byte(all)))
                       : cut(codes_.view({all.rows, all.cols})).flatten().contiguous();
-  part.scales = cut(scale_of_each_value(all)).slice(1, 0, part.cols, part.block_size).flatten().contiguous();
+  part.scales =
+      cut(scale_of_each_value(all)).slice(1, 0, part.cols, part.block_size).flatten().contiguous();
   return part;
 }
 

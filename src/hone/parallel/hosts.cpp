@@ -55,15 +55,19 @@ void count_hosts(Hosts& hosts, const char* count, std::initializer_list<const ch
 
 Hosts launched_hosts() {
   Hosts hosts{.address = "", .port = kUsualPort, .are_one_machine = false};
+  // Batch scripts often export NNODES for their own use.
+  const char* count = first_set({"NNODES", "PET_NNODES"});
+  const auto indices = {"NODE_RANK", "PET_NODE_RANK", "JOB_COMPLETION_INDEX"};
+  const auto nodes = environment("SLURM_STEP_NODELIST");
   if (environment("WORLD_SIZE") && environment("RANK")) {
     count_hosts(hosts, "WORLD_SIZE", {"RANK"});
     hosts.are_single_processes = true;
     hosts.are_one_machine = environment("LOCAL_WORLD_SIZE") == environment("WORLD_SIZE");
     hosts.launcher_serves_store = environment("TORCHELASTIC_USE_AGENT_STORE") == "True";
     hosts.attempt = environment("TORCHELASTIC_RESTART_COUNT").value_or("");
-  } else if (const char* count = first_set({"NNODES", "PET_NNODES"})) {
-    count_hosts(hosts, count, {"NODE_RANK", "PET_NODE_RANK", "JOB_COMPLETION_INDEX"});
-  } else if (const auto nodes = environment("SLURM_STEP_NODELIST")) {
+  } else if (count != nullptr && (first_set(indices) != nullptr || !nodes)) {
+    count_hosts(hosts, count, indices);
+  } else if (nodes) {
     // A batch script's own shell has the job's other variables too, but is no step.
     count_hosts(hosts,
                 environment("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS",

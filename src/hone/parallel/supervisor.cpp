@@ -15,7 +15,6 @@ namespace {
 
 constexpr int64_t kLongestSilence = 60 * kTicksPerSecond;  // Of a process or a host, at most.
 constexpr int64_t kGrace = 3 * kTicksPerSecond;  // For the cause of a lost connection to show.
-constexpr int64_t kPatience = 10;                // Times the timeout, during slow jobs.
 
 struct Verdict {
   Ending ending = Ending::kNotYet;

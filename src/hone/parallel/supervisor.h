@@ -4,6 +4,8 @@
 
 namespace hone::parallel {
 
+inline constexpr int64_t kPatience = 10;  // Times the timeout, during slow jobs.
+
 struct Job {
   Hosts hosts;
   Shape shape;

@@ -205,10 +205,11 @@ std::unique_ptr<Transport> Store::join_on_cpu(const Member& member, const std::s
   });
 }
 
-std::unique_ptr<Transport> Store::join_on_gpu(const Member& member, Transport& on_cpu) {
+std::unique_ptr<Transport> Store::join_on_gpu(const Member& member, Transport& on_cpu,
+                                              std::chrono::seconds timeout) {
   c10::intrusive_ptr<c10d::Backend> backend;
   ops::gpu::driver()->join(impl_->below(member.group + " on gpus"), member.rank, member.size,
-                           backend);
+                           timeout, backend);
   if (!backend) return std::make_unique<StagedTransport>(on_cpu);
   return std::make_unique<NcclTransport>(std::move(backend));
 }

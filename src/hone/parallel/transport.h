@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -58,8 +59,10 @@ class Store {
   };
   // Gloo, which listens on `address`.
   std::unique_ptr<Transport> join_on_cpu(const Member& member, const std::string& address);
-  // NCCL, for the selected GPU. Without it, tensors go through memory and `on_cpu`.
-  std::unique_ptr<Transport> join_on_gpu(const Member& member, Transport& on_cpu);
+  // NCCL, for the selected GPU. Without it, tensors go through memory and `on_cpu`. A wait for a
+  // GPU looks like work to the supervisor, so this has a timeout of its own.
+  std::unique_ptr<Transport> join_on_gpu(const Member& member, Transport& on_cpu,
+                                         std::chrono::seconds timeout);
 
  private:
   struct Impl;

@@ -36,6 +36,7 @@ std::string own_address(const Job& job, int rank, Store& store) {
 }
 
 std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& store) {
+  const std::chrono::seconds longest(std::llround(kPatience * job.timeout_seconds));
   std::string address;
   {
     const Waiting waiting(&pulse);
@@ -46,9 +47,11 @@ std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& s
   return std::make_unique<Mesh>(
       job.shape, rank, job.hosts.count, &pulse, [&](const Store::Member& member) {
         const Waiting waiting(&pulse);
-        return Group::Links{
-            member.rank, member.size, store.join_on_cpu(member, address),
-            [&store, member](Transport& cpu) { return store.join_on_gpu(member, cpu); }, &pulse};
+        return Group::Links{member.rank, member.size, store.join_on_cpu(member, address),
+                            [&store, member, longest](Transport& cpu) {
+                              return store.join_on_gpu(member, cpu, longest);
+                            },
+                            &pulse};
       });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "hone/kernels/gpu/programs.h"
@@ -36,7 +37,7 @@ class Driver {
   virtual void launch(const kernels::gpu::Program& program, int64_t blocks) = 0;
   // NCCL. Without it, `backend` stays null.
   virtual void join(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
-                    c10::intrusive_ptr<c10d::Backend>& backend) = 0;
+                    std::chrono::seconds timeout, c10::intrusive_ptr<c10d::Backend>& backend) = 0;
 };
 
 extern "C" Driver* hone_gpu_driver();
