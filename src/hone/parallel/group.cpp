@@ -66,6 +66,10 @@ void Group::broadcast(const Tensor& values, int from) const {
   if (size() > 1 && values.numel() > 0) watched(transport_for(values).broadcast(values, from))();
 }
 
+void Group::pass(const Tensor& values, int from, int to) const {
+  if (values.numel() > 0) watched(transport_for(values).pass(values, from, to))();
+}
+
 std::vector<Json> Group::exchange(const Json& value) const {
   if (size() == 1) return {value};
   const std::vector<uint8_t> own = Json::to_cbor(value);

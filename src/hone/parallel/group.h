@@ -29,6 +29,8 @@ class Group final : public ops::Peers {
   void sum_each(const Tensors& all) const;
   Tensor gather(const Tensor& values) const override;
   void broadcast(const Tensor& values, int from) const;
+  // Only the two call it.
+  void pass(const Tensor& values, int from, int to) const;
   // Everyone's value, in order. NaN and bytes that are not UTF-8 arrive unchanged.
   std::vector<Json> exchange(const Json& value) const;
 

@@ -35,6 +35,8 @@ struct Placement {
   Tensor piece(const Tensor& whole) const;
   // From everyone's piece of this or of a tensor like it. All processes call it together.
   Tensor whole(const Tensor& piece) const;
+  // The same for one rank alone; the others get nothing, and need no room for it.
+  Tensor whole_at(int rank, const Tensor& piece) const;
 };
 
 }  // namespace hone::parallel

@@ -50,6 +50,13 @@ class BackendTransport : public Transport {
     return waiter({start_broadcast(values, from)});
   }
 
+  Wait pass(const Tensor& values, int from, int to) final {
+    Tensors one = {values.view(-1).view(at::kByte)};
+    return waiter({or_cut_off([&] {
+      return from == backend_->getRank() ? backend_->send(one, to, 0) : backend_->recv(one, from, 0);
+    })});
+  }
+
  protected:
   c10d::Backend& backend() const { return *backend_; }
 
@@ -132,6 +139,9 @@ class StagedTransport final : public Transport {
   }
   Wait broadcast(const Tensor& values, int from) override {
     return staged(values, [&](const Tensor& copy) { return on_cpu_.broadcast(copy, from); });
+  }
+  Wait pass(const Tensor& values, int from, int to) override {
+    return staged(values, [&](const Tensor& copy) { return on_cpu_.pass(copy, from, to); });
   }
   Wait gather(const Tensor& parts) override {
     return staged(parts, [&](const Tensor& copy) { return on_cpu_.gather(copy); });

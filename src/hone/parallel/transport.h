@@ -32,6 +32,8 @@ class Transport {
 
   virtual Wait sum(const Tensor& values) = 0;
   virtual Wait broadcast(const Tensor& values, int from) = 0;
+  // Only the two processes call it.
+  virtual Wait pass(const Tensor& values, int from, int to) = 0;
   // Each process has its own one of `parts` already, and gets the others.
   virtual Wait gather(const Tensor& parts) = 0;
   // Adds to `total` the sum of everyone's part for this process. It may spoil `parts`.
