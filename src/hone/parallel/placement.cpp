@@ -92,7 +92,8 @@ Tensor Placement::whole_at(int rank, const Tensor& piece) const {
   };
   const Tensor own = piece.detach().flatten();
   if (rank != mesh->rank()) {
-    if (source(mesh->shards().rank(), cut.runs.empty() ? kEveryPeer : mesh->peers().rank()) == mesh->rank()) {
+    if (source(mesh->shards().rank(), cut.runs.empty() ? kEveryPeer : mesh->peers().rank()) ==
+        mesh->rank()) {
       mesh->everyone().pass(own, mesh->rank(), rank);
     }
     return {};

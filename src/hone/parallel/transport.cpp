@@ -53,7 +53,8 @@ class BackendTransport : public Transport {
   Wait pass(const Tensor& values, int from, int to) final {
     Tensors one = {values.view(-1).view(at::kByte)};
     return waiter({or_cut_off([&] {
-      return from == backend_->getRank() ? backend_->send(one, to, 0) : backend_->recv(one, from, 0);
+      return from == backend_->getRank() ? backend_->send(one, to, 0)
+                                         : backend_->recv(one, from, 0);
     })});
   }
 

@@ -145,13 +145,15 @@ Resources plan_resources(const config::Config& config, const model::Model& model
 
   const int64_t layers = model.decoder.architecture().layers;
   const auto tokens_in = [&](int64_t limit) {
-    const int64_t rows = std::min(kernels::ceil_div(config.data.batch_size, dp * fsdp), limit / longest_row + 1);
+    const int64_t rows =
+        std::min(kernels::ceil_div(config.data.batch_size, dp * fsdp), limit / longest_row + 1);
     return std::clamp(limit, longest_row, rows * longest_row);
   };
   // Each micro-batch gathers every layer twice, so fewer are faster.
   for (int doubled = 0; fsdp > 1 && !train.micro_batch_tokens && doubled < 2; ++doubled) {
     const int64_t more = 2 * plan.micro_batch_tokens;
-    if (has_room_for(activation_memory(model, tokens_in(more), 0, allotment))) plan.micro_batch_tokens = more;
+    if (has_room_for(activation_memory(model, tokens_in(more), 0, allotment)))
+      plan.micro_batch_tokens = more;
   }
   const int64_t tokens = tokens_in(plan.micro_batch_tokens);
   if (train.remat == config::Remat::kFull) plan.recomputed_layers = layers;
