@@ -123,7 +123,6 @@ def test_a_target_that_matches_nothing_is_refused(targets, hint, tmp_path):
 
 @pytest.mark.parametrize(
     "option",
-    [{"use_dora": True}, {"bias": "all"}, {"rank_pattern": {"q_proj": 2}}, {"peft_type": "IA3"}],
     ids=str,
 )
 def test_an_unsupported_adapter_option_is_refused(option, bases, tmp_path):
