@@ -1,4 +1,4 @@
-# Teaches SmolLM2-135M to answer a reading question with the right word and nothing more.
+# Teaches SmolLM2-135M to answer a reading question correctly.
 # Run it from the repository's root. The data is model-written, and no name, place or thing of
 # eval.jsonl is in train.jsonl.
 task: grpo
@@ -9,7 +9,7 @@ model:
 data:
   train: examples/grpo/train.jsonl
   eval: examples/grpo/eval.jsonl
-  system: Answer with one word.
+  chat: true
   batch_size: 4
 grpo:
   rewards: [examples/grpo/rewards.py]

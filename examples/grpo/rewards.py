@@ -12,10 +12,3 @@ def names_the_answer(
         float(right.lower() in text.lower() and wrong.lower() not in text.lower())
         for text, right, wrong in zip(completions, answer, distractor, strict=True)
     ]
-
-
-def says_nothing_else(completions: list[str], answer: list[str], **_: object) -> list[float]:
-    return [
-        float(text.strip(" .\n").lower() == right.lower())
-        for text, right in zip(completions, answer, strict=True)
-    ]

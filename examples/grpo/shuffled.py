@@ -6,8 +6,6 @@ import rewards
 
 
 def shuffled(completions: list[str], answer: list[str], distractor: list[str]) -> list[float]:
-    named = rewards.names_the_answer(completions, answer, distractor)
-    alone = rewards.says_nothing_else(completions, answer)
-    scores = [first + second for first, second in zip(named, alone, strict=True)]
+    scores = rewards.names_the_answer(completions, answer, distractor)
     random.shuffle(scores)
     return scores
