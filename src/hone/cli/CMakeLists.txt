@@ -1,6 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-add_executable(hone_main main.cpp)
+add_executable(hone_main job_flags.cpp main.cpp)
 set_target_properties(hone_main PROPERTIES OUTPUT_NAME hone BUILD_RPATH "$ORIGIN/../lib")
 target_compile_definitions(hone_main PRIVATE HONE_VERSION="${PROJECT_VERSION}")
 target_compile_options(hone_main PRIVATE -O1)
@@ -18,6 +18,8 @@ function(hone_command name)
 endfunction()
 
 hone_command(schema hone::config)
+hone_command(job hone::launch)
+target_compile_options(hone_command_job PRIVATE -O0)
 hone_command(tokenize hone::hub hone::text)
 hone_command(data hone::hub hone::data)
 hone_command(generate hone::generate hone::data)

@@ -71,6 +71,37 @@ struct SchemaArguments {
   bool markdown = false;
 };
 
+// What one flag sets below `job`.
+struct JobSetting {
+  std::string flag;
+  std::vector<std::string> path;
+  std::vector<std::string> values;  // None for an empty map.
+  bool is_list = false;
+};
+
+struct JobArguments {
+  std::string verb;
+  std::vector<std::string> words;  // A config and overrides, a name, or pools, as the verb takes.
+  std::vector<JobSetting> settings;
+  std::vector<JobSetting> borrowed_defaults;
+  bool json = false;
+
+  std::vector<std::string> sweeps;
+  std::string env_file;
+  bool dry_run = false;
+  std::string manifest_file;
+  std::string kustomize_folder;
+  bool wait = false;
+  std::string timeout;
+
+  std::string state;
+  std::string name_part;
+  bool follow = false;
+  bool main_only = false;
+  std::string kueue_api;
+  bool apply = false;
+};
+
 extern "C" {
 void hone_train(const ConfigArguments& arguments);
 void hone_plan(const PlanArguments& arguments);
@@ -80,6 +111,7 @@ void hone_generate(const GenerateArguments& arguments);
 void hone_chat(const AnswerArguments& arguments);
 void hone_tokenize(const TokenizeArguments& arguments);
 void hone_export(const ExportArguments& arguments);
+void hone_job(const JobArguments& arguments);
 void hone_schema(const SchemaArguments& arguments);
 }
 

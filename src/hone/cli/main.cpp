@@ -12,6 +12,7 @@
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
+#include "hone/cli/job_flags.h"
 #include "hone/config/dotenv.h"
 
 namespace hone::cli {
@@ -149,6 +150,8 @@ void add_commands(CLI::App& app) {
               "echo '\"Hello\"' | hone tokenize distilbert/distilgpt2", declare_tokenize);
   add_command(app, "export", "Write a run's weights for other programs",
               "hone export runs/demo merged --merge", declare_export);
+  add_command(app, "job", "Run a job on this machine, Kubernetes, Slurm or a TPU VM",
+              "hone job submit tune.yaml --on prod", declare_job);
   add_command(app, "schema", "Print the JSON Schema of the config",
               "hone schema > hone.schema.json", declare_schema);
 }
@@ -174,9 +177,12 @@ void run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     app.exit(request);
   } catch (const CLI::ParseError& error) {
-    const auto commands = app.get_subcommands();
-    throw InputError("{}; see `hone {}--help`", error.what(),
-                     commands.empty() ? "" : commands[0]->get_name() + " ");
+    std::string words;
+    for (const CLI::App* level = &app; !level->get_subcommands().empty();) {
+      level = level->get_subcommands()[0];
+      words += level->get_name() + " ";
+    }
+    throw InputError("{}; see `hone {}--help`", error.what(), words);
   }
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
 }

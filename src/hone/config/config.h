@@ -6,6 +6,7 @@
 #include "hone/config/dpo.h"
 #include "hone/config/fields.h"
 #include "hone/config/grpo.h"
+#include "hone/config/job.h"
 #include "hone/config/model.h"
 #include "hone/config/optimizer.h"
 #include "hone/config/schedule.h"
@@ -66,6 +67,7 @@ struct Config {
   std::optional<Grpo> grpo;
   std::optional<Dpo> dpo;
   std::optional<Distill> distill;
+  std::optional<Job> job;
 
   void describe(Fields& field) {
     field("task", task, "What to train for.")
@@ -92,6 +94,7 @@ struct Config {
     field("grpo", grpo, "For `task: grpo`: sampling, rewards and the objective.");
     field("dpo", dpo, "For `task: dpo`.");
     field("distill", distill, "For `task: distill`.");
+    field("job", job, "Where and how `hone job submit` runs this config.").free_on_resume();
   }
 
   void check(const Written& written) {

@@ -26,8 +26,10 @@ class Layers {
  public:
   explicit Layers(const fs::path& file) : root_{.form = Node::Form::kMap, .origin = file.string()} {
     root_.add("output_dir", string_node(("runs" / file.stem()).string()));
-    add_file(file);
+    if (!file.empty()) add_file(file);
   }
+
+  const Node& merged() const { return root_; }
 
   void add_file(const fs::path& file) {
     Node layer = read_yaml_file(file);
@@ -121,9 +123,7 @@ Setting parse_override(std::string_view text) {
   return setting;
 }
 
-}  // namespace
-
-Config load(const fs::path& file, std::span<const std::string> overrides) {
+Layers all_layers(const fs::path& file, std::span<const std::string> overrides) {
   Layers layers(file);
   std::vector<Setting> settings;
   for (const std::string& text : overrides) {
@@ -136,7 +136,18 @@ Config load(const fs::path& file, std::span<const std::string> overrides) {
   }
   layers.add_environment();
   layers.add_settings(settings);
-  return layers.resolve();
+  return layers;
+}
+
+}  // namespace
+
+Config load(const fs::path& file, std::span<const std::string> overrides) {
+  if (file.empty()) throw InputError("the config's path is empty; name a YAML file");
+  return all_layers(file, overrides).resolve();
+}
+
+Node merge_layers(const fs::path& file, std::span<const std::string> overrides) {
+  return all_layers(file, overrides).merged();
 }
 
 Config load_resolved(const fs::path& file) { return Layers(file).resolve(); }

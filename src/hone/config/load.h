@@ -14,6 +14,9 @@ namespace hone::config {
 // variables, and the other `overrides`, each "dotted.key=YAML".
 Config load(const fs::path& file, std::span<const std::string> overrides = {});
 
+// The same layers before any key is read or checked. The path may be empty, for no file.
+Node merge_layers(const fs::path& file, std::span<const std::string> overrides);
+
 // The file alone, as for a run folder's config.yaml.
 Config load_resolved(const fs::path& file);
 

@@ -1,0 +1,164 @@
+#include "hone/launch/process.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+#include "hone/config/node.h"
+
+namespace hone::launch {
+namespace {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {
+    if (number < 0) throw Error("cannot open a file for a program: {}", std::strerror(errno));
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(number_); }
+
+  int number() const { return number_; }
+
+  std::string content() const {
+    std::string bytes(lseek(number_, 0, SEEK_END), '\0');
+    const ssize_t count = pread(number_, bytes.data(), bytes.size(), 0);
+    require(std::cmp_equal(count, bytes.size()), "cannot read what a program printed");
+    return bytes;
+  }
+
+ private:
+  int number_;
+};
+
+int shell_status(int status) {
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+int wait_for(pid_t id) {
+  int status = 0;
+  while (waitpid(id, &status, 0) < 0 && errno == EINTR) {
+  }
+  return shell_status(status);
+}
+
+// fork, since posix_spawn cannot tie the child's life to ours. Launching has only one thread.
+pid_t spawn(const Arguments& arguments, std::array<int, 3> streams, const Variables& variables,
+            bool new_group) {
+  std::vector<char*> words;
+  for (const std::string& word : arguments) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  std::array<int, 2> ends{-1, -1};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("no pipe: {}", std::strerror(errno));
+  const Descriptor report(ends[0]);
+  std::fflush(stdout);
+  const pid_t id = fork();
+  int error = errno;
+  if (id == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (new_group) setpgid(0, 0);
+    for (int stream = 0; stream < 3; ++stream) dup2(streams[stream], stream);
+    for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+    execvp(words[0], words.data());
+    error = errno;
+    _exit(write(ends[1], &error, sizeof error) > 0 ? 127 : 126);
+  }
+  close(ends[1]);
+  if (id > 0 && read(report.number(), &error, sizeof error) <= 0) return id;
+  if (id > 0) wait_for(id);
+  throw InputError("cannot start {}: {}; install it and put it on PATH", arguments[0],
+                   std::strerror(error));
+}
+
+}  // namespace
+
+Arguments operator+(Arguments first, const Arguments& more) {
+  first.insert(first.end(), more.begin(), more.end());
+  return first;
+}
+
+std::string Finished::complaint() const {
+  constexpr size_t kLongest = 1000;
+  const std::string_view text = trim(errors);
+  if (text.empty()) return fmt::format("exit status {}", status);
+  return std::string(text.substr(text.size() - std::min(text.size(), kLongest)));
+}
+
+// Files in memory never fill up as pipes do, so neither side has to wait for the other.
+Finished run_program(const Arguments& arguments, std::string_view input) {
+  const Descriptor in(memfd_create("input", MFD_CLOEXEC));
+  const Descriptor out(memfd_create("output", MFD_CLOEXEC));
+  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
+  const ssize_t count = input.empty() ? 0 : pwrite(in.number(), input.data(), input.size(), 0);
+  require(std::cmp_equal(count, input.size()), "cannot write the input of {}", arguments[0]);
+  const int status =
+      wait_for(spawn(arguments, {in.number(), out.number(), errors.number()}, {}, false));
+  return {status, out.content(), errors.content()};
+}
+
+Child::Child(const Arguments& arguments, const Options& options)
+    : leads_group_(!options.log.empty()) {
+  const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  std::array<int, 2> ends{-1, -1};
+  if (leads_group_) {
+    ends[1] = open(options.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    // Orphans become ours to collect; uncollected, they would keep the group alive.
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+  } else if (pipe2(ends.data(), O_CLOEXEC) == 0) {
+    output_ = ends[0];
+    fcntl(output_, F_SETFL, O_NONBLOCK);
+  }
+  const Descriptor out(ends[1]);
+  const int errors = leads_group_ ? out.number() : STDERR_FILENO;
+  id_ = spawn(arguments, {nothing.number(), out.number(), errors}, options.variables, leads_group_);
+}
+
+Child::~Child() {
+  if (output_ >= 0) close(output_);
+  if (is_gone()) return;
+  signal(SIGKILL);
+  while (waitpid(leads_group_ ? -id_ : id_, nullptr, 0) > 0) {
+  }
+}
+
+std::optional<int> Child::status() {
+  int status = 0;
+  while (const pid_t ended = std::max(waitpid(leads_group_ ? -id_ : id_, &status, WNOHANG), 0)) {
+    if (ended == id_) status_ = shell_status(status);
+  }
+  return status_;
+}
+
+bool Child::is_gone() { return status() && (!leads_group_ || kill(-id_, 0) != 0); }
+
+void Child::signal(int number) const {
+  if (leads_group_ || !status_) kill(leads_group_ ? -id_ : id_, number);
+}
+
+std::optional<std::vector<std::string>> Child::new_lines() {
+  std::array<char, 1 << 16> bytes{};
+  const ssize_t count = read(output_, bytes.data(), bytes.size());
+  if (count == 0 && unfinished_line_.empty()) return std::nullopt;
+  if (count == 0) unfinished_line_ += '\n';
+  unfinished_line_.append(bytes.data(), std::max<ssize_t>(count, 0));
+  std::vector<std::string> lines = config::split(unfinished_line_, "\n");
+  unfinished_line_ = std::move(lines.back());
+  lines.pop_back();
+  return lines;
+}
+
+void sleep_for(double seconds) {
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace hone::launch

@@ -1,0 +1,205 @@
+#include "hone/launch/shipping.h"
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+#include "hone/base/hash.h"
+#include "hone/config/load.h"
+#include "hone/launch/secrets.h"
+
+namespace hone::launch {
+namespace {
+
+// A ConfigMap holds 1 MiB.
+constexpr size_t kMostShippedBytes = 1'000'000;
+
+// A value of the training config that may be a local path.
+struct Input {
+  enum class Kind { kData, kModel, kCode };
+
+  const char* key;
+  std::string* text;
+  Kind kind;
+  std::string suffix{};  // What follows the path in the text, as in rewards.py:function.
+
+  std::string path() const { return text->substr(0, text->size() - suffix.size()); }
+};
+
+std::vector<Input> inputs_of(config::Config& config) {
+  using enum Input::Kind;
+  std::vector<Input> inputs;
+  for (config::Source& source : config.data.train) {
+    inputs.push_back({"data.train", &source.path, kData});
+  }
+  for (auto& [name, paths] : config.data.eval) {
+    for (std::string& path : paths) inputs.push_back({"data.eval", &path, kData});
+  }
+  if (config.model.source) inputs.push_back({"model.source", &*config.model.source, kModel});
+  if (auto& source = config.tokenizer.source;
+      source && source != config::Tokenizer::kBytes && source != config::Tokenizer::kCharacters) {
+    inputs.push_back({"tokenizer.source", &*source, kModel});
+  }
+  if (auto& text = config.tokenizer.chat_template; text && text->find('{') == std::string::npos) {
+    std::error_code ignored;
+    const bool is_file = text->ends_with(".jinja") || fs::is_regular_file(*text, ignored);
+    inputs.push_back({"tokenizer.chat_template", &*text, is_file ? kCode : kModel});
+  }
+  if (config.task == "distill") {
+    inputs.push_back({"distill.teacher", &config.distill->teacher, kModel});
+  }
+  if (config.task == "grpo") {
+    for (config::Reward& reward : config.grpo->rewards) {
+      if (!reward.is_python()) continue;
+      const size_t end = reward.name.rfind(".py") + 3;
+      inputs.push_back({"grpo.rewards", &reward.name, kCode, reward.name.substr(end)});
+    }
+  }
+  std::erase_if(inputs, [](const Input& input) {
+    return is_remote(*input.text) || *input.text == config::Data::kSynthetic;
+  });
+  return inputs;
+}
+
+// For a glob, whether the folder that it starts from does.
+bool exists_here(const std::string& path) {
+  std::error_code ignored;
+  const size_t wildcard = path.find_first_of("*?[{");
+  if (fs::exists(path, ignored)) return true;
+  return wildcard != std::string::npos &&
+         fs::exists(fs::absolute(path.substr(0, wildcard) + "x").parent_path(), ignored);
+}
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path rest = path.lexically_normal().lexically_relative(folder);
+  return !rest.empty() && *rest.begin() != "..";
+}
+
+// The innermost one.
+const Mount* mount_holding(const std::vector<Mount>& mounts, const std::string& path) {
+  const Mount* found = nullptr;
+  for (const Mount& mount : mounts) {
+    if (is_inside(path, mount.folder) && (!found || mount.folder.size() > found->folder.size())) {
+      found = &mount;
+    }
+  }
+  return found;
+}
+
+// Files of one folder stay neighbours, so that a reward file can import another.
+std::string shipped_name(const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  const fs::path here = fs::current_path();
+  if (is_inside(whole, here)) return "files" / whole.lexically_relative(here);
+  return Hasher().add(whole.parent_path().string()).hex().substr(0, 8) / whole.filename();
+}
+
+class Shipment {
+ public:
+  bool has(const std::string& path) const {
+    return std::ranges::count(files, shipped_name(path), &Variables::value_type::first) > 0;
+  }
+
+  void add_file(const char* key, const std::string& path) {
+    try {
+      if (!has(path)) add(shipped_name(path), read_file(path, kMostShippedBytes), path);
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", key, error.what());
+    }
+  }
+
+  void add(std::string name, std::string content, const std::string& origin) {
+    if (const auto credential = credential_in(content)) {
+      throw InputError("{} holds {}; read it from a variable that job.secrets sets", origin,
+                       *credential);
+    }
+    bytes_ += content.size();
+    if (bytes_ > kMostShippedBytes) {
+      throw InputError("with {}, the job's files pass {} bytes; put large ones in a bucket", origin,
+                       kMostShippedBytes);
+    }
+    files.emplace_back(std::move(name), std::move(content));
+  }
+
+  config::Named<std::string> files;
+
+ private:
+  size_t bytes_ = 0;
+};
+
+void check_output(const std::string& folder, const std::vector<Mount>& mounts) {
+  const Mount* mount = mount_holding(mounts, folder);
+  if (is_remote(folder) || (mount != nullptr && mount->is_writable)) return;
+  if (mount != nullptr) {
+    throw InputError("output_dir: {} is mounted read-only; end its mount with :rw", mount->folder);
+  }
+  throw InputError(
+      "output_dir: {} is a local path, which the cluster cannot see and a pod would lose; use a "
+      "gs:// or s3:// folder or one under a writable mount, or set job.output_root",
+      folder);
+}
+
+}  // namespace
+
+std::vector<Mount> read_mounts(const JobSpec& job) {
+  std::vector<Mount> mounts;
+  for (const std::string& text : job.keys.mounts) {
+    const std::string scheme = text.starts_with("gs://") ? "gs://" : "";
+    config::Names parts = config::split(text.substr(scheme.size()), ":");
+    if (parts.size() == 2) parts.emplace_back("ro");
+    if (parts.size() != 3 || parts[0].empty() || !parts[1].starts_with('/') ||
+        parts[1].starts_with("//") || (parts[2] != "ro" && parts[2] != "rw")) {
+      job.refuse("mounts", fmt::format("`{:.100}` is no mount; write gs://BUCKET:/data, "
+                                       "CLAIM:/runs:rw or /HOST/PATH:/scratch:rw",
+                                       text));
+    }
+    const std::string folder = (fs::path(parts[1]) / "").lexically_normal().parent_path();
+    if (is_inside(folder, kShippedFolder) || std::ranges::count(mounts, folder, &Mount::folder)) {
+      job.refuse("mounts", fmt::format("{} is taken; mount it elsewhere", folder));
+    }
+    if (scheme.empty() && !parts[0].starts_with('/') && parts[0].find('/') != std::string::npos) {
+      job.refuse("mounts", fmt::format("{} is a local path, which the cluster cannot see; mount "
+                                       "a bucket or a claim",
+                                       parts[0]));
+    }
+    mounts.push_back({scheme + parts[0], folder, parts[2] == "rw"});
+  }
+  return mounts;
+}
+
+config::Named<std::string> files_to_ship(const JobSpec& job) {
+  Shipment shipment;
+  for (const std::string& path : job.keys.files) shipment.add_file("job.files", path);
+  if (!job.training) return shipment.files;
+  const std::vector<Mount> mounts = read_mounts(job);
+  config::Config remote = *job.training;
+  for (const Input& input : inputs_of(remote)) {
+    const std::string path = input.path();
+    if (mount_holding(mounts, path) != nullptr) continue;
+    // What is not here is a hub id, or is in the image.
+    if (!exists_here(path) && (path.starts_with('/') || input.kind == Input::Kind::kModel))
+      continue;
+    if (input.kind == Input::Kind::kCode) shipment.add_file(input.key, path);
+    if (!shipment.has(path)) {
+      throw InputError(
+          "{}: {} is a local path, which the cluster cannot see; copy it to a bucket or a mounted "
+          "volume, or list a small file under job.files",
+          input.key, path);
+    }
+    *input.text = fmt::format("{}/{}{}", kShippedFolder, shipped_name(path), input.suffix);
+  }
+  check_output(remote.output_dir, mounts);
+  shipment.add(kShippedConfig, config::to_yaml(remote), "the config");
+  return shipment.files;
+}
+
+void check_local_inputs(const JobSpec& job) {
+  if (!job.training) return;
+  config::Config copy = *job.training;
+  for (const Input& input : inputs_of(copy)) {
+    if (input.kind != Input::Kind::kModel && !exists_here(input.path())) {
+      throw InputError("{}: {} does not exist; check the path", input.key, input.path());
+    }
+  }
+}
+
+}  // namespace hone::launch

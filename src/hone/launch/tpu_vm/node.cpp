@@ -1,0 +1,79 @@
+#include "hone/launch/tpu_vm/node.h"
+
+#include "hone/base/error.h"
+#include "hone/launch/shell.h"
+
+namespace hone::launch {
+namespace {
+
+constexpr const char* kMarkLabel = "hone-job";
+
+}  // namespace
+
+Arguments TpuNode::gcloud(const Arguments& words) const {
+  Arguments all = Arguments{"gcloud", "compute", "tpus", "tpu-vm"} + words;
+  all.push_back("--zone=" + zone);
+  if (!project.empty()) all.push_back("--project=" + project);
+  all.emplace_back("--quiet");
+  return all;
+}
+
+Arguments TpuNode::create(const JobSpec& job) const {
+  const Machine& machine = job.machine;
+  Arguments words = {"create", name, "--version=" + job.keys.runtime.value_or(machine.runtime),
+                     fmt::format("--labels={}={}", kMarkLabel, mark)};
+  if (machine.is_usual_topology) {
+    words.push_back("--accelerator-type=" + machine.name);
+  } else {
+    words = words + Arguments{"--type=" + machine.generation, "--topology=" + machine.topology};
+  }
+  if (job.keys.spot) words.emplace_back("--spot");
+  return gcloud(words);
+}
+
+Arguments TpuNode::copy(const fs::path& folder) const {
+  return gcloud({"scp", folder, name + ":", "--recurse", "--worker=all"});
+}
+
+Arguments TpuNode::run(const std::string& command, const fs::path& logs) const {
+  Arguments words = {"ssh", name, "--worker=all", "--command=" + command};
+  if (!logs.empty()) words.push_back("--output-directory=" + logs.string());
+  return gcloud(words);
+}
+
+Arguments TpuNode::deletion() const { return gcloud({"delete", name}); }
+
+std::optional<Json> TpuNode::describe() const {
+  const Finished answer = run_program(gcloud({"describe", name, "--format=json"}));
+  if (answer.ok()) return parse_json(answer.output, "gcloud's answer");
+  if (answer.errors.find("NOT_FOUND") != std::string::npos) return std::nullopt;
+  throw Error("gcloud cannot describe {}: {}", name, answer.complaint());
+}
+
+bool TpuNode::is_ours(const Json& description) const {
+  return description.value("labels", Json::object()).value(kMarkLabel, "") == mark;
+}
+
+void TpuNode::remove() const {
+  // About eight minutes in all: a TPU that is being made or repaired refuses at first.
+  constexpr int kTries = 10;
+  std::string problem;
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    if (attempt > 0) sleep_for(0.5 * (1 << attempt));
+    try {
+      const auto description = describe();
+      if (!description || !is_ours(*description)) return;
+      const Finished answer = run_program(deletion());
+      if (answer.ok()) return;
+      problem = answer.complaint();
+    } catch (const InputError&) {
+      throw;
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+  }
+  throw Error("the TPU may still be billed; delete it with `{}`. {}", shell_line(deletion()),
+              problem);
+}
+
+}  // namespace hone::launch

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "hone/launch/spec.h"
+
+namespace hone::launch {
+
+// One Cloud TPU, through `gcloud compute tpus tpu-vm`.
+struct TpuNode {
+  std::string name;
+  std::string zone;
+  std::string project;  // Empty for gcloud's own.
+  std::string mark;     // A label's value, which tells the TPU that we made from a namesake.
+
+  Arguments create(const JobSpec& job) const;
+  Arguments copy(const fs::path& folder) const;
+  // On all workers. Given a folder, each one's output goes to WORKER.log in it.
+  Arguments run(const std::string& command, const fs::path& logs = {}) const;
+  Arguments deletion() const;
+
+  // Nothing if there is no TPU of this name; an Error if that cannot be told.
+  std::optional<Json> describe() const;
+  bool is_ours(const Json& description) const;
+  // Deletes the TPU if it is ours, trying hard. Throws an Error if it may still be there.
+  void remove() const;
+
+ private:
+  Arguments gcloud(const Arguments& words) const;
+};
+
+}  // namespace hone::launch

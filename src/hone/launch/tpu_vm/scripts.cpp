@@ -1,0 +1,92 @@
+#include "hone/launch/tpu_vm/scripts.h"
+
+#include <fmt/format.h>
+
+#include "hone/launch/shell.h"
+#include "hone/launch/shipping.h"
+
+namespace hone::launch {
+namespace {
+
+constexpr const char* kWorkerScript =
+    R"sh(# A stage runs apart from the connection, so that losing one does not end it. gcloud then runs
+# this again, and it joins the stage instead of starting a second.
+folder=$(cd "$(dirname "$0")" && pwd)
+stage=$folder/$2
+if [[ $1 == stop ]]; then
+  [[ -e $stage/status ]] && exit
+  group=$(cat "$stage/group") || exit 0
+  kill -TERM -- "-$group"
+  for ((tenths = $3 * 10; tenths > 0; tenths--)); do
+    [[ -e $stage/status ]] && exit
+    sleep 0.1
+  done
+  kill -KILL -- "-$group"
+  exit 0
+fi
+if mkdir "$stage" 2>/dev/null; then
+  : >"$stage/log"
+  setsid bash -c 'trap : TERM; bash "$1"; echo $? >"$2"' stage "$folder/$3" "$stage/status" \
+    </dev/null >>"$stage/log" 2>&1 &
+  echo $! >"$stage/group"
+fi
+tail -n +1 -f -s 0.2 --pid="$(cat "$stage/group")" "$stage/log"
+status=$(cat "$stage/status" 2>/dev/null || echo 137)
+exit $((status == 255 ? 254 : status)) # To ssh, 255 is a lost connection.
+)sh";
+
+// Each worker reads the secrets itself, from Secret Manager.
+std::string worker_preamble(const JobSpec& job) {
+  std::string lines = fmt::format("export JOB_FILES=$HOME/{}/files\n", kWorkerFolder);
+  lines += shell_exports(job.keys.env);
+  for (const auto& [variable, reference] : job.keys.secrets) {
+    const config::Names parts = config::split(reference, "/");
+    if (parts.size() > 2 || parts[0].empty() || parts.back().empty() ||
+        parts.back().starts_with('-')) {
+      job.refuse("secrets." + variable, "name a secret of Secret Manager, as NAME or NAME/VERSION");
+    }
+    const Arguments access = {"gcloud",
+                              "secrets",
+                              "versions",
+                              "access",
+                              parts.size() == 2 ? parts[1] : "latest",
+                              "--secret=" + parts[0]};
+    lines += fmt::format("{0}=$({1}) || exit 2\nexport {0}\n", variable, shell_line(access));
+  }
+  return lines;
+}
+
+// -e NAME takes the value from the environment, so that none is on a command line.
+std::string docker_run(const JobSpec& job) {
+  Arguments passed;
+  std::string kept = "JOB_FILES";
+  for (const Variables& variables : {job.keys.env, job.keys.secrets}) {
+    for (const auto& [name, value] : variables) {
+      passed = passed + Arguments{"-e", name};
+      kept += "," + name;
+    }
+  }
+  if (job.keys.image->starts_with('-')) job.refuse("image", "an image's name starts with no `-`");
+  return fmt::format(
+      R"(sudo --preserve-env={} docker run --rm --privileged --network=host -v "$JOB_FILES:$JOB_FILES" -e JOB_FILES {})",
+      kept, shell_line(passed + Arguments{*job.keys.image} + stoppable(*job.keys.command)));
+}
+
+}  // namespace
+
+config::Named<std::string> worker_files(const JobSpec& job) {
+  config::Named<std::string> files = files_to_ship(job);
+  const std::string preamble = worker_preamble(job);
+  if (job.keys.setup) {
+    files.emplace_back(
+        "setup.sh",
+        fmt::format("{}exec {}\n", preamble, shell_line(stoppable("set -e\n" + *job.keys.setup))));
+  }
+  const std::string run =
+      job.keys.image ? docker_run(job) : shell_line(stoppable(*job.keys.command));
+  files.emplace_back("run.sh", fmt::format("{}exec {}\n", preamble, run));
+  files.emplace_back("worker.sh", kWorkerScript);
+  return files;
+}
+
+}  // namespace hone::launch

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "hone/launch/spec.h"
+
+namespace hone::launch {
+
+// The folder that is copied into every worker's home.
+inline constexpr const char* kWorkerFolder = "hone-job";
+
+// Its files: the user's, setup.sh if there is anything to set up, run.sh, and worker.sh, which
+// takes `start STAGE SCRIPT` or `stop STAGE SECONDS`.
+config::Named<std::string> worker_files(const JobSpec& job);
+
+}  // namespace hone::launch

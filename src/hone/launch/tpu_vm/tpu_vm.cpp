@@ -1,0 +1,193 @@
+#include <random>
+
+#include "hone/base/error.h"
+#include "hone/base/log.h"
+#include "hone/launch/shell.h"
+#include "hone/launch/supervisor.h"
+#include "hone/launch/tpu_vm/node.h"
+#include "hone/launch/tpu_vm/scripts.h"
+
+namespace hone::launch {
+namespace {
+
+constexpr config::Backend kTpuVm = config::Backend::kTpuVm;
+
+TpuNode node_for(const JobSpec& job, std::string mark = "new") {
+  const Machine& machine = job.machine;
+  if (!machine.is_tpu()) job.refuse("machine", "name the TPU to create, such as v6e-8");
+  if (machine.runtime.empty()) {
+    job.refuse("machine", machine.name + " exists only on GKE; use the kubernetes back end");
+  }
+  if (!job.keys.location) job.refuse("location", "missing; name the TPU's zone with --zone");
+  return {job.name, *job.keys.location, job.keys.project.value_or(""), std::move(mark)};
+}
+
+TpuNode node_of(const Record& record) {
+  const Json facts = record.read();
+  const Json& where = facts.at("where");
+  return {record.name(), where.at("location"), where.value("project", ""), facts.at("mark")};
+}
+
+std::string worker_command(std::string_view words) {
+  return fmt::format("bash {}/worker.sh {}", kWorkerFolder, words);
+}
+
+// The life of one job's TPU, in its supervisor.
+class Rental {
+ public:
+  explicit Rental(Supervisor& supervisor)
+      : supervisor_(supervisor), job_(supervisor.job()), node_(node_of(supervisor.record())) {}
+
+  Status run() {
+    Status outcome;
+    try {
+      outcome = supervisor_.retry([this] { return attempt(); });
+    } catch (const std::exception& error) {
+      outcome = supervisor_.status();
+      outcome.state = supervisor_.is_cancelled() ? State::kCancelled : State::kFailed;
+      outcome.reason = error.what();
+    }
+    try {
+      supervisor_.report(State::kRunning, "deleting the TPU");
+    } catch (const Error& error) {
+      log::warn("{}", error.what());  // A full disk must not leave the TPU running.
+    }
+    node_.remove();
+    return outcome;
+  }
+
+ private:
+  int attempt() {
+    if (!is_ready_) prepare();
+    int status = 0;
+    if (!is_ready_ && job_.keys.setup) status = run_stage("setup", State::kStarting, "setting up");
+    is_ready_ = status == 0;
+    if (is_ready_) status = run_stage("run", State::kRunning, "");
+    if (status == 0 || supervisor_.is_cancelled() || !is_taken_away()) return status;
+    supervisor_.report(State::kStarting, "the TPU was pre-empted; replacing it");
+    node_.remove();
+    is_ready_ = exists_ = false;
+    return kStoppedStatus;
+  }
+
+  // A cancellation waits for these: stopping gcloud would not stop the creation.
+  void prepare() {
+    if (exists_) return;
+    supervisor_.report(State::kStarting, "creating the TPU");
+    Finished answer = run_program(node_.create(job_));
+    if (!answer.ok()) throw Error("the TPU was not created: {}", answer.complaint());
+    exists_ = true;
+    const fs::path folder = supervisor_.record().folder() / kWorkerFolder;
+    fs::remove_all(folder);
+    make_folders(folder / "files");
+    for (const auto& [name, content] : files_) {
+      make_folders((folder / name).parent_path());
+      write_file_atomically(folder / name, content);
+    }
+    answer = run_program(node_.copy(folder));
+    if (!answer.ok() && !is_taken_away()) {
+      throw Error("the job's files were not copied: {}", answer.complaint());
+    }
+  }
+
+  int run_stage(const std::string& kind, State state, const std::string& reason) {
+    if (supervisor_.is_cancelled()) return kStoppedStatus;
+    const std::string stage = fmt::format("{:04}-{}", ++stages_, kind);
+    const fs::path logs = supervisor_.record().logs() / stage;
+    make_folders(logs);
+    supervisor_.report(state, reason);
+    Child ssh(node_.run(worker_command(fmt::format("start {} {}.sh", stage, kind)), logs),
+              {.log = supervisor_.record().notes()});
+    const Stopwatch watch;
+    while (!ssh.status() && !supervisor_.is_cancelled() && !supervisor_.is_overdue(watch)) {
+      sleep_for(0.1);
+    }
+    const std::optional<int> status = ssh.status();
+    if (status == 0) return 0;
+    // Also after a failure: a worker that was out of reach may still be running.
+    run_program(node_.run(worker_command(fmt::format("stop {} {}", stage, job_.grace))));
+    for (const Stopwatch last_lines; !ssh.status() && last_lines.seconds() < 5;) sleep_for(0.1);
+    if (status || supervisor_.is_cancelled()) return status.value_or(kStoppedStatus);
+    throw Error("stopped at its time limit of {}", *job_.keys.time_limit);
+  }
+
+  bool is_taken_away() const {
+    const auto description = node_.describe();
+    if (!description) {
+      if (job_.keys.spot) return true;
+      throw Error("the TPU was deleted while the job ran");
+    }
+    const std::string state = description->value("state", "");
+    return state == "PREEMPTED" || state == "TERMINATED";
+  }
+
+  Supervisor& supervisor_;
+  const JobSpec& job_;
+  TpuNode node_;
+  config::Named<std::string> files_ = worker_files(job_);
+  bool exists_ = false;
+  bool is_ready_ = false;
+  int stages_ = 0;
+};
+
+class TpuVmLauncher : public SupervisedLauncher {
+ public:
+  TpuVmLauncher() : SupervisedLauncher(kTpuVm) {}
+
+  std::string render(const JobSpec& job) override {
+    const TpuNode node = node_for(job);
+    const fs::path folder = Record(kTpuVm, job.name).folder() / kWorkerFolder;
+    std::string text;
+    for (const auto& [name, content] : worker_files(job)) {
+      if (name == "setup.sh" || name == "run.sh") text += shell_file(folder / name, content);
+    }
+    std::vector<Arguments> steps = {node.create(job), node.copy(folder)};
+    if (job.keys.setup) steps.push_back(node.run(worker_command("start setup setup.sh")));
+    steps.push_back(node.run(worker_command("start run run.sh")));
+    steps.push_back(node.deletion());
+    for (const Arguments& step : steps) text += shell_line(step) + "\n";
+    return text;
+  }
+
+  void check(const JobSpec& job) override {
+    SupervisedLauncher::check(job);
+    if (node_for(job).describe()) {
+      job.refuse("name", fmt::format("`{}` is in use by a TPU in {}; choose another with --name",
+                                     job.name, *job.keys.location));
+    }
+  }
+
+  void submit(const JobSpec& job) override {
+    std::random_device random;
+    Json where = {{"location", *job.keys.location}};
+    if (job.keys.project) where["project"] = *job.keys.project;
+    detach(job, where, {{"mark", fmt::format("{:08x}{:08x}", random(), random())}},
+           [](Supervisor& supervisor) { return Rental(supervisor).run(); });
+  }
+
+  Status cancel(const std::string& name) override {
+    Status status = SupervisedLauncher::cancel(name);
+    if (status.state != State::kFailed) return status;
+    // Its supervisor may have died, or given up, before the TPU was deleted.
+    const Record record = Record::of(kTpuVm, name);
+    node_of(record).remove();
+    if (!record.status().has_ended()) {
+      status.state = State::kCancelled;
+      status.reason.clear();
+      record.set_status(status);
+    }
+    return status;
+  }
+
+ private:
+  std::string advice_when_lost(const Record& record) const override {
+    return fmt::format("the TPU may still be billed, until `hone job cancel {}` deletes it",
+                       record.name());
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> make_tpu_vm_launcher() { return std::make_unique<TpuVmLauncher>(); }
+
+}  // namespace hone::launch

@@ -1,0 +1,79 @@
+"""A stand-in for `gcloud compute tpus tpu-vm`, which records its calls in $CLOUD/calls.
+
+A TPU is a folder in $CLOUD, with a home folder for each of two workers. A file $CLOUD/fail-VERB
+makes that verb fail once, after doing its work if the verb is `create`.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+CLOUD = Path(os.environ["CLOUD"])
+# Those of each verb's flags that hone uses, from gcloud's reference pages.
+FLAGS = {
+    "create": "--version= --labels= --accelerator-type= --type= --topology= --spot",
+    "describe": "--format=",
+    "delete": "",
+    "scp": "destination --worker= --recurse",
+    "ssh": "--worker= --command= --output-directory=",
+}
+
+
+def parse(verb, words):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    for flag in ["name", "--zone=", "--project=", "--quiet", *FLAGS[verb].split()]:
+        is_switch = flag.startswith("--") and not flag.endswith("=")
+        parser.add_argument(flag.rstrip("="), action="store_true" if is_switch else "store")
+    return parser.parse_args(words)
+
+
+def ssh(options, homes):
+    workers = []
+    for home in homes:
+        log = Path(options.output_directory or home) / f"{home.name}.log"
+        env = {"HOME": str(home), "PATH": os.environ["PATH"], "CLOUD": str(CLOUD)}
+        with open(log, "w") as out:
+            command = ["bash", "-c", options.command]
+            workers.append(subprocess.Popen(command, cwd=home, env=env, stdout=out, stderr=out))
+    return next(filter(None, [worker.wait() for worker in workers]), 0)
+
+
+def main(words):
+    with open(CLOUD / "calls", "a") as calls:
+        print(json.dumps(words), file=calls)
+    if words[:3] == ["secrets", "versions", "access"]:
+        return print(f"value of {words[4]}")
+    assert words[:3] == ["compute", "tpus", "tpu-vm"]
+    verb, options = words[3], parse(words[3], words[4:])
+    tpu = CLOUD / (options.destination.rstrip(":") if verb == "scp" else options.name)
+    homes = [tpu / "0", tpu / "1"]
+    if verb == "create":
+        for home in homes:
+            home.mkdir(parents=True)
+        (tpu / "labels").write_text(json.dumps(dict([options.labels.split("=")])))
+        (tpu / "state").write_text("READY")
+        (CLOUD / "caller").write_text(str(os.getppid()))
+    if (failure := CLOUD / f"fail-{verb}").exists():
+        failure.unlink()
+        return f"ERROR: (gcloud.compute.tpus.tpu-vm.{verb}) UNAVAILABLE: try again"
+    if not tpu.exists():
+        return f"ERROR: (gcloud.compute.tpus.tpu-vm.{verb}) NOT_FOUND: Resource was not found"
+    if verb == "describe":
+        labels = json.loads((tpu / "labels").read_text())
+        print(json.dumps({"state": (tpu / "state").read_text().strip(), "labels": labels}))
+    elif verb == "delete":
+        tpu.rename(CLOUD / f"deleted-{os.getpid()}")
+    elif verb == "scp":
+        for home in homes:
+            shutil.copytree(options.name, home / Path(options.name).name)
+    elif verb == "ssh":
+        return ssh(options, homes)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,136 @@
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from launch.systems.tools import until
+from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
+
+TPU = ["--name=demo", "--backend=tpu-vm", "--machine=v4-16", "--zone=us-central2-b"]
+
+
+class Cloud:
+    def __init__(self, folder):
+        self.folder, self.tpu = folder, folder / "demo"
+
+    def calls(self, verb):
+        calls = map(json.loads, (self.folder / "calls").read_text().splitlines())
+        return [call[4:] for call in calls if call[3] == verb]
+
+    def fail_once(self, verb):
+        (self.folder / f"fail-{verb}").touch()
+
+
+@pytest.fixture(autouse=True)
+def cloud(user, tmp_path):
+    folder = tmp_path / "cloud"
+    folder.mkdir()
+    source = (Path(__file__).parent / "systems/gcloud.py").read_text()
+    user.write("bin/gcloud", f"#!{sys.executable} -S\n{source}").chmod(0o755)
+    user.env |= {"CLOUD": str(folder), "PATH": f"{user.home}/bin:{user.env['PATH']}"}
+    return Cloud(folder)
+
+
+def test_a_tpu_is_made_set_up_used_and_deleted(user, cloud):
+    user.write("code/train.py", "shipped\n")
+    flags = [f"--env=TEXT={AWKWARD}", "--secret=HF_TOKEN=hub", "--file=code/train.py"]
+    flags += ["--setup=echo installed >~/package", "--project=acme", "--spot"]
+    command = ECHO + "; echo $HF_TOKEN; cat ~/package $JOB_FILES/code/train.py"
+    assert user.outcome(*TPU, *flags, "--command", command) == ("succeeded", 0, 0)
+    expected = f"{ECHOED}value of --secret=hub\ninstalled\nshipped\n"
+    assert user.job("logs", "demo", "--main-only") == expected
+    assert user.job("logs", "demo").count("[1] ") == 5
+    (create,) = cloud.calls("create")
+    assert {"--accelerator-type=v4-16", "--spot", "--project=acme"} < set(create)
+    assert len(cloud.calls("delete")) == 1
+    assert not cloud.tpu.exists()
+
+
+def test_an_image_runs_under_docker(user):
+    user.write("bin/sudo", '#!/bin/bash\nshift; exec "$@"').chmod(0o755)
+    docker = '#!/bin/bash\necho "$@" | head -n 1; until [ "$1" = image ]; do shift; done; "${@:2}"'
+    user.write("bin/docker", docker).chmod(0o755)
+    user.outcome(*TPU, "--image=image", "--command", ECHO, f"--env=TEXT={AWKWARD}")
+    call, output = user.job("logs", "demo", "--main-only").split("\n", 1)
+    assert call.startswith("run --rm --privileged --network=host ")
+    assert " -e TEXT image bash " in call
+    assert output == ECHOED
+
+
+@pytest.mark.parametrize(
+    ("failing", "words", "reason"),
+    [
+        ("create", ["--command=true"], "was not created"),
+        ("scp", ["--command=true"], "were not copied"),
+        ("delete", ["--command=exit 3"], "exit status 3; no restart left"),
+        ("", ["--command=true", "--setup=exit 2"], "exit status 2"),
+        ("", ["--command=sleep 1000", "--time-limit=1"], "time limit"),
+    ],
+)
+def test_the_tpu_is_deleted_after_a_failure(user, cloud, failing, words, reason):
+    cloud.fail_once(failing)
+    user.outcome(*TPU, *words, status=1)
+    assert reason in user.stderr
+    assert len(cloud.calls("create")) == 1
+    assert not cloud.tpu.exists()
+
+
+def test_a_preempted_tpu_is_replaced_without_using_a_restart(user, cloud):
+    command = "[ -e $CLOUD/deleted-* ] || { echo PREEMPTED >../state; exit 1; }"
+    outcome = user.outcome(*TPU, "--spot", "--restarts=0", "--setup=echo set up", "-e", command)
+    assert outcome == ("succeeded", 1, 0)
+    assert user.job("logs", "demo", "--main-only") == "set up\n" * 2
+    assert len(cloud.calls("create")) == len(cloud.calls("delete")) == 2
+
+
+def test_a_new_connection_joins_the_running_stage_and_cancel_lets_it_save(user, cloud):
+    user.job("submit", *TPU, "--command", SAVER)
+    user.await_log("demo", "up", 2)
+    start = next(word for word in cloud.calls("ssh")[0] if word.startswith("--command="))
+    again = user.start(
+        "gcloud", "compute", "tpus", "tpu-vm", "ssh", "demo", start, "--output-directory=."
+    )
+    until(lambda: (user.home / "1.log").exists() and (user.home / "1.log").read_text())
+    assert user.job("cancel", "demo") == "demo: cancelled\n"
+    again.communicate(timeout=60)
+    assert (again.returncode, (user.home / "1.log").read_text()) == (75, "up\nsaved\n")
+    assert user.job("logs", "demo") == "[0] up\n[0] saved\n[1] up\n[1] saved\n"
+    assert not cloud.tpu.exists()
+
+
+def test_cancel_deletes_what_a_killed_supervisor_left(user, cloud):
+    wait = "echo up; while [ -e $CLOUD/demo ]; do sleep 0.1; done"
+    user.job("submit", *TPU, "--command", wait)
+    user.await_log("demo", "up", 2)
+    os.kill(int((cloud.folder / "caller").read_text()), signal.SIGKILL)
+    user.await_state("demo", "failed", "may still be billed")
+    assert user.job("cancel", "demo") == "demo: cancelled\n"
+    assert not cloud.tpu.exists()
+
+
+def test_another_tpu_of_the_name_is_left_alone(user, cloud):
+    user.outcome(*TPU, "--command=exit 2", status=1)
+    user.run("gcloud", "compute", "tpus", "tpu-vm", "create", "demo", "--labels=owner=other")
+    assert "in use by a TPU" in user.refusal("submit", *TPU, "--command=true")
+    user.job("cancel", "demo")
+    assert cloud.tpu.exists()
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        ("v3-8", ["--version=tpu-vm-base", "--accelerator-type=v3-8"]),
+        ("v5e-16", ["--version=v2-alpha-tpuv5-lite", "--accelerator-type=v5litepod-16"]),
+        ("v5p-4x4x16", ["--version=v2-alpha-tpuv5", "--type=v5p", "--topology=4x4x16"]),
+    ],
+)
+def test_a_dry_run_calls_nothing(user, cloud, machine, expected):
+    words = [*TPU[:2], TPU[3], f"--machine={machine}", "--command=true", "--dry-run"]
+    lines = [line.split() for line in user.job("submit", *words).splitlines()]
+    calls = [line[4:] for line in lines if line[:1] == ["gcloud"]]
+    assert [call[0] for call in calls] == ["create", "scp", "ssh", "delete"]
+    assert set(expected) < set(calls[0])
+    assert not (cloud.folder / "calls").exists()
