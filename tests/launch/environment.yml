@@ -7,5 +7,4 @@ dependencies:
   - kubernetes-server=1.34
   - kubernetes-client=1.34
   - etcd=3.4
-  - slurm=22.05
   - bubblewrap=0.11

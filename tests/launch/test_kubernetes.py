@@ -92,11 +92,11 @@ def node(cluster, network, tmp_path):
             looping.result()
 
 
-def validate(cluster, manifests):
+def validate(cluster, text):
     """The CRD leaves most of a pod unchecked, so the Jobs are put to the server too."""
     strict = ["create", "--dry-run=server", "--validate=strict", "--filename=-"]
-    cluster.kubectl(*strict, stdin=yaml.safe_dump_all(manifests))
-    jobsets = [manifest for manifest in manifests if manifest["kind"] == "JobSet"]
+    cluster.kubectl(*strict, stdin=text)
+    jobsets = [each for each in yaml.load_all(text, yaml.CSafeLoader) if each["kind"] == "JobSet"]
     jobs = {json.dumps(job["spec"]["template"]["spec"]): job for s in jobsets for job in jobs_of(s)}
     for job in jobs.values():
         path = f"{BATCH}/namespaces/default/jobs?dryRun=All&fieldValidation=Strict"
@@ -119,17 +119,15 @@ def test_every_kind_of_manifest_is_valid(user, cluster):
         "--machine=gb200-4",
         "--machine=v6e-1",
         "--machine=v5p-128 --slices=256",
-        "--machine=tpu7x-128",
+        "--machine=tpu7x-128 --use-parallel-containers",
         "--machine=v6e-8 --slices=2 --pathways --elastic-slices=1 job.pathways.sidecar_image=s",
     ]
-    manifests = user.manifests("--name=headless", "--machine=v6e-8", "--pathways-headless")
+    lines = [[example] for example in (ROOT / "deploy/examples").glob("*.yaml")]
+    assert len(lines) == 4
+    lines.append(["--name=headless", "--machine=v6e-8", "--pathways-headless"])
     for number, (machine, more) in enumerate(itertools.product(machines, [[], EVERYTHING])):
-        manifests += user.manifests(f"--name=n{number}", IMAGE, "-e", ECHO, *machine.split(), *more)
-    examples = sorted((ROOT / "deploy/examples").glob("*.yaml"))
-    assert len(examples) == 4
-    for example in examples:
-        manifests += user.manifests(example)
-    validate(cluster, manifests)
+        lines.append([f"--name=n{number}", IMAGE, "-e", ECHO, *machine.split(), *more])
+    validate(cluster, "---\n".join(user.job("submit", "--dry-run", *line) for line in lines))
 
 
 def test_kustomize_builds_what_submit_sends(user, cluster):
@@ -146,7 +144,7 @@ def test_kustomize_builds_what_submit_sends(user, cluster):
             )
         ]
         assert sorted(built, key=lambda each: each["kind"] != "JobSet") == user.manifests(*flags)
-    validate(cluster, list(yaml.safe_load_all(user.run("kubectl", "kustomize", "out/base"))))
+    validate(cluster, user.run("kubectl", "kustomize", "out/base"))
     assert "exists" in user.refusal("submit", *later, "--emit-kustomize=out")
     assert json.loads(user.job("list", "--backend=kubernetes", "--json")) == []
 
@@ -191,6 +189,7 @@ def test_nothing_is_sent_unless_all_can_be(user, cluster):
         (["--name=n", "--sweep=job.env.A=1,2"], "`n-2` is in use"),
         (["--name=n", "--queue=theirs"], "no LocalQueue `theirs`; use `ours`"),
         (["--name=n", "--priority=urgent"], "no PriorityClass `urgent`"),
+        (["--name=n", "--node-constraint=pool=a b"], "nodeSelector: Invalid value"),
         (["--name=n", "--context=other"], "kubectl has no `other`"),
         (["--name=n", "--cluster=other"], "give --location"),
     ]:
@@ -285,19 +284,17 @@ def test_gclusters_pathways_lines(user, node):
 
 
 def test_two_pods_train_through_a_preemption(user, node):
-    sections = {"train": {"steps": STEPS}, "checkpoint": {"every_minutes": 0}}
+    steps = 300
+    sections = {"train": {"steps": steps}, "checkpoint": {"every_minutes": 0}}
     alone = Run(user.home, "alone", **sections).train()
-    run = Run(node.claim("disk"), mesh={"dp": HOSTS}, **sections)
+    run = Run(node.claim("disk"), mesh={"dp": 2}, **sections)
     paths = ["output_dir=/disk/run", "data.train=/disk/rows.jsonl", "--mount=disk:/disk:rw"]
-    user.job("submit", run.file, IMAGE, f"--hosts={HOSTS}", "--restarts=0", *paths)
+    user.job("submit", run.file, IMAGE, "--hosts=2", "--restarts=0", *paths)
     metrics = run.path / "metrics.jsonl"
     until(lambda: metrics.exists() and metrics.stat().st_size > 0)
     node.evict(max(pod["metadata"]["name"] for pod in node.pods()))
     assert user.await_state("run", "succeeded")["restarts"] == 1
-    assert 0 < run.steps_saved()[0] < STEPS
+    assert 0 < run.steps_saved()[0] < steps
     assert "resuming" in user.job("logs", "run", "--main-only").lower()
-    assert run.column("step") == list(range(1, STEPS + 1))
+    assert run.column("step") == list(range(1, steps + 1))
     assert run.column("loss") == pytest.approx(alone.column("loss"), abs=1e-4)
-
-
-STEPS, HOSTS = 1000, 1

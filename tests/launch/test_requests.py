@@ -76,6 +76,7 @@ def test_a_file_flags_and_overrides_say_the_same(user):
     file = user.write("Demo.yaml", {"job": keys})
     flags = user.manifests(*ANY, "--machine=V6E-16", "--slices=2", "--env=A=no")
     assert user.manifests(file) == flags
+    assert "put it under `job:`" in user.refusal("submit", user.write("bare.yaml", keys))
     assert user.manifests("job.name=demo", f"job={json.dumps(keys)}") == flags
 
 
@@ -129,7 +130,7 @@ def test_reward_files_go_along(user):
     shipped = {f"/hone/{item['path']}": files["data"][item["key"]] for item in items}
     assert pod(jobset)["containers"][0]["command"] == ["hone", "train", "/hone/config.yaml"]
     rewards = yaml.safe_load(shipped.pop("/hone/config.yaml"))["grpo"]["rewards"]
-    assert rewards == ["gsm8k", "/hone/files/code/rewards.py:length"]
+    assert [each["name"] for each in rewards] == ["gsm8k", "/hone/files/code/rewards.py:length"]
     assert shipped == {
         "/hone/files/code/rewards.py": "import helper\n",
         "/hone/files/code/helper.py": "# é\n",
@@ -185,7 +186,7 @@ def test_a_bad_flag_is_refused(user, words, message):
         (["--machine=v6e-16"], "hone's trainer does not yet compute on TPU chips"),
         (["--machine=v4-8", "--backend=tpu-vm", "--zone=z"], "does not yet compute on TPU"),
         (["data.train=rows.jsonl"], "data.train: rows.jsonl is a local path"),
-        (["data.eval=*.jsonl"], "data.eval: *.jsonl is a local path"),
+        (["data.eval=r*.jsonl"], "data.eval: r*.jsonl is a local path"),
         (["model={source: ., architecture: null}"], "model.source: . is a local path"),
         (["output_dir=runs/a"], "output_dir: runs/a is a local path"),
         (["output_dir=/data/../a", "--mount=disk:/data:rw"], "is a local path"),
@@ -194,7 +195,6 @@ def test_a_bad_flag_is_refused(user, words, message):
         (["--hosts=2"], "2 hosts cannot share a mesh of 1"),
         (["--sweep=seed=1,1"], "two jobs would write to"),
         (["--sweep=seed=1,x"], "--sweep: seed: got `x`"),
-        (["image=a"], "put it under `job:`"),
     ],
 )
 def test_a_config_that_cannot_run_there_is_refused(user, words, message):

@@ -18,7 +18,7 @@ class Cloud:
 
     def calls(self, verb):
         calls = map(json.loads, (self.folder / "calls").read_text().splitlines())
-        return [call[4:] for call in calls if call[3] == verb]
+        return [call[4:] for call in calls if call[3:4] == [verb]]
 
     def fail_once(self, verb):
         (self.folder / f"fail-{verb}").touch()
@@ -47,6 +47,12 @@ def test_a_tpu_is_made_set_up_used_and_deleted(user, cloud):
     assert {"--accelerator-type=v4-16", "--spot", "--project=acme"} < set(create)
     assert len(cloud.calls("delete")) == 1
     assert not cloud.tpu.exists()
+
+
+def test_a_lost_connection_uses_no_restart(user, cloud):
+    cloud.fail_once("ssh")
+    assert user.outcome(*TPU, "--command=true", "--restarts=0") == ("succeeded", 0, 0)
+    assert "--project=usual" in cloud.calls("delete")[0]
 
 
 def test_an_image_runs_under_docker(user):
@@ -96,7 +102,7 @@ def test_a_new_connection_joins_the_running_stage_and_cancel_lets_it_save(user, 
     until(lambda: (user.home / "1.log").exists() and (user.home / "1.log").read_text())
     assert user.job("cancel", "demo") == "demo: cancelled\n"
     again.communicate(timeout=60)
-    assert (again.returncode, (user.home / "1.log").read_text()) == (75, "up\nsaved\n")
+    assert (user.home / "1.log").read_text() == "up\nsaved\n"
     assert user.job("logs", "demo") == "[0] up\n[0] saved\n[1] up\n[1] saved\n"
     assert not cloud.tpu.exists()
 

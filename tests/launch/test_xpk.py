@@ -1,6 +1,6 @@
 """The same command line, given to the real xpk and to hone."""
 
-import subprocess
+import re
 import sys
 
 import pytest
@@ -11,13 +11,17 @@ from launch.systems.tools import xpk_packages
 COMMON = "--workload=demo --cluster=research --zone=us-east5-b --project=acme"
 COMMON += " --docker-image=gcr.io/acme/maxtext:1 --command=true"
 PATHWAYS = "create-pathways --pathways-gcs-location=gs://b/pathways"
+# Without TPUs, xpk leaves the machine to Kueue's flavor and takes a whole node pool. hone names it.
+SELECTORS = {
+    "create --device-type=n2-standard-32-4": {"node.kubernetes.io/instance-type": "n2-standard-32"},
+    "create --device-type=l4-4 --num-nodes=2": {"cloud.google.com/gke-accelerator": "nvidia-l4"},
+}
 LINES = [
+    *SELECTORS,
     "create --tpu-type=v6e-16 --num-slices=2",
     "create --tpu-type=v5p-256 --priority=high --max-restarts=3 --env=A=b -tgps=90"
     " --ttl-seconds-after-finished=60 --docker-image-pull-secret=registry --scheduler=other",
-    "create --tpu-type=tpu7x-4x4x4",
-    "create --device-type=n2-standard-32-4",
-    "create --device-type=l4-4 --num-nodes=2",
+    "create --tpu-type=tpu7x-4x4x4 --use-parallel-containers",
     f"{PATHWAYS} --tpu-type=v6e-8 --num-slices=2 --env=A=b",
     f"{PATHWAYS} --tpu-type=v5litepod-32 --num-slices=3 --elastic-slices=1 --max-slice-restarts=5"
     " --server-image=s --proxy-server-image=p --colocated-python-sidecar-image=c"
@@ -77,19 +81,36 @@ def program_variables(jobset):
     return {entry["name"]: entry.get("value") for entry in pod["containers"][0].get("env") or []}
 
 
+@pytest.fixture
+def xpk(user, network):
+    """Runs it with no way out of this machine."""
+    settings = {"TELEMETRY_ENABLED": "false", "PYTHONDONTWRITEBYTECODE": ""}
+    user.env |= settings | {"PYTHONPATH": str(xpk_packages())}
+    return lambda *words: user.run(*network, sys.executable, "-S", "-m", "xpk.main", *words)
+
+
+@pytest.mark.parametrize("verb", ["create", "create-pathways"])
+def test_every_flag_is_known(user, xpk, verb):
+    usage = xpk("workload", verb, "--help").split("\n\n")[0]
+    flags = set(re.findall(r"--[a-z-]+", usage))
+    assert len(flags) > 30
+    for flag in flags:
+        user.refusal("workload", verb, flag)
+        assert "not expected" not in user.stderr, flag
+
+
 @pytest.mark.parametrize("line", LINES)
-def test_manifests_agree(user, network, line):
+def test_manifests_agree(user, xpk, line):
     words = ["workload", *line.split(), *COMMON.split(), "--dry-run", "--output-manifest-file=out"]
-    env = user.env | {"PYTHONPATH": str(xpk_packages()), "TELEMETRY_ENABLED": "false"}
-    command = [*network, sys.executable, "-S", "-m", "xpk.main", *words, "--skip-validation"]
-    result = subprocess.run(command, env=env, cwd=user.home, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    xpk(*words, "--skip-validation")
     theirs = yaml.safe_load((user.home / "out").read_text())
     (user.home / "out").unlink()
     user.job(*words)
     ours = yaml.safe_load((user.home / "out").read_text())
 
     expected = list(essentials(theirs))
+    if selector := SELECTORS.get(line):
+        expected[0] |= {"nodeSelector": selector, "exclusive": None}
     assert list(essentials(ours)) == expected
 
     for key in ["priorityClassName", "terminationGracePeriodSeconds"]:

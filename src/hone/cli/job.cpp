@@ -64,10 +64,6 @@ Json json_of(const Status& status, config::Backend backend) {
   return json;
 }
 
-std::string state_of(const Status& status) {
-  return config::name_of(status.state) + (status.reason.empty() ? "" : ": ") + status.reason;
-}
-
 // One object for a lone job, and a list for a sweep.
 void print_json(const JobArguments& arguments, const Json& list) {
   fmt::print("{}\n", dump_json(arguments.sweeps.empty() ? list[0] : list, 2));
@@ -150,7 +146,7 @@ void submit(const JobArguments& arguments) {
       log::info("{}: succeeded", name);
     } else {
       failures +=
-          fmt::format("{}: {}{}; ", name, status.has_ended() ? "" : "still ", state_of(status));
+          fmt::format("{}: {}{}; ", name, status.has_ended() ? "" : "still ", status.summary());
     }
   }
   if (arguments.json) print_json(arguments, list);
@@ -213,7 +209,7 @@ void act_on_job(const JobArguments& arguments) {
     fmt::print("{}\n", dump_json(json_of(status, place.backend()), 2));
     return;
   }
-  fmt::print("{}: {}\n", name, state_of(status));
+  fmt::print("{}: {}\n", name, status.summary());
   if (arguments.verb == "cancel") return;
   fmt::print("  back end:  {}\n  hosts:     {}\n  restarts:  {}\n  submitted: {}\n",
              config::name_of(place.backend()), status.hosts, status.restarts, status.submitted);

@@ -222,8 +222,11 @@ void declare_foreign_flags(CLI::App& submit, JobArguments& arguments) {
     settings.push_back({"--verbose", {"env", "TPU_VMODULE"}, {"real_program_continuator=1"}});
     settings.push_back({"--verbose", {"env", "NCCL_DEBUG"}, {"INFO"}});
   });
-  for (const std::string& flag : names_in("--quiet --skip-validation --sandbox-kubeconfig")) {
-    on_switch(flag, [flag] { log::warn("{} has no effect", flag); });
+  on_switch("--no-dry-run", [&arguments] { arguments.dry_run = false; });
+  for (const std::string& name :
+       names_in("quiet skip-validation sandbox-kubeconfig dependency-auto-download")) {
+    on_switch(fmt::format("--{0},--no-{0}", name),
+              [name] { log::warn("--{} has no effect", name); });
   }
   for (const std::string& flag : names_in("--docker-name --project-number")) {
     on_value(flag, [flag](const std::string& /*value*/) { log::warn("{} has no effect", flag); });

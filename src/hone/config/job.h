@@ -21,7 +21,7 @@ struct Kubernetes {
   std::optional<std::string> scheduler;
   Auto<std::string> placement_policy;
   Auto<bool> privileged;
-  bool parallel_containers = true;
+  bool parallel_containers = false;
   std::string keep = "12h";
 
   void describe(Fields& field) {

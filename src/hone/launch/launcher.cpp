@@ -45,7 +45,7 @@ Status wait_for_end(Launcher& launcher, const std::string& name, std::optional<d
     try {
       status = launcher.status(name);
       misses = 0;
-    } catch (const InputError&) {
+    } catch (const NoSuchJob&) {
       status.state = State::kCancelled;
       status.reason = "it was deleted";
     } catch (const Error& error) {
@@ -54,8 +54,7 @@ Status wait_for_end(Launcher& launcher, const std::string& name, std::optional<d
       continue;
     }
     if (status.has_ended() || (seconds && watch.seconds() >= *seconds)) return status;
-    const std::string line =
-        config::name_of(status.state) + (status.reason.empty() ? "" : ": ") + status.reason;
+    const std::string line = status.summary();
     if (std::exchange(reported, line) != line) log::info("{}: {}", name, line);
   }
 }

@@ -2,10 +2,16 @@
 
 #include <memory>
 
+#include "hone/base/error.h"
 #include "hone/launch/spec.h"
 #include "hone/launch/status.h"
 
 namespace hone::launch {
+
+class NoSuchJob : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 struct LogOptions {
   bool follow = false;
@@ -17,7 +23,7 @@ struct LogOptions {
 void print_log_line(std::string_view source, std::string_view line, int64_t hosts,
                     LogOptions options);
 
-// The verbs, on one back end. A name that it does not know is an InputError.
+// The verbs, on one back end. A name that it does not know is a NoSuchJob.
 class Launcher {
  public:
   virtual ~Launcher() = default;

@@ -89,9 +89,10 @@ Arguments operator+(Arguments first, const Arguments& more) {
 
 std::string Finished::complaint() const {
   constexpr size_t kLongest = 1000;
-  const std::string_view text = trim(errors);
+  std::string text;
+  for (const std::string& piece : config::split(trim(errors), "error: ")) text += piece;
   if (text.empty()) return fmt::format("exit status {}", status);
-  return std::string(text.substr(text.size() - std::min(text.size(), kLongest)));
+  return text.substr(text.size() - std::min(text.size(), kLongest));
 }
 
 // Files in memory never fill up as pipes do, so neither side has to wait for the other.

@@ -23,8 +23,8 @@ Record::Record(config::Backend backend, const std::string& name)
 Record Record::of(config::Backend backend, const std::string& name) {
   Record record(backend, name);
   if (record.exists()) return record;
-  throw InputError("there is no {0} job `{1}`; see `hone job list --backend {0}`",
-                   config::name_of(backend), name);
+  throw NoSuchJob("there is no {0} job `{1}`; see `hone job list --backend {0}`",
+                  config::name_of(backend), name);
 }
 
 std::vector<Record> Record::all(config::Backend backend) {

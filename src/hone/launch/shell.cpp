@@ -45,15 +45,17 @@ std::string shell_file(const fs::path& path, std::string_view content) {
 }
 
 Arguments stoppable(const std::string& command) {
+  // Job control gives the command a process group; its reports are no part of the log.
   constexpr const char* kScript = R"(stop() {
   trap "" TERM INT
   kill -TERM -- -$!
   while kill -0 -- -$!; do sleep 0.1; done
   exit 75
-} 2>/dev/null
+}
+exec 3>&2 2>/dev/null
 trap stop TERM INT
 set -m
-bash -c "$1" &
+bash -c "$1" 2>&3 3>&- &
 set +m
 wait $!
 )";

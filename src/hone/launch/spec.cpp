@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
@@ -134,7 +135,10 @@ Place::Place(config::Node section) : source(std::move(section)) {
                               "to {}",
                               config::name_of(chosen), config::either(names)));
     }
-    log::warn("job.{} has no effect on the {} back end", key, config::name_of(chosen));
+    static std::set<std::string> warned;  // Once for a whole sweep.
+    if (warned.insert(key).second) {
+      log::warn("job.{} has no effect on the {} back end", key, config::name_of(chosen));
+    }
     std::erase_if(source.children, [&](const config::Node& child) { return child.key == key; });
   }
   keys = {};

@@ -23,6 +23,9 @@ struct Status {
   std::string submitted;
 
   bool has_ended() const { return state >= State::kSucceeded; }
+  std::string summary() const {
+    return config::name_of(state) + (reason.empty() ? "" : ": ") + reason;
+  }
 };
 
 Json json_of(const Status& status);

@@ -1,10 +1,10 @@
 #include "hone/launch/supervisor.h"
 
 #include <fcntl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
@@ -21,7 +21,6 @@ bool is_supervised(const Record& record) { return !File(life_lock(record)).try_l
 
 // Whoever reads the submitter's output would otherwise wait for the job to end.
 void leave_terminal(const fs::path& notes) {
-  setsid();
   std::vector<int> descriptors;
   for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
     descriptors.push_back(std::stoi(entry.path().filename()));
@@ -60,8 +59,7 @@ void Supervisor::report(State state, std::string reason) {
   if (state == status_.state && reason == status_.reason) return;
   status_.state = state;
   status_.reason = std::move(reason);
-  log::info("{} {}{}{}", utc_now(), config::name_of(state), status_.reason.empty() ? "" : ": ",
-            status_.reason);
+  log::info("{} {}", utc_now(), status_.summary());
   record_.set_status(status_);
 }
 
@@ -122,9 +120,19 @@ void SupervisedLauncher::detach(const JobSpec& job, const Json& where, const Jso
     record.create(job, where, facts);
   }
   std::fflush(nullptr);
-  const pid_t id = fork();  // The child inherits the environment, so no token goes to disk.
-  if (id < 0) throw Error("cannot start the job: {}", std::strerror(errno));
-  if (id == 0) supervise_and_exit(job, record, supervise);
+  // The supervisor inherits the environment, so no token goes to disk. The process between them
+  // ends once it has left this session, and only then may the terminal close.
+  const pid_t between = fork();
+  if (between == 0) {
+    setsid();
+    const pid_t supervisor = fork();
+    if (supervisor == 0) supervise_and_exit(job, record, supervise);
+    _exit(supervisor < 0 ? 1 : 0);
+  }
+  int status = 0;
+  if (between < 0 || (waitpid(between, &status, 0) > 0 && status != 0)) {
+    throw Error("cannot start a process for {}; too many are running", job.name);
+  }
 }
 
 std::vector<Status> SupervisedLauncher::list() {

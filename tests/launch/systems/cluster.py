@@ -69,7 +69,10 @@ class Cluster:
     def install(self, pattern):
         files = sorted(shared("launch/crds").glob(pattern))
         self.kubectl("apply", "--server-side", *(f"--filename={file}" for file in files))
-        self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        for file in files:
+            group, plural = file.stem.split("_")
+            path = f"{JOBSETS if group in JOBSETS else KUEUE}/{plural}"
+            until(lambda path=path: self.call("GET", path, allow=[404]))
 
 
 @contextlib.contextmanager

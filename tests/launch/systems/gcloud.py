@@ -47,6 +47,8 @@ def main(words):
         print(json.dumps(words), file=calls)
     if words[:3] == ["secrets", "versions", "access"]:
         return print(f"value of {words[4]}")
+    if words == ["config", "get", "project"]:
+        return print("usual")
     assert words[:3] == ["compute", "tpus", "tpu-vm"]
     verb, options = words[3], parse(words[3], words[4:])
     tpu = CLOUD / (options.destination.rstrip(":") if verb == "scp" else options.name)
@@ -59,7 +61,7 @@ def main(words):
         (CLOUD / "caller").write_text(str(os.getppid()))
     if (failure := CLOUD / f"fail-{verb}").exists():
         failure.unlink()
-        return f"ERROR: (gcloud.compute.tpus.tpu-vm.{verb}) UNAVAILABLE: try again"
+        return 255 if verb == "ssh" else "ERROR: UNAVAILABLE: try again"
     if not tpu.exists():
         return f"ERROR: (gcloud.compute.tpus.tpu-vm.{verb}) NOT_FOUND: Resource was not found"
     if verb == "describe":

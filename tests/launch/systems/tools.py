@@ -1,6 +1,7 @@
-"""Kubernetes, Slurm and xpk, installed below .toolchain when a test first needs them."""
+"""Kubernetes, bubblewrap and xpk, installed below .toolchain when a test first needs them."""
 
 import contextlib
+import fcntl
 import functools
 import json
 import os
@@ -19,6 +20,7 @@ XPK_IMPORTS = [
     "argcomplete==3.6.3",
     "docker==7.1.0",
     "google-cloud-filestore==1.12.0",
+    "google-cloud-resource-manager",
     "google-cloud-storage",
     "jinja2==3.1.6",
     "kubernetes==35.0.0",
@@ -37,7 +39,16 @@ time.sleep(1e6)
 """
 
 
+@contextlib.contextmanager
+def alone():
+    """Keeps parallel test processes from installing over each other."""
+    with open(ROOT / ".toolchain/installing", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 @functools.cache
+@alone()
 def tools():
     """The environment of tests/launch/environment.yml."""
     command = [ROOT / "scripts/setup-env", "clusters", "tests/launch/environment.yml"]
@@ -47,6 +58,7 @@ def tools():
 
 
 @functools.cache
+@alone()
 def xpk_packages():
     folder = ROOT / ".toolchain" / XPK.replace("==", "-")
     if not (folder / "xpk").exists():

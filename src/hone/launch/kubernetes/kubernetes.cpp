@@ -16,6 +16,8 @@
 namespace hone::launch {
 namespace {
 
+const Arguments kTrial = {"create", "--dry-run=server", "--validate=strict", "--filename=-"};
+
 class KubernetesLauncher : public Launcher {
  public:
   explicit KubernetesLauncher(Place place) : place_(std::move(place)) {}
@@ -30,8 +32,8 @@ class KubernetesLauncher : public Launcher {
     fitted.keys.queue = existing_queue(job);
     fitted.keys.priority = existing_priority(job);
     manifests_ = manifests_of(fitted);
-    kubectl().run({"create", "--dry-run=server", "--validate=strict", "--filename=-"},
-                  manifests_text(manifests_));
+    kubectl().run(kTrial, manifests_text(manifests_));
+    check_pods(manifests_[0]);
     if (job.machine.has_gpudirect && job.hosts > 1) {
       log::warn("hone does not set up GPUDirect, so these hosts will talk over plain TCP");
     }
@@ -119,23 +121,38 @@ class KubernetesLauncher : public Launcher {
 
   Json jobset_named(const std::string& name) {
     if (auto jobset = kubectl().find(kJobSets, name)) return *std::move(jobset);
-    throw InputError("there is no job `{}` in the namespace {} of {}; see `hone job list`", name,
-                     kubectl().name_space(), kubectl().context());
+    throw NoSuchJob("there is no job `{}` in the namespace {} of {}; see `hone job list`", name,
+                    kubectl().name_space(), kubectl().context());
   }
 
-  // None where there is no Kueue, or no right to ask it.
-  Json workloads() {
+  // None where the cluster lacks the kind, or the user the right to list it.
+  Json items_if_any(const Arguments& words) {
     try {
-      return kubectl().items({"workloads.kueue.x-k8s.io"});
+      return kubectl().items(words);
     } catch (const InputError&) {
       return Json::array();
     }
   }
 
+  Json workloads() { return items_if_any({"workloads.kueue.x-k8s.io"}); }
+
+  // The JobSet CRD takes any pod; one that is invalid would hold its quota and never start.
+  void check_pods(const Json& jobset) {
+    std::vector<Json> jobs;
+    for (const Json& group : dig(jobset, "/spec/replicatedJobs")) {
+      jobs.push_back({{"apiVersion", "batch/v1"},
+                      {"kind", "Job"},
+                      {"metadata", {{"generateName", "hone-check-"}}},
+                      {"spec", dig(group, "/template/spec")}});
+    }
+    const Finished answer = kubectl().attempt(kTrial, manifests_text(jobs));
+    if (answer.errors.find(" is invalid") != std::string::npos) kubectl().fail(answer);
+  }
+
   // A pod that the API server refuses leaves only an event.
   std::string why_no_pods(const std::string& name) {
     std::string reason = "no pod has been made yet";
-    for (const Json& event : kubectl().items({"events", "--field-selector=reason=FailedCreate"})) {
+    for (const Json& event : items_if_any({"events", "--field-selector=reason=FailedCreate"})) {
       for (const char* part : {kSliceJob, "worker", kPathwaysHead}) {
         if (text_at(event, "/involvedObject/name") == fmt::format("{}-{}-0", name, part)) {
           reason = text_at(event, "/message");

@@ -10,7 +10,7 @@ namespace hone::launch {
 struct TpuNode {
   std::string name;
   std::string zone;
-  std::string project;  // Empty for gcloud's own.
+  std::string project;  // May be empty in a dry run.
   std::string mark;     // A label's value, which tells the TPU that we made from a namesake.
 
   Arguments create(const JobSpec& job) const;

@@ -2,6 +2,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/strings.h"
 #include "hone/launch/shell.h"
 #include "hone/launch/supervisor.h"
 #include "hone/launch/tpu_vm/node.h"
@@ -12,20 +13,28 @@ namespace {
 
 constexpr config::Backend kTpuVm = config::Backend::kTpuVm;
 
-TpuNode node_for(const JobSpec& job, std::string mark = "new") {
+TpuNode node_for(const JobSpec& job) {
   const Machine& machine = job.machine;
   if (!machine.is_tpu()) job.refuse("machine", "name the TPU to create, such as v6e-8");
   if (machine.runtime.empty()) {
     job.refuse("machine", machine.name + " exists only on GKE; use the kubernetes back end");
   }
   if (!job.keys.location) job.refuse("location", "missing; name the TPU's zone with --zone");
-  return {job.name, *job.keys.location, job.keys.project.value_or(""), std::move(mark)};
+  return {job.name, *job.keys.location, job.keys.project.value_or(""), "new"};
 }
 
 TpuNode node_of(const Record& record) {
   const Json facts = record.read();
   const Json& where = facts.at("where");
-  return {record.name(), where.at("location"), where.value("project", ""), facts.at("mark")};
+  return {record.name(), where.at("location"), where.at("project"), facts.at("mark")};
+}
+
+// Fixed at the start: were gcloud's default changed later, the TPU would seem gone and bill on.
+std::string project_of(const JobSpec& job) {
+  if (job.keys.project) return *job.keys.project;
+  std::string project(trim(run_program({"gcloud", "config", "get", "project"}).output));
+  if (project.empty()) job.refuse("project", "missing, and gcloud has no default; give --project");
+  return project;
 }
 
 std::string worker_command(std::string_view words) {
@@ -91,22 +100,30 @@ class Rental {
   }
 
   int run_stage(const std::string& kind, State state, const std::string& reason) {
+    constexpr int kLostConnection = 255;
+    constexpr int kMostConnections = 10;
     if (supervisor_.is_cancelled()) return kStoppedStatus;
     const std::string stage = fmt::format("{:04}-{}", ++stages_, kind);
     const fs::path logs = supervisor_.record().logs() / stage;
     make_folders(logs);
     supervisor_.report(state, reason);
-    Child ssh(node_.run(worker_command(fmt::format("start {} {}.sh", stage, kind)), logs),
-              {.log = supervisor_.record().notes()});
+    const Arguments start =
+        node_.run(worker_command(fmt::format("start {} {}.sh", stage, kind)), logs);
     const Stopwatch watch;
-    while (!ssh.status() && !supervisor_.is_cancelled() && !supervisor_.is_overdue(watch)) {
-      sleep_for(0.1);
+    std::optional<Child> ssh;
+    std::optional<int> status;
+    for (int connections = 0; connections < kMostConnections; ++connections) {
+      ssh.emplace(start, Child::Options{.log = supervisor_.record().notes()});
+      while (!ssh->status() && !supervisor_.is_cancelled() && !supervisor_.is_overdue(watch)) {
+        sleep_for(0.1);
+      }
+      status = ssh->status();
+      if (status != kLostConnection || is_taken_away()) break;
     }
-    const std::optional<int> status = ssh.status();
     if (status == 0) return 0;
     // Also after a failure: a worker that was out of reach may still be running.
     run_program(node_.run(worker_command(fmt::format("stop {} {}", stage, job_.grace))));
-    for (const Stopwatch last_lines; !ssh.status() && last_lines.seconds() < 5;) sleep_for(0.1);
+    for (const Stopwatch last_lines; !ssh->status() && last_lines.seconds() < 5;) sleep_for(0.1);
     if (status || supervisor_.is_cancelled()) return status.value_or(kStoppedStatus);
     throw Error("stopped at its time limit of {}", *job_.keys.time_limit);
   }
@@ -151,7 +168,9 @@ class TpuVmLauncher : public SupervisedLauncher {
 
   void check(const JobSpec& job) override {
     SupervisedLauncher::check(job);
-    if (node_for(job).describe()) {
+    TpuNode node = node_for(job);
+    node.project = project_of(job);
+    if (node.describe()) {
       job.refuse("name", fmt::format("`{}` is in use by a TPU in {}; choose another with --name",
                                      job.name, *job.keys.location));
     }
@@ -159,8 +178,7 @@ class TpuVmLauncher : public SupervisedLauncher {
 
   void submit(const JobSpec& job) override {
     std::random_device random;
-    Json where = {{"location", *job.keys.location}};
-    if (job.keys.project) where["project"] = *job.keys.project;
+    const Json where = {{"location", *job.keys.location}, {"project", project_of(job)}};
     detach(job, where, {{"mark", fmt::format("{:08x}{:08x}", random(), random())}},
            [](Supervisor& supervisor) { return Rental(supervisor).run(); });
   }

@@ -1,0 +1,7 @@
+# The same on four spot slices. A pre-emption uses up no restart.
+extends: one-slice.yaml
+job:
+  slices: 4
+  spot: true
+  restarts: 3
+  grace: 2m
