@@ -152,6 +152,13 @@ def test_a_sweep_trains_what_hone_train_would(user):
     assert run.column("loss") != alone.column("loss")
 
 
+def test_two_hosts_train_on_this_machine(user):
+    run = Run(user.home, mesh={"dp": -1})
+    assert user.outcome(run.file, "--hosts=2") == ("succeeded", 0, 0)
+    alone = Run(user.home, "alone").train()
+    assert run.column("loss") == pytest.approx(alone.column("loss"), abs=1e-4)
+
+
 def test_the_job_section_may_change_on_resume(user):
     run = Run(user.home, job={"image": "a", "hosts": 2}).train()
     assert "final" in run.train("job={image: b, queue: c}").stderr

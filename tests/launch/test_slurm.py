@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from support.program import HONE
 from support.runs import Run
 
 from launch.systems.slurm import slurm
@@ -11,6 +10,7 @@ from launch.systems.tools import until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
 
 SLURM = "--backend=slurm"
+COMMENT = '--comment=it\'s "a" #1 \\ $x'
 EXITS = "echo >>$1; statuses=(0 {}); exit ${{statuses[$(wc -l <$1)]}}"
 
 
@@ -41,9 +41,6 @@ def test_text_arrives_unchanged(user):
     assert f"--comment={shown}" == COMMENT + "\n"
     files = [path for path in (user.home / ".local").rglob("*") if path.is_file()]
     assert not any(b"correct-horse" in path.read_bytes() for path in files)
-
-
-COMMENT = '--comment=it\'s "a" #1 \\ $x'
 
 
 def test_two_nodes(user):
@@ -99,8 +96,8 @@ def test_the_script_for_many_nodes(user):
 
 
 def test_training_is_requeued_at_its_time_limit_and_cancelled(user):
-    run = Run(user.home, train={"steps": 10**7}, schedule={"name": "constant"})
-    user.job("submit", run.file, SLURM, "--cpus=1", "--time-limit=1h", "--restarts=0")
+    run = Run(user.home, train={"steps": 10**7}, schedule={"name": "constant"}, mesh={"dp": 2})
+    user.job("submit", run.file, SLURM, "--hosts=2", "--time-limit=1h", "--restarts=0")
     until(lambda: (run.path / "metrics.jsonl").exists())
     user.run("scontrol", "update", f"JobId={job_id(user, 'run')}", "TimeLimit=2")
     until(lambda: user.status("run")["state"] == "queued")
@@ -110,4 +107,4 @@ def test_training_is_requeued_at_its_time_limit_and_cancelled(user):
     cancelled = json.loads(user.job("cancel", "run", "--json"))
     assert (cancelled["state"], cancelled["restarts"]) == ("cancelled", 1)
     assert run.column("step") == list(range(1, run.steps_saved()[-1] + 1))
-    assert user.run(HONE, "job", "list", SLURM).split()[6:8] == ["run", "cancelled"]
+    assert user.job("list", SLURM).split()[6:10] == ["run", "cancelled", "2", "1"]
