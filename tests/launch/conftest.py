@@ -1,7 +1,6 @@
 import json
 
 import pytest
-
 from launch.systems.tools import private_network
 from launch.systems.user import User
 

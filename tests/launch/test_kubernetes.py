@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
-from support.program import HONE, ROOT
-from support.runs import Run
-
 from launch.systems.cluster import BATCH, CONTEXT, CORE, KUEUE, api_server, job_controller
 from launch.systems.controllers import Controllers, jobs_of
 from launch.systems.kubelet import Kubelet
 from launch.systems.tools import tools, until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER, User
+from support.program import HONE, ROOT
+from support.runs import Run
 
 NAMESPACES = (f"team-{number}" for number in itertools.count())
 IMAGE = "--image=image"

@@ -4,11 +4,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.program import HONE
-from support.runs import Run
-
 from launch.systems.tools import until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
+from support.program import HONE
+from support.runs import Run
 
 # Exits with the next status of a list each time that it runs.
 EXITS = "echo >>tries; statuses=(0 {}); exit ${{statuses[$(wc -l <tries)]}}"

@@ -3,11 +3,10 @@
 import json
 
 import pytest
-from support.runs import Run
-
 from launch.systems.slurm import slurm
 from launch.systems.tools import until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
+from support.runs import Run
 
 SLURM = "--backend=slurm"
 COMMENT = '--comment=it\'s "a" #1 \\ $x'
@@ -90,7 +89,7 @@ def test_the_script_for_many_nodes(user):
         "--grace=5m",
     ]
     script = user.job("submit", "--name=big", SLURM, "--command=true", *flags, "--dry-run")
-    for option in "nodes=4 gres=gpu:8 mem=1024M time=90 signal=TERM@300 requeue".split():
+    for option in ["nodes=4", "gres=gpu:8", "mem=1024M", "time=90", "signal=TERM@300", "requeue"]:
         assert f"#SBATCH --{option}\n" in script
     assert "srun --ntasks=4 --cpus-per-task=96 " in script
 

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from launch.systems.tools import until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
 
@@ -49,12 +48,6 @@ def test_a_tpu_is_made_set_up_used_and_deleted(user, cloud):
     assert not cloud.tpu.exists()
 
 
-def test_a_lost_connection_uses_no_restart(user, cloud):
-    cloud.fail_once("ssh")
-    assert user.outcome(*TPU, "--command=true", "--restarts=0") == ("succeeded", 0, 0)
-    assert "--project=usual" in cloud.calls("delete")[0]
-
-
 def test_an_image_runs_under_docker(user):
     user.write("bin/sudo", '#!/bin/bash\nshift; exec "$@"').chmod(0o755)
     docker = '#!/bin/bash\necho "$@" | head -n 1; until [ "$1" = image ]; do shift; done; "${@:2}"'
@@ -92,17 +85,15 @@ def test_a_preempted_tpu_is_replaced_without_using_a_restart(user, cloud):
     assert len(cloud.calls("create")) == len(cloud.calls("delete")) == 2
 
 
-def test_a_new_connection_joins_the_running_stage_and_cancel_lets_it_save(user, cloud):
+def test_a_lost_connection_is_rejoined_and_cancel_gives_time_to_save(user, cloud):
+    (cloud.folder / "cut-ssh").touch()
     user.job("submit", *TPU, "--command", SAVER)
     user.await_log("demo", "up", 2)
-    start = next(word for word in cloud.calls("ssh")[0] if word.startswith("--command="))
-    again = user.start(
-        "gcloud", "compute", "tpus", "tpu-vm", "ssh", "demo", start, "--output-directory=."
-    )
-    until(lambda: (user.home / "1.log").exists() and (user.home / "1.log").read_text())
-    assert user.job("cancel", "demo") == "demo: cancelled\n"
-    again.communicate(timeout=60)
-    assert (user.home / "1.log").read_text() == "up\nsaved\n"
+    (cloud.folder / "cut-ssh").unlink()
+    until(lambda: len(cloud.calls("ssh")) == 2)
+    cancelled = json.loads(user.job("cancel", "demo", "--json"))
+    assert (cancelled["state"], cancelled["restarts"]) == ("cancelled", 0)
+    assert "--project=usual" in cloud.calls("delete")[0]
     assert user.job("logs", "demo") == "[0] up\n[0] saved\n[1] up\n[1] saved\n"
     assert not cloud.tpu.exists()
 
@@ -130,7 +121,7 @@ def test_another_tpu_of_the_name_is_left_alone(user, cloud):
     [
         ("v3-8", ["--version=tpu-vm-base", "--accelerator-type=v3-8"]),
         ("v5e-16", ["--version=v2-alpha-tpuv5-lite", "--accelerator-type=v5litepod-16"]),
-        ("v5p-4x4x16", ["--version=v2-alpha-tpuv5", "--type=v5p", "--topology=4x4x16"]),
+        ("v4-4x4x16", ["--version=tpu-ubuntu2204-base", "--type=v4", "--topology=4x4x16"]),
     ],
 )
 def test_a_dry_run_calls_nothing(user, cloud, machine, expected):
@@ -140,3 +131,9 @@ def test_a_dry_run_calls_nothing(user, cloud, machine, expected):
     assert [call[0] for call in calls] == ["create", "scp", "ssh", "delete"]
     assert set(expected) < set(calls[0])
     assert not (cloud.folder / "calls").exists()
+
+
+def test_what_gcloud_cannot_make_is_refused(user):
+    for machine, message in [("v5p-4x4x16", "ask for v5p-512"), ("tpu7x-8", "only on GKE")]:
+        words = [*TPU[:2], TPU[3], f"--machine={machine}", "--command=true"]
+        assert message in user.refusal("submit", *words)

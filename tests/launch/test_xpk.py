@@ -5,7 +5,6 @@ import sys
 
 import pytest
 import yaml
-
 from launch.systems.tools import xpk_packages
 
 COMMON = "--workload=demo --cluster=research --zone=us-east5-b --project=acme"

@@ -29,7 +29,7 @@ void read_new_lines(const fs::path& path, std::streamoff& offset, bool is_last_l
 void print_log_files(Launcher& launcher, const Record& record, LogOptions options) {
   constexpr double kSecondsBetweenQuestions = 2;  // A shared scheduler has others to answer.
   const int64_t hosts = record.status().hosts;
-  std::map<std::pair<fs::path, int64_t>, std::streamoff> offsets;
+  std::map<int64_t, std::streamoff> offsets;
   std::streamoff notes_offset = 0;
   std::optional<Stopwatch> asked;
   for (bool is_last_look = !options.follow;; sleep_for(0.1)) {
@@ -38,15 +38,13 @@ void print_log_files(Launcher& launcher, const Record& record, LogOptions option
       asked.emplace();
     }
     std::error_code ignored;
-    for (const auto& entry : fs::recursive_directory_iterator(record.logs(), ignored)) {
+    for (const auto& entry : fs::directory_iterator(record.logs(), ignored)) {
       const auto host = parse_count(entry.path().stem().string());
-      if (host && (*host == 0 || !options.main_only)) {
-        offsets.try_emplace({entry.path().parent_path(), *host});
-      }
+      if (host && (*host == 0 || !options.main_only)) offsets.try_emplace(*host);
     }
-    for (auto& [file, offset] : offsets) {
-      const std::string host = std::to_string(file.second);
-      read_new_lines(file.first / (host + ".log"), offset, is_last_look,
+    for (auto& [number, offset] : offsets) {
+      const std::string host = std::to_string(number);
+      read_new_lines(record.logs() / (host + ".log"), offset, is_last_look,
                      [&](const std::string& line) { print_log_line(host, line, hosts, options); });
     }
     read_new_lines(record.notes(), notes_offset, is_last_look,

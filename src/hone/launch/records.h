@@ -31,7 +31,7 @@ class Record {
   const std::string& name() const { return name_; }
   const fs::path& folder() const { return folder_; }
   fs::path config_file() const { return folder_ / "config.yaml"; }
-  // Holds HOST.log files, directly or in a folder for each stage.
+  // Holds a HOST.log for each host.
   fs::path logs() const { return folder_ / "logs"; }
   // What the launcher, rather than the job, had to say.
   fs::path notes() const { return logs() / "launcher.log"; }

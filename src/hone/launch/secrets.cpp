@@ -29,7 +29,8 @@ bool has_shape(std::string_view text, const TokenShape& shape) {
        at = text.find(shape.prefix, at + 1)) {
     const std::string_view rest = text.substr(at + shape.prefix.size(), shape.length);
     const auto is_alphanumeric = [](unsigned char c) { return std::isalnum(c); };
-    if (std::ranges::count_if(rest, is_alphanumeric) == shape.length) return true;
+    const bool starts_a_word = at == 0 || !is_alphanumeric(text[at - 1]);
+    if (starts_a_word && std::ranges::count_if(rest, is_alphanumeric) == shape.length) return true;
   }
   return false;
 }

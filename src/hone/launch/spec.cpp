@@ -98,6 +98,8 @@ void size_hosts(JobSpec& job) {
   } catch (const InputError& error) {
     job.refuse("machine", error.what());
   }
+  // As a TPU VM, eight chips of a flat generation are one large host.
+  if (job.backend() == Backend::kTpuVm && job.machine.topology == "2x4") job.machine.hosts = 1;
   const Machine& machine = job.machine;
   job.hosts = keys.hosts.value_or(machine.hosts);
   // gcluster and xpk default to one node, and work out a slice's hosts whatever it says.

@@ -7,10 +7,9 @@ import secrets
 import ssl
 import subprocess
 
+from launch.systems.tools import tools, until
 from support.outside import shared
 from support.servers import free_ports, program
-
-from launch.systems.tools import tools, until
 
 JOBSETS = "/apis/jobset.x-k8s.io/v1alpha2"
 KUEUE = "/apis/kueue.x-k8s.io/v1beta2"

@@ -1,7 +1,8 @@
 """A stand-in for `gcloud compute tpus tpu-vm`, which records its calls in $CLOUD/calls.
 
 A TPU is a folder in $CLOUD, with a home folder for each of two workers. A file $CLOUD/fail-VERB
-makes that verb fail once, after doing its work if the verb is `create`.
+makes that verb fail once, after doing its work if the verb is `create`. A connection that is made while
+$CLOUD/cut-ssh exists is lost when that is removed.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 CLOUD = Path(os.environ["CLOUD"])
@@ -19,7 +21,7 @@ FLAGS = {
     "describe": "--format=",
     "delete": "",
     "scp": "destination --worker= --recurse",
-    "ssh": "--worker= --command= --output-directory=",
+    "ssh": "--worker= --command=",
 }
 
 
@@ -34,11 +36,13 @@ def parse(verb, words):
 def ssh(options, homes):
     workers = []
     for home in homes:
-        log = Path(options.output_directory or home) / f"{home.name}.log"
-        env = {"HOME": str(home), "PATH": os.environ["PATH"], "CLOUD": str(CLOUD)}
-        with open(log, "w") as out:
-            command = ["bash", "-c", options.command]
-            workers.append(subprocess.Popen(command, cwd=home, env=env, stdout=out, stderr=out))
+        env = {"HOME": str(home), "HOSTNAME": f"t1v-n-0-w-{home.name}", "CLOUD": str(CLOUD)}
+        env["PATH"] = os.environ["PATH"]
+        workers.append(subprocess.Popen(["bash", "-c", options.command], cwd=home, env=env))
+    if (cut := CLOUD / "cut-ssh").exists():
+        while cut.exists():
+            time.sleep(0.05)
+        return 255
     return next(filter(None, [worker.wait() for worker in workers]), 0)
 
 
@@ -61,7 +65,7 @@ def main(words):
         (CLOUD / "caller").write_text(str(os.getppid()))
     if (failure := CLOUD / f"fail-{verb}").exists():
         failure.unlink()
-        return 255 if verb == "ssh" else "ERROR: UNAVAILABLE: try again"
+        return "ERROR: UNAVAILABLE: try again"
     if not tpu.exists():
         return f"ERROR: (gcloud.compute.tpus.tpu-vm.{verb}) NOT_FOUND: Resource was not found"
     if verb == "describe":

@@ -15,11 +15,10 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from support.program import HONE, ROOT
-
 from launch.systems.cluster import CORE
 from launch.systems.controllers import now
 from launch.systems.tools import bubblewrap
+from support.program import HONE, ROOT
 
 IMAGE = ["/usr", "/bin", "/lib", "/lib64", "/sys", Path(HONE).parents[1], ROOT / ".toolchain"]
 # Stands in for the entry point of Pathways' images.

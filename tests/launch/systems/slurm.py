@@ -5,10 +5,9 @@ import getpass
 import os
 import subprocess
 
+from launch.systems.tools import tools
 from support.outside import unavailable
 from support.servers import program
-
-from launch.systems.tools import tools
 
 CONFIG = """
 ClusterName=test

@@ -5,9 +5,8 @@ import os
 import subprocess
 
 import yaml
-from support.program import HONE
-
 from launch.systems.tools import until
+from support.program import HONE
 
 # Text that a shell, YAML, Kubernetes or Slurm would change if given the chance.
 AWKWARD = """it's "$HOME" $(id) $$ $$(PATH) `id` \\n\r\n#SBATCH -x\n- a: [b, {c}] *x !y %j é 🙂 """

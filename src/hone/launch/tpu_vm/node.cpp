@@ -35,10 +35,8 @@ Arguments TpuNode::copy(const fs::path& folder) const {
   return gcloud({"scp", folder, name + ":", "--recurse", "--worker=all"});
 }
 
-Arguments TpuNode::run(const std::string& command, const fs::path& logs) const {
-  Arguments words = {"ssh", name, "--worker=all", "--command=" + command};
-  if (!logs.empty()) words.push_back("--output-directory=" + logs.string());
-  return gcloud(words);
+Arguments TpuNode::run(const std::string& command) const {
+  return gcloud({"ssh", name, "--worker=all", "--command=" + command});
 }
 
 Arguments TpuNode::deletion() const { return gcloud({"delete", name}); }

@@ -15,8 +15,7 @@ struct TpuNode {
 
   Arguments create(const JobSpec& job) const;
   Arguments copy(const fs::path& folder) const;
-  // On all workers. Given a folder, each one's output goes to WORKER.log in it.
-  Arguments run(const std::string& command, const fs::path& logs = {}) const;
+  Arguments run(const std::string& command) const;  // On all workers.
   Arguments deletion() const;
 
   // Nothing if there is no TPU of this name; an Error if that cannot be told.

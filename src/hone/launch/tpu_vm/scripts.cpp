@@ -30,7 +30,8 @@ if mkdir "$stage" 2>/dev/null; then
     </dev/null >>"$stage/log" 2>&1 &
   echo $! >"$stage/group"
 fi
-tail -n +1 -f -s 0.2 --pid="$(cat "$stage/group")" "$stage/log"
+tail -n +1 -f -s 0.2 --pid="$(cat "$stage/group")" "$stage/log" |
+  grep --text --line-buffered -Hn --label="${HOSTNAME##*-w-}" ''
 status=$(cat "$stage/status" 2>/dev/null || echo 137)
 exit $((status == 255 ? 254 : status)) # To ssh, 255 is a lost connection.
 )sh";

@@ -8,7 +8,8 @@ namespace hone::launch {
 inline constexpr const char* kWorkerFolder = "hone-job";
 
 // Its files: the user's, setup.sh if there is anything to set up, run.sh, and worker.sh, which
-// takes `start STAGE SCRIPT` or `stop STAGE SECONDS`.
+// takes `start STAGE SCRIPT` or `stop STAGE SECONDS`. It prints a stage's output as
+// WORKER:LINE_NUMBER:TEXT, taking the worker's number from the host's name.
 config::Named<std::string> worker_files(const JobSpec& job);
 
 }  // namespace hone::launch

@@ -1,8 +1,10 @@
+#include <map>
 #include <random>
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/launch/quantities.h"
 #include "hone/launch/shell.h"
 #include "hone/launch/supervisor.h"
 #include "hone/launch/tpu_vm/node.h"
@@ -18,6 +20,11 @@ TpuNode node_for(const JobSpec& job) {
   if (!machine.is_tpu()) job.refuse("machine", "name the TPU to create, such as v6e-8");
   if (machine.runtime.empty()) {
     job.refuse("machine", machine.name + " exists only on GKE; use the kubernetes back end");
+  }
+  if (!machine.is_usual_topology && machine.generation != "v4") {
+    job.refuse("machine", fmt::format("gcloud makes {0} slices only in their usual shape; ask for "
+                                      "{1}, with no topology",
+                                      machine.generation, machine.name));
   }
   if (!job.keys.location) job.refuse("location", "missing; name the TPU's zone with --zone");
   return {job.name, *job.keys.location, job.keys.project.value_or(""), "new"};
@@ -40,6 +47,35 @@ std::string project_of(const JobSpec& job) {
 std::string worker_command(std::string_view words) {
   return fmt::format("bash {}/worker.sh {}", kWorkerFolder, words);
 }
+
+// Sorts one stage's output into a log for each worker. gcloud's own --output-directory fails.
+class WorkerLogs {
+ public:
+  explicit WorkerLogs(fs::path folder) : folder_(std::move(folder)) {}
+
+  // Whether there was anything to take.
+  bool take(Child& ssh) {
+    const Arguments lines = ssh.new_lines().value_or(Arguments{});
+    for (const std::string& line : lines) {
+      const config::Names parts = config::split(line, ":");
+      const auto number = parts.size() > 2 ? parse_count(parts[1]) : std::nullopt;
+      if (!number) {
+        log::info("{}", line);
+        continue;
+      }
+      const int64_t worker = parse_count(parts[0]).value_or(0);
+      if (*number <= last_lines_[parts[0]]) continue;  // A new connection starts over.
+      last_lines_[parts[0]] = *number;
+      File(folder_ / fmt::format("{}.log", worker), File::Mode::kAppend)
+          .write(line.substr(parts[0].size() + parts[1].size() + 2) + "\n");
+    }
+    return !lines.empty();
+  }
+
+ private:
+  fs::path folder_;
+  std::map<std::string, int64_t> last_lines_;
+};
 
 // The life of one job's TPU, in its supervisor.
 class Rental {
@@ -103,27 +139,31 @@ class Rental {
     constexpr int kLostConnection = 255;
     constexpr int kMostConnections = 10;
     if (supervisor_.is_cancelled()) return kStoppedStatus;
-    const std::string stage = fmt::format("{:04}-{}", ++stages_, kind);
-    const fs::path logs = supervisor_.record().logs() / stage;
-    make_folders(logs);
+    const std::string stage = fmt::format("{}-{}", ++stages_, kind);
     supervisor_.report(state, reason);
-    const Arguments start =
-        node_.run(worker_command(fmt::format("start {} {}.sh", stage, kind)), logs);
     const Stopwatch watch;
+    WorkerLogs logs(supervisor_.record().logs());
     std::optional<Child> ssh;
     std::optional<int> status;
     for (int connections = 0; connections < kMostConnections; ++connections) {
-      ssh.emplace(start, Child::Options{.log = supervisor_.record().notes()});
+      ssh.emplace(node_.run(worker_command(fmt::format("start {} {}.sh", stage, kind))),
+                  Child::Options{});
       while (!ssh->status() && !supervisor_.is_cancelled() && !supervisor_.is_overdue(watch)) {
-        sleep_for(0.1);
+        if (!logs.take(*ssh)) sleep_for(0.1);
       }
+      while (ssh->status() && logs.take(*ssh)) continue;
       status = ssh->status();
       if (status != kLostConnection || is_taken_away()) break;
     }
     if (status == 0) return 0;
     // Also after a failure: a worker that was out of reach may still be running.
     run_program(node_.run(worker_command(fmt::format("stop {} {}", stage, job_.grace))));
-    for (const Stopwatch last_lines; !ssh->status() && last_lines.seconds() < 5;) sleep_for(0.1);
+    for (const Stopwatch last_lines; last_lines.seconds() < 5;) {
+      const bool has_ended = ssh->status().has_value();
+      if (logs.take(*ssh)) continue;
+      if (has_ended) break;
+      sleep_for(0.1);
+    }
     if (status || supervisor_.is_cancelled()) return status.value_or(kStoppedStatus);
     throw Error("stopped at its time limit of {}", *job_.keys.time_limit);
   }
