@@ -160,4 +160,4 @@ def test_two_hosts_train_on_this_machine(user):
 
 def test_the_job_section_may_change_on_resume(user):
     run = Run(user.home, job={"image": "a", "hosts": 2}).train()
-    assert "final" in run.train("job={image: b, queue: c}").stderr
+    assert "has already finished" in run.train("job={image: b, queue: c}").stderr

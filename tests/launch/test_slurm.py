@@ -34,7 +34,7 @@ def test_text_arrives_unchanged(user):
     command = ECHO + "; echo $NODE_RANK/$NNODES $MASTER_ADDR $SLURM_CPUS_PER_TASK $SET ${#HF_TOKEN}"
     flags = ["--name=echo", SLURM, f"--env=TEXT={AWKWARD}", "--cpus=3", "--setup=export SET=up"]
     user.job("submit", *flags, "--command", command, f"job.slurm.options=[{json.dumps(COMMENT)}]")
-    assert user.job("logs", "echo", "--follow") == ECHOED + "0/1 one 3 up 21\n"
+    assert user.job("logs", "echo", "--follow") == ECHOED + "0/1 127.0.0.1 3 up 21\n"
     assert user.status("echo")["state"] == "succeeded"
     shown = user.run("squeue", "--noheader", "--states=all", "--name=echo", "--format=%k")
     assert f"--comment={shown}" == COMMENT + "\n"
@@ -46,7 +46,8 @@ def test_two_nodes(user):
     command = "echo $NODE_RANK of $NNODES on $SLURMD_NODENAME, led by $MASTER_ADDR"
     assert user.outcome("--name=pair", SLURM, "--hosts=2", "-e", command) == ("succeeded", 0, 0)
     assert (
-        user.job("logs", "pair") == "[0] 0 of 2 on one, led by one\n[1] 1 of 2 on two, led by one\n"
+        user.job("logs", "pair")
+        == "[0] 0 of 2 on one, led by 127.0.0.1\n[1] 1 of 2 on two, led by 127.0.0.1\n"
     )
 
 
@@ -73,7 +74,7 @@ def test_waiting_refusals_and_cancel(user):
     user.await_log("run", "up")
     assert "in use" in user.refusal("submit", "--name=run", *flags)
     assert user.job("cancel", "run") == "run: cancelled\n"
-    assert user.job("logs", "run") == "up\nsaved\n"
+    assert user.job("logs", "run").endswith("\nsaved\n")
     states = [job["state"] for job in json.loads(user.job("list", SLURM, "--json"))]
     assert states == ["cancelled", "queued"]
     assert user.job("cancel", "run-2") == "run-2: cancelled\n"

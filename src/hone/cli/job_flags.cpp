@@ -200,10 +200,10 @@ void declare_foreign_flags(CLI::App& submit, JobArguments& arguments) {
     JobSetting codes{"--restart-on-exit-codes", {"restart_on"}, {}, true};
     for (const std::string& range : config::split(text, ",")) {
       const config::Names ends = config::split(range, "-");
-      uint8_t first = 0;
-      uint8_t last = 0;
+      int first = 0;
+      int last = 0;
       if (ends.size() > 2 || !CLI::detail::lexical_cast(ends.front(), first) ||
-          !CLI::detail::lexical_cast(ends.back(), last) || first > last) {
+          !CLI::detail::lexical_cast(ends.back(), last) || first > last || last > 255) {
         throw InputError("--restart-on-exit-codes: write statuses up to 255, like 1,42,130-140");
       }
       for (int code = first; code <= last; ++code) codes.values.push_back(std::to_string(code));

@@ -19,7 +19,7 @@ namespace {
 using config::Node;
 
 // The config's own layers count up from 1, a file at a time.
-enum Strength { kDefaults = 0, kTarget = 0, kNamedTarget = 1000, kFlags, kSweep };
+enum Strength { kDefaults = 0, kTarget = 0, kNamedTarget = 1000, kFlags = 1001, kSweep = 1002 };
 
 Node with_strength(Node node, int strength) {
   node.strength = strength;

@@ -28,6 +28,7 @@ struct Input {
 std::vector<Input> inputs_of(config::Config& config) {
   using enum Input::Kind;
   std::vector<Input> inputs;
+  inputs.reserve(config.data.train.size());
   for (config::Source& source : config.data.train) {
     inputs.push_back({"data.train", &source.path, kData});
   }

@@ -126,7 +126,9 @@ Place::Place(config::Node section) : source(std::move(section)) {
   config::Job fresh;
   const config::Node defaults = config::dump(config::slot_of(fresh));
   const config::Node values = config::dump(config::slot_of(keys));
-  for (const auto& [key, users] : users_of_keys()) {
+  for (const auto& entry : users_of_keys()) {
+    const std::string& key = entry.first;
+    const std::vector<Backend>& users = entry.second;
     if (std::ranges::count(users, chosen) > 0) continue;
     if (config::flow_yaml(*values.find(key)) == config::flow_yaml(*defaults.find(key))) continue;
     // A file that is written for a cluster still runs with --backend local.

@@ -20,13 +20,14 @@ Status status_from(const Json& json) {
   const config::Names states = names_of(State{});
   const auto state = std::ranges::find(states, json.at("state").get<std::string>());
   const Json& exit_status = json.at("exit_status");
-  return {.name = json.at("name"),
-          .state = state == states.end() ? State::kFailed : State(state - states.begin()),
-          .reason = json.at("reason"),
-          .hosts = json.at("hosts"),
-          .restarts = json.at("restarts"),
-          .exit_status = exit_status.is_null() ? std::nullopt : std::optional(int(exit_status)),
-          .submitted = json.at("submitted")};
+  return {
+      .name = json.at("name"),
+      .state = state == states.end() ? State::kFailed : static_cast<State>(state - states.begin()),
+      .reason = json.at("reason"),
+      .hosts = json.at("hosts"),
+      .restarts = json.at("restarts"),
+      .exit_status = exit_status.is_null() ? std::nullopt : std::optional(exit_status.get<int>()),
+      .submitted = json.at("submitted")};
 }
 
 }  // namespace hone::launch

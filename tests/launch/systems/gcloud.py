@@ -1,8 +1,8 @@
 """A stand-in for `gcloud compute tpus tpu-vm`, which records its calls in $CLOUD/calls.
 
 A TPU is a folder in $CLOUD, with a home folder for each of two workers. A file $CLOUD/fail-VERB
-makes that verb fail once, after doing its work if the verb is `create`. A connection that is made while
-$CLOUD/cut-ssh exists is lost when that is removed.
+makes that verb fail once, after doing its work if the verb is `create`. A connection made
+while $CLOUD/cut-ssh exists is lost when that is removed.
 """
 
 import argparse

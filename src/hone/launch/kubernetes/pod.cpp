@@ -12,8 +12,7 @@ namespace hone::launch {
 namespace {
 
 // The JobSet CRD does not check a pod's names, so a bad one would fail only after admission.
-const std::string& checked_name(const JobSpec& job, const std::string& key,
-                                const std::string& name) {
+std::string checked_name(const JobSpec& job, const std::string& key, const std::string& name) {
   constexpr size_t kLongest = 253;
   constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyz0123456789-.";
   if (name.empty() || name.size() > kLongest || name.starts_with('-') || name.ends_with('-') ||

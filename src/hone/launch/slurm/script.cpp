@@ -74,9 +74,12 @@ std::string directives(const JobSpec& job, const Record& record) {
   return lines;
 }
 
-// Since 22.05, srun does not take the number of cores from sbatch.
+// A node's name need not be one that resolves. Since 22.05, srun does not take the number of cores
+// from sbatch.
 constexpr const char* kRun = R"sh(
-export MASTER_ADDR=${{MASTER_ADDR:-$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)}}
+first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+address=$(sinfo --all --noheader --nodes="$first" --format=%o | head -n 1)
+export MASTER_ADDR=${{MASTER_ADDR:-${{address:-$first}}}}
 export MASTER_PORT=${{MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}}
 export NNODES={hosts}
 srun --ntasks={hosts} --cpus-per-task={cpus} --kill-on-bad-exit=0 \
