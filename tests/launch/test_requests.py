@@ -204,6 +204,13 @@ def test_a_config_that_cannot_run_there_is_refused(user, words, message):
     assert message in user.refusal("submit", file, "--image=image", "--dry-run", *words)
 
 
+def test_a_bad_verb_or_image_is_named(user):
+    assert "submt" in user.refusal("submt")
+    assert "a verb is missing" in user.refusal()
+    for image in ["ｉｍｇ", "my image", "-v"]:
+        assert "not an image's name" in user.refusal("submit", ANY[0], ANY[2], f"--image={image}")
+
+
 @pytest.mark.parametrize("verb", ["status", "logs", "cancel"])
 def test_a_name_is_only_a_name(user, verb):
     assert "no local job `absent`" in user.refusal(verb, "absent")

@@ -231,6 +231,7 @@ void print_queues(const JobArguments& arguments) {
 }  // namespace
 
 void hone_job(const JobArguments& arguments) {
+  if (arguments.verb.empty()) throw InputError("a verb is missing; see `hone job --help`");
   if (arguments.verb == "submit") {
     submit(arguments);
   } else if (arguments.verb == "list") {

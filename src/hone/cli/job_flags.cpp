@@ -277,7 +277,7 @@ CLI::App* add_verb_on_name(CLI::App& parent, JobArguments& arguments, const char
 }
 
 void add_verbs(CLI::App& job, JobArguments& arguments) {
-  job.require_subcommand(1);
+  job.require_subcommand(0, 1);  // So that a misspelt verb is named.
   add_submit(job, arguments, "submit")->alias("create");
   add_submit(job, arguments, "create-pathways")->group(kHidden)->callback([&arguments] {
     arguments.settings.push_back({"create-pathways", {"pathways"}});

@@ -64,6 +64,16 @@ void check_variables(const Place& place, const std::string& key, const Variables
   }
 }
 
+void check_image(const JobSpec& job) {
+  const std::string& image = *job.keys.image;
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("._-/:@").find(c) != std::string_view::npos;
+  };
+  if (image.empty() || image[0] == '-' || !std::ranges::all_of(image, is_plain)) {
+    job.refuse("image", "not an image's name; write it in ASCII, like REGISTRY/PATH:TAG");
+  }
+}
+
 void check_program(const JobSpec& job) {
   const bool is_headless = job.keys.pathways && job.keys.pathways->headless;
   if (job.training && job.machine.is_tpu()) {
@@ -161,6 +171,7 @@ JobSpec::JobSpec(Place place, std::string job_name, std::optional<config::Config
   if (name.empty()) refuse("name", "missing; name the job with --name");
   if (const auto problem = name_problem(name)) refuse("name", *problem);
   if (training) check_mesh(*this);
+  if (keys.image) check_image(*this);
   check_variables(*this, "env", keys.env);
   check_variables(*this, "secrets", keys.secrets);
   if (keys.memory) {

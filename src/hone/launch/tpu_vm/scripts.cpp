@@ -67,7 +67,6 @@ std::string docker_run(const JobSpec& job) {
       kept += "," + name;
     }
   }
-  if (job.keys.image->starts_with('-')) job.refuse("image", "an image's name starts with no `-`");
   return fmt::format(
       R"(sudo --preserve-env={} docker run --rm --privileged --network=host -v "$JOB_FILES:$JOB_FILES" -e JOB_FILES {})",
       kept, shell_line(passed + Arguments{*job.keys.image} + stoppable(*job.keys.command)));
