@@ -106,7 +106,8 @@ def compare_speed(hone: Path, folder: Path, turns: int) -> None:
                 if not math.isclose(ours["loss"], theirs["loss"], rel_tol=1e-3):
                     raise SystemExit(f"{name}: the losses differ: {ours} and {theirs}")
             print(
-                f"{name:<6}{side.tokens_per_second():>6.0f} tokens/s{lead(name, 'one') / 2:>6.0%} of twice one"
+                f"{name:<6}{side.tokens_per_second():>6.0f} tokens/s"
+                f"{lead(name, 'one') / 2:>6.0%} of twice one"
                 f"{lead(name, 'fsdp2'):>6.2f}x FSDP2{side.peak_bytes / 2**30:>6.2f} GiB a process",
                 flush=True,
             )
@@ -139,7 +140,8 @@ def compare_memory(hone: Path, folder: Path) -> None:
     for name, model in models.items():
         one, rank = (peak(name, model, shards) - program[shards] for shards in (1, 4))
         print(
-            f"{name:<10}{one / 2**30:>6.2f} GiB on one process{rank / 2**30:>6.2f} GiB a rank of fsdp: 4{rank / one:>6.0%}",
+            f"{name:<10}{one / 2**30:>6.2f} GiB on one process"
+            f"{rank / 2**30:>6.2f} GiB a rank of fsdp: 4{rank / one:>6.0%}",
             flush=True,
         )
 

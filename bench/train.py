@@ -155,7 +155,7 @@ def main() -> None:
         parser.error(f"no workload is named {', '.join(unknown)}")
 
     print(
-        f"{args.device}, {args.precision}, {args.threads} threads, the median of {args.turns} turns\n"
+        f"{args.device}, {args.precision}, {args.threads} threads, median of {args.turns} turns\n"
     )
     print(COLUMNS.format("", "", *["tok/s"] * 2, "", *["of peak"] * 2, *["GiB"] * 2, ""))
     print(

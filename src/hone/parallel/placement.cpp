@@ -5,31 +5,53 @@
 namespace hone::parallel {
 namespace {
 
-constexpr int kEveryPeer = -1;
+constexpr int kAll = -1;
 
-// Each shard's run of a peer's part.
-std::vector<std::pair<int, Tensor>> runs_of(const Placement& placement, const Tensor& part) {
-  const std::vector<int64_t>& borders = placement.borders;
-  if (borders.empty()) return {{0, part.view(-1)}};
-  std::vector<std::pair<int, Tensor>> runs;
-  for (int shard = 0; shard + 1 < std::ssize(borders); ++shard) {
-    runs.emplace_back(shard, part.view(-1).slice(0, borders[shard], borders[shard + 1]));
+bool receives(const Group& group, int to) { return to == kAll || to == group.rank(); }
+
+void deliver(const Group& group, const Tensor& values, int from, int to) {
+  if (to == kAll) {
+    group.broadcast(values, from);
+  } else if (from != to) {
+    group.pass(values, from, to);
   }
-  return runs;
 }
 
-// A new whole tensor, from the peers' parts that `fill` writes.
-Tensor assemble(const Placement& placement, const Tensor& like,
-                const std::function<void(const Tensor& part, int peer)>& fill) {
+// This peer's part, flat, for the shard `to`.
+Tensor join_runs(const Placement& placement, const Tensor& piece, int to) {
+  const Group& shards = placement.mesh->shards();
+  const std::vector<int64_t>& borders = placement.borders;
+  const Tensor own = piece.detach().flatten();
+  if (borders.empty()) return receives(shards, to) ? own : Tensor();
+  if (!receives(shards, to)) {
+    deliver(shards, own, shards.rank(), to);
+    return {};
+  }
+  Tensor part = own.new_empty({borders.back()});
+  for (int shard = 0; shard < shards.size(); ++shard) {
+    const Tensor run = part.slice(0, borders[shard], borders[shard + 1]);
+    if (shard == shards.rank()) run.copy_(own);
+    deliver(shards, run, shard, to);
+  }
+  return part;
+}
+
+// The whole tensor, for the peer `to`.
+Tensor join_parts(const Placement& placement, const Tensor& own, int to) {
+  const Group& peers = placement.mesh->peers();
   const Cut& cut = placement.cut;
-  const int peers = placement.mesh->peers().size();
-  Tensor all = like.new_empty(placement.shape);
-  if (cut.runs.empty()) fill(all, kEveryPeer);
-  for (int peer = 0; !cut.runs.empty() && peer < peers; ++peer) {
-    const Tensor part = cut.part(all, peer, peers).contiguous();
-    fill(part, peer);
+  if (cut.runs.empty()) return own.view(placement.shape);
+  if (!receives(peers, to)) {
+    deliver(peers, own, peers.rank(), to);
+    return {};
+  }
+  Tensor all = own.new_empty(placement.shape);
+  for (int peer = 0; peer < peers.size(); ++peer) {
+    const Tensor part = cut.part(all, peer, peers.size()).contiguous();
+    if (peer == peers.rank()) part.view(-1).copy_(own);
+    deliver(peers, part, peer, to);
     int64_t offset = 0;
-    for (const Tensor& view : cut.views(all, peer, peers)) {
+    for (const Tensor& view : cut.views(all, peer, peers.size())) {
       if (!part.is_alias_of(all)) view.copy_(part.narrow(cut.dim, offset, view.size(cut.dim)));
       offset += view.size(cut.dim);
     }
@@ -69,44 +91,16 @@ Tensor Placement::piece(const Tensor& whole) const {
 }
 
 Tensor Placement::whole(const Tensor& piece) const {
-  const Group& shards = mesh->shards();
-  const Group& peers = mesh->peers();
-  if (!is_divided()) return piece.detach();
-  return assemble(*this, piece, [&](const Tensor& part, int peer) {
-    if (peer == kEveryPeer || peer == peers.rank()) {
-      for (const auto& [shard, run] : runs_of(*this, part)) {
-        if (borders.empty() || shard == shards.rank()) run.copy_(piece.detach().flatten());
-        if (!borders.empty()) shards.broadcast(run, shard);
-      }
-    }
-    if (peer != kEveryPeer) peers.broadcast(part, peer);
-  });
+  return join_parts(*this, join_runs(*this, piece, kAll), kAll);
 }
 
+// Only the replica that `rank` belongs to takes part.
 Tensor Placement::whole_at(int rank, const Tensor& piece) const {
   const auto [dp, fsdp, tp] = mesh->shape();
-  // Of those with the same values, the one nearest to `rank` sends them.
-  const auto source = [&](int shard, int peer) {
-    const int row = borders.empty() ? rank / tp : rank / tp / fsdp * fsdp + shard;
-    return row * tp + (peer == kEveryPeer ? rank % tp : peer);
-  };
-  const Tensor own = piece.detach().flatten();
-  if (rank != mesh->rank()) {
-    if (source(mesh->shards().rank(), cut.runs.empty() ? kEveryPeer : mesh->peers().rank()) ==
-        mesh->rank()) {
-      mesh->everyone().pass(own, mesh->rank(), rank);
-    }
-    return {};
-  }
-  return assemble(*this, piece, [&](const Tensor& part, int peer) {
-    for (const auto& [shard, run] : runs_of(*this, part)) {
-      if (source(shard, peer) == rank) {
-        run.copy_(own);
-      } else {
-        mesh->everyone().pass(run, source(shard, peer), rank);
-      }
-    }
-  });
+  if (rank / (fsdp * tp) != mesh->replicas().rank()) return {};
+  if (cut.runs.empty() && rank % tp != mesh->peers().rank()) return {};
+  const Tensor part = join_runs(*this, piece, rank / tp % fsdp);
+  return part.defined() ? join_parts(*this, part, rank % tp) : part;
 }
 
 }  // namespace hone::parallel

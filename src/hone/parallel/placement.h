@@ -33,7 +33,8 @@ struct Placement {
 
   // This process's values. It may be a view.
   Tensor piece(const Tensor& whole) const;
-  // From everyone's piece of this or of a tensor like it. All processes call it together.
+  // From everyone's piece of this or of a tensor like it. All processes call it together. It may
+  // be a view of a piece that is whole.
   Tensor whole(const Tensor& piece) const;
   // The same for one rank alone; the others get nothing, and need no room for it.
   Tensor whole_at(int rank, const Tensor& piece) const;

@@ -54,7 +54,9 @@ void CheckpointParts::deal(const Run& run, const std::string& file, const NamedT
 void CheckpointParts::play_round(Deal& deal) const {
   for (const auto& [piece, placement, writer] : deal.rounds.at(deal.played++)) {
     const Tensor whole = placement->whole_at(writer, piece);
-    if (whole.defined()) deal.arrived.push_back(whole.cpu());
+    if (!whole.defined()) continue;
+    deal.arrived.push_back(
+        whole.to(at::kCPU, whole.scalar_type(), false, /*copy=*/!placement->is_divided()));
   }
 }
 
