@@ -100,11 +100,12 @@ Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, Type type, 
 
 const Tensor& resize(const Tensor& tensor, at::IntArrayRef sizes,
                      std::optional<at::MemoryFormat> /*format*/) {
-  if (tensor.sizes() == sizes) return tensor;
-  c10::TensorImpl* inner = tensor.unsafeGetTensorImpl();
-  inner->set_storage_keep_dtype(tensor.new_empty(sizes).storage());
-  inner->set_sizes_contiguous(sizes);
-  return tensor;
+  if (tensor.sizes() != sizes) {
+    c10::TensorImpl* inner = tensor.unsafeGetTensorImpl();
+    inner->set_storage_keep_dtype(tensor.new_empty(sizes).storage());
+    inner->set_sizes_contiguous(sizes);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): ATen's signature.
 }
 
 Tensor copy_from(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {

@@ -42,6 +42,7 @@ template <class Item, class Size>
 void keep_portion(std::vector<Item>& items, Portion portion, const Size& size_of) {
   if (portion.count == 1) return;
   std::vector<std::pair<int64_t, size_t>> longest_first;
+  longest_first.reserve(items.size());
   for (const Item& item : items) {
     longest_first.emplace_back(-std::invoke(size_of, item), longest_first.size());
   }
@@ -54,6 +55,7 @@ void keep_portion(std::vector<Item>& items, Portion portion, const Size& size_of
     if (lightest - loads.begin() == portion.index) own.insert(index);
   }
   std::vector<Item> kept;
+  kept.reserve(own.size());
   for (const size_t index : own) kept.push_back(std::move(items[index]));
   items = std::move(kept);
 }

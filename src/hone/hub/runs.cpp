@@ -60,7 +60,7 @@ bool is_checkpoint(const fs::path& folder) {
 std::optional<fs::path> find_tokenizer(const std::string& source) {
   const bool is_part_of_model = source.ends_with(".safetensors") || source.ends_with("config.json");
   if (fs::is_regular_file(source) && !is_part_of_model) return source;
-  const fs::path folder = fetch(source, Need::kTokenizer);
+  fs::path folder = fetch(source, Need::kTokenizer);
   if (fs::is_regular_file(folder)) return folder;
   if (is_run(folder)) return own_tokenizer(RunLayout{folder}.tokenizer());
   if (is_checkpoint(folder)) {

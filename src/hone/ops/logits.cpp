@@ -54,13 +54,13 @@ class HeadProducts {
     }
   }
 
-  void weight_grad(const Tensor& x, const Tensor& grad, const Tensor& out, bool adds) const {
+  void weight_grad(const Tensor& x, const Tensor& chunk, const Tensor& out, bool adds) const {
     if (on_gpu_.defined()) {
-      const Tensor term = head_.transposed ? gpu::product(context_, x.t(), grad)
-                                           : gpu::product(context_, grad.t(), x);
+      const Tensor term = head_.transposed ? gpu::product(context_, x.t(), chunk)
+                                           : gpu::product(context_, chunk.t(), x);
       adds ? out.add_(term) : out.copy_(term);
     } else {
-      cpu::matmul(weight_grad_term(matrix_of(x), matrix_of(grad), head_), context_.precision,
+      cpu::matmul(weight_grad_term(matrix_of(x), matrix_of(chunk), head_), context_.precision,
                   rows_of(out), {1, adds ? rows_of(out) : kernels::Rows{}});
     }
   }

@@ -31,7 +31,7 @@ Tensor visibility(std::span<const data::Segment> segments, int64_t window) {
       if (seen->parent == data::Segment::kNoParent) break;
     }
   }
-  const Tensor earlier = visible.tril();
+  Tensor earlier = visible.tril();
   if (window == 0) return earlier;
   const Tensor place = earlier.sum(1);
   return earlier.logical_and(place.unsqueeze(1).sub(place).lt(window));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include "hone/base/json.h"
 #include "hone/ops/share.h"
 #include "hone/parallel/pulse.h"

@@ -42,8 +42,8 @@ void CheckpointParts::deal(const Run& run, const std::string& file, const NamedT
     load += c10::multiply_integers(placement->shape) * piece.element_size();
     deal.rounds.back().push_back({piece, placement, writer});
     if (writer != mesh_.rank()) continue;
-    deal.own[name] = {placement->shape, piece.scalar_type(), [this, &deal] {
-                        while (deal.arrived.empty()) play_round(deal);
+    deal.own[name] = {placement->shape, piece.scalar_type(), [&deal] {
+                        while (deal.arrived.empty()) deal.play_round();
                         Tensor next = std::move(deal.arrived.front());
                         deal.arrived.pop_front();
                         return next;
@@ -51,18 +51,18 @@ void CheckpointParts::deal(const Run& run, const std::string& file, const NamedT
   }
 }
 
-void CheckpointParts::play_round(Deal& deal) const {
-  for (const auto& [piece, placement, writer] : deal.rounds.at(deal.played++)) {
+void CheckpointParts::Deal::play_round() {
+  for (const auto& [piece, placement, writer] : rounds.at(played++)) {
     const Tensor whole = placement->whole_at(writer, piece);
     if (!whole.defined()) continue;
-    deal.arrived.push_back(
+    arrived.push_back(
         whole.to(at::kCPU, whole.scalar_type(), false, /*copy=*/!placement->is_divided()));
   }
 }
 
 void CheckpointParts::collect() {
   for (auto& [file, deal] : deals_) {
-    while (deal.played < deal.rounds.size()) play_round(deal);
+    while (deal.played < deal.rounds.size()) deal.play_round();
   }
 }
 
@@ -73,7 +73,7 @@ Json CheckpointParts::write_own_files() {
       const std::string name = model::name_of_part(file, mesh_.rank());
       checksums[name] = model::write_lazily(staging_ / name, deal.own);
     }
-    while (deal.played < deal.rounds.size()) play_round(deal);
+    while (deal.played < deal.rounds.size()) deal.play_round();
   }
   for (const auto& [name, checksum] : checksums.items())
     File(staging_ / name, File::Mode::kAppend).sync();

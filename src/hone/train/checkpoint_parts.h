@@ -31,10 +31,11 @@ class CheckpointParts {
     size_t played = 0;
     model::LazyTensors own;
     std::deque<Tensor> arrived;
+
+    void play_round();
   };
 
   void deal(const Run& run, const std::string& file, const NamedTensors& pieces);
-  void play_round(Deal& deal) const;
   Json write_own_files();
 
   const parallel::Mesh& mesh_;

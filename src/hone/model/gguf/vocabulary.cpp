@@ -142,9 +142,9 @@ void add_tokenizer(Writer& writer, const text::Tokenizer& tokenizer, int64_t voc
         "other ids");
   }
 
-  std::vector<std::string> tokens;
+  std::vector<std::string> tokens(vocab_size);
   std::vector<int32_t> types(vocab_size, kUnused);
-  for (int64_t id = 0; id < vocab_size; ++id) tokens.push_back(fmt::format("[PAD{}]", id));
+  for (int64_t id = 0; id < vocab_size; ++id) tokens[id] = fmt::format("[PAD{}]", id);
   const auto set = [&](int64_t id, const std::string& token, TokenType type) {
     // Gemma 3's tokenizer has a token for images that its text models have no row for.
     if (id >= vocab_size) return;

@@ -186,7 +186,7 @@ class ModelWriter {
   void add_module(const std::string& prefix, const std::string& module, const std::string& name,
                   const Change& change = {}) {
     for (const std::string ending : {".weight", ".bias"}) {
-      const auto found = weights_.find(prefix + module + ending);
+      const auto found = weights_.find(fmt::format("{}{}{}", prefix, module, ending));
       if (found == weights_.end()) continue;
       LazyTensor tensor = found->second;
       const bool is_matrix = tensor.shape.size() == 2;

@@ -56,6 +56,7 @@ void add_sample(Rollout& rollout, const Json& sample) {
 
 std::vector<Score> Rollout::rewards_of(int64_t prompt) const {
   std::vector<Score> rewards;
+  rewards.reserve(group_size);
   for (int64_t i = 0; i < group_size; ++i)
     rewards.push_back(verdicts[prompt * group_size + i].total);
   return rewards;

@@ -65,6 +65,7 @@ Judge::Judge(const config::Config& config) {
 
 std::vector<std::string> Judge::names() const {
   std::vector<std::string> all;
+  all.reserve(entries_.size());
   for (const Entry& entry : entries_) all.push_back(entry.reward->name);
   return all;
 }
