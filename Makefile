@@ -1,8 +1,8 @@
 # Every target sets up what it needs inside this folder; none needs root.
 BUILD ?= build
 # CUDA=1 builds against the libtorch in a CUDA wheel of PyTorch: TORCH, or else one that it fetches.
-CUDA ?= 0
-TORCH ?=
+CUDA := 0
+TORCH :=
 WHEEL := $(abspath $(or $(TORCH),$(if $(filter 1,$(CUDA)),.toolchain/cuda/torch)))
 RUN := scripts/in-env
 HONE := $(BUILD)/bin/hone

@@ -1,3 +1,7 @@
+if(NOT HONE_CUDA)
+  file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/hone-cuda.so)  # Of an earlier build with CUDA=1.
+endif()
+
 # Wherever nvcc is found the code is compiled, to keep it honest. Only HONE_CUDA links the module.
 find_program(CMAKE_CUDA_COMPILER nvcc PATHS /usr/local/cuda/bin)
 if(NOT CMAKE_CUDA_COMPILER)
