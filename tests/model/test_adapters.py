@@ -122,8 +122,7 @@ def test_a_target_that_matches_nothing_is_refused(targets, hint, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option",
-    ids=str,
+    "option", [{"bias": "all"}, {"rank_pattern": {"q_proj": 2}}, {"peft_type": "IA3"}]
 )
 def test_an_unsupported_adapter_option_is_refused(option, bases, tmp_path):
     oracle.make_adapter(tmp_path / "adapter", bases["llama"])

@@ -97,7 +97,7 @@ def test_epochs(epochs, steps, tmp_path):
     [
         ("model.freeze=[nothing]", "model.freeze: `nothing` matches no"),
         ("model.freeze=['*']", "nothing is left to train"),
-        ("device=cuda", "CPUs only"),
+        ("device=cuda", "no GPU"),
         ("data.train=missing.jsonl", "missing.jsonl"),
     ],
 )

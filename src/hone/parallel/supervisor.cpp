@@ -140,7 +140,7 @@ class Supervisor {
     if (const auto cut = with([](Ending ending) { return ending == Ending::kCutOff; });
         cut != members.end()) {
       if (++ticks_cut_off_ < kGrace + (job_.hosts.index == 0 ? 0 : kTicksPerSecond)) return {};
-      if (Verdict verdict = name_silent_host(kGrace / 2)) return verdict;
+      if (Verdict verdict = name_silent_host(kGrace / 2, /*all_joined=*/true)) return verdict;
       return {Ending::kFailed,
               fmt::format("rank {} lost its link to another: {}", cut->rank, cut->message)};
     }
@@ -155,13 +155,14 @@ class Supervisor {
       return {Ending::kFailed, fmt::format("rank {} has shown no sign of life for {} s",
                                            member.rank, limit / kTicksPerSecond)};
     }
-    return name_silent_host(limit);
+    return name_silent_host(limit, any(&Report::has_begun));
   }
 
-  Verdict name_silent_host(int64_t limit) const {
+  Verdict name_silent_host(int64_t limit, bool all_joined) const {
     const int each = job_.processes_per_host();
     for (int host = 0; host < job_.hosts.count; ++host) {
-      const bool has_joined = reports_[host].tick >= 0;
+      // A host's processes may be at work before its first report arrives.
+      const bool has_joined = all_joined || reports_[host].tick >= 0;
       const int64_t silence = silences_[host].ticks();
       if (reports_[host].verdict || silence <= (has_joined ? limit : timeout_)) continue;
       const std::string ranks =
