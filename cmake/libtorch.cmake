@@ -2,7 +2,7 @@
 # headers, none of which we compile against.
 if(HONE_TORCH)
   # Only these of a wheel's headers: its copy of fmt must not hide the toolchain's.
-  set(TORCH_INCLUDE_DIR ${PROJECT_BINARY_DIR}/torch-include)
+  set(TORCH_INCLUDE_DIR ${PROJECT_BINARY_DIR}/torch-include CACHE PATH "libtorch's headers" FORCE)
   file(MAKE_DIRECTORY ${TORCH_INCLUDE_DIR})
   foreach(folder ATen c10 caffe2 torch)
     file(CREATE_LINK ${HONE_TORCH}/include/${folder} ${TORCH_INCLUDE_DIR}/${folder} SYMBOLIC)
