@@ -10,5 +10,12 @@ def private_token_cache(tmp_path_factory):
     os.environ["HONE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    from support import policies  # Here, since it loads PyTorch.
+
+    return policies.make_policy(tmp_path_factory.mktemp("policy"))
+
+
 def pytest_addoption(parser):
     parser.addoption("--real-gpu", action="store_true", help="run tests/cuda without the stand-in")

@@ -92,11 +92,6 @@ def test_bf16_with_flash_attention_is_the_default(gpu, tmp_path):
     assert "bf16" in run.stderr
 
 
-@pytest.fixture(scope="module")
-def policy(tmp_path_factory):
-    return policies.make_policy(tmp_path_factory.mktemp("policy"))
-
-
 def test_grpo(gpu, policy, tmp_path):
     sections = DESCENT | {"model": {"lora": {"rank": 4}}, "grpo": {"num_iterations": 2}}
     rows = [{"prompt": "Say " + "a" * length} for length in (3, 50, 7, 9)]

@@ -47,11 +47,6 @@ def score(completions, answer, **_):
 """
 
 
-@pytest.fixture(scope="module")
-def policy(tmp_path_factory):
-    return policies.make_policy(tmp_path_factory.mktemp("policy"))
-
-
 def test_a_rank_that_keeps_the_others_waiting_is_named(policy, tmp_path):
     run = policies.grpo_run(tmp_path, policy, SECOND_PROMPT.format("time.sleep(15)"))
     stderr = hone("train", run.file, "mesh={dp: 2, timeout_seconds: 4}", status=1).stderr

@@ -8,10 +8,11 @@ import subprocess
 import sys
 
 import pytest
-from support.meshes import Host, assert_same_curve, free_port, host_variables, wait_for
+from support.meshes import Host, assert_same_curve, host_variables, wait_for
 from support.outside import unavailable
 from support.program import HONE, refusal
 from support.runs import Run, token_rows, write_rows
+from support.servers import free_ports
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def alone(tmp_path_factory):
 def test_torchrun(alone, tmp_path):
     run = Run(tmp_path, mesh={"fsdp": -1})
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
     result = subprocess.run(
         [*command, HONE, "train", run.file], capture_output=True, text=True, check=False
     )
@@ -45,7 +46,7 @@ LAUNCHERS = {
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_each_host_starts_its_own_processes(launcher, alone, tmp_path):
-    run, port = Run(tmp_path, mesh={"fsdp": 2, "tp": 2}), {"MASTER_PORT": free_port()}
+    run, port = Run(tmp_path, mesh={"fsdp": 2, "tp": 2}), {"MASTER_PORT": free_ports(1)[0]}
     with (
         Host(run, env=LAUNCHERS[launcher](1) | port) as second,
         Host(run, env=LAUNCHERS[launcher](0) | port) as first,
@@ -86,7 +87,7 @@ def test_a_mesh_must_suit_the_launcher(variables, mesh, cause, tmp_path):
 
 @pytest.mark.parametrize("difference", ["optimizer.learning_rate", "mesh.dp", "data.train"])
 def test_hosts_that_disagree_refuse_to_start(difference, tmp_path):
-    run, port = Run(tmp_path, data={"train": "rows.jsonl"}, mesh={"dp": 2}), free_port()
+    run, port = Run(tmp_path, data={"train": "rows.jsonl"}, mesh={"dp": 2}), free_ports(1)[0]
     (tmp_path / "other").mkdir()
     write_rows(tmp_path / "other/rows.jsonl", token_rows(22, seed=difference == "data.train"))
     overrides = [] if difference == "data.train" else [f"{difference}=4"]
@@ -103,13 +104,13 @@ def test_hosts_that_disagree_refuse_to_start(difference, tmp_path):
 
 def test_a_host_that_never_comes_is_named(tmp_path):
     run = Run(tmp_path, mesh={"dp": 4, "timeout_seconds": 2})
-    with Host(run, env=host_variables(0, free_port())) as first:
+    with Host(run, env=host_variables(0, free_ports(1)[0])) as first:
         assert "host 1 (ranks 2 to 3) did not join" in first.end(1)
 
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_host_that_dies_is_named(victim, tmp_path):
-    run, port = Run(tmp_path, mesh={"dp": 2}, train={"steps": 10**6}), free_port()
+    run, port = Run(tmp_path, mesh={"dp": 2}, train={"steps": 10**6}), free_ports(1)[0]
     with (
         Host(run, env=host_variables(0, port)) as first,
         Host(run, env=host_variables(1, port)) as second,

@@ -108,11 +108,6 @@ def test_an_adapter_that_is_merged_at_the_start(tmp_path):
     compare(lambda name: Run(tmp_path, name, source=tmp_path / "adapter", optimizer=DESCENT), BOTH)
 
 
-@pytest.fixture(scope="module")
-def policy(tmp_path_factory):
-    return policies.make_policy(tmp_path_factory.mktemp("policy"))
-
-
 def test_new_tokens_samples_and_the_best_model(policy, tmp_path):
     rows = [{"prompt": "<a> " + "x" * i, "completion": "y<b>" * i} for i in range(1, 11)]
     sections = {

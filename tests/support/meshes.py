@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -30,11 +29,6 @@ def assert_same_curve(ours, theirs, tolerance=1e-4):
 def assert_same_weights(ours, theirs, tolerance=1e-4):
     a, b = (load_file(next(Path(folder).glob("*.safetensors"))) for folder in (ours, theirs))
     torch.testing.assert_close(a, b, atol=tolerance, rtol=0)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def host_variables(index, port, count=2, address="127.0.0.1"):
