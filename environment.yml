@@ -30,6 +30,7 @@ dependencies:
   - hdf5=1.14
   - zlib=1.3
   - zstd=1.5
+  - cpp-httplib=0.43
   # Tests, and the oracles and peers that they compare with
   - gtest=1.17
   - gmock=1.17
