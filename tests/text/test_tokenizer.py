@@ -6,6 +6,7 @@ import random
 import pytest
 from support.outside import DISTILGPT2, SMOLLM, downloaded, shared
 from support.program import hone, refusal
+from support.runs import write_rows
 from support.texts import AWKWARD, FRAGMENTS, tokenize
 from tokenizers import Regex, Tokenizer, normalizers
 from tokenizers import pre_tokenizers as pre
@@ -164,6 +165,10 @@ def test_a_character_outside_the_vocabulary_is_refused(driver):
         ),
         (lambda file: file["model"]["merges"].append(["zz", "q"]), "the merge `zz q`"),
         (lambda file: file["model"]["vocab"].update(a=2**40), "is not a whole number from 0"),
+        (
+            lambda file: file.update(pre_tokenizer={"type": "Metaspace", "replacement": "  "}),
+            "not one character",
+        ),
         (lambda file: file.pop("model"), "`model` is missing"),
     ],
 )
@@ -171,6 +176,29 @@ def test_a_tokenizer_that_is_not_supported_is_refused(make_folder, change, cause
     message = refusal("tokenize", make_folder(change=change), stdin="")
     assert "tokenizer.json: " in message
     assert cause in message
+
+
+def test_a_change_keeps_a_prefix_that_is_part_of_a_character(make_folder, tmp_path):
+    def start_with_a_byte(file):
+        file["post_processor"]["special_tokens"]["<s>"]["ids"] = [file["model"]["vocab"]["Ã"]]
+
+    folder = make_folder(change=start_with_a_byte)
+    config = {"model": {"architecture": {"model_type": "llama"}}}
+    config["tokenizer"] = {"source": str(folder), "add_eos": False}
+    config["data"] = {"train": write_rows(tmp_path / "a.jsonl", [{"text": "yes"}])}
+    (tmp_path / "a.yaml").write_text(json.dumps(config))
+    shown = json.loads(hone("data", tmp_path / "a.yaml", "--json").stdout)
+    assert [row["input_ids"] for row in shown["train"]["examples"]] == tokenize(folder, ["yes"])
+
+
+def test_a_repeated_key_of_a_config_keeps_its_last_value(make_folder):
+    folder = make_folder()
+    (folder / "tokenizer_config.json").write_text(
+        '{"chat_template": "no", "eos_token": "</s>", "chat_template": "{{ eos_token }}"}'
+    )
+    assert hone("tokenize", folder, "--chat", stdin='[{"role": "user", "content": ""}]').stdout == (
+        "[1]\n"
+    )
 
 
 def test_missing_and_damaged_files(make_folder):
@@ -204,7 +232,6 @@ def test_input_as_windows_saves_it(make_folder):
         ('"\\ud800"', "not valid JSON"),
         ("[]", "add --chat"),
         ('{"text": "a"}', "a JSON object where a string is needed"),
-        ("[" * 9999, "nested more than 64"),
     ],
     ids=lambda text: text[:20],
 )

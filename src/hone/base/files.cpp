@@ -144,18 +144,25 @@ void MappedFile::evict(std::string_view range) const {
 std::string read_file(const fs::path& path, size_t max_bytes) {
   refuse_folder(path);
   const Readable file(path);
+  const auto check_size = [&](size_t bytes) {
+    if (bytes <= max_bytes) return;
+    throw InputError("{}: larger than the limit of {} bytes; check that this is the right file",
+                     path.string(), max_bytes);
+  };
   std::string content;
+  // A pipe's size shows only as it is read.
+  if (struct stat status{}; fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode)) {
+    check_size(status.st_size);
+    content.reserve(status.st_size);
+  }
   std::array<char, 1 << 16> buffer{};
   while (true) {
     const ssize_t count = read(file.get(), buffer.data(), buffer.size());
     if (count == 0) return content;
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw InputError("{}: cannot read: {}", path.string(), std::strerror(errno));
+    check_size(content.size() + count);
     content.append(buffer.data(), count);
-    if (content.size() > max_bytes) {
-      throw InputError("{}: larger than the limit of {} bytes; check that this is the right file",
-                       path.string(), max_bytes);
-    }
   }
 }
 

@@ -70,7 +70,11 @@ std::string Worker::ask(std::string line, double seconds) {
   std::string_view unsent = line;
   std::string answer;
   for (const Stopwatch watch; !answer.ends_with('\n');) {
-    if (watch.seconds() > seconds || StopSignals::received() || answer.size() > kLongestAnswer) {
+    if (answer.size() > kLongestAnswer) {
+      end();
+      throw Lost("an answer is longer than {} MiB", kLongestAnswer >> 20);
+    }
+    if (watch.seconds() > seconds || StopSignals::received()) {
       end();
       throw Lost("no answer within {:g} s", seconds);
     }

@@ -160,6 +160,17 @@ class Builder final : public YAML::EventHandler {
     for (const Node& child : node.children) charge(child, depth + 1, place);
   }
 
+  // Anchors inside anchors would otherwise keep a copy of a value for each level.
+  void charge_copy(const Node& node, const Node& anchored) {
+    anchored_bytes_ += node.text.size() + node.key.size();
+    if (++anchored_values_ > kMaxValues || anchored_bytes_ > kMaxTextBytes) {
+      anchored.refuse(key_, fmt::format("the anchors hold more than {} values or {} bytes; remove "
+                                        "those that no alias names",
+                                        kMaxValues, kMaxTextBytes));
+    }
+    for (const Node& child : node.children) charge_copy(child, anchored);
+  }
+
   void open(Node node, const std::string& tag, YAML::anchor_t anchor,
             YAML::EmitterStyle::value style) {
     check_tag(node, tag);
@@ -195,7 +206,10 @@ class Builder final : public YAML::EventHandler {
   }
 
   void place(Node node, YAML::anchor_t anchor) {
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = node;
+    if (anchor != YAML::NullAnchor) {
+      charge_copy(node, node);
+      anchors_[anchor] = node;
+    }
     if (open_.empty()) {
       if (node.is_null()) return;
       if (extra_document_) refuse_extra_document();
@@ -241,6 +255,8 @@ class Builder final : public YAML::EventHandler {
   int documents_ = 0;
   size_t values_ = 0;
   size_t text_bytes_ = 0;
+  size_t anchored_values_ = 0;
+  size_t anchored_bytes_ = 0;
 };
 
 }  // namespace

@@ -14,6 +14,10 @@
 namespace hone::text {
 namespace {
 
+// NFKC makes U+FDFA 11 times as long. Replacements that feed each other would know no bound.
+constexpr size_t kMaxGrowth = 32;
+constexpr size_t kShortestCounted = 8;  // Leaves room to put something before a short text.
+
 int combining_class(int32_t character) { return utf8proc_get_property(character)->combining_class; }
 
 // Whether normalizing what comes before this decomposed character can never involve it.
@@ -63,7 +67,7 @@ bool is_ascii(char byte) { return (byte & 0x80) == 0; }
 // Makes one normalizer's changes, from left to right.
 class NormalizedText::Editor {
  public:
-  explicit Editor(std::string_view input) : input_(input) {}
+  Editor(std::string_view input, size_t max_bytes) : input_(input), max_bytes_(max_bytes) {}
 
   void apply(UnicodeForm form) {
     std::vector<int32_t> run;
@@ -128,6 +132,11 @@ class NormalizedText::Editor {
  private:
   void replace(ByteRange range, std::string_view replacement) {
     if (replacement == input_.substr(range.begin, range.end - range.begin)) return;
+    if (output_.size() + (range.begin - copied_) + replacement.size() > max_bytes_) {
+      throw InputError(
+          "the normalizers make a text more than {} times as long; correct them in tokenizer.json",
+          kMaxGrowth);
+    }
     output_ += input_.substr(copied_, range.begin - copied_);
     changes_.push_back({range, {output_.size(), output_.size() + replacement.size()}});
     output_ += replacement;
@@ -135,6 +144,7 @@ class NormalizedText::Editor {
   }
 
   std::string_view input_;
+  size_t max_bytes_;
   std::string output_;
   std::vector<Change> changes_;
   size_t copied_ = 0;
@@ -145,7 +155,7 @@ NormalizedText::NormalizedText(std::string_view source, std::span<const Normaliz
     : source_(source) {
   for (const Normalizer& normalizer : normalizers) {
     if (continues && std::holds_alternative<Prepend>(normalizer)) continue;
-    Editor editor(text());
+    Editor editor(text(), kMaxGrowth * std::max(source.size(), kShortestCounted));
     std::visit([&](const auto& step) { editor.apply(step); }, normalizer);
     editor.commit_to(*this);
   }

@@ -194,10 +194,16 @@ Tokenizer Tokenizer::characters(std::span<const char32_t> code_points) {
 }
 
 Tokenizer Tokenizer::with(const TokenizerChanges& changes) const {
+  // The text of an ordinary token may be a part of a character, which JSON cannot hold.
+  const auto token_of = [&](int32_t id) {
+    const std::string_view spelling = impl_->pipeline.model->vocabulary().token(id);
+    return AddedToken{std::string(is_special(id) || spelling.empty() ? token_text(id) : spelling),
+                      id};
+  };
   const auto tokens_of = [&](const std::vector<int32_t>& ids, std::optional<int32_t> without) {
     std::vector<AddedToken> tokens;
     for (const int32_t id : ids) {
-      if (id != without) tokens.push_back({std::string(token_text(id)), id});
+      if (id != without) tokens.push_back(token_of(id));
     }
     return tokens;
   };
@@ -209,7 +215,7 @@ Tokenizer Tokenizer::with(const TokenizerChanges& changes) const {
     auto before = tokens_of(impl_->pipeline.prefix, changes.add_bos ? bos_id() : std::nullopt);
     if (changes.add_bos == true) {
       if (!bos_id()) throw InputError("add_bos: the tokenizer has no BOS token; remove the key");
-      before.insert(before.begin(), {std::string(token_text(*bos_id())), *bos_id()});
+      before.insert(before.begin(), token_of(*bos_id()));
     }
     file["post_processor"] = template_around(
         before, tokens_of(impl_->pipeline.suffix, changes.drop_eos ? eos_id() : std::nullopt));

@@ -23,6 +23,8 @@ using simdjson::dom::object;
 
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr size_t kMaxStageSteps = 64;  // Each pre-tokenizer also takes a level of the stack.
+constexpr size_t kMaxTokensAround = 64;
 constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
 template <class... Args>
@@ -73,6 +75,9 @@ std::vector<element> steps_of(std::optional<element> stage, std::string_view lis
   std::vector<element> steps;
   for (const element child : get<array>(*stage, list_key)) {
     std::ranges::copy(steps_of(child, list_key), std::back_inserter(steps));
+    if (steps.size() > kMaxStageSteps) {
+      throw InputError("more than {} {}; combine some", kMaxStageSteps, list_key);
+    }
   }
   return steps;
 }
@@ -158,7 +163,10 @@ Metaspace read_metaspace(element step) {
     refuse("the prepend_scheme {}", scheme);
   }
   const std::string mark = text_at(step, "replacement");
-  if (mark.empty()) refuse("a Metaspace without a replacement");
+  // A longer one could hold spaces, which the next such step would multiply.
+  if (std::ranges::count_if(mark, starts_character) != 1) {
+    refuse("a Metaspace whose replacement is not one character");
+  }
   if (scheme == "never" || !flag(step, "add_prefix_space", true)) return {mark, kNever};
   return {mark, scheme == "first" ? kFirst : kAlways};
 }
@@ -324,6 +332,10 @@ void read_post_processors(element root, Pipeline& pipeline) {
       const element token = get(get(step, "special_tokens"), get<std::string_view>(*special, "id"));
       for (const element id : get<array>(token, "ids")) {
         (texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(to_id(id));
+      }
+      if (pipeline.prefix.size() + pipeline.suffix.size() > kMaxTokensAround) {
+        throw InputError("the post-processor adds more than {} tokens to a text; remove some",
+                         kMaxTokensAround);
       }
     }
     if (texts != 1) refuse("a TemplateProcessing that holds the text {} times", texts);

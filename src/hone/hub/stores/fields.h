@@ -6,14 +6,22 @@
 #include <string>
 #include <vector>
 
+#include "hone/base/error.h"
+#include "hone/base/json.h"
+
 namespace hone::hub {
 
 // A service's JSON answer. What is absent or of another type is empty or zero, which is also how
 // these services leave out a default. No error quotes the text, since it may hold a secret.
 class Fields {
  public:
-  explicit Fields(const std::string& text)
-      : value_(nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false)) {}
+  explicit Fields(const std::string& text) {
+    try {
+      value_ = parse_json(text, "");
+    } catch (const InputError&) {
+      value_ = nullptr;
+    }
+  }
 
   bool is_object() const { return value_.is_object(); }
 
@@ -30,12 +38,12 @@ class Fields {
   std::vector<Fields> list(const char* key) const {
     std::vector<Fields> items;
     if (!value_.contains(key) || !value_[key].is_array()) return items;
-    for (const nlohmann::json& item : value_[key]) items.emplace_back("").value_ = item;
+    for (const Json& item : value_[key]) items.emplace_back("{}").value_ = item;
     return items;
   }
 
  private:
-  nlohmann::json value_;
+  Json value_;
 };
 
 }  // namespace hone::hub
