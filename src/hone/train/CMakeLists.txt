@@ -2,7 +2,7 @@ add_subdirectory(optim)
 
 hone_layer(train
   SOURCES checkpoint_parts.cpp checkpoint_writer.cpp device.cpp loop.cpp notes.cpp progress.cpp resources.cpp run.cpp run_folder.cpp session.cpp task.cpp
-          trainer.cpp
+          evaluator.cpp trainer.cpp
   PUBLIC hone::generate hone::optim hone::data)
 target_precompile_headers(hone_train REUSE_FROM hone_ops)
 add_subdirectory(callbacks)

@@ -22,9 +22,14 @@ Loop::Loop(Parts parts)
       finished_step_(run_.step),
       writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
 
-void Loop::run() {
+void Loop::begin() {
   call(&Callback::on_start);
   confer();
+  since_step_ = {};
+}
+
+void Loop::run() {
+  begin();
   while (!run_.is_ending() && !is_stopped_) {
     try {
       ++run_.step;
@@ -40,16 +45,50 @@ void Loop::run() {
       throw Error("{}; the run is saved at step {}, and the same command resumes it", error.what(),
                   run_.step);
     }
-    writer_.poll();
-    confer();
-    if (is_save_due_ && !run_.is_ending()) save(saves_in_background_);
+    settle();
   }
+  if (end()) return;
+  throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",
+                    run_.step, run_.last_step);
+}
+
+Metrics Loop::add_gradients(const Work& work) {
+  std::optional<StepResult> sum = std::exchange(added_, std::nullopt);
+  if (!sum) {
+    zero_gradients();
+    sum.emplace();
+  }
+  const StepResult part = compute_gradients(run_.step + 1, work);
+  for (const auto& [name, value] : part.metrics.entries())
+    sum->metrics.set(name, sum->metrics.find(name).value_or(0) + value);
+  sum->flops += part.flops;
+  added_ = std::move(sum);
+  return part.metrics;
+}
+
+Metrics Loop::apply_gradients() {
+  if (!added_) throw InputError("the step has no gradients yet; call forward_backward first");
+  auto [metrics, flops] = *std::exchange(added_, std::nullopt);
+  ++run_.step;
+  run_.step_flops = flops;
+  complete_step(metrics, since_step_);
+  settle();
+  since_step_ = {};
+  return metrics;
+}
+
+bool Loop::end() {
   save(/*in_background=*/false);
-  if (!run_.is_ending()) {
-    throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",
-                      run_.step, run_.last_step);
-  }
+  if (!run_.is_ending()) return false;
   call(&Callback::on_finish);
+  return true;
+}
+
+// Between two steps.
+void Loop::settle() {
+  writer_.poll();
+  confer();
+  if (is_save_due_ && !run_.is_ending()) save(saves_in_background_);
 }
 
 // Signals, clocks and callbacks may differ between the processes; what follows from them must not.
@@ -84,7 +123,14 @@ void Loop::together(const std::function<void()>& work) const {
 
 void Loop::step() {
   const Stopwatch watch;
-  Metrics metrics = compute_gradients();
+  zero_gradients();
+  auto [metrics, flops] = compute_gradients(run_.step, std::bind_front(&Task::run_step, &task_));
+  run_.step_flops = flops;
+  complete_step(metrics, watch);
+}
+
+void Loop::complete_step(Metrics& metrics, const Stopwatch& watch) {
+  if (const model::Spread* spread = run_.model.decoder.spread()) spread->sum_gradients();
   update(metrics);
   metrics.set("seconds", watch.seconds());
   call(&Callback::after_update, metrics);
@@ -101,18 +147,19 @@ void Loop::step() {
   if (failure) std::rethrow_exception(failure);
 }
 
-Metrics Loop::compute_gradients() {
+void Loop::zero_gradients() {
   for (const model::Parameter& parameter : run_.trained) ops::gradient_of(parameter.value).zero_();
+}
+
+StepResult Loop::compute_gradients(int64_t step, const Work& work) {
   const double scale = pass_.context.loss_scale = progress_.loss_scale.factor;
   const Backward backward = [&](const Tensor& loss) {
     abandon_step_if_stopped(run_.mesh);
     loss.backward(loss.new_full({}, scale));
   };
   StepResult result;
-  together([&] { result = task_.run_step(run_.step, pass_, backward); });
-  if (const model::Spread* spread = run_.model.decoder.spread()) spread->sum_gradients();
-  run_.step_flops = result.flops;
-  return std::move(result.metrics);
+  together([&] { result = work(step, pass_, backward); });
+  return result;
 }
 
 void Loop::update(Metrics& metrics) {

@@ -26,11 +26,31 @@ class Loop {
   // Ends with a checkpoint of the last step. After a signal it saves and throws Interrupted.
   void run();
 
+  // For a caller that takes the steps itself: begin(), then for each step add_gradients() once or
+  // more and apply_gradients(), and at last end().
+  using Work = std::function<StepResult(int64_t step, const Pass&, const Backward&)>;
+  void begin();
+  // The step logs the sum of each metric over these calls. If one fails, all of them are undone.
+  Metrics add_gradients(const Work& work);
+  // The rest of the step: the update, the callbacks, and an evaluation or checkpoint that is due.
+  Metrics apply_gradients();
+  // Of the last whole step.
+  void save_now() { save(/*in_background=*/false); }
+  // Saves, and is true if the run has come to its end.
+  bool end();
+
+  const Run& state() const { return run_; }
+  const Pass& pass() const { return pass_; }
+  Task& task() const { return task_; }
+
  private:
   void step();
+  void complete_step(Metrics& metrics, const Stopwatch& watch);
+  void settle();
   void together(const std::function<void()>& work) const;
   void confer();
-  Metrics compute_gradients();
+  void zero_gradients();
+  StepResult compute_gradients(int64_t step, const Work& work);
   void update(Metrics& metrics);
   bool unscale_gradients();
   double gradient_norm() const;
@@ -56,6 +76,8 @@ class Loop {
   // As all processes have agreed.
   bool is_stopped_ = false;
   bool is_save_due_ = false;
+  std::optional<StepResult> added_;  // By add_gradients(), since the last step.
+  Stopwatch since_step_;
   CheckpointWriter writer_;
 };
 

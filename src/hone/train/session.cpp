@@ -12,7 +12,6 @@
 #include "hone/model/initial.h"
 #include "hone/model/spread.h"
 #include "hone/parallel/agreement.h"
-#include "hone/train/loop.h"
 #include "hone/train/notes.h"
 
 namespace hone::train {
@@ -84,24 +83,6 @@ Progress starting_point(const config::Config& config, const Task& task,
   return progress;
 }
 
-// Puts a task's callback first for as long as the task lives.
-class TaskCallback {
- public:
-  TaskCallback(Task& task, std::vector<NamedCallback>& all) : all_(all) {
-    if (auto own = task.make_callback()) all.insert(all.begin(), {kName, std::move(own)});
-  }
-  TaskCallback(const TaskCallback&) = delete;
-  TaskCallback& operator=(const TaskCallback&) = delete;
-  ~TaskCallback() {
-    if (!all_.empty() && all_.front().name == kName) all_.erase(all_.begin());
-  }
-
- private:
-  static constexpr const char* kName = "(task)";
-
-  std::vector<NamedCallback>& all_;
-};
-
 void announce(const Run& run, const Resources& resources) {
   for (const std::string& note : notes_on(run.config, run.model, resources)) log::warn("{}", note);
   const std::string_view place = resources.gpu.empty() ? kernels::cpu::simd().name : resources.gpu;
@@ -124,6 +105,24 @@ void announce(const Run& run, const Resources& resources) {
 
 }  // namespace
 
+// Puts a task's callback first for as long as the task lives.
+class Session::TaskCallback {
+ public:
+  TaskCallback(Task& task, std::vector<NamedCallback>& all) : all_(all) {
+    if (auto own = task.make_callback()) all.insert(all.begin(), {kName, std::move(own)});
+  }
+  TaskCallback(const TaskCallback&) = delete;
+  TaskCallback& operator=(const TaskCallback&) = delete;
+  ~TaskCallback() {
+    if (!all_.empty() && all_.front().name == kName) all_.erase(all_.begin());
+  }
+
+ private:
+  static constexpr const char* kName = "(task)";
+
+  std::vector<NamedCallback>& all_;
+};
+
 Session::Session(const config::Config& config, std::vector<NamedCallback>& callbacks,
                  const parallel::Mesh& mesh)
     : config_(config),
@@ -134,6 +133,8 @@ Session::Session(const config::Config& config, std::vector<NamedCallback>& callb
   device_ = open_device(config, mesh.seat().index);
   if (!mesh.is_leader()) remove_loggers(callbacks);
 }
+
+Session::~Session() = default;
 
 void Session::find_resume() {
   Json found;
@@ -232,45 +233,61 @@ void Session::begin() {
   saved_run_.reset();
 }
 
-void Session::run(const TaskFactory& make_task) {
+bool Session::open(const TaskFactory& make_task) {
   bool has_work = false;
   mesh_.patiently([&] { has_work = prepare(make_task); });
   if (!has_work) {
     log::info("{} has already finished; raise train.steps to go on, or choose another output_dir",
               config_.output_dir);
-    return;
+    return false;
   }
   const std::vector<model::Parameter> trained = model_->decoder.trained_parameters();
-  Optimizer optimizer(config_.optimizer, trained, model_->decoder.spread());
-  Run run{.config = config_,
-          .folder = layout_,
-          .model = *model_,
-          .tokenizer = tokenizer(),
-          .trained = trained,
-          .optimizer = optimizer,
-          .threads = allotment_.threads,
-          .step = progress_.step,
-          .last_step = progress_.last_step,
-          .stop_reason = progress_.stop_reason,
-          .mesh = mesh_};
+  optimizer_.emplace(config_.optimizer, trained, model_->decoder.spread());
+  Run& run = run_.emplace(Run{.config = config_,
+                              .folder = layout_,
+                              .model = *model_,
+                              .tokenizer = tokenizer(),
+                              .trained = trained,
+                              .optimizer = *optimizer_,
+                              .threads = allotment_.threads,
+                              .step = progress_.step,
+                              .last_step = progress_.last_step,
+                              .stop_reason = progress_.stop_reason,
+                              .mesh = mesh_});
   const Metrics blank = task_->blank_evaluation().flat();
   for (const auto& [name, value] : blank.entries()) run.evaluation_metrics.push_back(name);
-  const TaskCallback own(*task_, callbacks_);
+  task_callback_ = std::make_unique<TaskCallback>(*task_, callbacks_);
   for (const auto& [name, callback] : callbacks_) callback->check(run);
   if (resume_) restore(resume_->checkpoint, run, callbacks_);
+  // Only a caller that holds StopSignals of its own gets here after one.
+  if (mesh_.size() == 1 && StopSignals::received())
+    throw Interrupted("stopped before the first step; the same command starts the run again");
+  return true;
+}
 
-  const StopSignals signals;
+Loop& Session::start() {
   mesh_.patiently([&] { begin(); });
   const Pass pass = make_pass(config_, *model_, resources_);
-  run.context = pass.context;
-  announce(run, resources_);
-  Loop({run, *task_, callbacks_, make_schedule(config_.schedule, progress_.last_step), pass,
-        progress_, resources_.saves_in_background(), [&] { folder_->publish(); }})
-      .run();
+  run_->context = pass.context;
+  announce(*run_, resources_);
+  return loop_.emplace(Loop::Parts{
+      *run_, *task_, callbacks_, make_schedule(config_.schedule, progress_.last_step), pass,
+      progress_, resources_.saves_in_background(), [this] { folder_->publish(); }});
+}
+
+void Session::finish() {
+  loop_.reset();
   mesh_.patiently([&] {
     folder_ ? folder_->finish(*model_, tokenizer()) : model::save(*model_, tokenizer(), {});
   });
   log::info("saved {}", (fs::path(config_.output_dir) / "final").string());
+}
+
+void Session::run(const TaskFactory& make_task) {
+  if (!open(make_task)) return;
+  const StopSignals signals;
+  start().run();
+  finish();
 }
 
 }  // namespace hone::train

@@ -2,6 +2,7 @@
 
 #include "hone/parallel/remote_folder.h"
 #include "hone/train/callback.h"
+#include "hone/train/loop.h"
 #include "hone/train/resources.h"
 #include "hone/train/run_folder.h"
 
@@ -12,10 +13,21 @@ class Session {
  public:
   Session(const config::Config& config, std::vector<NamedCallback>& callbacks,
           const parallel::Mesh& mesh);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
 
   void run(const TaskFactory& make_task);
 
+  // The parts of run(), for a caller that takes the steps itself. open() writes nothing, and is
+  // false if the run has finished already. finish() ends the loop's life and writes final/.
+  bool open(const TaskFactory& make_task);
+  Loop& start();
+  void finish();
+
  private:
+  class TaskCallback;
+
   const text::Tokenizer* tokenizer() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
 
   // False if the run has finished already.
@@ -46,6 +58,11 @@ class Session {
   std::optional<model::Model> model_;
   std::optional<model::Model> unspread_;  // Until its base is pinned.
   Resources resources_;
+
+  std::optional<Optimizer> optimizer_;
+  std::optional<Run> run_;
+  std::unique_ptr<TaskCallback> task_callback_;
+  std::optional<Loop> loop_;
 };
 
 }  // namespace hone::train

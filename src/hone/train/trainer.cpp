@@ -28,6 +28,10 @@ void check_crowding(const parallel::Job& job) {
       job.shape.text(), job.processes_per_host(), usable_cores(), most);
 }
 
+parallel::Shape shape_of(const config::Config& config, const parallel::Hosts& hosts) {
+  return parallel::resolve(config.mesh, hosts, std::max(count_gpus_apart(config), 1));
+}
+
 }  // namespace
 
 Trainer::Trainer(config::Config config, TaskFactory make_task)
@@ -41,16 +45,19 @@ void Trainer::add_callback(std::string name, std::unique_ptr<Callback> callback)
   callbacks_.push_back({std::move(name), std::move(callback)});
 }
 
+int Trainer::processes() const {
+  return shape_of(config_, parallel::Hosts::from_environment()).size();
+}
+
 void Trainer::fit() {
   const auto hosts = parallel::Hosts::from_environment();
-  const parallel::Job job{
-      .hosts = hosts,
-      .shape = parallel::resolve(config_.mesh, hosts, std::max(count_gpus_apart(config_), 1)),
-      .timeout_seconds = config_.mesh.timeout_seconds,
-      .terms = terms_of(config_),
-      .work = [&](const parallel::Mesh& mesh) {
-        Session(config_, callbacks_, mesh).run(make_task_);
-      }};
+  const parallel::Job job{.hosts = hosts,
+                          .shape = shape_of(config_, hosts),
+                          .timeout_seconds = config_.mesh.timeout_seconds,
+                          .terms = terms_of(config_),
+                          .work = [&](const parallel::Mesh& mesh) {
+                            Session(config_, callbacks_, mesh).run(make_task_);
+                          }};
   check_crowding(job);
   job.shape.size() == 1 ? job.work(parallel::Mesh::alone()) : parallel::supervise(job);
 }

@@ -22,6 +22,9 @@ class Trainer {
   // The callbacks then run in those, and the caller's own stay as they were.
   void fit();
 
+  // Over all hosts. With one, fit() does not fork.
+  int processes() const;
+
  private:
   config::Config config_;
   TaskFactory make_task_;

@@ -1,6 +1,25 @@
 #include "hone/tasks/rewards/reward.h"
 
+#include <utility>
+
 namespace hone::tasks {
+namespace {
+
+thread_local SuppliedRewards::Factory reward_supplier;
+
+}  // namespace
+
+SuppliedRewards::SuppliedRewards(Factory factory)
+    : outer_(std::exchange(reward_supplier, std::move(factory))) {}
+
+SuppliedRewards::~SuppliedRewards() { reward_supplier = std::move(outer_); }
+
+std::vector<std::unique_ptr<Reward>> SuppliedRewards::find(const config::Reward& keys) {
+  std::vector<std::unique_ptr<Reward>> found;
+  if (auto reward = reward_supplier ? reward_supplier(keys) : nullptr)
+    found.push_back(std::move(reward));
+  return found;
+}
 
 Json describe_samples(std::span<const Sample> samples, const config::Reward& keys, int64_t step) {
   Json call = {{"step", step}};

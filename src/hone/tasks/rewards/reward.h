@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -59,6 +60,25 @@ std::unique_ptr<Reward> make_http_reward(const config::Reward& keys);
 // One for each function of the file.
 std::vector<std::unique_ptr<Reward>> make_python_rewards(const config::Reward& keys,
                                                          const config::Config& config);
+
+// Rewards that the calling program computes itself. While one of these exists, a task that this
+// thread makes offers it each entry of grpo.rewards first.
+class SuppliedRewards {
+ public:
+  // Null for an entry that is not the program's own.
+  using Factory = std::function<std::unique_ptr<Reward>(const config::Reward&)>;
+
+  explicit SuppliedRewards(Factory factory);
+  SuppliedRewards(const SuppliedRewards&) = delete;
+  SuppliedRewards& operator=(const SuppliedRewards&) = delete;
+  ~SuppliedRewards();
+
+  // One reward, or none.
+  static std::vector<std::unique_ptr<Reward>> find(const config::Reward& keys);
+
+ private:
+  Factory outer_;
+};
 
 // What Python and HTTP rewards are sent: lists of prompts, completions, ids and rows.
 Json describe_samples(std::span<const Sample> samples, const config::Reward& keys, int64_t step);

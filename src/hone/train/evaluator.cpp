@@ -1,0 +1,167 @@
+#include "hone/train/evaluator.h"
+
+#include <glob.h>
+
+#include <cstring>
+
+#include "hone/base/log.h"
+#include "hone/data/splits.h"
+#include "hone/hub/hub.h"
+#include "hone/hub/runs.h"
+#include "hone/model/initial.h"
+#include "hone/train/resources.h"
+
+namespace hone::train {
+namespace {
+
+constexpr const char* kUntrained = "base";
+
+// In the order in which people count: step-9 before step-10.
+std::vector<std::string> folders_matching(const std::string& pattern) {
+  glob_t found{};
+  std::vector<std::string> folders;
+  if (glob(pattern.c_str(), GLOB_BRACE | GLOB_TILDE, nullptr, &found) == 0) {
+    folders.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  }
+  globfree(&found);
+  std::erase_if(folders, [](const std::string& path) { return !fs::is_directory(path); });
+  std::ranges::sort(
+      folders, [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return folders;
+}
+
+std::string literally(const fs::path& path) {
+  std::string pattern;
+  for (const char c : path.string()) {
+    if (std::strchr("*?[]{}\\", c) != nullptr) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
+}
+
+std::vector<std::string> expand(const std::string& pattern, const hub::RunLayout& run) {
+  if (pattern == kUntrained) return {kUntrained};
+  for (const std::string& place :
+       {literally(run.checkpoints()) + "/", std::string(), literally(run.root) + "/"}) {
+    if (pattern.starts_with('/') && !place.empty()) continue;
+    if (auto folders = folders_matching(place + pattern); !folders.empty()) return folders;
+  }
+  throw InputError(
+      "--checkpoint: `{}` matches no folder here, in {} or in its checkpoints; try 'step-*'",
+      pattern, run.root.string());
+}
+
+// The run's own, with which its checkpoints were trained.
+std::optional<text::Tokenizer> tokenizer_for(const config::Config& config,
+                                             const std::string& source) {
+  const auto folder = source == kUntrained ? std::nullopt : hub::find_tokenizer(source);
+  return folder ? text::Tokenizer::load(*folder) : data::load_tokenizer(config);
+}
+
+class Evaluator {
+ public:
+  Evaluator(const config::Config& config, const TaskFactory& make_task)
+      : config_(config),
+        make_task_(make_task),
+        threads_(start_device(config)),
+        device_(open_device(config, 0)) {}
+
+  Evaluation evaluate(const std::string& source) {
+    const auto identity = [](const auto& tokenizer) {
+      return tokenizer ? tokenizer->fingerprint() : "";
+    };
+    if (auto next = tokenizer_for(config_, source); identity(next) != identity(tokenizer_)) {
+      task_.reset();
+      tokenizer_ = std::move(next);
+    }
+    const text::Tokenizer* tokenizer = tokenizer_ ? &*tokenizer_ : nullptr;
+    const auto content = device_.is_cpu() ? model::Content::kWeights : model::Content::kDeferred;
+    model::Model model = source == kUntrained ? model::initial_model(config_, tokenizer, content)
+                                              : model::load(source, content);
+    const model::Architecture& architecture = model.decoder.architecture();
+    const std::pair limits{architecture.vocab_size, architecture.max_positions};
+    const TaskSetup setup{config_,
+                          architecture,
+                          tokenizer,
+                          threads_,
+                          /*evaluation_only=*/true,
+                          parallel::Mesh::alone(),
+                          device_};
+    if (!task_ || limits != limits_) {
+      task_ = make_task_(setup);
+      limits_ = limits;
+    }
+    const Resources resources =
+        plan_resources(config_, model, nullptr, task_->longest_row(), task_->memory(model));
+    setup.place(model.decoder);
+    return task_->evaluate(make_pass(config_, model, resources));
+  }
+
+ private:
+  const config::Config& config_;
+  const TaskFactory& make_task_;
+  int threads_;
+  at::Device device_;
+  // The data is read again only for a model that would see it differently.
+  std::optional<text::Tokenizer> tokenizer_;
+  std::pair<int64_t, int64_t> limits_;
+  std::unique_ptr<Task> task_;
+};
+
+}  // namespace
+
+std::vector<std::string> select_models(const config::Config& config,
+                                       std::span<const std::string> patterns) {
+  if (config.data.eval.empty() && config.data.eval_fraction == 0) {
+    throw InputError("data.eval: there is nothing to evaluate on; set it or data.eval_fraction");
+  }
+  const hub::RunLayout run{hub::open_run(config.output_dir)};
+  std::vector<std::string> models;
+  for (const std::string& pattern : patterns) {
+    for (std::string& folder : expand(pattern, run)) models.push_back(std::move(folder));
+  }
+  if (!models.empty()) return models;
+  for (const int64_t step : run.saved_steps()) models.push_back(run.checkpoint(step).string());
+  if (!models.empty()) return models;
+  if (fs::exists(run.final_model())) return {run.final_model().string()};
+  log::info("{} has no checkpoint; evaluating the model before training", run.root.string());
+  return {kUntrained};
+}
+
+std::vector<ModelScores> evaluate_models(const config::Config& config,
+                                         std::span<const std::string> sources,
+                                         const TaskFactory& make_task) {
+  Evaluator evaluator(config, make_task);
+  std::vector<ModelScores> scores;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    abandon_step_if_stopped();
+    const std::string& source = sources[i];
+    log::show_bar("evaluating", static_cast<double>(i) / sources.size(), source);
+    try {
+      ModelScores own{.source = source, .evaluation = evaluator.evaluate(source)};
+      if (hub::is_checkpoint(source))
+        own.step = model::read_manifest(source).at("step").get<int64_t>();
+      scores.push_back(std::move(own));
+    } catch (const model::DamagedCheckpoint& damage) {
+      log::warn("skipping a damaged checkpoint: {}", damage.what());
+    }
+  }
+  log::clear_bar();
+  if (scores.empty())
+    throw InputError("every checkpoint is damaged; name another with --checkpoint");
+  return scores;
+}
+
+Json table_of(std::span<const ModelScores> scores) {
+  Json rows = Json::array();
+  for (const auto& [source, step, evaluation] : scores) {
+    for (const auto& [set, metrics] : evaluation.sets) {
+      Json row = {{"checkpoint", source}, {"step", step ? Json(*step) : Json()}, {"set", set}};
+      for (const auto& [name, value] : metrics.entries()) row[name] = value;
+      rows.push_back(std::move(row));
+    }
+  }
+  return rows;
+}
+
+}  // namespace hone::train
