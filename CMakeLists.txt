@@ -4,6 +4,10 @@ project(hone VERSION 0.1.0 LANGUAGES C CXX)
 option(HONE_TESTS "Build the tests" ON)
 option(HONE_CUDA "Compute on NVIDIA GPUs; needs nvcc and a CUDA build of libtorch" OFF)
 set(HONE_TORCH "" CACHE PATH "The folder `torch` of a PyTorch wheel, in place of the toolchain's libtorch")
+# The container image is built from a copy without that folder.
+if(EXISTS ${PROJECT_SOURCE_DIR}/python)
+  option(HONE_PYTHON "Build the Python package" ON)
+endif()
 option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
@@ -15,7 +19,11 @@ set(HONE_LAYERS base config hub text data kernels report launch ops parallel cud
 foreach(layer IN LISTS HONE_LAYERS)
   add_subdirectory(src/hone/${layer})
 endforeach()
+include(cmake/install.cmake)
 
+if(HONE_PYTHON)
+  add_subdirectory(python)
+endif()
 add_subdirectory(bench)
 add_subdirectory(examples/callback)
 

@@ -7,7 +7,7 @@ WHEEL := $(abspath $(or $(TORCH),$(if $(filter 1,$(CUDA)),.toolchain/cuda/torch)
 RUN := scripts/in-env
 HONE := $(BUILD)/bin/hone
 
-.PHONY: build quickstart test test-gpu lint format bench env configure clean
+.PHONY: build quickstart test test-gpu lint format types bench env configure clean
 
 build: configure
 	$(RUN) cmake --build $(BUILD) --target program $(JOBS:%=-j %)
@@ -30,6 +30,9 @@ lint: configure
 
 format: env
 	$(RUN) scripts/lint --fix
+
+types: build
+	$(RUN) python scripts/python_types.py $(BUILD)
 
 bench: configure
 	$(RUN) cmake --build $(BUILD) --target program peak $(JOBS:%=-j %)

@@ -10,6 +10,7 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   - pkg-config=0.29
+  - nanobind=2.12
   # Libraries
   - libtorch=2.13.0=cpu_mkl*
   - libhwy=1.4
@@ -68,3 +69,11 @@ dependencies:
       - kagglehub==1.0.3
       - sentencepiece==0.2.3
       - trl==1.20.0
+      # The client of `hone serve`, and the driver of the browser that opens reports.
+      - openai==3.76.1
+      - playwright==1.65.2
+      # They run the notebooks, and take the metrics of the examples that log.
+      - ipykernel==7.4.0
+      - nbclient==0.11.0
+      - mlflow-skinny==3.17.2
+      - wandb==0.31.0

@@ -5,7 +5,8 @@ function(hone_layer name)
   add_library(hone::${name} ALIAS hone_${name})
   # One definition for all layers, so that they can share a precompiled header.
   set_target_properties(hone_${name} PROPERTIES DEFINE_SYMBOL "")
-  target_include_directories(hone_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(hone_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
+                                                 $<INSTALL_INTERFACE:include>)
   target_link_libraries(hone_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 

@@ -1,0 +1,582 @@
+"""The config's keys as types. `make types` writes this file from `hone schema`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from hone.callbacks import Listener
+
+Text: TypeAlias = str | PathLike[str]
+Rows: TypeAlias = Iterable[Mapping[str, Any]]
+
+
+class ModelLoraTargets(TypedDict, total=False):
+    pattern: Text
+    """`all-linear`, or a regular expression for a module's whole name."""
+    names: Sequence[Text] | Text | None
+    """Endings of module names, such as `q_proj`."""
+
+
+class ModelLora(TypedDict, total=False):
+    rank: int
+    """The inner width of each adapter."""
+    alpha: float | Literal["auto"] | None
+    """Adapters are scaled by alpha / rank; `auto` is twice the rank."""
+    dropout: float
+    """Dropout on each adapter's input."""
+    rslora: bool
+    """Scale by alpha / sqrt(rank) instead."""
+    dora: bool
+    """Also train the length of each row of the weight (DoRA)."""
+    targets: ModelLoraTargets | Text | Sequence[Text] | None
+    """The layers to adapt: a lone string is `pattern`, a list `names`."""
+
+
+class ModelQuantize(TypedDict, total=False):
+    type: Literal["nf4", "int8"]
+    """4-bit NormalFloat in blocks, or 8-bit integers with a scale for each row."""
+    block_size: int | None
+    """Weights that share a scale: a power of two. Only when type is nf4."""
+
+
+class Model(TypedDict, total=False):
+    source: Text | None
+    """A hub id (`owner/name@revision`), a folder, or a `gs://`, `s3://` or `kaggle://` address."""
+    architecture: Mapping[str, Any] | None
+    """Keys of `config.json`, to start from random weights."""
+    dropout: float
+    """Dropout on the embeddings and on what each layer adds."""
+    freeze: Sequence[Text] | Text | None
+    """Patterns of parameters not to train, such as `layers.0` or `*.bias`."""
+    lora: ModelLora | None
+    """Train LoRA adapters: `{}` takes the defaults, `null` trains every weight."""
+    quantize: ModelQuantize | Literal["nf4", "int8"] | None
+    """Keep the frozen layers in 4 or 8 bits (QLoRA)."""
+
+
+class Tokenizer(TypedDict, total=False):
+    source: Text | None
+    """A model, a SentencePiece file, `bytes` or `characters`; `null` is the model's own."""
+    add_bos: bool | Literal["auto"] | None
+    """Start each text with BOS; `auto` is what the tokenizer does."""
+    add_eos: bool | Literal["auto"] | None
+    """End each text and completion with EOS; `auto` does."""
+    special_tokens: Sequence[Text] | Text | None
+    """Texts that are each one token, added if new. Their rows are trained under LoRA too."""
+    chat_template: Text | None
+    """In place of the tokenizer's: Jinja text, a file of it, or a model that has one."""
+
+
+class DataTrain(TypedDict, total=False):
+    path: Text | Rows
+    """A file, folder or glob, here or at an address; `synthetic` is random tokens."""
+    weight: float | None
+    """This source's share of the rows, relative to the other weights."""
+
+
+class DataColumns(TypedDict, total=False):
+    text: Text | None
+    """The column of plain text, all of it scored."""
+    prompt: Text | None
+    """The column of prompts, which are not scored."""
+    completion: Text | None
+    """The column of answers."""
+    messages: Text | None
+    """The column of chats."""
+    chosen: Text | None
+    """For DPO, the column of better answers."""
+    rejected: Text | None
+    """For DPO, the column of worse answers."""
+
+
+class Data(TypedDict, total=False):
+    train: Sequence[DataTrain | Text | Rows | None] | DataTrain | Text | Rows | None
+    """What to train on: one source or a list of them."""
+    eval: (
+        Mapping[str, Sequence[Text | Rows] | Text | Rows | None]
+        | Sequence[Text | Rows]
+        | Text
+        | Rows
+        | None
+    )
+    """Files, folders or globs to evaluate on, or a map of named sets of them."""
+    eval_fraction: float
+    """The share of `train` to hold out for evaluation."""
+    columns: DataColumns | None
+    """Which columns to read; by default they are detected."""
+    chat: bool
+    """Make a prompt and its completion a user's and an assistant's turn."""
+    system: Text | None
+    """A system message for each chat that has none."""
+    max_length: int | Literal["auto"] | None
+    """The most tokens in a row; `auto` is the model's positions, up to 2048."""
+    pack: bool | Literal["auto"] | None
+    """Fill each row with several documents; `auto` does so to pre-train."""
+    isolate_documents: bool
+    """Stop attention at a document's border."""
+    batch_size: int
+    """Examples, pairs or prompts in each optimizer step."""
+    shuffle: bool
+    """Take the rows in a new order each epoch."""
+
+
+class OptimizerGroups(TypedDict, total=False):
+    parameters: Sequence[Text] | Text | None
+    """Patterns of parameter names, such as `q_proj` or `layers.0`."""
+    learning_rate: float | None
+    """Their peak rate; by default the optimizer's."""
+    weight_decay: float | None
+    """Their decay, norms and biases included."""
+
+
+class Optimizer(TypedDict, total=False):
+    name: Literal["adamw", "adam", "sgd", "adafactor", "adagrad", "lamb", "lion", "muon", "rmsprop"]
+    """The update rule."""
+    learning_rate: float
+    """The peak learning rate; 1e-2 for adafactor."""
+    weight_decay: float
+    """Decoupled, but L2 for adam, sgd, adagrad and rmsprop."""
+    decay_norms_and_biases: bool
+    """Give them `weight_decay` too."""
+    betas: Sequence[float] | None
+    """Decay rates of the two moments; [0.9, 0.99] for lion. Only when name is adamw, adam, lamb,
+    lion or muon."""
+    eps: float | None
+    """Keeps divisors from 0; lamb has 1e-6, adagrad 1e-10, adafactor 1.2e-7. Only when name is
+    neither sgd nor lion."""
+    momentum: float | None
+    """The share of the last direction that is kept; 0.95 for muon. Only when name is sgd, rmsprop
+    or muon."""
+    nesterov: bool | None
+    """Use Nesterov's momentum; true for muon. Only when name is sgd or muon."""
+    alpha: float | None
+    """The decay rate of the mean square. Only when name is rmsprop."""
+    scale_parameter: bool | None
+    """Multiply the rate by each weight's RMS. Only when name is adafactor."""
+    rate_scaling: Literal["original", "match_rms_adamw"] | None
+    """How a matrix's shape scales its rate. Only when name is muon."""
+    max_grad_norm: float | None
+    """Clip gradients to this norm; 0 or `null` does not clip."""
+    max_grad_value: float | None
+    """Clip each gradient to this size, after the norm."""
+    groups: Sequence[OptimizerGroups | None] | OptimizerGroups | None
+    """Parameters with a rate or decay of their own; the first match wins."""
+
+
+class Schedule(TypedDict, total=False):
+    name: Literal[
+        "constant",
+        "linear",
+        "cosine",
+        "polynomial",
+        "exponential",
+        "step",
+        "inverse_sqrt",
+        "wsd",
+        "sequence",
+    ]
+    """How the learning rate falls after the warm-up."""
+    steps: int | None
+    """Its length with the warm-up, if not the run's; the last rate then holds."""
+    warmup_steps: int | None
+    """Steps over which the rate rises. Only when name is not sequence."""
+    warmup_ratio: float | None
+    """The warm-up as a share of the length, rounded up. Only when name is not sequence."""
+    warmup_start_factor: float | None
+    """The factor on the rate as the warm-up starts; `end_factor` for wsd. Only when name is not
+    sequence."""
+    start_factor: float | None
+    """The factor on the rate as the warm-up ends. Only when name is not sequence."""
+    end_factor: float | None
+    """The floor: the factor at which the curve ends. Only when name is neither constant nor
+    sequence."""
+    cycles: int | None
+    """How many times the curve falls, restarting from the top. Only when name is cosine."""
+    power: float | None
+    """The exponent. Only when name is polynomial."""
+    gamma: float | None
+    """What the rate is multiplied by; exponential has no default. Only when name is exponential or
+    step."""
+    every: int | None
+    """Steps for each multiplication by `gamma`; 1 for exponential. Only when name is exponential or
+    step."""
+    milestones: Sequence[int] | int | None
+    """Steps after which the rate drops, in place of `every`. Only when name is step."""
+    timescale: int | None
+    """Steps until the rate is 1/√2; by default the warm-up, or 10000. Only when name is
+    inverse_sqrt."""
+    decay_steps: int | None
+    """The length of the final decay, in place of `decay_ratio`. Only when name is wsd."""
+    decay_ratio: float | None
+    """The final decay as a share of the length, rounded up. Only when name is wsd and `decay_steps`
+    is not set."""
+    decay_shape: Literal["cosine", "linear", "1-sqrt"] | None
+    """The curve of the final decay. Only when name is wsd."""
+    phases: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
+    """Schedules that run in turn; all but the last need `steps`. Only when name is sequence."""
+
+
+class Sparsity(TypedDict, total=False):
+    level: float
+    """The share of each matrix that is zero; for gmp, in the end."""
+    algorithm: Literal["static", "gmp", "set", "rigl"]
+    """How the masks change."""
+    parameters: Sequence[Text] | Text | None
+    """Patterns of matrix names; by default the layers' matrices."""
+    init: Literal["magnitude", "random"]
+    """What the first mask prunes: the smallest weights, or any."""
+    initial_level: float | None
+    """The level until `start`. Only when algorithm is gmp."""
+    drop_fraction: float | None
+    """The share of the kept weights that an update moves. Only when algorithm is set or rigl."""
+    schedule: Literal["constant", "linear", "cosine", "cubic"] | Literal["auto"] | None
+    """The curve of the level or the drop fraction; `auto` is cubic for gmp, constant for set and
+    cosine for rigl. Only when algorithm is gmp, set or rigl."""
+    every: int | None
+    """Steps between updates of the masks. Only when algorithm is gmp, set or rigl."""
+    start: int | None
+    """The step at which the curve starts. Only when algorithm is gmp, set or rigl."""
+    stop: int | Literal["auto"] | None
+    """The step at which it ends; `auto` is three quarters of the run. Only when algorithm is gmp,
+    set or rigl."""
+
+
+class Train(TypedDict, total=False):
+    steps: int | None
+    """Optimizer steps to take; with neither this nor `epochs`, one epoch."""
+    epochs: float | None
+    """Passes over the data, in place of `steps`."""
+    eval_every: int
+    """Steps between evaluations; 0 evaluates only at the end."""
+    log_every: int | Literal["auto"] | None
+    """Steps between progress lines."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"]
+    """Of the matrix products; `auto` is bf16 where the device has it."""
+    loss_scale: float | Literal["auto"] | None
+    """A fixed factor on the loss; `auto` adapts one under fp16."""
+    loss_reduction: Literal["token_mean", "sequence_mean", "row_sum"]
+    """How the tokens' losses become the step's loss."""
+    micro_batch_tokens: int | Literal["auto"] | None
+    """The most tokens in one forward pass."""
+    remat: Literal["auto", "none", "full"]
+    """Recompute activations in the backward pass, to save memory."""
+    memory_gib: float | Literal["auto"] | None
+    """The memory to plan for; `auto` is all that the process may use."""
+    threads: int | Literal["auto"] | None
+    """`auto` is the physical cores that the process may use."""
+    kernels: Literal["fused", "reference"]
+    """`reference` runs plain ATen in place of the fused kernels."""
+
+
+class Checkpoint(TypedDict, total=False):
+    every: int
+    """Steps between checkpoints; 0 saves none by steps."""
+    every_minutes: float
+    """Minutes between checkpoints; 0 saves none by time."""
+    keep: int
+    """How many of the newest to keep; 0 keeps all."""
+
+
+class Mesh(TypedDict, total=False):
+    dp: int
+    """Copies of the model, each with its own rows."""
+    fsdp: int
+    """Shards of the weights, gradients and optimizer state, each with its own rows."""
+    tp: int
+    """Shards of each layer's heads and MLP and of the vocabulary, with the same rows."""
+    timeout_seconds: float
+    """How long a process waits for another before the run fails."""
+
+
+class GrpoRewards(TypedDict, total=False):
+    name: Text | Callable[..., Any]
+    """`gsm8k`, `gsm8k_verl`, `exact_match`, `regex`, `json`, `length`, `FILE.py`,
+    `FILE.py:FUNCTION` or a URL."""
+    weight: float
+    """A sample's reward is the weighted sum of these."""
+    column: Text | None
+    """Holds the right answer; by default it is detected. Only when name is gsm8k, gsm8k_verl or
+    exact_match."""
+    pattern: Text | None
+    """A regular expression; `exact_match` compares its last match. Only when name is regex or
+    exact_match."""
+    ignore_case: bool | None
+    """Take capital and small ASCII letters as the same. Only when name is exact_match."""
+    target: int | None
+    """The number of tokens that scores 1. Only when name is length."""
+    timeout: float | None
+    """Seconds that one call may take. Only when name is a Python file or a URL."""
+    as_messages: bool | Literal["auto"] | None
+    """Pass lists of messages, not text; `auto` does if the row has one. Only when name is a Python
+    file or a URL."""
+    token_variable: Text | None
+    """The environment variable with a bearer token. Only when name is a URL."""
+
+
+class Grpo(TypedDict, total=False):
+    variant: Literal["grpo", "dr_grpo", "dapo", "gspo"]
+    """Sets the keys below that its paper changes, unless they are given."""
+    rewards: (
+        Sequence[GrpoRewards | Text | Callable[..., Any] | None]
+        | GrpoRewards
+        | Text
+        | Callable[..., Any]
+        | None
+    )
+    """What scores a sample."""
+    python: Text
+    """The interpreter for reward files."""
+    num_generations: int
+    """Samples of each prompt, which are compared."""
+    max_new_tokens: int
+    """The longest sample."""
+    temperature: float
+    """Of sampling, and of every log-probability."""
+    top_k: int
+    """Sample among this many tokens; 0 is all."""
+    top_p: float
+    """Sample within this share of the probability."""
+    stop: Sequence[Text] | Text | None
+    """Texts that end a sample, and stay in it."""
+    max_sequences: int | Literal["auto"] | None
+    """The most samples generated at once."""
+    num_iterations: int
+    """Steps taken on each rollout."""
+    beta: float
+    """The weight of the KL penalty; with 0 there is no reference model."""
+    epsilon: float
+    """The ratio of probabilities is clipped at 1 - this."""
+    epsilon_high: float | Literal["auto"] | None
+    """And at 1 + this; `auto` is `epsilon`."""
+    average: Literal["sequence", "token", "constant"]
+    """Over each sample and then the samples, over all tokens, or by a fixed count."""
+    ratio: Literal["token", "sequence"]
+    """Each token's own, or the geometric mean over its sample."""
+    kl: Literal["low_variance", "plain"]
+    """With d = log reference - log policy: exp(d) - d - 1, or -d."""
+    kl_times_ratio: bool
+    """Weigh each token's KL by its ratio of probabilities."""
+    scale_rewards: bool
+    """Divide advantages by their group's standard deviation."""
+    advantage_eps: float
+    """Added to that deviation."""
+    mask_truncated: bool
+    """Learn nothing from samples that were cut off."""
+    eval_samples: int | Literal["auto"] | None
+    """The k of pass@k; `auto` is `num_generations`."""
+    pass_reward: float | Literal["auto"] | None
+    """A sample passes from this reward on; `auto` is full marks."""
+
+
+class Dpo(TypedDict, total=False):
+    loss: Literal["sigmoid", "robust", "ipo", "orpo"]
+    """How a pair's two log-probabilities become its loss."""
+    beta: float
+    """Higher stays nearer the reference; under `orpo`, the weight of the odds."""
+    label_smoothing: float | None
+    """The share of pairs that are thought to be the wrong way round. Only when loss is sigmoid or
+    robust."""
+
+
+class DistillQuantize(TypedDict, total=False):
+    type: Literal["nf4", "int8"]
+    """4-bit NormalFloat in blocks, or 8-bit integers with a scale for each row."""
+    block_size: int | None
+    """Weights that share a scale: a power of two. Only when type is nf4."""
+
+
+class Distill(TypedDict, total=False):
+    teacher: Text
+    """A model with the same tokens, named as `model.source` is."""
+    quantize: DistillQuantize | Literal["nf4", "int8"] | None
+    """Keep the teacher's layers in 4 or 8 bits."""
+    temperature: float
+    """Both models' logits are divided by it, and the KL multiplied by its square."""
+    divergence: Literal["forward", "reverse"]
+    """KL(teacher, student), or KL(student, teacher)."""
+    alpha: float
+    """The KL's share of the loss; the rest is cross-entropy on the data."""
+
+
+class JobKubernetes(TypedDict, total=False):
+    context: Text | None
+    """A context of kubectl; by default `cluster`'s, or the current one."""
+    namespace: Text | None
+    """By default the context's."""
+    service_account: Text | None
+    """Whom the pods run as."""
+    pull_secrets: Sequence[Text] | Text | None
+    """Secrets for pulling the image."""
+    node_selector: Mapping[str, Text] | None
+    """More labels that a node must have."""
+    scheduler: Text | None
+    """Another scheduler than the default one."""
+    placement_policy: Text | Literal["auto"] | None
+    """A GKE placement policy, or `none`; `auto` is the usual name for TPU7x."""
+    privileged: bool | Literal["auto"] | None
+    """Use the host's network and devices; `auto` does for TPUs and several GPU machines."""
+    parallel_containers: bool
+    """On TPU7x, run the command twice a host, with half of the chips each."""
+    keep: Text
+    """How long an ended job and its logs stay, such as `90m` or `7d`."""
+
+
+class JobPathways(TypedDict, total=False):
+    gcs_location: Text
+    """A `gs://` folder for Pathways' own files."""
+    server_image: Text
+    """Of the resource manager."""
+    proxy_image: Text
+    """Of the IFRT proxy."""
+    worker_image: Text | None
+    """Of the workers; by default `server_image`."""
+    sidecar_image: Text | None
+    """Runs beside each worker, for colocated Python."""
+    server_args: Sequence[Text] | Text | None
+    """More arguments for the resource manager."""
+    proxy_args: Sequence[Text] | Text | None
+    """More arguments for the proxy."""
+    worker_args: Sequence[Text] | Text | None
+    """More arguments for the workers."""
+    head_pool: Text
+    """The node pool that runs the command and the two servers."""
+    headless: bool
+    """Run no command: serve until cancelled."""
+    elastic_slices: int
+    """How many slices the program can do without."""
+    slice_restarts: int
+    """How often an elastic slice's workers may restart."""
+
+
+class JobSlurm(TypedDict, total=False):
+    account: Text | None
+    """The account to charge."""
+    options: Sequence[Text] | Text | None
+    """More options of `sbatch`, each like `--constraint=h100`."""
+
+
+class Job(TypedDict, total=False):
+    name: Text | None
+    """Lower-case letters, digits and hyphens; by default the file's name."""
+    target: Text | None
+    """An entry of `~/.config/hone/targets.yaml` that gives defaults."""
+    backend: Literal["local", "kubernetes", "slurm", "tpu-vm"] | Literal["auto"] | None
+    """Where to run; `auto` is `kubernetes` given an image, machine or cluster, else `local`."""
+    command: Text | None
+    """A bash command to run on every host, in place of training."""
+    image: Text | None
+    """The container image; to train, it has `hone` on its PATH."""
+    setup: Text | None
+    """Bash to run first, such as `module load cuda` or `pip install`."""
+    machine: Text | None
+    """A machine type, or a name such as `v6e-16` or `h100-80gb-8`."""
+    topology: Text | None
+    """The chips of a TPU slice, such as `4x4`."""
+    hosts: int | Literal["auto"] | None
+    """Hosts in a slice; `auto` is what a TPU slice has, or else 1."""
+    slices: int
+    """TPU slices; for other machines it multiplies `hosts`."""
+    cpus: int | Literal["auto"] | None
+    """Cores on each host."""
+    memory: Text | None
+    """Memory on each host, such as `16Gi`."""
+    gpus: int | Literal["auto"] | None
+    """GPUs on each host; `auto` is what the machine has."""
+    spot: bool
+    """Use machines that cost less and may be taken away."""
+    reservation: Text | None
+    """Use the machines of this GKE reservation."""
+    queue: Text | None
+    """A Slurm partition, or a Kueue LocalQueue; `none` goes around Kueue."""
+    priority: Text | None
+    """A Kubernetes PriorityClass or a Slurm QOS."""
+    restarts: int
+    """Restarts after a failure. Pre-emption and status 75 use none."""
+    restart_on: Sequence[int] | int | None
+    """Restart only after these exit statuses; by default all but 2."""
+    grace: Text | Literal["auto"] | None
+    """From SIGTERM to SIGKILL; `auto` is `2m` to train, `30s` for a command."""
+    time_limit: Text | None
+    """For one attempt, such as `4h`. Slurm then requeues the job; elsewhere it fails."""
+    env: Mapping[str, Text] | None
+    """Variables to set."""
+    secrets: Mapping[str, Text] | None
+    """Variables whose values the cluster holds, each as `SECRET/KEY`."""
+    mounts: Sequence[Text] | Text | None
+    """Each `SOURCE:FOLDER[:rw]`, of a `gs://` bucket, claim or host path."""
+    files: Sequence[Text] | Text | None
+    """Small files to send along, beside the config and its rewards."""
+    output_root: Text | None
+    """A folder or bucket that a relative `output_dir` goes under."""
+    cluster: Text | None
+    """A GKE cluster, or a context of kubectl."""
+    project: Text | None
+    """The Google Cloud project."""
+    location: Text | None
+    """The cluster's region or zone, or the TPU VM's zone."""
+    runtime: Text | None
+    """The TPU VM's software version; by default its generation's."""
+    kubernetes: JobKubernetes | None
+    """What only Kubernetes has."""
+    pathways: JobPathways | None
+    """Run the command under Pathways: `{}` takes the defaults."""
+    slurm: JobSlurm | None
+    """What only Slurm has."""
+
+
+class Config(TypedDict, total=False):
+    task: Literal["sft", "pretrain", "dpo", "grpo", "distill"]
+    """What to train for."""
+    output_dir: Text
+    """The run's folder, or one in a `gs://` or `s3://` bucket; by default `runs/` and the config's
+    name."""
+    seed: int
+    """Decides new weights, the order of rows and dropout."""
+    device: Literal["auto", "cpu", "cuda"]
+    """Where to compute; `auto` takes the GPUs if there are any."""
+    model: Model | None
+    """The model to train."""
+    tokenizer: Tokenizer | None
+    """How text becomes tokens."""
+    data: Data | None
+    """What to train and evaluate on."""
+    optimizer: Optimizer | None
+    """How gradients change the weights."""
+    schedule: Schedule | None
+    """The learning rate over time."""
+    sparsity: Sequence[Sparsity | float | None] | Sparsity | float | None
+    """Weights that are held at zero; the first match wins."""
+    train: Train | None
+    """The length of the run and how each step is computed."""
+    checkpoint: Checkpoint | None
+    """When to save the run."""
+    mesh: Mesh | None
+    """Processes along each axis; -1 is all that are left."""
+    callbacks: (
+        Sequence[Mapping[str, Any] | Text | Listener | None]
+        | Mapping[str, Any]
+        | Text
+        | Listener
+        | None
+    )
+    """Run around each step."""
+    loggers: (
+        Sequence[Mapping[str, Any] | Text | Listener | None]
+        | Mapping[str, Any]
+        | Text
+        | Listener
+        | None
+    )
+    """Where metrics go."""
+    grpo: Grpo | None
+    """For `task: grpo`: sampling, rewards and the objective."""
+    dpo: Dpo | None
+    """For `task: dpo`."""
+    distill: Distill | Text | None
+    """For `task: distill`."""
+    job: Job | None
+    """Where and how `hone job submit` runs this config."""
+    extends: Sequence[Text] | Text | None
+    """Files that this one builds on, relative to it."""

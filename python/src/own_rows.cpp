@@ -1,0 +1,148 @@
+#include "own_rows.h"
+
+#include "hone/data/batching.h"
+#include "hone/data/encode.h"
+#include "hone/data/splits.h"
+#include "hone/model/cost.h"
+#include "hone/ops/cross_entropy.h"
+#include "hone/tasks/scoring.h"
+
+namespace hone::python {
+namespace {
+
+int64_t max_length_of(const config::Config& config, const model::Architecture& architecture) {
+  return data::resolve_max_length(config, {architecture.vocab_size, architecture.max_positions});
+}
+
+class TaskWithoutData final : public train::Task {
+ public:
+  TaskWithoutData(int64_t max_length, std::unique_ptr<train::Task> evaluator)
+      : max_length_(max_length), evaluator_(std::move(evaluator)) {}
+
+  int64_t steps_per_epoch() const override { return 1; }
+  int64_t longest_row() const override { return max_length_; }
+  std::string fingerprint() const override { return "the caller's rows"; }
+
+  train::StepResult run_step(int64_t /*step*/, const train::Pass& /*pass*/,
+                             const train::Backward& /*backward*/) override {
+    throw Error("a task without data has no batch of its own");
+  }
+
+  train::Evaluation evaluate(const train::Pass& pass) override {
+    return evaluator_->evaluate(pass);
+  }
+  train::Evaluation blank_evaluation() const override {
+    return evaluator_ ? evaluator_->blank_evaluation() : train::Evaluation{};
+  }
+
+ private:
+  int64_t max_length_;
+  std::unique_ptr<train::Task> evaluator_;
+};
+
+data::Example read_row(const Json& row, const data::Settings& settings) {
+  const data::Layout layout = data::find_layout(row, settings.columns, settings.chat);
+  data::Example example = data::encode(data::read_content(layout, settings), {}, settings);
+  if (example.labels.empty()) example = data::fully_scored(example.tokens);
+  if (example.scored_count() == 0) throw InputError("it has nothing to score; leave it out");
+  // The model never reads a row's last token, which a sample may have past the last position.
+  if (example.size() - 1 > settings.max_length) {
+    throw InputError("it has {} tokens, and data.max_length is {}; shorten it or raise that",
+                     example.size(), settings.max_length);
+  }
+  return example;
+}
+
+}  // namespace
+
+std::unique_ptr<train::Task> make_task_without_data(const train::TaskSetup& setup,
+                                                    std::unique_ptr<train::Task> evaluator) {
+  return std::make_unique<TaskWithoutData>(max_length_of(setup.config, setup.architecture),
+                                           std::move(evaluator));
+}
+
+std::vector<data::Example> read_rows(const Json& rows, const train::Run& run) {
+  const config::Config& config = run.config;
+  const model::Architecture& architecture = run.model.decoder.architecture();
+  const data::Settings settings{.columns = config.data.columns,
+                                .chat = config.data.chat,
+                                .max_length = max_length_of(config, architecture),
+                                .vocab_size = architecture.vocab_size,
+                                .tokenizer = run.tokenizer,
+                                .add_eos = config.tokenizer.add_eos.value_or(true),
+                                .system = config.data.system};
+  if (rows.empty()) throw InputError("rows: there are none; give at least one");
+  std::vector<data::Example> examples;
+  for (const Json& row : rows) {
+    try {
+      examples.push_back(read_row(row, settings));
+    } catch (const InputError& error) {
+      throw InputError("rows[{}]: {}", examples.size(), error.what());
+    }
+  }
+  return examples;
+}
+
+std::vector<std::vector<float>> token_weights(std::span<const data::Example> rows,
+                                              const Json& given, config::LossReduction reduction) {
+  if (!given.is_null() && given.size() != rows.size()) {
+    throw InputError("weights: there are {} for {} rows; give one for each", given.size(),
+                     rows.size());
+  }
+  int64_t all_scored = 0;
+  for (const data::Example& row : rows) all_scored += row.scored_count();
+  std::vector<std::vector<float>> weights;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const int64_t scored = rows[i].scored_count();
+    const Json own = given.is_null() ? Json(1) : given[i];
+    if (own.is_array() && std::ssize(own) != scored) {
+      throw InputError("weights[{}]: there are {} for {} scored tokens; give one for each", i,
+                       own.size(), scored);
+    }
+    double divisor = all_scored;
+    if (reduction == config::LossReduction::kSequenceMean) divisor = std::ssize(rows) * scored;
+    if (reduction == config::LossReduction::kRowSum) divisor = std::ssize(rows);
+    std::vector<float>& factors = weights.emplace_back();
+    for (int64_t token = 0; token < scored; ++token)
+      factors.push_back((own.is_array() ? own[token] : own).get<double>() / divisor);
+  }
+  return weights;
+}
+
+train::StepResult learn_from(std::span<const data::Example> rows,
+                             std::span<const std::vector<float>> weights, Random noise,
+                             const train::Pass& pass, const train::Backward& backward) {
+  const model::Flops flops(pass.decoder);
+  train::StepResult result;
+  double loss = 0;
+  for (const data::Batch& batch : data::make_batches(rows, pass.micro_batch_tokens, noise)) {
+    std::vector<float> factors;
+    for (const tasks::RowSpan& span : tasks::row_spans(batch))
+      factors.insert(factors.end(), weights[span.row].begin(), weights[span.row].end());
+    const auto [hidden, context] = tasks::training_outputs(pass, batch);
+    const Tensor total =
+        ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, factors).total;
+    backward(total);
+    loss += total.item<double>();
+    result.flops += flops.of(batch);
+  }
+  int64_t tokens = 0;
+  for (const data::Example& row : rows) tokens += row.size();
+  result.metrics.set("loss", loss);
+  result.metrics.set("tokens", tokens);
+  return result;
+}
+
+std::vector<std::vector<float>> log_probabilities_of(std::span<const data::Example> rows,
+                                                     const train::Pass& pass) {
+  std::vector<std::vector<float>> by_row(rows.size());
+  for (const data::Batch& batch : data::make_batches(rows, pass.micro_batch_tokens, Random(0))) {
+    train::abandon_step_if_stopped();
+    const Tensor all = tasks::plain_log_probabilities(pass, pass.decoder, batch).cpu().contiguous();
+    const auto* values = all.const_data_ptr<float>();
+    for (size_t i = 0; i < batch.rows.size(); ++i) by_row[batch.rows[i]].push_back(values[i]);
+  }
+  return by_row;
+}
+
+}  // namespace hone::python
