@@ -13,6 +13,8 @@
 #include <mutex>
 #include <string>
 
+#include "hone/base/strings.h"
+
 namespace hone::log {
 namespace {
 
@@ -41,7 +43,9 @@ int terminal_width() {
 
 std::string_view prefix(Level level) {
   if (level == Level::kInfo) return "";
-  return level == Level::kWarning ? "warning: " : "error: ";
+  const bool has_colour = on_terminal() && !environment("NO_COLOR");
+  if (level == Level::kWarning) return has_colour ? "\x1b[1;33mwarning:\x1b[0m " : "warning: ";
+  return has_colour ? "\x1b[1;31merror:\x1b[0m " : "error: ";
 }
 
 // Messages quote users' files, whose control characters must not drive the terminal.

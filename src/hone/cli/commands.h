@@ -14,6 +14,14 @@ struct ConfigArguments {
   std::vector<std::string> overrides;
 };
 
+struct InitArguments {
+  std::string data;
+  std::vector<std::string> overrides;
+  std::string model;
+  std::string output = "tune.yaml";
+  bool force = false;
+};
+
 struct PlanArguments {
   ConfigArguments config;
   bool json = false;
@@ -51,6 +59,24 @@ struct GenerateArguments : AnswerArguments {
   int64_t batch_size = 64;
   bool raw = false;
   bool json = false;
+};
+
+struct ServeArguments {
+  std::string model;
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::string key_file;
+  std::string name;
+  int64_t max_tokens = 1024;
+  int64_t batch_size = 32;
+  int64_t queue_size = 64;
+  std::optional<double> cache_gib;
+  int64_t max_request_bytes = int64_t{1} << 20;
+};
+
+struct ReportArguments {
+  std::vector<std::string> runs;
+  std::string output = "report.html";
 };
 
 struct TokenizeArguments {
@@ -108,12 +134,15 @@ struct JobArguments {
 };
 
 extern "C" {
+void hone_init(const InitArguments& arguments);
 void hone_train(const ConfigArguments& arguments);
 void hone_plan(const PlanArguments& arguments);
 void hone_data(const DataArguments& arguments);
 void hone_eval(const EvalArguments& arguments);
 void hone_generate(const GenerateArguments& arguments);
 void hone_chat(const AnswerArguments& arguments);
+void hone_serve(const ServeArguments& arguments);
+void hone_report(const ReportArguments& arguments);
 void hone_tokenize(const TokenizeArguments& arguments);
 void hone_export(const ExportArguments& arguments);
 void hone_devices(const DevicesArguments& arguments);

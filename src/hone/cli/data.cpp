@@ -72,7 +72,8 @@ struct Preview {
   }
 
   void print_rows(std::string_view name, const data::Dataset& dataset) const {
-    const bool colour = isatty(STDOUT_FILENO) == 1 && !environment("NO_COLOR");
+    const bool colour =
+        isatty(STDOUT_FILENO) == 1 && !environment("NO_COLOR") && environment("TERM") != "dumb";
     for (int64_t i = 0; i < std::min(rows, dataset.size()); ++i) {
       const data::Example row = dataset.example(i);
       fmt::print("--- {} row {}: {} tokens, {} ⟦scored⟧\n{}\n\n", name, i + 1, row.size(),

@@ -1,12 +1,15 @@
 #include "hone/cli/job_flags.h"
 
 #include <CLI/CLI.hpp>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/cli/examples.h"
+#include "hone/config/job.h"
 #include "hone/config/node.h"
 #include "hone/config/values.h"
 
@@ -35,7 +38,7 @@ struct KeyFlag {
 
 constexpr auto kPlaceFlags = std::to_array<KeyFlag>({
     {"--on", "target", "A target of ~/.config/hone/targets.yaml"},
-    {"--backend", "backend", "local, kubernetes, slurm or tpu-vm"},
+    {"--backend", "backend", "Where the job runs"},
     {"--cluster -c", "cluster", "A GKE cluster, or a context of kubectl"},
     {"--project -p", "project", "The Google Cloud project"},
     {"--location -l --zone --region", "location", "The cluster's region, or the TPU VM's zone"},
@@ -169,6 +172,8 @@ CLI::App* add_verb(CLI::App& parent, JobArguments& arguments, const char* name, 
   command->allow_non_standard_option_names();
   command->preparse_callback([&arguments, verb](size_t /*count*/) { arguments.verb = verb; });
   for (const KeyFlag& row : kPlaceFlags) declare_key(*command, arguments, row);
+  command->get_option("--backend")
+      ->type_name(fmt::format("{{{}}}", fmt::join(names_of(config::Backend{}), ",")));
   command->add_flag("--json", arguments.json, "Print JSON");
   return command;
 }
@@ -256,7 +261,11 @@ CLI::App* add_submit(CLI::App& parent, JobArguments& arguments, const char* name
   submit->add_flag("--wait", arguments.wait, "Return when the job ends; fail if it does");
   submit->add_option("--timeout", arguments.timeout, "Stop waiting after this long");
   declare_foreign_flags(*submit, arguments);
-  submit->footer("Every key of `job` can be set as job.KEY=VALUE; see `hone schema --markdown`.");
+  set_examples(*submit,
+               "hone job submit tune.yaml\n"
+               "hone job submit tune.yaml --backend slurm --gpus 8 --dry-run\n"
+               "hone job submit tune.yaml --sweep optimizer.learning_rate=1e-4,3e-4",
+               "Every key of `job` can be set as job.KEY=VALUE; see `hone schema --markdown`.");
   // xpk's way of naming a job brings xpk's defaults.
   submit->get_option("--workload")->each([&arguments](const std::string& /*name*/) {
     arguments.borrowed_defaults = {{"", {"priority"}, {"medium"}},
@@ -267,8 +276,9 @@ CLI::App* add_submit(CLI::App& parent, JobArguments& arguments, const char* name
 }
 
 CLI::App* add_verb_on_name(CLI::App& parent, JobArguments& arguments, const char* verb,
-                           const char* help) {
+                           const char* help, const char* more_flags) {
   CLI::App* command = add_verb(parent, arguments, verb, help, verb);
+  set_examples(*command, fmt::format("hone job {0} tune\nhone job {0} tune {1}", verb, more_flags));
   command->add_option("NAME,--workload", arguments.words, "The job")
       ->expected(1)
       ->default_str("")
@@ -286,14 +296,17 @@ void add_verbs(CLI::App& job, JobArguments& arguments) {
   CLI::App* list = add_verb(job, arguments, "list", "Show a back end's jobs", "list");
   list->add_option("--status", arguments.state, "Only those in this state");
   list->add_option("--name-contains", arguments.name_part, "Only those with this in their name");
+  set_examples(*list, "hone job list\nhone job list --backend kubernetes --status running");
 
-  add_verb_on_name(job, arguments, "status", "Show how a job is, and why it waits");
+  add_verb_on_name(job, arguments, "status", "Show how a job is, and why it waits", "--json");
 
-  CLI::App* logs = add_verb_on_name(job, arguments, "logs", "Print a job's output");
+  CLI::App* logs =
+      add_verb_on_name(job, arguments, "logs", "Print a job's output", "--follow --main-only");
   logs->add_flag("-f,--follow", arguments.follow, "Go on until the job ends");
   logs->add_flag("--main-only", arguments.main_only, "Only the program on the first host");
 
-  add_verb_on_name(job, arguments, "cancel", "Stop a job, with time to save")->alias("delete");
+  add_verb_on_name(job, arguments, "cancel", "Stop a job, with time to save", "--on prod")
+      ->alias("delete");
 }
 
 void add_queues(CLI::App& job, JobArguments& arguments) {
@@ -305,6 +318,9 @@ void add_queues(CLI::App& job, JobArguments& arguments) {
   queues->add_option("--kueue-api", arguments.kueue_api, "By default the newest that is served")
       ->check(CLI::IsMember({"v1beta1", "v1beta2"}));
   queues->add_flag("--apply", arguments.apply, "Send them to the cluster too");
+  set_examples(*queues,
+               "hone job queues v6e-16=4 l4-1=8\n"
+               "hone job queues --cluster research --apply");
 }
 
 }  // namespace

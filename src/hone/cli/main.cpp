@@ -12,6 +12,8 @@
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
+#include "hone/cli/completion.h"
+#include "hone/cli/examples.h"
 #include "hone/cli/job_flags.h"
 #include "hone/config/dotenv.h"
 
@@ -31,10 +33,10 @@ void run_module(const std::string& name, const Arguments& arguments) {
 
 template <class Arguments>
 void add_command(CLI::App& app, const std::string& name, const std::string& summary,
-                 const std::string& example, void (*declare)(CLI::App&, Arguments&)) {
+                 const std::string& examples, void (*declare)(CLI::App&, Arguments&)) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand(name, summary);
-  command->footer("Example: " + example);
+  set_examples(*command, examples);
   declare(*command, *arguments);
   command->callback([name, arguments] { run_module(name, *arguments); });
 }
@@ -42,6 +44,15 @@ void add_command(CLI::App& app, const std::string& name, const std::string& summ
 void declare_config(CLI::App& command, ConfigArguments& arguments) {
   command.add_option("CONFIG", arguments.file, "A YAML file")->required();
   command.add_option("OVERRIDES", arguments.overrides, "key=value pairs that beat the file");
+}
+
+void declare_init(CLI::App& command, InitArguments& arguments) {
+  command.add_option("DATA", arguments.data, "A data file, folder, glob or address")->required();
+  command.add_option("OVERRIDES", arguments.overrides, "key=value pairs to keep as they are");
+  command.add_option("--model", arguments.model, "A hub id or folder; by default a small one");
+  command.add_option("-o,--output", arguments.output, "The config to write; - prints it")
+      ->type_name("FILE");
+  command.add_flag("--force", arguments.force, "Replace that file if it exists");
 }
 
 void declare_plan(CLI::App& command, PlanArguments& arguments) {
@@ -105,6 +116,43 @@ void declare_generate(CLI::App& command, GenerateArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print the text, ids and log-probabilities as JSON");
 }
 
+void declare_serve(CLI::App& command, ServeArguments& arguments) {
+  command.add_option("MODEL", arguments.model, "A hub id, model folder or run folder")->required();
+  command.add_option("--host", arguments.host, "Any but a loopback address needs an API key");
+  command.add_option("--port", arguments.port, "0 takes a free one")->check(CLI::Range(0, 65535));
+  command
+      .add_option("--api-key-file", arguments.key_file,
+                  "Holds the key that clients must send; or set HONE_API_KEY")
+      ->type_name("FILE");
+  // Declared, so that no message about an unknown flag repeats the key.
+  command.add_option("--api-key")->group("")->take_all()->each([](const std::string& /*key*/) {
+    throw InputError(
+        "--api-key: other users could read it in the list of processes; set HONE_API_KEY or give "
+        "--api-key-file");
+  });
+  command.add_option("--name", arguments.name, "Answer to this model name only");
+  command.add_option("--max-tokens", arguments.max_tokens, "For a request that sets no limit")
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+  command.add_option("--batch-size", arguments.batch_size, "The most answers computed at once")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--queue-size", arguments.queue_size, "The most answers that may wait")
+      ->check(CLI::Range(0, 1024));
+  command
+      .add_option("--cache-gib", arguments.cache_gib,
+                  "Memory for keys and values; by default half of what the model leaves")
+      ->check(CLI::Range(1e-6, 1e6).description(""));
+  command.add_option("--max-request-bytes", arguments.max_request_bytes, "The largest body")
+      ->check(CLI::Range(1, 64 << 20).description(""));
+}
+
+void declare_report(CLI::App& command, ReportArguments& arguments) {
+  command.add_option("RUN", arguments.runs, "Run folders, finished or not")
+      ->default_str("")
+      ->required();
+  command.add_option("-o,--output", arguments.output, "The page to write; - prints it")
+      ->type_name("FILE");
+}
+
 void declare_tokenize(CLI::App& command, TokenizeArguments& arguments) {
   command.add_option("MODEL", arguments.model, "A hub id, model folder or run folder")->required();
   auto* chat = command.add_flag("--chat", arguments.chat, "Each line is a list of messages");
@@ -139,28 +187,75 @@ void declare_schema(CLI::App& command, SchemaArguments& arguments) {
 }
 
 void add_commands(CLI::App& app) {
+  add_command(app, "init", "Write a config that suits a data file and this machine",
+              "hone init train.jsonl\n"
+              "hone init chats.parquet --model Qwen/Qwen3-1.7B -o qwen.yaml\n"
+              "hone init faq.csv data.columns='{prompt: Q, completion: A}'",
+              declare_init);
   add_command(app, "train", "Run a config's task, resuming if it has a checkpoint",
-              "hone train tune.yaml optimizer.learning_rate=1e-4", declare_config);
+              "hone train tune.yaml\n"
+              "hone train tune.yaml optimizer.learning_rate=1e-4 output_dir=runs/slow",
+              declare_config);
   add_command(app, "plan", "Show the resolved config and what it trains",
-              "hone plan tune.yaml model.lora.rank=8", declare_plan);
+              "hone plan tune.yaml\n"
+              "hone plan tune.yaml model.lora.rank=8 --json",
+              declare_plan);
   add_command(app, "data", "Show the rows as the model will see them",
-              "hone data tune.yaml --rows 5", declare_data);
+              "hone data tune.yaml --rows 5\n"
+              "hone data tune.yaml data.max_length=256",
+              declare_data);
   add_command(app, "eval", "Score checkpoints on every evaluation set",
-              "hone eval tune.yaml --checkpoint 'step-*'", declare_eval);
+              "hone eval tune.yaml\n"
+              "hone eval tune.yaml --checkpoint base --checkpoint 'step-*'",
+              declare_eval);
+  add_command(app, "report", "Draw runs on one HTML page",
+              "hone report runs/tune\n"
+              "hone report runs/fast runs/slow -o compare.html",
+              declare_report);
   add_command(app, "generate", "Answer a prompt",
-              "hone generate runs/demo --prompt 'Why is the sky blue?'", declare_generate);
-  add_command(app, "chat", "Talk with a model", "hone chat runs/demo --system 'Be brief.'",
+              "hone generate runs/tune --prompt 'Why is the sky blue?'\n"
+              "hone generate runs/tune --input prompts.jsonl --temperature 0.8 --samples 4",
+              declare_generate);
+  add_command(app, "chat", "Talk with a model",
+              "hone chat runs/tune --system 'Be brief.'\n"
+              "hone chat HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0.7",
               declare_chat);
+  add_command(app, "serve", "Answer OpenAI's API for chat and completions",
+              "hone serve runs/tune\n"
+              "hone serve runs/tune --host 0.0.0.0 --api-key-file key.txt",
+              declare_serve);
   add_command(app, "tokenize", "Turn each JSON line of standard input into token ids",
-              "echo '\"Hello\"' | hone tokenize distilbert/distilgpt2", declare_tokenize);
+              "echo '\"Hello\"' | hone tokenize distilbert/distilgpt2\n"
+              "hone tokenize runs/tune --chat < chats.jsonl",
+              declare_tokenize);
   add_command(app, "export", "Write a run's weights for other programs",
-              "hone export runs/demo merged --merge", declare_export);
+              "hone export runs/tune merged --merge\n"
+              "hone export runs/tune small --format gguf --type q8_0",
+              declare_export);
   add_command(app, "devices", "List the CPU, the memory and the GPUs that hone sees",
-              "hone devices --check", declare_devices);
+              "hone devices\n"
+              "hone devices --check",
+              declare_devices);
   add_command(app, "job", "Run a job on this machine, Kubernetes, Slurm or a TPU VM",
-              "hone job submit tune.yaml --on prod", declare_job);
+              "hone job submit tune.yaml --on prod\n"
+              "hone job logs tune --follow",
+              declare_job);
   add_command(app, "schema", "Print the JSON Schema of the config",
-              "hone schema > hone.schema.json", declare_schema);
+              "hone schema > hone.schema.json\n"
+              "hone schema --markdown | less",
+              declare_schema);
+  CLI::App* completion = app.add_subcommand("completion", "Print a script for a shell's Tab key");
+  declare_completion(*completion);
+  set_examples(*completion,
+               "source <(hone completion bash)\n"
+               "source <(hone completion zsh)\n"
+               "hone completion fish | source");
+  set_examples(app,
+               "hone init train.jsonl\n"
+               "hone train tune.yaml\n"
+               "hone report runs/tune\n"
+               "hone serve runs/tune",
+               "`hone COMMAND --help` has each command's flags and examples.");
 }
 
 void refuse_unknown_command(const CLI::App& app, const std::string& word) {
@@ -177,7 +272,12 @@ void run(int argc, char** argv) {
   app.set_version_flag("--version", "hone " HONE_VERSION);
   app.option_defaults()->always_capture_default();
   app.require_subcommand(1);
+  app.get_formatter()->enable_footer_formatting(false);  // An example must stay on one line.
   add_commands(app);
+  if (argc > 1 && argv[1] == kCompleteWord) {
+    print_candidates(app, {argv + 2, argv + argc});
+    return;
+  }
   if (argc > 1) refuse_unknown_command(app, argv[1]);
   try {
     app.parse(argc, argv);

@@ -76,6 +76,12 @@ CachedSequence Engine::new_sequence() const {
   return on_device_ ? on_device_->new_sequence() : CachedSequence(layout_);
 }
 
+bool Engine::rotates_alike(int64_t longest, int64_t other) const {
+  return std::ranges::all_of(decoder_.architecture().ropes, [&](const model::Rope& rope) {
+    return rope.frequencies_for(longest) == rope.frequencies_for(other);
+  });
+}
+
 int64_t Engine::cache_bytes(const model::Architecture& architecture, int64_t length) {
   return kernels::ceil_div(length, ops::PageLayout::kTokens) * layout_of(architecture).floats() * 4;
 }
@@ -157,6 +163,16 @@ void Engine::extend(Sample& sample, const Choice& choice) const {
   }
 }
 
+Tensor Engine::extend_all(std::vector<Sample>& samples) const {
+  Tensor logits = advance(samples);
+  std::vector<Choice> choices(samples.size());
+  kernels::cpu::parallel_tasks(std::ssize(samples), [&](int64_t row) {
+    choices[row] = samples[row].choose_from(row_of(logits, row));
+  });
+  for (size_t row = 0; row < samples.size(); ++row) extend(samples[row], choices[row]);
+  return logits;
+}
+
 void Engine::run(std::span<const Request> requests, const OnAnswer& on_answer) {
   longest_ = 0;
   for (const Request& request : requests) {
@@ -190,13 +206,7 @@ void Engine::run(std::span<const Request> requests, const OnAnswer& on_answer) {
     }
     if (active.empty()) continue;
     if (options_.before_step) options_.before_step();
-
-    const Tensor logits = advance(active);
-    std::vector<Choice> choices(active.size());
-    kernels::cpu::parallel_tasks(std::ssize(active), [&](int64_t row) {
-      choices[row] = active[row].choose_from(row_of(logits, row));
-    });
-    for (size_t row = 0; row < active.size(); ++row) extend(active[row], choices[row]);
+    extend_all(active);
     retire();
   }
 }
@@ -215,10 +225,7 @@ Completion Engine::complete(const Request& request, const std::function<void(int
   if (request.max_tokens < 1) return {};
   const int64_t shared =
       std::ranges::mismatch(last_tokens_, request.prompt).in1 - last_tokens_.begin();
-  const auto is_rescaled = [&](const model::Rope& rope) {
-    return rope.frequencies_for(longest_) != rope.frequencies_for(longest_of(request));
-  };
-  const bool keeps = std::ranges::none_of(decoder_.architecture().ropes, is_rescaled);
+  const bool keeps = rotates_alike(longest_, longest_of(request));
   last_cache_.shorten(keeps ? std::min(shared, std::ssize(request.prompt) - 1) : 0);
   last_tokens_.clear();
   longest_ = longest_of(request);
@@ -238,6 +245,49 @@ Completion Engine::complete(const Request& request, const std::function<void(int
   last_tokens_.insert(last_tokens_.end(), sample.answer.tokens.begin(), sample.answer.tokens.end());
   last_cache_ = std::move(sample.cache);
   return std::move(sample.answer);
+}
+
+Engine::OpenBatch::OpenBatch(Engine& engine, OnToken on_token)
+    : engine_(engine), on_token_(std::move(on_token)) {}
+
+Engine::OpenBatch::~OpenBatch() = default;
+
+void Engine::OpenBatch::add(const Request& request, size_t number) {
+  require(request.max_tokens > 0 && request.samples > 0, "a request must ask for something");
+  check_prompt(request.prompt, engine_.decoder_.architecture());
+  engine_.longest_ = longest_of(request);
+  CachedSequence prompt = engine_.new_sequence();
+  const Tensor logits = engine_.read_prompt(prompt, request.prompt);
+  prompt.seal();
+  const auto fitting = std::ranges::find_if(passes_, [&](const std::vector<Sample>& pass) {
+    return pass.empty() || engine_.rotates_alike(longest_of(*pass[0].request), engine_.longest_);
+  });
+  std::vector<Sample>& pass = fitting != passes_.end() ? *fitting : passes_.emplace_back();
+  for (int64_t i = 0; i < request.samples; ++i) {
+    Sample sample = engine_.start(request, {number, i}, prompt);
+    engine_.extend(sample, sample.choose_from(row_of(logits, 0)));
+    report(sample, row_of(logits, 0));
+    if (!sample.has_ended) pass.push_back(std::move(sample));
+  }
+}
+
+void Engine::OpenBatch::drop(size_t number) {
+  for (std::vector<Sample>& pass : passes_)
+    std::erase_if(pass, [&](const Sample& sample) { return sample.place.request == number; });
+}
+
+void Engine::OpenBatch::step() {
+  for (std::vector<Sample>& pass : passes_) {
+    if (pass.empty()) continue;
+    engine_.longest_ = longest_of(*pass[0].request);
+    const Tensor logits = engine_.extend_all(pass);
+    for (int64_t row = 0; row < std::ssize(pass); ++row) report(pass[row], row_of(logits, row));
+    std::erase_if(pass, [](const Sample& sample) { return sample.has_ended; });
+  }
+}
+
+void Engine::OpenBatch::report(Sample& sample, std::span<const float> logits) const {
+  if (!on_token_({sample.place, sample.answer, logits, sample.has_ended})) sample.has_ended = true;
 }
 
 }  // namespace hone::generate

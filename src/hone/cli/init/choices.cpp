@@ -1,0 +1,245 @@
+#include "hone/cli/init/choices.h"
+
+#include <cmath>
+
+#include "hone/base/error.h"
+#include "hone/base/log.h"
+#include "hone/base/machine.h"
+#include "hone/base/strings.h"
+#include "hone/data/columns.h"
+#include "hone/data/paths.h"
+#include "hone/data/readers/reader.h"
+#include "hone/data/settings.h"
+#include "hone/data/splits.h"
+#include "hone/model/initial.h"
+#include "hone/tasks/plan.h"
+
+namespace hone::cli {
+namespace {
+
+constexpr const char* kSmallModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr int64_t kPackedLength = 1024;
+constexpr int64_t kLongestLength = 8192;
+constexpr int64_t kShortestLength = 128;
+constexpr int64_t kLengthUnit = 64;
+
+int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+// Nothing for a file of tokens.
+std::optional<data::Row> first_row(const config::Data& data) {
+  if (data.train.empty()) throw InputError("data.train: missing; name a data file");
+  const std::string& source = data.train.front().path;
+  if (source == config::Data::kSynthetic)
+    throw InputError("`synthetic` has no rows to look at; name a data file");
+  const data::Settings settings{.columns = data.columns};
+  for (const fs::path& file : data::find_files(source)) {
+    if (data::is_token_file(file)) return std::nullopt;
+    if (data::Row row; data::open_rows(file, settings.named_columns())->next(row)) return row;
+  }
+  throw InputError("{}: has no rows; add some", source);
+}
+
+std::optional<data::Form> form_of(const Json& row, const config::Columns& columns) {
+  try {
+    return data::find_layout(row, columns, /*chat=*/false).form;
+  } catch (const InputError&) {
+    return std::nullopt;  // Another task's row, or a fault that reading the file will place.
+  }
+}
+
+void choose_model(Draft& draft) {
+  if (draft.is_given("model.architecture")) return;
+  if (!draft.is_chosen("model.source"))
+    draft.choose("model.source", kSmallModel, "small enough for a CPU; or any hub id or folder");
+  draft.choose("model.lora", {{"rank", 16}}, "`null` trains every weight, in far more memory");
+}
+
+void choose_task(Draft& draft, const std::optional<data::Row>& row) {
+  const config::Columns columns = draft.resolve().data.columns;
+  const auto has = [&](const char* name) {
+    return row && data::find_column(row->value, name) != nullptr;
+  };
+  const bool names_a_form = columns.text || columns.completion || columns.messages;
+  if (draft.is_given("grpo")) {
+    draft.choose("task", "grpo", "since there are rewards");
+  } else if (draft.is_given("distill")) {
+    draft.choose("task", "distill", "since there is a teacher");
+  } else if (columns.chosen || (has("chosen") && has("rejected") && !names_a_form)) {
+    draft.choose("task", "dpo", "the rows hold a chosen and a rejected answer");
+  } else if (!row || form_of(row->value, columns) == data::Form::kText) {
+    draft.choose("task", "pretrain", "the data is plain text or tokens, packed into full rows");
+  } else {
+    draft.choose("task", "sft", "learn to give the rows' answers");
+  }
+}
+
+void choose_chat(Draft& draft, const std::optional<data::Row>& row,
+                 const text::Tokenizer* tokenizer) {
+  if (!row || tokenizer == nullptr || !tokenizer->has_chat_template()) return;
+  const config::Config config = draft.resolve();
+  if (config.task == "dpo" || config.task == "grpo" ||
+      form_of(row->value, config.data.columns) == data::Form::kPair) {
+    draft.choose("data.chat", true, "put each row in the model's chat template");
+  }
+}
+
+bool packs(const config::Config& config) {
+  return config.data.pack.value_or(config.task == "pretrain");
+}
+
+data::ModelLimits limits_of(const config::Config& config, const text::Tokenizer* tokenizer) {
+  const model::Model model = model::initial_model(config, tokenizer, model::Content::kShapes);
+  return {model.decoder.architecture().vocab_size, model.decoder.architecture().max_positions};
+}
+
+int64_t greatest_length(const config::Config& config, data::ModelLimits limits) {
+  return std::min(packs(config) ? kPackedLength : kLongestLength, limits.max_positions);
+}
+
+data::Dataset read_rows(Draft draft, const text::Tokenizer* tokenizer, data::ModelLimits limits) {
+  draft.choose("data.max_length", greatest_length(draft.resolve(), limits));
+  config::Config config = draft.resolve();
+  config.data.eval_fraction = 0;
+  const auto threads = static_cast<int>(config.train.threads.value_or(usable_cores()));
+  return data::load_splits(config, tokenizer, limits, threads).train;
+}
+
+struct Fit {
+  explicit Fit(const config::Config& config) {
+    const Json plan = tasks::make_plan(config);
+    needed = plan["memory"]["total"];
+    limit = plan["memory"]["limit"];
+    notes = plan["notes"].get<std::vector<std::string>>();
+    // A machine's memory is not all ours, but a limit that the user states is.
+    is_enough = needed <= (config.train.memory_gib ? 1 : 0.9) * limit;
+  }
+
+  int64_t needed = 0;
+  int64_t limit = 0;
+  bool is_enough = false;
+  std::vector<std::string> notes;
+};
+
+// Tries 4-bit weights before shorter rows, which would lose data.
+void fit_in_memory(Draft& draft, int64_t full_length, const std::string& full_comment) {
+  const config::Config config = draft.resolve();
+  const bool may_quantize = config.model.lora && !draft.is_given("model.quantize");
+  // GRPO drops a prompt that is too long, and could be left with none.
+  const bool may_shorten = !draft.is_given("data.max_length") && config.task != "grpo";
+  for (int64_t length = full_length;; length = std::max(length / 2, kShortestLength)) {
+    Draft trial = draft;
+    trial.choose("data.max_length", length,
+                 length == full_length ? full_comment : "longer rows would not fit in memory");
+    Fit fit(trial.resolve());
+    if (!fit.is_enough && may_quantize) {
+      trial.choose("model.quantize", "nf4", "frozen weights in 4 bits, to fit in memory");
+      fit = Fit(trial.resolve());
+    }
+    if (fit.is_enough) {
+      draft = std::move(trial);
+      return;
+    }
+    if (may_shorten && length > kShortestLength) continue;
+    throw InputError(
+        "the smallest run of this model needs {} of memory and there is {}; choose a smaller "
+        "--model{}, or give train.memory_gib=N to plan for another machine",
+        format_bytes(fit.needed), format_bytes(fit.limit),
+        config.model.lora ? "" : ", use model.lora");
+  }
+}
+
+void choose_length(Draft& draft, const data::Stats& stats, data::ModelLimits limits) {
+  const config::Config config = draft.resolve();
+  const int64_t greatest = greatest_length(config, limits);
+  if (packs(config)) {
+    fit_in_memory(draft, greatest, "tokens in each packed row");
+    return;
+  }
+  // A prompt needs room for its answer.
+  const int64_t needed = stats.longest + (config.task == "grpo" ? config.grpo->max_new_tokens : 0);
+  const int64_t length = std::min(divide_up(needed, kLengthUnit) * kLengthUnit, greatest);
+  fit_in_memory(draft, length,
+                stats.cut > 0 ? "longer rows are cut"
+                              : fmt::format("the longest row has {} tokens", stats.longest));
+}
+
+// The rows that training will see at the chosen length.
+int64_t count_rows(const config::Config& config, const data::Dataset& dataset) {
+  const int64_t length = config.data.max_length.value_or(kLongestLength);
+  if (length >= dataset.stats().longest) return dataset.size();
+  if (packs(config)) return divide_up(dataset.stats().tokens, length);
+  log::warn("to fit in memory, rows will be cut at {} tokens, and the longest has {}", length,
+            dataset.stats().longest);
+  return dataset.size();
+}
+
+void choose_batch_size(Draft& draft, int64_t rows) {
+  const bool is_few = rows < 200 || draft.resolve().task == "grpo";
+  const int many = rows < 10'000 ? 8 : 32;
+  draft.choose("data.batch_size", is_few ? 4 : many, "rows in each step");
+}
+
+// Returns about how many steps the run takes.
+int64_t choose_duration(Draft& draft, int64_t rows) {
+  constexpr int64_t kFewestToSplit = 20;
+  constexpr int64_t kEvaluations = 5;
+  if (!draft.is_given("data.eval") && rows >= kFewestToSplit) {
+    // From 10% of a small file down to some hundred rows of a large one.
+    const double one_in = std::pow(10, std::max(std::floor(std::log10(rows / 100.0)), 1.0));
+    draft.choose("data.eval_fraction", 1 / one_in,
+                 fmt::format("hold out {} rows to evaluate on", std::llround(rows / one_in)));
+  }
+  config::Config config = draft.resolve();
+  if (!draft.is_given("train.steps")) {
+    const int many = rows < 10'000 ? 2 : 1;
+    const bool repeats = config.task == "sft" || config.task == "distill";
+    const int passes = rows < 1000 ? 3 : many;
+    draft.choose("train.epochs", repeats ? passes : 1, "passes over the data");
+    config = draft.resolve();
+  }
+  const int64_t trained = rows - std::llround(rows * config.data.eval_fraction);
+  const int64_t steps = config.train.steps.value_or(static_cast<int64_t>(
+      std::ceil(config.train.epochs.value_or(1) * divide_up(trained, config.data.batch_size))));
+  if ((config.data.eval_fraction > 0 || !config.data.eval.empty()) && steps >= 2 * kEvaluations)
+    draft.choose("train.eval_every", divide_up(steps, kEvaluations), "steps between evaluations");
+  return steps;
+}
+
+void choose_rate(Draft& draft) {
+  const config::Config config = draft.resolve();
+  // Other optimizers have rates of their own.
+  if (config.optimizer.name == "adamw") {
+    const bool is_gentle = config.task == "dpo" || config.task == "grpo";
+    const double for_adapters = is_gentle ? 5e-5 : 3e-4;
+    const double for_weights = is_gentle ? 1e-6 : 2e-5;
+    const double tuning = config.model.lora ? for_adapters : for_weights;
+    draft.choose("optimizer.learning_rate", config.model.architecture ? 1e-3 : tuning,
+                 "the first thing to vary");
+  }
+  if (!draft.is_given("schedule"))
+    draft.choose("schedule.warmup_ratio", 0.05, "the rate rises, then falls along a cosine");
+}
+
+}  // namespace
+
+std::string complete_draft(Draft& draft) {
+  choose_model(draft);
+  const std::optional<data::Row> row = first_row(draft.resolve().data);
+  choose_task(draft, row);
+  const std::optional<text::Tokenizer> loaded = data::load_tokenizer(draft.resolve());
+  const text::Tokenizer* tokenizer = loaded ? &*loaded : nullptr;
+  choose_chat(draft, row, tokenizer);
+  const data::ModelLimits limits = limits_of(draft.resolve(), tokenizer);
+  const data::Dataset dataset = read_rows(draft, tokenizer, limits);
+  choose_batch_size(draft, dataset.size());
+  choose_length(draft, dataset.stats(), limits);
+  const int64_t steps = choose_duration(draft, count_rows(draft.resolve(), dataset));
+  choose_rate(draft);
+
+  const Fit fit(draft.resolve());
+  for (const std::string& note : fit.notes) log::warn("{}", note);
+  return fmt::format("{} steps or so, in about {} of the {} of memory", format_count(steps),
+                     format_bytes(fit.needed), format_bytes(fit.limit));
+}
+
+}  // namespace hone::cli

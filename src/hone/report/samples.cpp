@@ -1,0 +1,105 @@
+#include "hone/report/samples.h"
+
+#include <nlohmann/json.hpp>
+
+#include "hone/data/readers/text_stream.h"
+#include "hone/report/step_log.h"
+
+namespace hone::report {
+namespace {
+
+constexpr size_t kMostSteps = 16;
+constexpr size_t kMostPrompts = 4;
+constexpr size_t kMostAnswers = 16;
+constexpr size_t kLongestText = 4000;
+
+// Both ends stay: a question closes its prompt, and a result its answer.
+std::string without_middle(const std::string& text) {
+  if (text.size() <= kLongestText) return text;
+  const size_t head = data::character_start(text, kLongestText / 2);
+  const size_t tail = data::character_start(text, text.size() - kLongestText / 2);
+  return fmt::format("{}\n[… {} bytes left out …]\n{}", text.substr(0, head), tail - head,
+                     text.substr(tail));
+}
+
+std::string plain_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : dump_json(value);
+}
+
+std::string prompt_text(const Json& prompt) {
+  if (!prompt.is_array()) return plain_text(prompt);
+  std::string text;
+  for (const Json& turn : prompt) {
+    const bool is_message = turn.contains("role") && turn.contains("content");
+    if (!text.empty()) text += '\n';
+    text += is_message ? plain_text(turn["role"]) + ": " + plain_text(turn["content"])
+                       : plain_text(turn);
+  }
+  return text;
+}
+
+// The samples of one step. Those of one prompt follow each other.
+class StepSamples {
+ public:
+  explicit StepSamples(int64_t step) : step_(step) {}
+
+  int64_t step() const { return step_; }
+
+  void add(const Json& row) {
+    ++total_;
+    // The `samples` callback has no groups: each line is a prompt of its own.
+    const int64_t group =
+        row.value("group", Json()).is_number() ? row["group"].get<int64_t>() : total_;
+    if (prompts_ == 0 || group != group_) {
+      group_ = group;
+      if (++prompts_ <= kMostPrompts) {
+        groups_.push_back(
+            {{"prompt", without_middle(prompt_text(row["prompt"]))}, {"answers", Json::array()}});
+      }
+    }
+    if (prompts_ > kMostPrompts || groups_.back()["answers"].size() == kMostAnswers) return;
+    Json answer = {{"text", without_middle(plain_text(row["completion"]))}};
+    for (const char* key : {"reward", "rewards", "advantage", "ending"}) {
+      if (row.contains(key)) answer[key] = row[key];
+    }
+    groups_.back()["answers"].push_back(std::move(answer));
+  }
+
+  Json to_json() const { return {{"step", step_}, {"total", total_}, {"groups", groups_}}; }
+
+ private:
+  int64_t step_;
+  int64_t total_ = 0;
+  int64_t group_ = 0;
+  size_t prompts_ = 0;
+  Json::array_t groups_;
+};
+
+}  // namespace
+
+Json select_samples(const fs::path& file) {
+  // All but the newest are every `stride`th step of the file.
+  std::vector<StepSamples> kept;
+  int64_t stride = 1;
+  int64_t steps = 0;
+  read_step_log(file, [&](int64_t step, const Json& row) {
+    if (!row.contains("prompt") || !row.contains("completion"))
+      throw InputError("no `prompt` or no `completion`; correct or remove the line");
+    if (kept.empty() || kept.back().step() != step) {
+      if (!kept.empty() && (steps - 1) % stride != 0) kept.pop_back();
+      if (kept.size() == kMostSteps) {
+        for (size_t i = 1; i < kMostSteps / 2; ++i) kept[i] = std::move(kept[2 * i]);
+        kept.erase(kept.begin() + kMostSteps / 2, kept.end());
+        stride *= 2;
+      }
+      kept.emplace_back(step);
+      ++steps;
+    }
+    kept.back().add(row);
+  });
+  Json shown = Json::array();
+  for (const StepSamples& samples : kept) shown.push_back(samples.to_json());
+  return {{"total", steps}, {"steps", std::move(shown)}};
+}
+
+}  // namespace hone::report

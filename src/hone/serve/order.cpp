@@ -1,0 +1,211 @@
+#include "hone/serve/order.h"
+
+#include <algorithm>
+#include <random>
+
+#include "hone/serve/api_error.h"
+#include "hone/serve/parameters.h"
+#include "hone/text/chat.h"
+
+namespace hone::serve {
+namespace {
+
+constexpr size_t kMostStops = 16;
+constexpr size_t kLongestStop = 256;
+constexpr int64_t kMostTopLogprobs = 20;
+
+std::vector<std::string> read_stops(Parameters& parameters) {
+  const Json* given = parameters.find("stop");
+  if (given == nullptr) return {};
+  const Json stops = given->is_array() ? *given : Json::array({*given});
+  const auto is_fit = [](const Json& stop) {
+    const auto* text = stop.get_ptr<const std::string*>();
+    return text != nullptr && !text->empty() && text->size() <= kLongestStop;
+  };
+  if (stops.size() > kMostStops || !std::ranges::all_of(stops, is_fit)) {
+    throw ApiError({400, "stop"}, "stop: give up to {} texts of 1 to {} bytes", kMostStops,
+                   kLongestStop);
+  }
+  return stops.get<std::vector<std::string>>();
+}
+
+// What the two endpoints share. Gives a request that lacks only its prompt.
+generate::Request read_shared(Parameters& parameters, const Offer& offer, Order& order) {
+  if (const Json* name = parameters.find("model")) {
+    if (!name->is_string()) throw ApiError({400, "model"}, "model: give its name as a string");
+    offer.check_name(name->get<std::string>());
+  }
+  order.streams = parameters.flag("stream");
+  if (const Json* options = parameters.object("stream_options"))
+    order.streams_usage = options->value("include_usage", Json()) == true;
+  parameters.allow_only("frequency_penalty", "[0]");
+  parameters.allow_only("presence_penalty", "[0]");
+  parameters.allow_only("logit_bias", "[{}]");
+  parameters.ignore({"user"});
+
+  const auto seed = parameters.integer("seed", INT64_MIN, INT64_MAX);
+  // Other servers write -1 for all tokens.
+  const int64_t top_k =
+      std::max<int64_t>(parameters.integer("top_k", -1, INT32_MAX).value_or(0), 0);
+  return {.max_tokens =
+              parameters.integer("max_tokens", 1, INT32_MAX).value_or(offer.default_max_tokens),
+          .sampling = {parameters.number("temperature", 0, 2).value_or(1), top_k,
+                       parameters.number("top_p", 0, 1).value_or(1),
+                       seed ? static_cast<uint64_t>(*seed) : std::random_device()()},
+          .stop_ids = offer.stop_ids,
+          .stop_strings = read_stops(parameters),
+          .samples = parameters.integer("n", 1, offer.most_answers).value_or(1)};
+}
+
+void add_prompt(Order& order, generate::Request request, std::vector<int32_t> prompt,
+                const Offer& offer) {
+  const int64_t room = offer.architecture->max_positions - std::ssize(prompt);
+  try {
+    generate::check_prompt(prompt, *offer.architecture);
+  } catch (const InputError& error) {
+    throw ApiError({400, order.is_chat ? "messages" : "prompt",
+                    room < 0 ? "context_length_exceeded" : nullptr},
+                   "{}", error.what());
+  }
+  request.prompt = std::move(prompt);
+  request.max_tokens = std::min(request.max_tokens, room + 1);  // The last token is never read.
+  order.requests.push_back(std::move(request));
+}
+
+// Chat templates take a string, where OpenAI also takes a list of parts.
+std::string join_parts(const Json& parts, size_t index) {
+  std::string text;
+  for (const Json& part : parts) {
+    if (!part.is_object() || part.value("type", Json()) != "text" ||
+        !part.value("text", Json()).is_string()) {
+      throw ApiError({400, "messages"},
+                     "messages[{}].content: only parts of type `text` are supported", index);
+    }
+    text += (text.empty() ? "" : "\n") + part["text"].get<std::string>();
+  }
+  return text;
+}
+
+Json read_message(const Json& given, size_t index) {
+  static const std::vector<Json> roles = {"system", "developer", "user", "assistant", "tool"};
+  const Json role = given.is_object() ? given.value("role", Json()) : Json();
+  if (std::ranges::find(roles, role) == roles.end()) {
+    throw ApiError({400, "messages"},
+                   "messages[{}]: give an object whose `role` is system, user, assistant or tool",
+                   index);
+  }
+  // A client sends earlier answers back with null fields, which a template would take as set.
+  Json::object_t message;
+  for (const auto& [key, value] : given.items()) {
+    if (key == "content" && value.is_array()) {
+      message.emplace_back(key, join_parts(value, index));
+    } else if (!value.is_null()) {
+      message.emplace_back(key, key == "role" && value == "developer" ? Json("system") : value);
+    }
+  }
+  return message;
+}
+
+std::vector<int32_t> encode_messages(const Json& given, const Json* variables, const Offer& offer) {
+  if (!offer.tokenizer->has_chat_template())
+    throw ApiError({400, "messages"}, "the model has no chat template; use /v1/completions");
+  if (!given.is_array()) throw ApiError({400, "messages"}, "messages: give a list of messages");
+  Json messages = Json::array();
+  for (const Json& message : given) messages.push_back(read_message(message, messages.size()));
+  try {
+    return text::encode_chat(*offer.tokenizer, messages,
+                             {.add_generation_prompt = true, .variables = variables});
+  } catch (const InputError& error) {
+    throw ApiError({400, "messages"}, "messages: {}", error.what());
+  }
+}
+
+std::vector<int32_t> encode_text_or_ids(const Json& prompt, const Offer& offer) {
+  const auto is_id = [](const Json& id) {
+    return id.is_number_integer() && id.get<uint64_t>() <= INT32_MAX;
+  };
+  if (prompt.is_array() && std::ranges::all_of(prompt, is_id))
+    return prompt.get<std::vector<int32_t>>();
+  if (!prompt.is_string())
+    throw ApiError({400, "prompt"},
+                   "prompt: give a text, a list of token ids, or a list of either");
+  try {
+    return generate::encode_prompt(*offer.tokenizer, prompt.get<std::string>(), /*raw=*/true);
+  } catch (const InputError& error) {
+    throw ApiError({400, "prompt"}, "prompt: {}", error.what());
+  }
+}
+
+}  // namespace
+
+void Offer::check_name(std::string_view asked) const {
+  if (!insists_on_name || asked == name) return;
+  throw ApiError({404, "model", "model_not_found"}, "model: this server has only `{}`", name);
+}
+
+int64_t Order::prompt_tokens() const {
+  int64_t count = 0;
+  for (const generate::Request& request : requests) count += std::ssize(request.prompt);
+  return count;
+}
+
+Order read_chat_order(std::string_view body, const Offer& offer) {
+  Parameters parameters(body);
+  Order order{.is_chat = true};
+  generate::Request request = read_shared(parameters, offer, order);
+  request.max_tokens =
+      parameters.integer("max_completion_tokens", 1, INT32_MAX).value_or(request.max_tokens);
+  const int64_t top = parameters.integer("top_logprobs", 0, kMostTopLogprobs).value_or(0);
+  if (parameters.flag("logprobs")) {
+    order.top_logprobs = top;
+  } else if (top > 0) {
+    throw ApiError({400, "top_logprobs"}, "top_logprobs: set `logprobs` to true as well");
+  }
+  for (const char* name : {"tools", "functions"}) parameters.allow_only(name, "[[]]");
+  for (const char* name : {"tool_choice", "function_call"})
+    parameters.allow_only(name, R"(["none", "auto"])");
+  for (const char* name :
+       {"audio", "moderation", "reasoning_effort", "verbosity", "web_search_options"}) {
+    parameters.allow_only(name);
+  }
+  parameters.allow_only("response_format", R"([{"type": "text"}])");
+  parameters.allow_only("modalities", R"([["text"]])");
+  parameters.allow_only("store", "[false]");
+  parameters.ignore({"metadata", "parallel_tool_calls", "prediction", "prompt_cache_key",
+                     "prompt_cache_options", "prompt_cache_retention", "safety_identifier",
+                     "service_tier"});
+  const Json* variables = parameters.object("chat_template_kwargs");
+  const Json& messages = parameters.require("messages");
+  parameters.refuse_the_rest();
+  add_prompt(order, std::move(request), encode_messages(messages, variables, offer), offer);
+  return order;
+}
+
+Order read_completion_order(std::string_view body, const Offer& offer) {
+  Parameters parameters(body);
+  Order order;
+  const generate::Request request = read_shared(parameters, offer, order);
+  order.top_logprobs = parameters.integer("logprobs", 0, kMostTopLogprobs);
+  order.echoes = parameters.flag("echo");
+  if (order.echoes && order.top_logprobs) {
+    throw ApiError(
+        {400, "echo", "unsupported_parameter"},
+        "echo: the prompt's log-probabilities are not computed; leave out one of the two");
+  }
+  parameters.allow_only("best_of", fmt::format("[{}]", request.samples));
+  parameters.allow_only("suffix", R"([""])");
+  const Json& given = parameters.require("prompt");
+  parameters.refuse_the_rest();
+
+  const bool is_several = given.is_array() && !given.empty() && !given.front().is_number();
+  if (is_several && std::ssize(given) * request.samples > offer.most_answers) {
+    throw ApiError({400, "prompt"},
+                   "prompt: a request may ask for {} answers; send fewer, or raise --batch-size",
+                   offer.most_answers);
+  }
+  for (const Json& prompt : is_several ? given : Json::array({given}))
+    add_prompt(order, request, encode_text_or_ids(prompt, offer), offer);
+  return order;
+}
+
+}  // namespace hone::serve

@@ -1,0 +1,180 @@
+#include "hone/serve/scheduler.h"
+
+#include <chrono>
+#include <utility>
+
+#include "hone/base/log.h"
+#include "hone/base/strings.h"
+
+namespace hone::serve {
+namespace {
+
+// How soon a signal, or a client that has gone, is noticed.
+constexpr std::chrono::milliseconds kPatience{50};
+
+ApiError stopping() { return {{503}, "the server is stopping"}; }
+
+// If every answer reaches its limit.
+int64_t cache_bytes_of(const Order& order, const model::Architecture& architecture) {
+  int64_t bytes = 0;
+  for (const generate::Request& request : order.requests) {
+    bytes += generate::Engine::cache_bytes(architecture, std::ssize(request.prompt)) +
+             generate::Engine::cache_bytes(architecture, request.max_tokens) * request.samples;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+struct Scheduler::Job {
+  Job(Order given, const model::Architecture& architecture)
+      : order(std::move(given)),
+        cache_bytes(cache_bytes_of(order, architecture)),
+        unfinished(order.answers()) {}
+
+  void fail(const ApiError& error) {
+    failure = error;
+    has_news.notify_one();
+  }
+
+  const Order order;
+  const int64_t cache_bytes;
+  std::vector<Transcript> transcripts;  // The engine's thread alone uses these.
+
+  int64_t unfinished;
+  std::vector<Piece> pieces;
+  std::optional<ApiError> failure;
+  bool is_given_up = false;
+  std::condition_variable has_news;
+};
+
+Scheduler::Ticket::Ticket(Scheduler& scheduler, Order order)
+    : scheduler_(scheduler),
+      job_(std::make_shared<Job>(std::move(order), *scheduler.offer_.architecture)) {
+  const Limits& limits = scheduler.limits_;
+  if (job_->cache_bytes > limits.cache_bytes) {
+    throw ApiError({400, "max_tokens", "context_length_exceeded"},
+                   "the request may need {} of cache and the server has {}; shorten the prompt, "
+                   "lower max_tokens or n, or raise --cache-gib",
+                   format_bytes(job_->cache_bytes), format_bytes(limits.cache_bytes));
+  }
+  const int64_t answers = job_->order.answers();
+  const std::scoped_lock lock(scheduler.mutex_);
+  if (scheduler.is_closed_) throw stopping();
+  if (scheduler.accepted_answers_ + answers > limits.batch_size + limits.queue_size) {
+    throw ApiError({429, nullptr, "rate_limit_exceeded"},
+                   "the queue is full; try again soon, or raise --queue-size");
+  }
+  scheduler.waiting_.push_back(job_);
+  scheduler.accepted_answers_ += answers;
+  scheduler.has_work_.notify_one();
+}
+
+const Order& Scheduler::Ticket::order() const { return job_->order; }
+
+std::vector<Piece> Scheduler::Ticket::collect() {
+  std::unique_lock lock(scheduler_.mutex_);
+  job_->has_news.wait_for(lock, kPatience, [&] { return !job_->pieces.empty() || job_->failure; });
+  if (job_->pieces.empty() && job_->failure) throw ApiError(*job_->failure);
+  return std::exchange(job_->pieces, {});
+}
+
+void Scheduler::Ticket::give_up() {
+  const std::scoped_lock lock(scheduler_.mutex_);
+  if (std::exchange(job_->is_given_up, true)) return;
+  scheduler_.accepted_answers_ -= job_->order.answers();
+  std::erase(scheduler_.waiting_, job_);
+}
+
+Scheduler::Scheduler(generate::Engine& engine, const Offer& offer, Limits limits)
+    : offer_(offer),
+      limits_(limits),
+      batch_(engine, [this](const generate::Engine::Progress& made) { return deliver(made); }) {}
+
+void Scheduler::run(const std::function<bool()>& should_stop) {
+  while (!should_stop()) {
+    try {
+      // One prompt between two steps, so that a burst does not stall the answers under way.
+      if (const std::shared_ptr<Job> job = next_to_start()) start(job);
+      batch_.step();
+    } catch (const std::exception& error) {
+      log::warn("the answers under way are lost: {}", error.what());
+      fail_running(ApiError({500}, "{}", error.what()));
+    }
+    retire();
+  }
+  fail_running(stopping());
+  retire();
+  const std::scoped_lock lock(mutex_);
+  is_closed_ = true;
+  for (const std::shared_ptr<Job>& job : waiting_) job->fail(stopping());
+}
+
+Scheduler::Load Scheduler::load() const {
+  const std::scoped_lock lock(mutex_);
+  Load load;
+  for (const std::shared_ptr<Job>& job : running_) load.running += job->unfinished;
+  for (const std::shared_ptr<Job>& job : waiting_) load.waiting += job->unfinished;
+  return load;
+}
+
+std::shared_ptr<Scheduler::Job> Scheduler::next_to_start() {
+  std::unique_lock lock(mutex_);
+  if (running_.empty()) has_work_.wait_for(lock, kPatience, [&] { return !waiting_.empty(); });
+  if (waiting_.empty()) return nullptr;
+  std::shared_ptr<Job> next = waiting_.front();
+  int64_t answers = next->unfinished;
+  int64_t cache_bytes = next->cache_bytes;
+  for (const std::shared_ptr<Job>& job : running_) {
+    answers += job->unfinished;
+    cache_bytes += job->cache_bytes;
+  }
+  if (answers > limits_.batch_size || cache_bytes > limits_.cache_bytes) return nullptr;
+  running_.push_back(next);
+  waiting_.pop_front();
+  return next;
+}
+
+void Scheduler::start(const std::shared_ptr<Job>& job) {
+  const Order& order = job->order;
+  for (int64_t choice = 0; choice < order.answers(); ++choice)
+    job->transcripts.emplace_back(order, choice, *offer_.tokenizer);
+  int64_t first_choice = 0;
+  for (const generate::Request& request : order.requests) {
+    started_[++next_number_] = {job, first_choice};
+    batch_.add(request, next_number_);
+    first_choice += request.samples;
+  }
+}
+
+bool Scheduler::deliver(const generate::Engine::Progress& progress) {
+  const auto& [job, first_choice] = started_.at(progress.place.request);
+  Piece piece = job->transcripts[first_choice + progress.place.sample].follow(progress);
+  const bool goes_on = piece.finish_reason == nullptr;
+  const std::scoped_lock lock(mutex_);
+  if (!goes_on) --job->unfinished;
+  job->pieces.push_back(std::move(piece));
+  // Waking a thread for each token would take a core from the kernels.
+  if (job->order.streams || job->unfinished == 0) job->has_news.notify_one();
+  return goes_on;
+}
+
+void Scheduler::retire() {
+  const auto is_over = [](const std::shared_ptr<Job>& job) {
+    return job->unfinished == 0 || job->is_given_up || job->failure;
+  };
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(started_, [&](const auto& entry) {
+    if (!is_over(entry.second.job)) return false;
+    batch_.drop(entry.first);
+    return true;
+  });
+  std::erase_if(running_, is_over);
+}
+
+void Scheduler::fail_running(const ApiError& error) {
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<Job>& job : running_) job->fail(error);
+}
+
+}  // namespace hone::serve
