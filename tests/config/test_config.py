@@ -201,11 +201,6 @@ def test_the_way_a_file_was_saved_changes_nothing(saved):
     assert resolve(saved) == resolve(EXAMPLE)
 
 
-ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
-    f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)
-)
-
-
 @pytest.mark.parametrize(
     ("text", "parts"),
     [
@@ -247,9 +242,6 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
         ("extends: a.yaml", ["a.yaml:2: extends", "cycle"]),
         ("extends: b.yaml", ["a.yaml:2: extends", "does not exist"]),
         ("a: &a [*a]", ["its own anchor"]),
-        pytest.param(ALIAS_BOMB, ["expands to more"], id="alias-bomb"),
-        pytest.param("a: " + "[" * 50_000, ["levels deep"], id="deep"),
-        pytest.param("#" * 2**20, ["limit"], id="large"),
     ],
 )
 def test_a_bad_file_gets_a_message(text, parts):

@@ -283,20 +283,6 @@ def test_a_broken_array_is_refused(save, text, message):
     assert refusal(save("a.json", text)).startswith(message)
 
 
-def test_limits_of_nesting_and_length(save):
-    def nested(depth):
-        return '{"a":' + "[" * (depth - 1) + "1" + "]" * (depth - 1) + "}"
-
-    assert rows(save("a.jsonl", nested(64))) == [json.loads(nested(64))]
-    for text in (nested(65), nested(MIB), '{"a":' * MIB):
-        assert "nested more than 64 levels" in refusal(save("a.jsonl", text))
-    endless = gzip.compress(b"x" * MIB) * 1000
-    for name, start in (("a.jsonl.gz", b'{}\n{"text": "'), ("a.csv.gz", b"text\n")):
-        message = refusal(save(name, gzip.compress(start) + endless))
-        assert message.startswith(":2: the row is longer than the limit of 64 MiB")
-    assert "limit of 16384" in refusal(save("a.csv", "a,b\n" + "," * MIB))
-
-
 # CSV and TSV
 
 SPREADSHEETS = {

@@ -5,10 +5,11 @@ import struct
 import pytest
 import torch
 import transformers
+import xxhash
 from safetensors.torch import load_file, save_file
 from support import oracle
 from support.outside import DISTILGPT2, SMOLLM, downloaded
-from support.program import refusal
+from support.program import ROOT, hone, refusal
 from support.runs import TINY, Run, token_rows
 
 ROWS = [row["input_ids"] for row in token_rows(3, longest=60)]
@@ -125,8 +126,8 @@ def test_a_config_that_is_unsupported_or_wrong_is_refused(changes, parts, folder
     assert all(part in message for part in parts), message
 
 
-def with_header(header):
-    text = json.dumps(header).encode()
+def with_tensor(shape, offsets):
+    text = json.dumps({"w": {"dtype": "F32", "shape": shape, "data_offsets": offsets}}).encode()
     return struct.pack("<Q", len(text)) + text + bytes(16)
 
 
@@ -139,12 +140,10 @@ def with_header(header):
         (lambda content: content[:8] + b"x" + content[9:], "damaged"),
         (lambda content: b"<html>Sign in</html>", "not a safetensors file"),
         (lambda content: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (
-            lambda content: with_header(
-                {"w": {"dtype": "F32", "shape": [2**62, 4], "data_offsets": [0, 0]}}
-            ),
-            "does not fit",
-        ),
+        (lambda content: with_tensor([2**62, 4], [0, 0]), "does not fit"),
+        (lambda content: with_tensor([0, 2**62, 4], [0, 0]), "does not fit"),
+        (lambda content: with_tensor([1.5], [0, 4]), "does not fit"),
+        (lambda content: with_tensor([1], [-4, 1e30]), "does not fit"),
     ],
 )
 def test_damaged_weights_are_refused(damage, cause, folder):
@@ -152,6 +151,31 @@ def test_damaged_weights_are_refused(damage, cause, folder):
     weights.write_bytes(damage(weights.read_bytes()))
     message = refusal_of(folder)
     assert "model.safetensors" in message and cause in message
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"files": []}, "has no valid `files`"),
+        ({"files": {}}, "lists no file of the model"),
+        ({"files": {"../step-3/model.safetensors": ""}}, "no file of a checkpoint"),
+        ({"adapter": {}}, "has no valid `base_checksum`"),
+        ({"step": "6"}, "has no valid `step`"),
+        ({"updates": -1}, "has no valid `updates`"),
+        ({"precision": "fp8"}, "has no valid `precision`"),
+        ({"loss_scale": {"factor": 1.0}}, "has no valid `streak`"),
+    ],
+    ids=str,
+)
+def test_a_manifest_with_a_true_checksum_may_still_be_damaged(changes, cause, tmp_path):
+    shutil.copytree(ROOT / "tests/train/released/v1", tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "full/checkpoints/step-6/manifest.json"
+    manifest = json.loads(file.read_text()) | changes
+    del manifest["checksum"]
+    checksum = xxhash.xxh3_128_hexdigest(json.dumps(manifest, separators=(",", ":")).encode())
+    file.write_text(json.dumps(manifest | {"checksum": checksum}))
+    messages = hone("train", "full/config.yaml", "output_dir=full", cwd=tmp_path).stderr
+    assert "step 6 is damaged" in messages and cause in messages
 
 
 def test_pickled_weights_are_refused_with_the_way_to_convert_them(folder):

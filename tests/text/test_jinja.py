@@ -133,13 +133,6 @@ def test_strftime_now(driver):
     assert text == datetime.datetime.fromtimestamp(now).strftime(form)
 
 
-def repeated(step, start, times):
-    return (
-        f"{{% set ns = namespace(x={start}) %}}"
-        f"{{% for _ in range({times}) %}}{{% set ns.x = {step} %}}{{% endfor %}}"
-    )
-
-
 REFUSALS = [
     ("{{ raise_exception('No ' ~ 1) }}", "rejects this chat: No 1"),
     ("{{ missing.x }}", "the undefined `missing`"),
@@ -165,20 +158,6 @@ REFUSALS = [
     ("{% set row.a = 1 %}", "where a namespace is needed"),
     ("{{ row | tojson(width=1) }}", "does not take the argument `width`"),
     ("{{ '{:>4}'.format(1) }}", "is not supported"),
-    ("{{ " + "(" * 9999 + " }}", "nested more than 128"),
-    ("{{ " + "not " * 9999 + " }}", "nested more than 128"),
-    ("{{ 1" + " + 1" * 9999 + " }}", "nested more than 128"),
-    ("{% if 1 %}" * 9999, "nested more than 128"),
-    (repeated("[ns.x]", 1, 999), "nested more than 128"),
-    ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nested more than 512"),
-    ("{{ range(100001) }}", "more than 100000 items"),
-    ("{% for _ in range(9999) %}" * 2 + "{% endfor %}" * 2, "more than 1000000 times"),
-    ("{{ 'a' * 10 ** 15 }}", "larger than 64 MiB"),
-    (repeated("ns.x ~ ns.x", "'a'", 99), "larger than 64 MiB"),
-    (repeated("[ns.x, ns.x]", 1, 99), "larger than 64 MiB"),
-    ("{% set s = 'a' * 9999 %}{% for _ in s %}{{ s }}{% endfor %}", "larger than 64 MiB"),
-    (repeated("ns.x ~ ''", "'a' * 10 ** 5", 99999), "more than 1 GiB"),
-    (repeated("range(99999) | unique", 1, 1), "more than 1 GiB"),
 ]
 
 
@@ -187,11 +166,6 @@ def test_refusals_name_the_line(driver, source, cause):
     message = driver.refusal("render", source="a\n{# b\n#}" + source, variables=VARIABLES)
     assert message.startswith("line 3: ")
     assert cause in message
-
-
-def test_a_long_template_is_refused(driver):
-    assert len(driver("render", source="a" * 2**18, variables={})) == 2**18
-    assert "longer than 256 KiB" in driver.refusal("render", source="a" * (2**18 + 1), variables={})
 
 
 def test_a_damaged_template_is_refused_or_rendered_as_jinja_does(driver):

@@ -1,5 +1,8 @@
 #include "hone/model/checkpoint.h"
 
+#include <algorithm>
+#include <climits>
+
 #include "hone/base/hash.h"
 #include "hone/hub/runs.h"
 #include "hone/model/peft.h"
@@ -9,11 +12,43 @@ namespace hone::model {
 namespace {
 
 constexpr const char* kModelFile = "model";
+constexpr size_t kLongestManifest = size_t{64} << 20;
 
 std::string checksum_of(const Json& manifest) { return Hasher().add(dump_json(manifest)).hex(); }
 
 [[noreturn]] void report_damage(const fs::path& path, std::string_view problem) {
   throw DamagedCheckpoint("{} {}", path.string(), problem);
+}
+
+bool names_part(std::string_view file) {
+  const auto is_plain = [](char c) { return c != '/' && c != '\0'; };
+  return file.size() <= NAME_MAX && file.ends_with(".safetensors") &&
+         std::ranges::all_of(file, is_plain);
+}
+
+// The checksum tells of accidents only: whoever edits a manifest can compute it again.
+void check_contents(const Json& manifest, const fs::path& path) {
+  const auto expect = [&](const char* key, Json::value_t type) {
+    if (!manifest.contains(key) || manifest[key].type() != type) {
+      report_damage(path, fmt::format("has no valid `{}`", key));
+    }
+  };
+  expect("files", Json::value_t::object);
+  if (manifest.contains("adapter")) {
+    expect("adapter", Json::value_t::object);
+    expect("base_checksum", Json::value_t::string);
+  } else {
+    expect("config", Json::value_t::object);
+    if (!manifest.contains("generation_config")) report_damage(path, "has no `generation_config`");
+  }
+  bool has_model = false;
+  for (const auto& [file, checksum] : manifest["files"].items()) {
+    if (!names_part(file)) {
+      report_damage(path, fmt::format("lists `{:.80}`, which is no file of a checkpoint", file));
+    }
+    has_model |= file.substr(0, file.find('.')) == kModelFile;
+  }
+  if (!has_model) report_damage(path, "lists no file of the model");
 }
 
 }  // namespace
@@ -64,7 +99,7 @@ void write_manifest(const Json& keys, const Json& checksums, const fs::path& fol
 Json read_manifest(const fs::path& folder) {
   const fs::path path = folder / hub::kManifest;
   if (!fs::exists(path)) report_damage(path, "is missing");
-  const std::string text = read_file(path);
+  const std::string text = read_file(path, kLongestManifest);
   Json manifest;
   try {
     manifest = parse_json(text, path.string());
@@ -80,6 +115,7 @@ Json read_manifest(const fs::path& folder) {
   const Json stated = manifest.value("checksum", Json());
   manifest.erase("checksum");
   if (stated != checksum_of(manifest)) report_damage(path, "does not match its checksum");
+  check_contents(manifest, path);
   return manifest;
 }
 

@@ -9,6 +9,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "hone/base/error.h"
 #include "hone/base/hash.h"
@@ -20,6 +21,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+constexpr size_t kMostDimensions = 64;            // libtorch's operators take no more.
+constexpr std::string_view kDamagedHeader = "its safetensors header is damaged";
 
 struct StoredType {
   std::string_view name;
@@ -45,36 +48,72 @@ using Mapping = std::shared_ptr<const MappedFile>;
 
 void release_mapping(void* mapping) { delete static_cast<Mapping*>(mapping); }
 
-Tensor view_of(const fs::path& path, const Mapping& file, std::string_view data,
-               const std::string& name, const nlohmann::json& entry) {
+// Where the header puts a tensor.
+struct StoredTensor {
+  at::ScalarType type;
+  std::vector<int64_t> shape;
+  std::string_view bytes;
+};
+
+// Nothing unless it is a list of whole numbers that are not negative.
+std::optional<std::vector<int64_t>> sizes_in(const Json& list) {
+  const auto is_size = [](const Json& size) {
+    return size.is_number_unsigned() && std::in_range<int64_t>(size.get<uint64_t>());
+  };
+  if (!list.is_array() || !std::ranges::all_of(list, is_size)) return std::nullopt;
+  return list.get<std::vector<int64_t>>();
+}
+
+// Nothing if they overflow. So may the strides of a tensor that is empty.
+std::optional<int64_t> bytes_of(const std::vector<int64_t>& shape, at::ScalarType type) {
+  auto bytes = static_cast<int64_t>(c10::elementSize(type));
+  for (const int64_t size : shape) {
+    if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes)) return std::nullopt;
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
+}
+
+StoredTensor find_stored(const fs::path& path, std::string_view data, const std::string& name,
+                         const Json& entry) {
   const std::string type_name = entry.at("dtype");
   const auto* stored = std::ranges::find(kTypes, type_name, &StoredType::name);
   if (stored == kTypes.end()) {
-    throw InputError("{}: {} is stored as {}; use weights in F32, BF16 or F16", path.string(), name,
-                     type_name);
+    throw InputError("{}: {:.200} is stored as {:.40}; use weights in F32, BF16 or F16",
+                     path.string(), name, type_name);
   }
-  const std::vector<int64_t> shape = entry.at("shape");
-  const uint64_t begin = entry.at("data_offsets").at(0);
-  const uint64_t end = entry.at("data_offsets").at(1);
-  uint64_t bytes = c10::elementSize(stored->type);
-  bool is_absurd = begin > end;
-  for (const int64_t size : shape) {
-    is_absurd |= size < 0 || __builtin_mul_overflow(bytes, size, &bytes);
+  const auto shape = sizes_in(entry.at("shape"));
+  const auto offsets = sizes_in(entry.at("data_offsets"));
+  if (!shape || !offsets || offsets->size() != 2 ||
+      bytes_of(*shape, stored->type) != offsets->back() - offsets->front()) {
+    refuse(path, fmt::format("the shape of {:.200} does not fit its bytes", name));
   }
-  if (is_absurd || bytes != end - begin) {
-    refuse(path, fmt::format("the shape of {} does not fit its bytes", name));
+  if (shape->size() > kMostDimensions) {
+    refuse(path, fmt::format("{:.200} has more than {} dimensions", name, kMostDimensions));
   }
-  if (end > data.size()) refuse(path, fmt::format("truncated before the end of {}", name));
+  if (offsets->back() > std::ssize(data)) {
+    refuse(path, fmt::format("truncated before the end of {:.200}", name));
+  }
+  return {stored->type, *shape, data.substr(offsets->front(), offsets->back() - offsets->front())};
+}
 
-  char* start = const_cast<char*>(data.data()) + begin;
-  if (std::bit_cast<uintptr_t>(start) % c10::elementSize(stored->type) == 0) {
-    return at::for_blob(start, shape)
+Json parse_header(const fs::path& path, std::string_view text) {
+  try {
+    return parse_json(text, "");
+  } catch (const InputError&) {
+    refuse(path, kDamagedHeader);
+  }
+}
+
+Tensor view_of(const Mapping& file, const StoredTensor& stored) {
+  char* start = const_cast<char*>(stored.bytes.data());
+  if (std::bit_cast<uintptr_t>(start) % c10::elementSize(stored.type) == 0) {
+    return at::for_blob(start, stored.shape)
         .context(new Mapping(file), release_mapping)
-        .options(stored->type)
+        .options(stored.type)
         .make_tensor();
   }
-  Tensor aligned = at::empty(shape, stored->type);
-  std::memcpy(aligned.data_ptr(), start, bytes);
+  Tensor aligned = at::empty(stored.shape, stored.type);
+  std::ranges::copy(stored.bytes, static_cast<char*>(aligned.data_ptr()));
   return aligned;
 }
 
@@ -93,16 +132,21 @@ NamedTensors read_safetensors(const fs::path& path) {
   if (header_size > kLongestHeader) refuse(path, "not a safetensors file");
   if (header_size > bytes.size()) refuse(path, "truncated inside its header");
 
+  const Json header = parse_header(path, bytes.substr(0, header_size));
+  bytes.remove_prefix(header_size);
+  size_t unclaimed = bytes.size();
   NamedTensors tensors;
   try {
-    // Not Json, whose lookups are linear.
-    const auto header = nlohmann::json::parse(bytes.substr(0, header_size));
-    for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
+    for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
       if (name == "__metadata__") continue;
-      tensors[name] = view_of(path, file, bytes.substr(header_size), name, entry);
+      const StoredTensor stored = find_stored(path, bytes, name, entry);
+      // A small file could otherwise ask for any amount of memory.
+      if (stored.bytes.size() > unclaimed) refuse(path, "its tensors overlap");
+      unclaimed -= stored.bytes.size();
+      tensors[name] = view_of(file, stored);
     }
-  } catch (const nlohmann::json::exception&) {
-    refuse(path, "its safetensors header is damaged");
+  } catch (const Json::exception&) {
+    refuse(path, kDamagedHeader);
   }
   return tensors;
 }

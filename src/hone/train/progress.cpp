@@ -1,6 +1,9 @@
 #include "hone/train/progress.h"
 
+#include <utility>
+
 #include "hone/config/load.h"
+#include "hone/hub/runs.h"
 
 namespace hone::train {
 namespace {
@@ -9,6 +12,51 @@ const NamedTensors& file_of(const model::Checkpoint& checkpoint, const char* nam
   static const NamedTensors none;
   const auto file = checkpoint.files.find(name);
   return file == checkpoint.files.end() ? none : file->second;
+}
+
+// The Trainer's values in a manifest. One that is missing or absurd makes the checkpoint damaged.
+class SavedValues {
+ public:
+  SavedValues(const Json& values, fs::path file) : values_(values), file_(std::move(file)) {}
+
+  const Json& map(const char* key) const { return get(key, &Json::is_object); }
+  std::string text(const char* key) const { return get(key, &Json::is_string); }
+  double number(const char* key) const { return get(key, &Json::is_number); }
+
+  int64_t count(const char* key, int64_t least = 0) const {
+    const Json& value = get(key, &Json::is_number_integer);
+    if (value.is_number_unsigned() ? !std::in_range<int64_t>(value.get<uint64_t>())
+                                   : value.get<int64_t>() < least) {
+      refuse(key);
+    }
+    return value;
+  }
+
+  config::Precision precision() const {
+    const config::Names names = names_of(config::Precision{});
+    const auto name = std::ranges::find(names, text("precision"));
+    const auto precision = static_cast<config::Precision>(name - names.begin());
+    if (name == names.end() || precision == config::Precision::kAuto) refuse("precision");
+    return precision;
+  }
+
+ private:
+  const Json& get(const char* key, bool (Json::*has_type)() const) const {
+    const auto value = values_.find(key);
+    if (value == values_.end() || !((*value).*has_type)()) refuse(key);
+    return *value;
+  }
+
+  [[noreturn]] void refuse(const char* key) const {
+    throw model::DamagedCheckpoint("{} has no valid `{}`", file_.string(), key);
+  }
+
+  const Json& values_;
+  fs::path file_;
+};
+
+[[noreturn]] void refuse_state(std::string_view problem) {
+  throw InputError("the newest checkpoint {}; remove it to resume from the one before", problem);
 }
 
 }  // namespace
@@ -52,19 +100,21 @@ const parallel::Placement* placement_in(const Run& run, const std::string& file,
 }
 
 Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder) {
-  const Json& manifest = checkpoint.manifest;
-  Progress progress{.data_fingerprint = manifest.at("data_fingerprint"),
-                    .step = manifest.at("step"),
-                    .last_step = manifest.at("last_step"),
-                    .updates = manifest.at("updates"),
-                    .stop_reason = manifest.at("stop_reason")};
-  config::parse_into(progress.config, {dump_json(manifest.at("run_config")), folder.string()}, "");
-  const config::Names names = names_of(progress.precision);
-  progress.precision = static_cast<config::Precision>(
-      std::ranges::find(names, manifest.at("precision").get<std::string>()) - names.begin());
+  const SavedValues saved(checkpoint.manifest, folder / hub::kManifest);
+  const SavedValues scale(saved.map("loss_scale"), folder / hub::kManifest);
+  // Not in braces: GCC 15 would free the default config's loggers twice if a later member threw.
+  Progress progress;
+  progress.precision = saved.precision();
+  progress.data_fingerprint = saved.text("data_fingerprint");
+  progress.step = saved.count("step");
+  progress.last_step = saved.count("last_step");
+  progress.updates = saved.count("updates");
+  progress.stop_reason = saved.text("stop_reason");
+  saved.map("callbacks");  // For restore().
+  config::parse_into(progress.config, {dump_json(saved.map("run_config")), folder.string()}, "");
   progress.loss_scale = LossScale::from(progress.config.train);
-  progress.loss_scale.factor = manifest.at("loss_scale").at("factor");
-  progress.loss_scale.streak = manifest.at("loss_scale").at("streak");
+  progress.loss_scale.factor = scale.number("factor");
+  progress.loss_scale.streak = scale.count("streak", -LossScale::kMostSkips);
   return progress;
 }
 
@@ -76,9 +126,9 @@ void restore(const model::Checkpoint& checkpoint, Run& run,
   };
   const NamedTensors& saved = file_of(checkpoint, "optimizer");
   for (const auto& [name, tensor] : run.optimizer.state()) {
-    require(saved.contains(name), "the checkpoint lacks the optimizer's {}", name);
+    if (!saved.contains(name)) refuse_state(fmt::format("lacks the optimizer's {}", name));
     const Tensor own = piece_of("optimizer", name, saved.at(name));
-    require(own.sizes() == tensor.sizes(), "the checkpoint's {} has another shape", name);
+    if (own.sizes() != tensor.sizes()) refuse_state(fmt::format("has {} in another shape", name));
     tensor.copy_(own);
     model::evict(saved.at(name));
   }
@@ -90,7 +140,11 @@ void restore(const model::Checkpoint& checkpoint, Run& run,
       state.tensors[key.substr(name.size() + 1)] = piece_of("callbacks", key, tensor).clone();
       model::evict(tensor);
     }
-    callback->load(state);
+    try {
+      callback->load(state);
+    } catch (const Json::exception&) {
+      refuse_state(fmt::format("holds values that the callback `{}` cannot read", name));
+    }
   }
 }
 
