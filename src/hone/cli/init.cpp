@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/cli/commands.h"

@@ -54,7 +54,7 @@ RunFiles find_run_files(const std::string& source) {
   }
   const fs::directory_iterator entries(source, error);
   if (error) throw InputError("{}: {}; name a run's folder", source, error.message());
-  RunFiles files{.is_finished = fs::exists(hub::RunLayout{source}.final_model())};
+  RunFiles files;
   bool holds_runs = false;
   for (const fs::directory_entry& entry : entries) {
     files.add(entry.path());
@@ -65,6 +65,7 @@ RunFiles find_run_files(const std::string& source) {
                      holds_runs ? "name the runs in it, as in " + (fs::path(source) / "*").string()
                                 : "name a run's output_dir");
   }
+  if (!files.config.empty()) files.is_finished = fs::exists(hub::RunLayout{source}.final_model());
   std::ranges::sort(files.samples);
   return files;
 }

@@ -49,8 +49,7 @@ std::optional<data::Form> form_of(const Json& row, const config::Columns& column
 
 void choose_model(Draft& draft) {
   if (draft.is_given("model.architecture")) return;
-  if (!draft.is_chosen("model.source"))
-    draft.choose("model.source", kSmallModel, "small enough for a CPU; or any hub id or folder");
+  draft.choose("model.source", kSmallModel, "small enough for a CPU; or any hub id or folder");
   draft.choose("model.lora", {{"rank", 16}}, "`null` trains every weight, in far more memory");
 }
 
@@ -163,16 +162,6 @@ void choose_length(Draft& draft, const data::Stats& stats, data::ModelLimits lim
                               : fmt::format("the longest row has {} tokens", stats.longest));
 }
 
-// The rows that training will see at the chosen length.
-int64_t count_rows(const config::Config& config, const data::Dataset& dataset) {
-  const int64_t length = config.data.max_length.value_or(kLongestLength);
-  if (length >= dataset.stats().longest) return dataset.size();
-  if (packs(config)) return divide_up(dataset.stats().tokens, length);
-  log::warn("to fit in memory, rows will be cut at {} tokens, and the longest has {}", length,
-            dataset.stats().longest);
-  return dataset.size();
-}
-
 void choose_batch_size(Draft& draft, int64_t rows) {
   const bool is_few = rows < 200 || draft.resolve().task == "grpo";
   const int many = rows < 10'000 ? 8 : 32;
@@ -230,10 +219,15 @@ std::string complete_draft(Draft& draft) {
   const text::Tokenizer* tokenizer = loaded ? &*loaded : nullptr;
   choose_chat(draft, row, tokenizer);
   const data::ModelLimits limits = limits_of(draft.resolve(), tokenizer);
-  const data::Dataset dataset = read_rows(draft, tokenizer, limits);
+  data::Dataset dataset = read_rows(draft, tokenizer, limits);
   choose_batch_size(draft, dataset.size());
   choose_length(draft, dataset.stats(), limits);
-  const int64_t steps = choose_duration(draft, count_rows(draft.resolve(), dataset));
+  if (const int64_t length = data::resolve_max_length(draft.resolve(), limits);
+      length < dataset.stats().longest) {
+    log::info("rows are limited to {} tokens, to fit in memory", length);
+    dataset = read_rows(draft, tokenizer, limits);  // Tells what that cuts or drops.
+  }
+  const int64_t steps = choose_duration(draft, dataset.size());
   choose_rate(draft);
 
   const Fit fit(draft.resolve());

@@ -57,7 +57,7 @@ bool Draft::is_given(std::string_view key) const {
 }
 
 void Draft::choose(const std::string& key, const Json& value, std::string comment) {
-  if (is_given(key)) return;
+  if (is_given(key) || comments_.contains(key)) return;
   Node layer = value.is_number_float() ? config::number_node(value)
                                        : config::parse_yaml_value(dump_json(value), kOrigin, key);
   for (const std::string& part : config::split(key, ".") | std::views::reverse) {

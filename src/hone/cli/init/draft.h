@@ -17,9 +17,8 @@ class Draft {
 
   // Also true below a part that the user set to null.
   bool is_given(std::string_view key) const;
-  bool is_chosen(const std::string& key) const { return comments_.contains(key); }
 
-  // Does nothing to a key that is given. The comment must be one line, with no text of the user's.
+  // Does nothing to a key that is given or chosen. The comment must have no text of the user's.
   void choose(const std::string& key, const Json& value, std::string comment = {});
 
   // What `hone train` would make of text(), with the present HONE_* variables.

@@ -53,7 +53,7 @@ function showRuns(runs) {
             ...scores.map((name) => formatNumber(run.curves.get(name)?.last)),
             formatCount(run.tokens), formatDuration(run.seconds)];
   });
-  const headings = ["Run", "Steps", ...scores.map((name) => TITLES.get(name)), "Tokens", "Time in steps"];
+  const headings = ["Run", "Steps", ...scores.map((name) => TITLES.get(name)), "Tokens", "Time"];
   fillTable(byId("runs"), headings, rows);
 }
 
@@ -81,7 +81,8 @@ function showCharts(runs) {
 function showConfigs(runs) {
   const keys = [...new Set(runs.flatMap((run) => [...run.config.keys()]))];
   // The folder differs by necessity, and is in the name.
-  const differs = (key) => key !== "output_dir" && new Set(runs.map((run) => run.config.get(key))).size > 1;
+  const differs = (key) =>
+    key !== "output_dir" && new Set(runs.map((run) => run.config.get(key) ?? "null")).size > 1;
   for (const [id, some] of [["differences", keys.filter(differs)], ["config", keys]]) {
     const rows = some.map((key) => [key, ...runs.map((run) => run.config.get(key) ?? "–")]);
     fillTable(byId(id).querySelector("table"), ["Key", ...runs.map(runLabel)], rows);
