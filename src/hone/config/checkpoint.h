@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "hone/config/fields.h"
 
 namespace hone::config {
@@ -8,6 +10,12 @@ struct Checkpoint {
   int64_t every = 0;
   double every_minutes = 10;
   int64_t keep = 3;
+  bool at_end = true;
+  Names may_change;
+
+  bool allows_change(const std::string& section) const {
+    return std::ranges::count(may_change, section) > 0;
+  }
 
   void describe(Fields& field) {
     field("every", every, "Steps between checkpoints; 0 saves none by steps.")
@@ -18,6 +26,9 @@ struct Checkpoint {
     field("keep", keep, "How many of the newest to keep; 0 keeps all.")
         .at_least(0)
         .known_as({"save_total_limit"});
+    field("at_end", at_end, "Save the last step too; without it a finished run cannot go on.");
+    field("may_change", may_change, "Sections that may differ from those of the run that is resumed.")
+        .choices({"data", "schedule", "train", "seed"});
   }
 };
 

@@ -93,6 +93,9 @@ struct Config {
     if (train.loss_reduction != LossReduction::kTokenMean) {
       written.refuse("train.loss_reduction", "this task has its own average; remove the key");
     }
+    if (train.loss_weight != 1) {
+      written.refuse("train.loss_weight", "this task's loss has no weight; remove the key");
+    }
   }
 };
 

@@ -47,6 +47,9 @@ struct Source {
   }
 };
 
+enum class Overlong { kAuto, kCut, kDrop };
+inline Names names_of(Overlong /*tag*/) { return {"auto", "cut", "drop"}; }
+
 struct Data {
   static constexpr const char* kUnnamedSet = "eval";
   static constexpr const char* kSynthetic = "synthetic";
@@ -62,6 +65,16 @@ struct Data {
   int64_t batch_size = 8;
   bool shuffle = true;
   std::optional<std::string> system;
+  Named<std::string> derive;
+  bool tokenize_apart = false;
+  Overlong overlong = Overlong::kAuto;
+  bool score_last = false;
+  std::optional<int64_t> max_rows;
+  std::optional<int64_t> max_eval_rows;
+  bool drop_last = false;
+  bool reuse_batch = false;
+  std::optional<int64_t> seed;
+  std::optional<int64_t> synthetic_id;
 
   void describe(Fields& field) {
     field("train", train, "What to train on: one source or a list of them.");
@@ -88,6 +101,31 @@ struct Data {
     field("batch_size", batch_size, "Examples, pairs or prompts in each optimizer step.")
         .at_least(1);
     field("shuffle", shuffle, "Take the rows in a new order each epoch.");
+    describe_rows(field);
+    describe_order(field);
+  }
+
+ private:
+  void describe_rows(Fields& field) {
+    field("derive", derive, "Columns to add or replace, each a Jinja template of the row's own.");
+    field("tokenize_apart", tokenize_apart,
+          "Tokenise a prompt and its completion separately, each with a BOS if there is one.");
+    field("overlong", overlong,
+          "What becomes of a document beyond `max_length`; `auto` cuts it, unless it is packed "
+          "text, which runs on.");
+    field("score_last", score_last,
+          "Rows of token files and `synthetic` have `max_length` targets, and so one token more.");
+    field("synthetic_id", synthetic_id, "Make every token of `synthetic` this one.").at_least(0);
+  }
+
+  void describe_order(Fields& field) {
+    field("max_rows", max_rows, "Train on only the first rows.").at_least(1);
+    field("max_eval_rows", max_eval_rows, "Evaluate on only the first rows of each set.")
+        .at_least(1)
+        .free_on_resume();
+    field("drop_last", drop_last, "Leave out an epoch's last batch if it is short.");
+    field("reuse_batch", reuse_batch, "Train on the first batch in every step.");
+    field("seed", seed, "Decides the order of rows, in place of the run's seed.").at_least(0);
   }
 };
 

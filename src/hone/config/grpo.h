@@ -83,6 +83,7 @@ struct Grpo {
 
   Auto<int64_t> eval_samples;
   Auto<double> pass_reward;
+  std::vector<int64_t> stop_ids;
 
   void describe(Fields& field) {
     field("variant", variant, "Sets the keys below that its paper changes, unless they are given.")
@@ -102,6 +103,9 @@ struct Grpo {
     field("top_k", top_k, "Sample among this many tokens; 0 is all.").at_least(0);
     field("top_p", top_p, "Sample within this share of the probability.").above(0).at_most(1);
     field("stop", stop, "Texts that end a sample, and stay in it.").known_as({"stop_strings"});
+    field("stop_ids", stop_ids, "Tokens that end a sample, in place of the model's own.")
+        .at_least(0)
+        .at_most(1 << 30);
     field("max_sequences", max_sequences, "The most samples generated at once.")
         .at_least(1)
         .at_most(4096)

@@ -9,6 +9,8 @@
 #include "hone/config/text_file.h"
 #include "hone/config/variables.h"
 #include "hone/config/yaml.h"
+#include "hone/base/log.h"
+#include "hone/config/dialects/dialects.h"
 
 namespace hone::config {
 namespace {
@@ -26,13 +28,13 @@ class Layers {
  public:
   explicit Layers(const fs::path& file) : root_{.form = Node::Form::kMap, .origin = file.string()} {
     root_.add("output_dir", string_node(("runs" / file.stem()).string()));
-    if (!file.empty()) add_file(file);
   }
 
   const Node& merged() const { return root_; }
 
-  void add_file(const fs::path& file) {
-    Node layer = read_yaml_file(file);
+  void add_file(const fs::path& file) { add_layer(read_yaml_file(file), file); }
+
+  void add_layer(Node layer, const fs::path& file) {
     if (layer.is_null()) return;
     if (!layer.is_map()) layer.refuse("", "not a config; it must be lines of `key: value`");
     if (const Node* extends = layer.find("extends")) {
@@ -56,16 +58,7 @@ class Layers {
   void add_settings(const std::vector<Setting>& settings) {
     ++strength_;
     for (const auto& [key, value, origin] : settings) {
-      const Names parts = split(key, ".");
-      if (parts.size() > kMaxDepth / 2 || std::ranges::count(parts, "") > 0 || !is_utf8(key)) {
-        throw InputError("{}: `{:.200}` is not a key; write one like train.steps", origin, key);
-      }
-      Node layer = parse_yaml_value(value, origin, key);
-      for (const std::string& part : std::views::reverse(parts)) {
-        Node parent{.form = Node::Form::kMap, .origin = origin};
-        parent.add(part, std::move(layer));
-        layer = std::move(parent);
-      }
+      Node layer = nest_under(key, parse_yaml_value(value, origin, key));
       set_strength(layer, strength_);
       root_.merge(std::move(layer));
     }
@@ -73,11 +66,6 @@ class Layers {
 
   void add_environment() {
     add_settings(settings_from_environment(all_keys(*slot_of(config_).type)));
-  }
-
-  Config resolve() {
-    read_into(slot_of(config_), root_, "");
-    return config_;
   }
 
  private:
@@ -123,8 +111,16 @@ Setting parse_override(std::string_view text) {
   return setting;
 }
 
-Layers all_layers(const fs::path& file, std::span<const std::string> overrides) {
+Config resolve(const Node& root) {
+  Config config;
+  read_into(slot_of(config), root, "");
+  return config;
+}
+
+// `content` is the file's, which may be a pipe and is read once.
+Layers all_layers(const fs::path& file, Node content, std::span<const std::string> overrides) {
   Layers layers(file);
+  layers.add_layer(std::move(content), file);
   std::vector<Setting> settings;
   for (const std::string& text : overrides) {
     Setting setting = parse_override(text);
@@ -139,17 +135,76 @@ Layers all_layers(const fs::path& file, std::span<const std::string> overrides) 
   return layers;
 }
 
+void translate(dialects::Command command, const FindHardware& find_hardware, Loaded& loaded) {
+  Node overrides = all_layers({}, {}, dialects::take_overrides(command)).merged();
+  std::erase_if(overrides.children, [](const Node& child) { return child.strength == 0; });
+  loaded.dialect = command.dialect;
+  dialects::Door door(std::move(command.words), std::move(overrides), find_hardware, loaded);
+  dialects::translate(door);
+  loaded.written = door.take_runs();
+}
+
 }  // namespace
 
-Config load(const fs::path& file, std::span<const std::string> overrides) {
+Node nest_under(const std::string& key, Node value) {
+  const Names parts = split(key, ".");
+  const std::string origin = value.origin;
+  if (parts.size() > kMaxDepth / 2 || std::ranges::count(parts, "") > 0 || !is_utf8(key)) {
+    throw InputError("{}: `{:.200}` is not a key; write one like train.steps", origin, key);
+  }
+  for (const std::string& part : std::views::reverse(parts)) {
+    Node parent{.form = Node::Form::kMap, .origin = origin};
+    parent.add(part, std::move(value));
+    value = std::move(parent);
+  }
+  return value;
+}
+
+void Loaded::log_notes() const {
+  for (const std::string& note : notes) log::warn("{}", note);
+}
+
+Loaded load_all(const fs::path& file, std::span<const std::string> overrides,
+                const FindHardware& find_hardware) {
   if (file.empty()) throw InputError("the config's path is empty; name a YAML file");
-  return all_layers(file, overrides).resolve();
+  std::error_code ignored;
+  std::optional<Node> content;
+  if (fs::exists(file, ignored) && !fs::is_directory(file, ignored)) content = read_yaml_file(file);
+  Loaded loaded;
+  if (auto command = dialects::recognize(file, content ? &*content : nullptr,
+                                         {overrides.begin(), overrides.end()})) {
+    translate(std::move(*command), find_hardware, loaded);
+  } else {
+    loaded.written = {all_layers(file, content ? *content : read_yaml_file(file), overrides).merged()};
+  }
+  std::ranges::transform(loaded.written, std::back_inserter(loaded.runs), resolve);
+  return loaded;
+}
+
+Config load(const fs::path& file, std::span<const std::string> overrides) {
+  Loaded loaded = load_all(file, overrides);
+  if (loaded.runs.size() > 1) {
+    throw InputError("{}: lists {} runs, and this takes one; `hone convert` writes each as a config",
+                     file.string(), loaded.runs.size());
+  }
+  loaded.log_notes();
+  return std::move(loaded.runs.at(0));
 }
 
 Node merge_layers(const fs::path& file, std::span<const std::string> overrides) {
-  return all_layers(file, overrides).merged();
+  const Node content = file.empty() ? Node() : read_yaml_file(file);
+  if (const auto command = dialects::recognize(file, &content, {})) {
+    throw InputError(
+        "{0}: is a {1} config; make a native one with `hone convert {0} --on MACHINE -o run.yaml`",
+        file.string(), command->dialect);
+  }
+  return all_layers(file, content, overrides).merged();
 }
 
-Config load_resolved(const fs::path& file) { return Layers(file).resolve(); }
+Config load_resolved(const fs::path& file) {
+  Layers layers(file);
+  layers.add_file(file);
+  return resolve(layers.merged());
+}
 
 }  // namespace hone::config

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "hone/config/fields.h"
 
 namespace hone::config {
+
+inline bool has_ending(const std::string& module, const std::string& ending) {
+  return module == ending || module.ends_with("." + ending);
+}
 
 // Exactly one of the two is set.
 struct LoraTargets {
@@ -36,6 +41,8 @@ struct Lora {
   bool rslora = false;
   LoraTargets targets{LoraTargets::kAllLinear, {}};
   bool dora = false;
+  std::string init = "peft";
+  Names shared_a;
 
   double resolved_alpha() const { return alpha.value_or(2.0 * rank); }
   double scale() const { return resolved_alpha() / (rslora ? std::sqrt(rank) : rank); }
@@ -56,13 +63,26 @@ struct Lora {
         .known_as({"use_dora"});
     field("targets", targets, "The layers to adapt: a lone string is `pattern`, a list `names`.")
         .known_as({"target_modules"});
+    field("init", init, "A starts uniform within 1 / sqrt(inputs), or with `he` sqrt(6 / inputs).")
+        .choices({"peft", "he"});
+    field("shared_a", shared_a, "Modules of a layer that have one A, such as [k_proj, v_proj].");
+  }
+
+  void check(const Written& written) const {
+    if (shared_a.size() == 1) written.refuse("shared_a", "sharing takes two modules; add one");
   }
 };
 
 struct Quantize {
   std::string type = "nf4";
   int64_t block_size = 64;
+  Names modules;
 
+  bool covers(const std::string& module) const {
+    return modules.empty() || std::ranges::any_of(modules, [&](const std::string& ending) {
+             return has_ending(module, ending);
+           });
+  }
   bool is_nf4() const { return type == "nf4"; }
   bool operator==(const Quantize&) const = default;
 
@@ -75,6 +95,7 @@ struct Quantize {
         .at_most(4096)
         .only_if(is_nf4(), "type is nf4")
         .known_as({"blocksize", "tile_size"});
+    field("modules", modules, "Endings of the names of the modules to quantise; by default all.");
   }
 
   void check(const Written& written) const {
@@ -91,6 +112,7 @@ struct Model {
   std::vector<std::string> freeze;
   std::optional<Lora> lora;
   std::optional<Quantize> quantize;
+  std::optional<RawJson> shape;
 
   void describe(Fields& field) {
     field(
@@ -107,6 +129,8 @@ struct Model {
           "Train LoRA adapters: `{}` takes the defaults, `null` trains every weight.");
     field("quantize", quantize, "Keep the frozen layers in 4 or 8 bits (QLoRA).")
         .known_as({"quantization", "load_in_4bit", "load_in_8bit"});
+    field("shape", shape, "Keys of the source's `config.json`, so that a plan needs no download.")
+        .free_on_resume();
   }
 
   void check(const Written& written) const {
@@ -116,6 +140,7 @@ struct Model {
     if (source && architecture) {
       written.refuse("architecture", "model.source is set too; set one of the two to null");
     }
+    if (shape && !source) written.refuse("shape", "it describes model.source; remove it");
     if (quantize && !lora) {
       written.refuse("quantize", "quantised weights cannot be trained; add `model.lora: {}`");
     }

@@ -30,6 +30,8 @@ struct Train {
   Auto<double> memory_gib;
   Auto<int64_t> threads;
   Kernels kernels = Kernels::kFused;
+  std::optional<double> max_epochs;
+  double loss_weight = 1;
 
   void describe(Fields& field) {
     field("steps", steps, "Optimizer steps to take; with neither this nor `epochs`, one epoch.")
@@ -41,6 +43,10 @@ struct Train {
         .at_most(1e9)
         .free_on_resume()
         .known_as({"num_epochs", "num_train_epochs"});
+    field("max_epochs", max_epochs, "End before `steps` once the data has been seen this often.")
+        .above(0)
+        .at_most(1e9)
+        .free_on_resume();
     field("eval_every", eval_every, "Steps between evaluations; 0 evaluates only at the end.")
         .at_least(0)
         .free_on_resume()
@@ -54,6 +60,7 @@ struct Train {
     field("loss_scale", loss_scale, "A fixed factor on the loss; `auto` adapts one under fp16.")
         .above(0);
     field("loss_reduction", loss_reduction, "How the tokens' losses become the step's loss.");
+    field("loss_weight", loss_weight, "A factor on the loss of sft, pretrain and distill.").above(0);
     field("micro_batch_tokens", micro_batch_tokens, "The most tokens in one forward pass.")
         .at_least(1)
         .free_on_resume()

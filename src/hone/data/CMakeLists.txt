@@ -3,7 +3,7 @@ add_subdirectory(readers)
 find_package(Threads REQUIRED)
 
 hone_layer(data
-  SOURCES batching.cpp cache.cpp columns.cpp combine.cpp content.cpp dataset.cpp documents.cpp
+  SOURCES batching.cpp cache.cpp columns.cpp combine.cpp content.cpp dataset.cpp derive.cpp documents.cpp
           encode.cpp packer.cpp paths.cpp preferences.cpp preview.cpp prompts.cpp sampler.cpp settings.cpp source.cpp
           splits.cpp store.cpp streams.cpp tokenizers.cpp
   PUBLIC hone::base hone::config hone::text

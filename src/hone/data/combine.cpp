@@ -128,6 +128,14 @@ Dataset mix(std::span<const Dataset> parts, std::span<const double> weights) {
   return view({parts.begin(), parts.end()}, stats, Digest().add("mix", bytes_of(counts)), find);
 }
 
+Dataset first_rows(const Dataset& dataset, int64_t count) {
+  if (count >= dataset.size()) return dataset;
+  Stats stats{.dropped = dataset.stats().dropped};
+  for (int64_t index = 0; index < count; ++index) stats.add(dataset.measure(index));
+  return view({dataset}, stats, Digest().add("first", count),
+              [](int64_t index) { return Place{0, index}; });
+}
+
 HoldOut hold_out(const Dataset& dataset, int64_t count, Random random) {
   require(count > 0 && count < dataset.size(), "cannot hold out {} of {} rows", count,
           dataset.size());

@@ -15,6 +15,8 @@ Dataset concatenate(std::vector<Dataset> parts);
 // must be to hold every row of every part, so all parts but one repeat.
 Dataset mix(std::span<const Dataset> parts, std::span<const double> weights);
 
+Dataset first_rows(const Dataset& dataset, int64_t count);
+
 struct HoldOut {
   Dataset kept;
   Dataset held;

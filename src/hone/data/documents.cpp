@@ -14,6 +14,7 @@
 #include "hone/data/paths.h"
 #include "hone/data/preferences.h"
 #include "hone/data/readers/reader.h"
+#include "hone/data/derive.h"
 
 namespace hone::data {
 namespace {
@@ -45,7 +46,7 @@ struct Item {
 class Items {
  public:
   Items(std::span<const fs::path> files, const Settings& settings)
-      : files_(files), wanted_(settings.named_columns()) {}
+      : files_(files), settings_(settings) {}
 
   std::optional<Item> next() {
     while (true) {
@@ -53,7 +54,7 @@ class Items {
       if (file_ + 1 >= std::ssize(files_)) return std::nullopt;
       const fs::path& path = files_[++file_];
       tokens_ = is_token_file(path) ? open_tokens(path) : nullptr;
-      rows_ = tokens_ ? nullptr : open_rows(path, wanted_);
+      rows_ = tokens_ ? nullptr : open_derived_rows(path, settings_);
       index_ = 0;
     }
   }
@@ -74,7 +75,7 @@ class Items {
   }
 
   std::span<const fs::path> files_;
-  std::vector<std::string> wanted_;
+  const Settings& settings_;
   int64_t file_ = -1;
   std::unique_ptr<RowReader> rows_;
   std::unique_ptr<TokenFile> tokens_;
@@ -162,8 +163,9 @@ class Pipeline {
       throw InputError("{}: {}", locate(file, document.origin.line), error.what());
     }
     // A text file has no rows of its own to keep, so it flows even where rows are not packed.
+    const bool packs_text = settings_.pack && settings_.overlong == config::Overlong::kAuto;
     const bool may_flow =
-        (settings_.pack || one_document_[document.origin.file]) && example.size() > 1;
+        (packs_text || one_document_[document.origin.file]) && example.size() > 1;
     if (document.flows() && document.piece.whole() && !may_flow) {
       example = fully_scored(example.tokens);
     }

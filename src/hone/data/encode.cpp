@@ -29,6 +29,22 @@ Example with_labels(text::ScoredTokens encoded) {
   return example;
 }
 
+text::ScoredTokens encode_apart(const Settings& settings, const Pair& pair) {
+  const text::Tokenizer& tokenizer = *settings.tokenizer;
+  text::ScoredTokens encoded;
+  const auto add = [&](const std::string& part, bool is_scored) {
+    if (const auto bos = tokenizer.bos_id()) encoded.tokens.push_back(*bos);
+    std::ranges::copy(tokenizer.encode(part, /*add_special_tokens=*/false),
+                      std::back_inserter(encoded.tokens));
+    if (const auto eos = tokenizer.eos_id(); eos && is_scored && settings.add_eos)
+      encoded.tokens.push_back(*eos);
+    encoded.scored.resize(encoded.tokens.size(), is_scored ? 1 : 0);
+  };
+  add(pair.prompt, false);
+  add(pair.completion, true);
+  return encoded;
+}
+
 Example tokenize(const Settings& settings, const Content& content, Piece piece) {
   const text::Tokenizer& tokenizer = *settings.tokenizer;
   if (const auto* plain = std::get_if<PlainText>(&content)) {
@@ -37,6 +53,7 @@ Example tokenize(const Settings& settings, const Content& content, Piece piece) 
   if (const auto* pair = std::get_if<Pair>(&content)) {
     // Scoring the EOS alone would teach the model to say nothing.
     if (pair->completion.empty()) return {};
+    if (settings.tokenize_apart) return with_labels(encode_apart(settings, *pair));
     return with_labels(
         text::encode_completion(tokenizer, pair->prompt, pair->completion, settings.add_eos));
   }

@@ -42,9 +42,12 @@ void Packer::add_flowing(const Document& document) {
 void Packer::add_whole(Document document) {
   Example& example = document.example;
   const int64_t length = example.size();
-  if (length > settings_.max_length) {
-    example.tokens.resize(settings_.max_length);
-    example.labels.resize(settings_.max_length);
+  // Each of its documents may end in a token that is only a target.
+  const int64_t limit =
+      settings_.max_length + (settings_.score_last ? std::ssize(example.borders) + 1 : 0);
+  if (length > limit) {
+    example.tokens.resize(settings_.overlong == config::Overlong::kDrop ? 0 : limit);
+    example.labels.resize(example.tokens.size());
   }
   if (example.scored_count() == 0) {
     drop(document.origin);
@@ -71,6 +74,7 @@ void Packer::add_pair(const Document& document) {
     side.labels.resize(side.tokens.size());
   }
   row_ = join_sides(sides);
+  if (longest > settings_.max_length && settings_.overlong == config::Overlong::kDrop) row_ = {};
   if (row_.size() == 0) {
     drop(document.origin);
   } else if (longest > settings_.max_length) {

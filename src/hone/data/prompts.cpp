@@ -10,6 +10,7 @@
 #include "hone/data/paths.h"
 #include "hone/data/readers/reader.h"
 #include "hone/text/chat.h"
+#include "hone/data/derive.h"
 
 namespace hone::data {
 
@@ -48,7 +49,7 @@ Prompt read_prompt(Json row, const Settings& settings, const Json* variables) {
 
 std::vector<Row> rows_of(const fs::path& file, const Settings& settings) {
   std::vector<Row> rows;
-  const auto reader = open_rows(file, settings.named_columns());
+  const auto reader = open_derived_rows(file, settings);
   std::string whole;
   for (Row row; reader->next(row);) {
     if (is_text_file(file)) {

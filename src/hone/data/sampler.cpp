@@ -8,16 +8,19 @@
 
 namespace hone::data {
 
-Sampler::Sampler(Dataset dataset, int64_t batch_size, bool shuffle, uint64_t seed)
+Sampler::Sampler(Dataset dataset, int64_t batch_size, bool shuffle, uint64_t seed, bool drop_last)
     : dataset_(std::move(dataset)),
       batch_size_(batch_size),
       shuffle_(shuffle),
-      random_(Random(seed).fork("shuffle")) {
+      random_(Random(seed).fork("shuffle")), drop_last_(drop_last) {
   require(dataset_.size() > 0 && batch_size > 0, "cannot draw batches of {} from {} rows",
           batch_size, dataset_.size());
 }
 
-int64_t Sampler::steps_per_epoch() const { return (dataset_.size() - 1) / batch_size_ + 1; }
+int64_t Sampler::steps_per_epoch() const {
+  if (drop_last_) return std::max<int64_t>(dataset_.size() / batch_size_, 1);
+  return (dataset_.size() - 1) / batch_size_ + 1;
+}
 
 std::vector<Example> Sampler::examples(int64_t step) const {
   require(step >= 1, "steps count from 1, but this is {}", step);

@@ -13,6 +13,10 @@ std::string Settings::fingerprint() const {
   }
   digest.add(chat, pack, isolate_documents, max_length, vocab_size, add_eos);
   digest.add(static_cast<int>(kind), system.has_value(), system.value_or(""));
+  // Only where they are set: a saved run knows its data by this.
+  for (const auto& [column, source] : derive) digest.add(column, source);
+  if (tokenize_apart || overlong != config::Overlong::kAuto || score_last)
+    digest.add(tokenize_apart, static_cast<int>(overlong), score_last);
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
 

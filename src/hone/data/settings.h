@@ -30,6 +30,10 @@ struct Settings {
   bool add_eos = true;
   RowKind kind = RowKind::kExamples;
   std::optional<std::string> system;
+  config::Named<std::string> derive;
+  bool tokenize_apart = false;
+  config::Overlong overlong = config::Overlong::kAuto;
+  bool score_last = false;
 
   std::string fingerprint() const;
   std::vector<std::string> named_columns() const;

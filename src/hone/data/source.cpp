@@ -14,6 +14,7 @@
 #include "hone/data/prompts.h"
 #include "hone/data/readers/reader.h"
 #include "hone/data/streams.h"
+#include "hone/data/derive.h"
 
 namespace hone::data {
 namespace {
@@ -22,7 +23,7 @@ namespace {
 void explain_columns(const fs::path& file, const Settings& settings) {
   Row row;
   if (is_token_file(file) || settings.kind == RowKind::kPairs) return;
-  if (!open_rows(file, settings.named_columns())->next(row)) return;
+  if (!open_derived_rows(file, settings)->next(row)) return;
   const Layout layout = find_layout(row.value, settings.columns, settings.chat);
   if (const std::string columns = describe_layout(row.value, layout); !columns.empty()) {
     log::info("{}: {}", file.string(), columns);
@@ -36,7 +37,8 @@ void explain_columns(const fs::path& file, const Settings& settings) {
   }
 }
 
-void report_losses(std::span<const fs::path> files, const Stored& stored, int64_t max_length) {
+void report_losses(std::span<const fs::path> files, const Stored& stored, const Settings& settings) {
+  const int64_t max_length = settings.max_length;
   const auto place = [&](Origin origin) { return locate(files[origin.file], origin.line); };
   const auto others = [](int64_t count) {
     return count == 1 ? "this row" : fmt::format("this row and {} more", format_count(count - 1));
@@ -48,15 +50,17 @@ void report_losses(std::span<const fs::path> files, const Stored& stored, int64_
               stored.losses.longest_cut);
   }
   if (stats.dropped > 0 && stats.rows > 0) {
-    log::warn("{}: dropped {}, with nothing to score in the first {} tokens",
-              place(stored.losses.first_dropped), others(stats.dropped), max_length);
+    log::warn("{}: dropped {}, with nothing to score {} {} tokens",
+              place(stored.losses.first_dropped), others(stats.dropped),
+              settings.overlong == config::Overlong::kDrop ? "or more than" : "in the first",
+              max_length);
   }
 }
 
 Dataset load_together(std::span<const fs::path> files, const Settings& settings, int threads) {
   const Stored stored = cached_rows(files, settings, threads);
   explain_columns(files.front(), settings);
-  report_losses(files, stored, settings.max_length);
+  report_losses(files, stored, settings);
   return stored.dataset;
 }
 

@@ -49,7 +49,11 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
           .tokenizer = tokenizer,
           .add_eos = config.tokenizer.add_eos.value_or(true),
           .kind = kind_for(config.task),
-          .system = data.system};
+          .system = data.system,
+          .derive = data.derive,
+          .tokenize_apart = data.tokenize_apart,
+          .overlong = data.overlong,
+          .score_last = data.score_last};
 }
 
 // A set's files. Finding them all first saves hearing of a wrong path after hours of tokenising.
@@ -105,6 +109,9 @@ class Loader {
       splits.eval.push_back({name, concatenate(std::move(parts))});
     }
     if (train.held.size() > 0) splits.eval.push_back({held_out_name(), std::move(train.held)});
+    for (NamedDataset& set : splits.eval)
+      set.dataset = first_rows(set.dataset, config_.data.max_eval_rows.value_or(kEndlessRows));
+    splits.train = first_rows(splits.train, config_.data.max_rows.value_or(kEndlessRows));
     return splits;
   }
 
@@ -157,8 +164,13 @@ class Loader {
       }
       vocab_size = settings_.tokenizer->vocab_size();
     }
-    return synthetic_rows(rows, settings_.max_length, vocab_size,
-                          Random(config_.seed).fork("synthetic").fork(purpose));
+    const std::optional<int64_t>& only = config_.data.synthetic_id;
+    if (only >= vocab_size) {
+      throw InputError("data.synthetic_id: the model has only {} tokens; use a lower id", vocab_size);
+    }
+    return synthetic_rows(rows, settings_.max_length + (settings_.score_last ? 1 : 0),
+                          only ? 1 : vocab_size,
+                          Random(config_.seed).fork("synthetic").fork(purpose), only.value_or(0));
   }
 
   std::string held_out_name() const {

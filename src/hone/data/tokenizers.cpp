@@ -12,6 +12,7 @@
 #include "hone/text/jinja/parser.h"
 #include "hone/text/tokenizer_files.h"
 #include "hone/text/unicode.h"
+#include "hone/data/derive.h"
 
 namespace hone::data {
 namespace {
@@ -55,10 +56,10 @@ class Alphabet {
 };
 
 text::Tokenizer gather_characters(const config::Data& data) {
-  const Settings settings{.columns = data.columns};
+  const Settings settings{.columns = data.columns, .derive = data.derive};
   Alphabet alphabet;
   for (const fs::path& file : text_files(data)) {
-    const auto reader = open_rows(file, settings.named_columns());
+    const auto reader = open_derived_rows(file, settings);
     for (Row row; reader->next(row);) {
       try {
         alphabet.add(read_content(find_layout(row.value, data.columns, false), settings));

@@ -1,6 +1,6 @@
 hone_layer(model
   SOURCES architecture.cpp checkpoint.cpp cost.cpp decoder.cpp families.cpp forward.cpp
-          initial.cpp json_keys.cpp load.cpp lora.cpp merge.cpp model.cpp parameter.cpp peft.cpp
+          initial.cpp json_keys.cpp load.cpp lora.cpp merge.cpp model.cpp own_family.cpp parameter.cpp peft.cpp
           rope.cpp safetensors.cpp spread.cpp token_rows.cpp weights.cpp
           gguf/export.cpp gguf/file.cpp gguf/modelfile.cpp gguf/vocabulary.cpp gguf/weights.cpp
   PUBLIC hone::parallel hone::config hone::hub hone::text)

@@ -10,6 +10,7 @@
 #include "hone/base/json.h"
 #include "hone/kernels/options.h"
 #include "hone/model/rope.h"
+#include <map>
 
 namespace hone::model {
 
@@ -24,6 +25,7 @@ struct ModuleNames {
   std::string query_norm, key_norm;       // Of each head.
   std::string attention_out_norm, mlp_out_norm;
   std::string head = "lm_head";
+  std::string query_scale;  // A learned factor for each place in a head.
 };
 
 // What may differ from layer to layer.
@@ -31,6 +33,19 @@ struct LayerKind {
   int64_t window = 0;          // 0 sees all earlier tokens.
   std::optional<size_t> rope;  // Which of the architecture's.
 };
+
+// How a matrix starts at random.
+struct Initializer {
+  enum class Distribution { kNormal, kTruncatedNormal, kUniform };
+  enum class Divisor { kOne, kRootOfInputs, kRootOfMeanWidth };
+
+  Distribution distribution = Distribution::kNormal;
+  double deviation = 0.02;  // Before any cut.
+  Divisor divisor = Divisor::kOne;
+  double cut = 2;  // In deviations.
+};
+
+enum class Matrix { kEmbedding, kQuery, kKeyValue, kAttentionOut, kMlpIn, kMlpOut, kHead };
 
 // The decoder's switches. A family is a way to set them from its config.json.
 struct Architecture {
@@ -72,6 +87,14 @@ struct Architecture {
   std::vector<std::string> unread_keys;  // Of config.json; transformers does not read them either.
   // One of those that looks as if it should matter. No new run starts from such a model.
   std::optional<std::string> foreign_switch;
+
+  // No family of transformers has these.
+  bool sinusoidal_positions = false;
+  bool scales_positions = false;  // By embedding_scale, as the tokens are.
+  bool rotates_neighbours = false;
+  double logit_scale = 1;
+  bool head_bias = false;
+  std::map<Matrix, Initializer> initializers;  // One that is absent follows init_deviation.
 };
 
 enum class UnknownKeys { kAllow, kRefuse };

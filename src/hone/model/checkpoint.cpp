@@ -105,7 +105,7 @@ std::string base_checksum(const Decoder& decoder) {
   };
   Decoder base = decoder.without_adapters();
   for (const Parameter& parameter : base.parameters()) {
-    if (!base.quantization() || parameter.role != Role::kLinear) add(base.whole(parameter).make());
+    if (!base.is_quantized(parameter)) add(base.whole(parameter).make());
   }
   for (const auto& [name, layer] : base.linears()) {
     if (!layer->quantized) continue;
@@ -121,9 +121,9 @@ void pin_base(Model& model, const text::Tokenizer* tokenizer, const fs::path& fo
     const Model base{model.decoder.without_adapters(), model.generation_config};
     const at::ScalarType type = model.base.type;
     // As they will be read back, so that the checksum holds. Expanded codes quantise to themselves.
-    for (const auto& [name, value, role] : base.decoder.parameters()) {
-      const bool is_quantized = role == Role::kLinear && base.decoder.quantization();
-      if (value.dim() == 2 && !is_quantized) value.set_data(value.to(type));
+    for (const Parameter& parameter : base.decoder.parameters()) {
+      const Tensor& value = parameter.value;
+      if (value.dim() == 2 && !base.decoder.is_quantized(parameter)) value.set_data(value.to(type));
     }
     StagedFolder staged(folder);
     save_whole(base, tokenizer, staged.path(), type);

@@ -41,12 +41,23 @@ Flops::Flops(const Decoder& decoder) {
         flops_of(value, size_of(decoder, parameter));
   }
   per_token_and_position = 6.0 * a.layers * a.heads * a.head_size;
+  for (const LayerKind& kind : a.layer_kinds) share_by_window[kind.window] += 1;
+  for (auto& [window, share] : share_by_window) share /= a.layers;
+}
+
+double Flops::attention_per_token(int64_t length) const {
+  double positions = 0;  // Twice the mean number that a token sees.
+  for (const auto& [window, share] : share_by_window) {
+    const auto seen = static_cast<double>(window > 0 ? std::min(window, length) : length);
+    positions += share * (2 * seen - seen * seen / length);
+  }
+  return per_token_and_position * positions;
 }
 
 double Flops::of(const data::Batch& batch) const {
   double flops = per_token * batch.size() + per_prediction * batch.scored.size();
   for (const data::Segment& segment : batch.segments) {
-    flops += per_token_and_position * segment.length * segment.length;
+    flops += attention_per_token(segment.length) * segment.length;
   }
   return flops;
 }
@@ -59,6 +70,7 @@ int64_t activation_bytes(const Architecture& architecture, bool has_dora) {
   // Each norm's input; attention's inputs and output; the activation's inputs.
   int64_t values = 2 * a.hidden_size + 2 * queries + 2 * keys + wide;
   if (!a.names.query_norm.empty()) values += queries + keys;
+  if (!a.names.query_scale.empty()) values += queries;
   if (!a.names.mlp_out_norm.empty()) values += 2 * a.hidden_size;
   if (!remakes_activations(a)) values += 2 * a.hidden_size + a.mlp_size;
   if (has_dora) values += queries + 2 * keys + wide + 2 * a.hidden_size;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "hone/model/decoder.h"
 
 // What training a decoder takes, from its shapes and from which parameters are trained.
@@ -17,14 +19,16 @@ ParameterCounts count_parameters(const Decoder& decoder);
 struct Flops {
   double per_token = 0;
   double per_prediction = 0;
-  double per_token_and_position = 0;
+  double per_token_and_position = 0;  // If no layer had a window.
+  std::map<int64_t, double> share_by_window;  // Of the layers.
 
   explicit Flops(const Decoder& decoder);
 
   double of(const data::Batch& batch) const;
   double per_token_in_rows_of(int64_t length) const {
-    return per_token + per_prediction + per_token_and_position * length;
+    return per_token + per_prediction + attention_per_token(length);
   }
+  double attention_per_token(int64_t length) const;
 };
 
 // Whether the backward pass computes the norms' and the activation's outputs again rather than keep

@@ -43,8 +43,9 @@ class Builder {
       : architecture_(architecture), weights_(weights), quantize_(quantize) {}
 
   Tensor table(const std::string& name, int64_t rows, Role role) const {
-    return weights_(
-        {name + ".weight", {rows, architecture_.hidden_size}, role, architecture_.init_deviation});
+    const int64_t width = architecture_.hidden_size;
+    return matrix({name + ".weight", {rows, width}, role},
+                  role == Role::kHead ? Matrix::kHead : Matrix::kEmbedding, width, rows);
   }
 
   ops::Norm norm(const std::string& prefix, const std::string& name, int64_t size) const {
@@ -57,20 +58,41 @@ class Builder {
             a.norm_adds_one};
   }
 
-  ops::Linear linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
-                     double init_scale = 1) const {
-    const bool transposed = architecture_.transposed_weights;
-    ops::Linear layer{
-        weights_({name + ".weight", transposed ? std::vector{in, out} : std::vector{out, in},
-                  Role::kLinear, architecture_.init_deviation * init_scale}),
-        has_bias ? vector(name + ".bias", out, Role::kBias) : Tensor(), transposed};
-    if (quantize_) quantize_layer(layer, *quantize_);
+  ops::Linear linear(const std::string& name, Matrix kind, int64_t in, int64_t out,
+                     bool has_bias) const {
+    const Architecture& a = architecture_;
+    const auto shape = a.transposed_weights ? std::vector{in, out} : std::vector{out, in};
+    // One matrix for query, key and value starts as the query's would.
+    const int64_t fan_out = kind == Matrix::kQuery ? a.heads * a.head_size : out;
+    ops::Linear layer{matrix({name + ".weight", shape, Role::kLinear}, kind, in, fan_out),
+                      has_bias ? vector(name + ".bias", out, Role::kBias) : Tensor(),
+                      a.transposed_weights};
+    if (quantize_ && quantize_->covers(name)) quantize_layer(layer, *quantize_);
     return layer;
   }
 
- private:
   Tensor vector(const std::string& name, int64_t size, Role role, double fill = 0) const {
     return weights_({name, {size}, role, 0, fill}).to(at::kFloat);
+  }
+
+ private:
+  Tensor matrix(WeightRequest request, Matrix kind, int64_t in, int64_t out) const {
+    const Architecture& a = architecture_;
+    const auto stated = a.initializers.find(kind);
+    if (stated == a.initializers.end()) {
+      const bool is_smaller =
+          a.scales_residual_init && (kind == Matrix::kAttentionOut || kind == Matrix::kMlpOut);
+      request.deviation = a.init_deviation * (is_smaller ? 1 / std::sqrt(2 * a.layers) : 1);
+      return weights_(request);
+    }
+    const auto& [distribution, deviation, divisor, cut] = stated->second;
+    double width = 1;
+    if (divisor == Initializer::Divisor::kRootOfInputs) width = static_cast<double>(in);
+    if (divisor == Initializer::Divisor::kRootOfMeanWidth) width = (in + out) / 2.0;
+    request.deviation = deviation / std::sqrt(width);
+    request.distribution = distribution;
+    request.cut = cut;
+    return weights_(request);
   }
 
   const Architecture& architecture_;
@@ -132,7 +154,6 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
                                                     ? std::vector{queries + 2 * keys}
                                                     : std::vector{queries, keys, keys};
   const int64_t mlp_width = a.mlp_size * (a.gated_mlp && names.mlp_in.size() == 1 ? 2 : 1);
-  const double residual_scale = a.scales_residual_init ? 1 / std::sqrt(2 * a.layers) : 1;
 
   tokens_.weight = make.table(names.body + names.tokens, a.vocab_size, Role::kEmbedding);
   if (!names.positions.empty()) {
@@ -143,24 +164,27 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
     Layer& layer = layers_.emplace_back();
     layer.attention_norm = make.norm(prefix, names.attention_norm, a.hidden_size);
     for (size_t i = 0; i < attention_widths.size(); ++i) {
-      layer.attention_in.push_back(make.linear(prefix + names.attention_in[i], a.hidden_size,
+      layer.attention_in.push_back(make.linear(prefix + names.attention_in[i], i == 0 ? Matrix::kQuery : Matrix::kKeyValue, a.hidden_size,
                                                attention_widths[i], a.attention_bias));
     }
     layer.query_norm = make.norm(prefix, names.query_norm, a.head_size);
     layer.key_norm = make.norm(prefix, names.key_norm, a.head_size);
-    layer.attention_out = make.linear(prefix + names.attention_out, queries, a.hidden_size,
-                                      a.attention_out_bias, residual_scale);
+    if (!names.query_scale.empty())
+      layer.query_scale = make.vector(prefix + names.query_scale, a.head_size, Role::kNorm);
+    layer.attention_out = make.linear(prefix + names.attention_out, Matrix::kAttentionOut, queries,
+                                      a.hidden_size, a.attention_out_bias);
     layer.attention_out_norm = make.norm(prefix, names.attention_out_norm, a.hidden_size);
     layer.mlp_norm = make.norm(prefix, names.mlp_norm, a.hidden_size);
     for (const std::string& name : names.mlp_in) {
-      layer.mlp_in.push_back(make.linear(prefix + name, a.hidden_size, mlp_width, a.mlp_bias));
+      layer.mlp_in.push_back(make.linear(prefix + name, Matrix::kMlpIn, a.hidden_size, mlp_width, a.mlp_bias));
     }
     layer.mlp_out =
-        make.linear(prefix + names.mlp_out, a.mlp_size, a.hidden_size, a.mlp_bias, residual_scale);
+        make.linear(prefix + names.mlp_out, Matrix::kMlpOut, a.mlp_size, a.hidden_size, a.mlp_bias);
     layer.mlp_out_norm = make.norm(prefix, names.mlp_out_norm, a.hidden_size);
   }
   final_norm_ = make.norm(names.body, names.final_norm, a.hidden_size);
   head_.weight = a.tied_head ? tokens_.weight : make.table(names.head, a.vocab_size, Role::kHead);
+  if (a.head_bias) head_.bias = make.vector(names.head + ".bias", a.vocab_size, Role::kBias);
   head_.soft_cap = a.logit_soft_cap;
 }
 
@@ -179,6 +203,7 @@ std::vector<Parameter> Decoder::layer_parameters(size_t index) const {
   }
   list.add(prefix + names.query_norm, layer.query_norm);
   list.add(prefix + names.key_norm, layer.key_norm);
+  list.add(prefix + names.query_scale, layer.query_scale, Role::kNorm);
   list.add(prefix + names.attention_out, layer.attention_out);
   list.add(prefix + names.attention_out_norm, layer.attention_out_norm);
   list.add(prefix + names.mlp_norm, layer.mlp_norm);
@@ -202,6 +227,7 @@ std::vector<Parameter> Decoder::parameters() const {
     list.add(names.head + ".weight", head_.weight, Role::kHead);
     list.add_rows(names.head, head_);
   }
+  list.add(names.head + ".bias", head_.bias, Role::kBias);
   list.add_adapter(names.head, head_);
   std::vector<Parameter> all = list.take();
   for (Parameter& parameter : all) {
@@ -234,7 +260,7 @@ ops::Linear Decoder::filled(const std::string& name, ops::Linear layer) const {
   if (!deferred_ || !layer.weight.is_meta()) return layer;
   layer.weight = deferred_->at(name + ".weight").make();
   layer.quantized.reset();
-  quantization_ ? quantize_layer(layer, *quantization_) : measure_rows(layer);
+  quantization_ && quantization_->covers(name) ? quantize_layer(layer, *quantization_) : measure_rows(layer);
   return layer;
 }
 
@@ -247,8 +273,8 @@ int64_t Decoder::own_kv_heads() const {
 Tensors Decoder::base_storage() const {
   Decoder base = without_adapters();
   Tensors storage;
-  for (const auto& [name, value, role] : base.parameters()) {
-    if (!quantization_ || role != Role::kLinear) storage.push_back(value);
+  for (const Parameter& parameter : base.parameters()) {
+    if (!is_quantized(parameter)) storage.push_back(parameter.value);
   }
   for (const auto& [name, layer] : base.linears()) {
     if (!layer->quantized) continue;
@@ -291,10 +317,15 @@ void Decoder::untie_head() {
   architecture_.config["tie_word_embeddings"] = false;
 }
 
+bool Decoder::is_quantized(const Parameter& parameter) const {
+  return quantization_ && parameter.role == Role::kLinear &&
+         quantization_->covers(parameter.name.substr(0, parameter.name.rfind('.')));
+}
+
 void Decoder::quantize(const config::Quantize& quantize) {
   quantization_ = quantize;
   for (const auto& [name, layer] : linears()) {
-    if (layer != &head_) quantize_layer(*layer, quantize);
+    if (layer != &head_ && quantize.covers(name)) quantize_layer(*layer, quantize);
   }
 }
 
@@ -302,6 +333,7 @@ void Decoder::grow_vocabulary(int64_t size) {
   if (size <= architecture_.vocab_size) return;
   tokens_.weight = with_zero_rows(tokens_.weight, size);
   head_.weight = architecture_.tied_head ? tokens_.weight : with_zero_rows(head_.weight, size);
+  if (head_.bias.defined()) head_.bias = with_zero_rows(head_.bias.unsqueeze(1), size).squeeze(1);
   architecture_.config["vocab_size"] = architecture_.vocab_size = size;
 }
 

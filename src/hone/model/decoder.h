@@ -22,6 +22,8 @@ struct WeightRequest {
   Role role = Role::kLinear;
   double deviation = 0;  // Of a matrix that starts at random.
   double fill = 0;       // Of a vector that starts afresh.
+  Initializer::Distribution distribution = Initializer::Distribution::kNormal;
+  double cut = 0;
 };
 
 using WeightSource = std::function<Tensor(const WeightRequest&)>;
@@ -93,7 +95,8 @@ class Decoder {
   void untie_head();
 
   const std::optional<config::Quantize>& quantization() const { return quantization_; }
-  // Every linear layer but the head, which must be plain so far.
+  bool is_quantized(const Parameter& parameter) const;
+  // The linear layers that `quantize` covers, which must be plain so far. Never the head.
   void quantize(const config::Quantize& quantize);
   // Adds rows of zeros to the embedding and the head.
   void grow_vocabulary(int64_t size);
@@ -104,7 +107,7 @@ class Decoder {
   // The model before it was adapted. It shares its tensors with this one.
   Decoder without_adapters() const;
 
-  // The normalised output at each of the batch's scored tokens, to which head() applies.
+  // The normalised and scaled output at each of the batch's scored tokens, to which head() applies.
   Tensor forward(const ops::Context& context, const data::Batch& batch,
                  const ForwardOptions& options = {}) const;
 
@@ -114,6 +117,7 @@ class Decoder {
     std::vector<ops::Linear> attention_in;
     ops::Norm query_norm;
     ops::Norm key_norm;
+    Tensor query_scale;
     ops::Linear attention_out;
     ops::Norm attention_out_norm;
     ops::Norm mlp_norm;

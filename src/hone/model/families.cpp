@@ -6,37 +6,13 @@
 #include <array>
 #include <cmath>
 #include <functional>
-#include <map>
 
+#include "hone/model/family_parts.h"
+#include "hone/model/own_family.h"
 #include "hone/model/rope.h"
 
 namespace hone::model {
 namespace {
-
-using kernels::Activation;
-
-constexpr int64_t kMostLayers = 4096;
-
-Activation read_activation(JsonKeys& keys, const std::string& key, const std::string& fallback) {
-  static const std::map<std::string, Activation> known = {
-      {"silu", Activation::kSilu},          {"swish", Activation::kSilu},
-      {"gelu", Activation::kGelu},          {"gelu_new", Activation::kGeluTanh},
-      {"gelu_fast", Activation::kGeluTanh}, {"gelu_pytorch_tanh", Activation::kGeluTanh},
-      {"relu", Activation::kRelu}};
-  const std::string name = keys.text(key, fallback);
-  const auto entry = known.find(name);
-  if (entry == known.end()) {
-    keys.refuse(key, fmt::format("`{}` is not supported; use silu, gelu, gelu_new or relu", name));
-  }
-  return entry->second;
-}
-
-void require_multiple(const JsonKeys& keys, const std::string& key, int64_t divisor,
-                      std::string_view of, int64_t whole) {
-  if (whole % divisor == 0) return;
-  keys.refuse(key,
-              fmt::format("{} does not divide {} ({}); change one of them", divisor, of, whole));
-}
 
 // transformers' defaults for a family of Llama's kind. 0 follows from the other sizes.
 struct Defaults {
@@ -67,16 +43,7 @@ void read_padding(JsonKeys& keys, std::optional<int64_t> fallback, Architecture&
 
 Architecture read_sizes(JsonKeys& keys, const Defaults& defaults) {
   Architecture a;
-  a.names = {.body = "model.",
-             .tokens = "embed_tokens",
-             .final_norm = "norm",
-             .layer = "layers",
-             .attention_norm = "input_layernorm",
-             .attention_out = "self_attn.o_proj",
-             .mlp_norm = "post_attention_layernorm",
-             .mlp_out = "mlp.down_proj",
-             .attention_in = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
-             .mlp_in = {"mlp.gate_proj", "mlp.up_proj"}};
+  a.names = llama_names();
   a.vocab_size = keys.size("vocab_size", defaults.vocab_size);
   a.max_positions = keys.size("max_position_embeddings", defaults.max_positions);
   a.hidden_size = keys.size("hidden_size", defaults.hidden_size);
@@ -139,11 +106,6 @@ void place_windows(JsonKeys& keys, int64_t window, const std::function<bool(int6
     if (window == 0) keys.refuse("sliding_window", "is off, but some layers slide; give its size");
     a.layer_kinds[i].window = window;
   }
-}
-
-void add_head_norms(Architecture& a) {
-  a.names.query_norm = "self_attn.q_norm";
-  a.names.key_norm = "self_attn.k_norm";
 }
 
 Architecture read_llama(JsonKeys& keys) {
@@ -247,9 +209,7 @@ Architecture read_gemma(JsonKeys& keys) {
 Architecture read_later_gemma(JsonKeys& keys, const Defaults& defaults, int64_t period) {
   Architecture a = read_gemma_kind(keys, defaults);
   require_multiple(keys, "num_attention_heads", a.heads, "hidden_size", a.hidden_size);
-  a.names.attention_out_norm = "post_attention_layernorm";
-  a.names.mlp_norm = "pre_feedforward_layernorm";
-  a.names.mlp_out_norm = "post_feedforward_layernorm";
+  add_branch_norms(true, true, a);
   a.activation = read_activation(keys, "hidden_activation", "gelu_pytorch_tanh");
   a.attention_scale = 1 / std::sqrt(keys.size("query_pre_attn_scalar", 256));
   place_windows(
@@ -342,6 +302,7 @@ std::span<const Family> families() {
       Family{"qwen2", "Qwen2ForCausalLM", read_qwen2},
       Family{"qwen3", "Qwen3ForCausalLM", read_qwen3},
       Family{"smollm3", "SmolLM3ForCausalLM", read_smollm3},
+      Family{kOwnFamily, "HoneForCausalLM", read_own_family},
   };
   return kFamilies;
 }

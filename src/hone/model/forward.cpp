@@ -1,5 +1,10 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/softplus.h>
+
 #include <algorithm>
+#include <cmath>
 #include <memory>
+#include <numbers>
 
 #include "hone/base/error.h"
 #include "hone/model/cost.h"
@@ -10,6 +15,35 @@
 #include "hone/ops/views.h"
 
 namespace hone::model {
+namespace {
+
+// All sines, then all cosines, of waves whose timescales rise from 1 to 10000.
+Tensor sinusoids(std::span<const int32_t> positions, int64_t width) {
+  std::vector<float> frequencies(width / 2);
+  for (size_t i = 0; i < frequencies.size(); ++i) {
+    frequencies[i] = std::pow(1e4F, -static_cast<float>(i) / std::max<int64_t>(width / 2 - 1, 1));
+  }
+  const ops::Rotation waves = ops::Rotation::at(positions, frequencies);
+  return at::cat({waves.sin, waves.cos}, 1);
+}
+
+// Moves each pair of neighbours to where ops::rotate() looks for it. Queries and keys are moved
+// alike, so their products stay.
+Tensor neighbours_apart(const Tensor& x, const ops::Rotation& rotation) {
+  const int64_t pairs = rotation.cos.size(1);
+  const Tensors parts = x.reshape({x.size(0), -1, rotation.head_size})
+                            .split_with_sizes({2 * pairs, rotation.head_size - 2 * pairs}, 2);
+  const Tensors halves = parts[0].unflatten(2, {pairs, 2}).unbind(3);
+  return at::cat({halves[0], halves[1], parts[1]}, 2).flatten(1);
+}
+
+// The factors start at 1.
+Tensor scaled_by_place(const Tensor& queries, const Tensor& scale) {
+  const Tensor factors = at::softplus(scale).div(std::numbers::ln2);
+  return queries.mul(factors.repeat({queries.size(1) / scale.numel()}));
+}
+
+}  // namespace
 
 // One batch on its way through the layers. A recomputed layer keeps it until the backward pass.
 class Decoder::Pass : public std::enable_shared_from_this<Pass> {
@@ -46,14 +80,13 @@ class Decoder::Pass : public std::enable_shared_from_this<Pass> {
                                 .unbind(1);
       x = x.index_copy(0, found[0], rows->values.index_select(0, found[1]));
     }
+    if (architecture_.scales_positions) x = with_positions(x, batch);
     if (architecture_.embedding_scale != 1) {
       // Rounded as in Gemma's own code: in bf16, the square root of 3072 is 55.5.
       const Tensor scale = x.new_full({}, architecture_.embedding_scale);
       x = x.mul(scale.to(ops::scalar_type_of(context_.precision)).to(at::kFloat));
     }
-    if (decoder_.positions_.defined()) {
-      x = x.add(ops::embed(context_, decoder_.positions_, batch.positions));
-    }
+    if (!architecture_.scales_positions) x = with_positions(x, batch);
     return ops::dropout(context_, x, options_.dropout, 0);
   }
 
@@ -91,6 +124,13 @@ class Decoder::Pass : public std::enable_shared_from_this<Pass> {
     const ops::Norm& norm;
   };
 
+  Tensor with_positions(const Tensor& x, const data::Batch& batch) const {
+    if (architecture_.sinusoidal_positions)
+      return x.add(sinusoids(batch.positions, x.size(1)).to(x.device()));
+    if (!decoder_.positions_.defined()) return x;
+    return x.add(ops::embed(context_, decoder_.positions_, batch.positions));
+  }
+
   std::function<Tensor()> remaker(std::function<Tensor()> make) const {
     return remakes_activations(architecture_) ? std::move(make) : nullptr;
   }
@@ -110,11 +150,16 @@ class Decoder::Pass : public std::enable_shared_from_this<Pass> {
       projected = projected[0].split_with_sizes({a.heads / a.kv_heads * keys, keys, keys}, 1);
     }
     const auto placed = [&](const Tensor& x, const ops::Norm& norm) {
-      const Tensor normed = norm.weight.defined() ? ops::norm(context_, x, norm) : x;
-      return kind.rope ? ops::rotate(context_, normed, rotations_[*kind.rope]) : normed;
+      Tensor normed = norm.weight.defined() ? ops::norm(context_, x, norm) : x;
+      if (!kind.rope) return normed;
+      const ops::Rotation& rotation = rotations_[*kind.rope];
+      return ops::rotate(context_, a.rotates_neighbours ? neighbours_apart(normed, rotation) : normed,
+                         rotation);
     };
+    Tensor queries = placed(projected[0], layer.query_norm);
+    if (layer.query_scale.defined()) queries = scaled_by_place(queries, layer.query_scale);
     // A view of the values would keep all of a shared projection alive until the backward pass.
-    const Tensors inputs = {placed(projected[0], layer.query_norm),
+    const Tensors inputs = {queries,
                             placed(projected[1], layer.key_norm),
                             kind.rope ? projected[2].contiguous() : projected[2]};
     const double scale = a.attention_scale / (a.attention_scale_falls_by_layer ? index + 1 : 1);
@@ -159,7 +204,8 @@ Tensor Decoder::forward(const ops::Context& context, const data::Batch& batch,
       std::ssize(batch.scored) == batch.size() &&
       std::ranges::adjacent_find(batch.scored, std::greater_equal()) == batch.scored.end();
   if (!all_in_order) x = x.index_select(0, ops::index_tensor(batch.scored).to(x.device()));
-  return ops::norm(context, x, final_norm_);
+  x = ops::norm(context, x, final_norm_);
+  return architecture_.logit_scale == 1 ? x : x.mul(architecture_.logit_scale);
 }
 
 }  // namespace hone::model

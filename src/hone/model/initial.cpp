@@ -55,6 +55,16 @@ std::vector<int32_t> listed_ids(const config::Tokenizer& config, const text::Tok
   return ids;
 }
 
+void check_quantized_modules(Decoder& decoder, const config::Quantize& quantize) {
+  const std::vector<NamedLinear> layers = decoder.linears();
+  for (const std::string& ending : quantize.modules) {
+    const auto matches_it = [&](const NamedLinear& it) { return config::has_ending(it.name, ending); };
+    if (std::any_of(layers.begin(), layers.end() - 1, matches_it)) continue;
+    throw InputError("model.quantize.modules: `{}` matches no layer; they have names like {}", ending,
+                     layers[0].name);
+  }
+}
+
 // Whether training can go on with the adapters that the model has.
 bool suits(Model& model, const config::Model& config, const std::vector<int32_t>& ids) {
   if (!model.lora || !config.lora) return false;
@@ -82,6 +92,7 @@ Model initial_model(const config::Config& config, const text::Tokenizer* tokeniz
     }
     merge_adapters(model, quantize);
   }
+  if (quantize) check_quantized_modules(model.decoder, *quantize);
   if (quantize && !model.decoder.quantization()) model.decoder.quantize(*quantize);
   if (continues) {
     configure_adapters(model, *lora);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "hone/base/error.h"
@@ -16,9 +17,7 @@ namespace {
 
 constexpr int64_t kHighestRank = 1 << 16;
 
-bool has_ending(const std::string& module, const std::string& ending) {
-  return module == ending || module.ends_with("." + ending);
-}
+using config::has_ending;
 
 std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
@@ -67,12 +66,13 @@ std::vector<std::string> select_by_pattern(const std::vector<std::string>& modul
   return selected;
 }
 
-// Uniform within 1 / sqrt(inputs), which is what peft's Kaiming initialisation comes to.
-Tensor initial_a(const ops::Linear& layer, int64_t rank, Random random, const Tensor& like) {
-  Tensor a = like.new_empty({rank, layer.inputs()}, at::kFloat);
+// Uniform; peft's Kaiming initialisation comes to a bound of 1 / sqrt(inputs).
+Tensor initial_a(const ops::Linear& layer, const config::Lora& lora, Random random,
+                 const Tensor& like) {
+  Tensor a = like.new_empty({lora.rank, layer.inputs()}, at::kFloat);
   if (a.is_meta()) return a;
   float* values = ops::floats_of(a);
-  const double bound = 1 / std::sqrt(layer.inputs());
+  const double bound = std::sqrt(lora.init == "he" ? 6 : 1) / std::sqrt(layer.inputs());
   for (int64_t i = 0; i < a.numel(); ++i) {
     values[i] = static_cast<float>((2 * random.uniform(i) - 1) * bound);
   }
@@ -117,6 +117,23 @@ std::vector<std::string> adapted_modules(Decoder& decoder) {
   return modules;
 }
 
+std::vector<std::vector<Parameter>> sharing_adapters(const std::vector<Parameter>& parameters,
+                                                     const config::Lora& lora) {
+  std::map<std::string, std::vector<Parameter>> by_parent;
+  for (const Parameter& parameter : parameters) {
+    for (const std::string& module : lora.shared_a) {
+      const std::string ending = "." + module + ".lora_A.weight";
+      if (parameter.name.ends_with(ending))
+        by_parent[parameter.name.substr(0, parameter.name.size() - ending.size())].push_back(parameter);
+    }
+  }
+  std::vector<std::vector<Parameter>> groups;
+  for (auto& [parent, members] : by_parent) {
+    if (members.size() > 1) groups.push_back(std::move(members));
+  }
+  return groups;
+}
+
 void add_adapters(Model& model, const config::Lora& lora, Random random) {
   if (lora.rank > kHighestRank) {
     throw InputError("model.lora.rank: {} is above the limit; use at most {}", lora.rank,
@@ -126,9 +143,22 @@ void add_adapters(Model& model, const config::Lora& lora, Random random) {
   const Tensor& like = model.decoder.tokens().weight;  // Which is never deferred.
   for (const auto& [name, layer] : model.decoder.linears()) {
     if (std::ranges::find(selected, name) == selected.end()) continue;
-    layer->adapter = {initial_a(*layer, lora.rank, random.fork(name), like),
+    layer->adapter = {initial_a(*layer, lora, random.fork(name), like),
                       like.new_zeros({layer->outputs(), lora.rank}, at::kFloat)};
     if (lora.dora) add_magnitude(model.decoder, *layer);
+  }
+  const auto groups = sharing_adapters(model.decoder.parameters(), lora);
+  if (groups.empty() && !lora.shared_a.empty()) {
+    throw InputError("model.lora.shared_a: no two of them are targets side by side; check the names");
+  }
+  for (const std::vector<Parameter>& group : groups) {
+    for (const Parameter& member : group) {
+      if (member.value.sizes() != group[0].value.sizes()) {
+        throw InputError("model.lora.shared_a: {} has other inputs than {}; remove one", member.name,
+                         group[0].name);
+      }
+      member.value.copy_(group[0].value);
+    }
   }
   configure_adapters(model, lora);
 }

@@ -24,4 +24,8 @@ void add_stored_adapters(Model& model, config::Lora lora, NamedTensors tensors,
 // Keeps the matrices, and takes the scale and dropout of `lora`.
 void configure_adapters(Model& model, const config::Lora& lora);
 
+// The A matrices that lora.shared_a makes one. Each keeps a tensor of its own, as peft needs.
+std::vector<std::vector<Parameter>> sharing_adapters(const std::vector<Parameter>& parameters,
+                                                     const config::Lora& lora);
+
 }  // namespace hone::model

@@ -122,8 +122,10 @@ Json config_of(const Model& model) {
 }
 
 Json json_of(const config::Quantize& quantize) {
-  if (!quantize.is_nf4()) return {{"type", quantize.type}};
-  return {{"type", quantize.type}, {"block_size", quantize.block_size}};
+  Json json = {{"type", quantize.type}};
+  if (quantize.is_nf4()) json["block_size"] = quantize.block_size;
+  if (!quantize.modules.empty()) json["modules"] = quantize.modules;
+  return json;
 }
 
 config::Quantize parse_quantization(const Json& json, const std::string& origin) {

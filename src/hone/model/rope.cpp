@@ -77,10 +77,11 @@ void scale_as_longrope(JsonKeys& keys, double stretch, Rope& rope) {
 int64_t count_pairs(JsonKeys& keys, JsonKeys& parameters, const RopeDefaults& defaults) {
   const std::string key = "partial_rotary_factor";
   const double share = parameters.number(key, keys.number(key, 1));
-  if (share > 1 || (share < 1 && !defaults.is_phi)) {
-    keys.refuse(key, defaults.is_phi ? "use at most 1" : "only 1 is supported in this model_type");
+  const bool may_turn_part = defaults.is_phi || defaults.is_own;
+  if (share > 1 || (share < 1 && !may_turn_part)) {
+    keys.refuse(key, may_turn_part ? "use at most 1" : "only 1 is supported in this model_type");
   }
-  const auto turned = static_cast<int64_t>(defaults.head_size * share);
+  const auto turned = static_cast<int64_t>(defaults.head_size * share + (defaults.is_own ? 1e-6 : 0));
   if (turned % 2 != 0 || turned == 0) {
     keys.refuse(share < 1 ? key : "head_dim",
                 fmt::format("gives {} values, but RoPE turns pairs; make that even", turned));
@@ -108,7 +109,7 @@ Rope read_rope(JsonKeys& keys, const RopeDefaults& defaults) {
 }
 
 Rope read_rope(JsonKeys& keys, JsonKeys parameters, const RopeDefaults& defaults) {
-  if (keys.flag("rope_interleaved", false)) {
+  if (keys.flag("rope_interleaved", false) && !defaults.is_own) {
     keys.refuse("rope_interleaved", "is not supported; convert the model to transformers' layout");
   }
   Rope rope{.type = parameters.text("rope_type", parameters.text("type", "default")),

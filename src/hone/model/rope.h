@@ -31,6 +31,7 @@ struct RopeDefaults {
   int64_t max_positions = 0;
   double theta = 10000;
   bool is_phi = false;  // May turn a part of each head, and has older names for LongRoPE.
+  bool is_own = false;  // hone's own family: may turn a part of each head, or neighbours.
 };
 
 // From `rope_parameters` as transformers 5 writes it, or `rope_theta` and `rope_scaling` as

@@ -151,6 +151,7 @@ class Spread::Survey {
     add_fan(prefix, names.attention_in, layer.attention_in, {queries, keys, keys});
     add_norm(prefix + names.query_norm, layer.query_norm, /*is_partial=*/true);
     add_norm(prefix + names.key_norm, layer.key_norm, /*is_partial=*/true);
+    add(prefix + names.query_scale, layer.query_scale, {}, /*is_partial=*/true);
     add_linear(prefix + names.attention_out, layer.attention_out, Kind::kInputs, {queries});
     add_norm(prefix + names.attention_out_norm, layer.attention_out_norm);
     add_norm(prefix + names.mlp_norm, layer.mlp_norm);
@@ -175,6 +176,7 @@ class Spread::Survey {
     add(names.body + names.positions + ".weight", decoder_.positions_);
     add_norm(names.body + names.final_norm, decoder_.final_norm_);
     if (!a.tied_head) add_table(names.head, decoder_.head_, by_rows);
+    add(names.head + ".bias", decoder_.head_.bias, by_rows);
     if (decoder_.head_.adapter) add_adapter(names.head, *decoder_.head_.adapter, by_rows, {});
     share(decoder_.tokens_, Kind::kVocabulary, a.vocab_size);
     share(decoder_.head_, Kind::kVocabulary, a.vocab_size);

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
 
+#include <numbers>
 #include <set>
 
 #include "hone/base/error.h"
@@ -15,6 +16,18 @@
 namespace hone::model {
 namespace {
 
+// At a deviation of 1.
+double draw(const WeightRequest& request, Random random, int64_t index) {
+  using Distribution = Initializer::Distribution;
+  if (request.distribution == Distribution::kUniform)
+    return std::numbers::sqrt3 * (2 * random.uniform(index) - 1);
+  double value = random.normal(index);
+  if (request.distribution == Distribution::kNormal) return value;
+  for (uint64_t attempt = 0; std::abs(value) > request.cut; ++attempt)
+    value = random.fork(index).normal(attempt);
+  return value;
+}
+
 Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType type) {
   if (request.shape.size() == 1) return ops::new_floats(request.shape).fill_(request.fill);
   Tensor weight = at::empty(request.shape, type);
@@ -25,7 +38,7 @@ Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType
     kernels::cpu::parallel_ranges(piece.numel(), 64, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         values[i] =
-            static_cast<float>(request.deviation * random.normal(piece.storage_offset() + i));
+            static_cast<float>(request.deviation * draw(request, random, piece.storage_offset() + i));
       }
     });
     piece.copy_(drawn);
@@ -86,10 +99,10 @@ Decoder shapes_only(Architecture architecture, at::ScalarType type) {
 
 Decoder random_decoder(Architecture architecture, Random random, at::ScalarType type,
                        const std::optional<config::Quantize>& quantize) {
-  const auto draw = [&](const WeightRequest& request) {
+  const auto make = [&](const WeightRequest& request) {
     return random_weight(request, random.fork(request.name), type);
   };
-  return {std::move(architecture), draw, quantize};
+  return {std::move(architecture), make, quantize};
 }
 
 Decoder deferred_random_decoder(Architecture architecture, Random random, at::ScalarType type) {

@@ -43,7 +43,7 @@ CrossEntropy fused(const Context& context, const Logits& logits, Predictions pre
 Tensor fused_log_probabilities(const Logits& logits, const Predictions& predictions) {
   const Tensor& losses = predictions.losses;
   const Tensors inputs = logits.inputs();
-  if (!logits.wants_gradients() || is_trained(inputs.back())) {
+  if (!logits.wants_gradients() || logits.trains_head()) {
     logits.read(scorer(logits, predictions));
     return with_backward({losses.neg()}, inputs, {}, [=](const Tensors& grads) {
       return logits.differentiate(scorer(logits, predictions, grads[0].neg()));

@@ -29,7 +29,7 @@ inline int64_t logit_rows(const Linear& head, int64_t most_logits = kMostLogitsA
   return head.weight.requires_grad() ? most : std::max(most / 2, std::min<int64_t>(most, 128));
 }
 
-// The output projection, which has no bias, and the loss of each row's target. The fused path
+// The output projection and the loss of each row's target. The fused path
 // takes the rows in chunks of at most `most_logits`, and gives loss and gradients in one pass.
 CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Linear& head,
                            std::span<const int32_t> targets, std::span<const float> weights,

@@ -65,6 +65,14 @@ class HeadProducts {
     }
   }
 
+  void add_bias_grad(const Tensor& chunk, const Tensor& out) const {
+    if (on_gpu_.defined()) {
+      out.add_(chunk.sum(0));
+    } else {
+      cpu::add_column_sums(rows_of(chunk), floats_of(out));
+    }
+  }
+
  private:
   const Context& context_;
   const Linear& head_;
@@ -76,8 +84,7 @@ class HeadProducts {
 Logits::Logits(const Context& context, const Tensor& hidden, const Linear& head,
                int64_t most_at_once)
     : context_(context), hidden_(hidden), head_(head), most_at_once_(most_at_once) {
-  require(!head.bias.defined() && !(head.adapter && head.adapter->magnitude),
-          "a head has neither a bias nor DoRA");
+  require(!(head.adapter && head.adapter->magnitude), "a head has no DoRA");
   if (head.rows) replaced_ = linear(context, hidden, Linear{head.rows->values});
   if (head.share) {
     hidden_ = handed_out(*head.share->peers, hidden);
@@ -89,6 +96,7 @@ Logits::Logits(const Context& context, const Tensor& hidden, const Linear& head,
   const Tensor input = adapter_input(context, hidden_, adapter);
   hidden_ = at::cat({hidden_, linear(context, input, Linear{adapter.a}).mul(adapter.scale)}, 1);
   head_ = {.weight = at::cat({head.out_by_in().to(at::kFloat), adapter.b}, 1),
+           .bias = head.bias,
            .rows = head_.rows,
            .soft_cap = head.soft_cap,
            .share = head.share};
@@ -105,6 +113,8 @@ bool Logits::wants_gradients() const {
   return c10::GradMode::is_enabled() && std::ranges::any_of(inputs(), is_trained);
 }
 
+bool Logits::trains_head() const { return is_trained(head_.weight) || is_trained(head_.bias); }
+
 Tensors Logits::differentiate(const Visit& visit) const {
   Tensors grads;
   for (const Tensor& input : inputs()) {
@@ -119,6 +129,8 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
   const Tensor& hidden_grad = grads[0];
   const Tensor& replaced_grad = grads[1];
   const Tensor& weight_grad = grads[2];
+  const Tensor& bias_grad = grads[3];
+  if (bias_grad.defined()) bias_grad.zero_();
   const bool keeps_slopes = head_.soft_cap > 0 && std::ranges::any_of(grads, &Tensor::defined);
   const int64_t rows = hidden_.size(0);
   const int64_t vocabulary = head_.outputs();
@@ -139,6 +151,7 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
     const Tensor chunk = buffer.narrow(0, 0, count);
     const Tensor slopes = keeps_slopes ? all_slopes.narrow(0, 0, count) : Tensor();
     products.logits(x, chunk);
+    if (head_.bias.defined()) chunk.add_(head_.bias);
     if (head_.rows) chunk.index_copy_(1, head_.rows->ids, replaced_.narrow(0, first, count));
     if (head_.soft_cap > 0) products.cap(chunk, slopes);
 
@@ -151,6 +164,7 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
     if (head_.rows) chunk.index_fill_(1, head_.rows->ids, 0);
     if (hidden_grad.defined()) products.input_grad(chunk, hidden_grad.narrow(0, first, count));
     if (weight_grad.defined()) products.weight_grad(x, chunk, weight_grad, first > 0);
+    if (bias_grad.defined()) products.add_bias_grad(chunk, bias_grad);
   }
 }
 

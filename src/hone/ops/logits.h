@@ -14,17 +14,18 @@ class Logits {
   // with theirs.
   using Visit = std::function<void(int64_t first, const Tensor& chunk)>;
 
-  // `head` has no bias. A chunk holds at most `most_at_once` values, or one row.
+  // A chunk holds at most `most_at_once` values, or one row.
   Logits(const Context& context, const Tensor& hidden, const Linear& head, int64_t most_at_once);
 
   // The hidden rows, the logits of the head's trained rows (undefined without any), and the head's
-  // weight. The first two have a row for each hidden row.
-  Tensors inputs() const { return {hidden_, replaced_, head_.weight}; }
+  // weight and bias. The first two have a row for each hidden row.
+  Tensors inputs() const { return {hidden_, replaced_, head_.weight, head_.bias}; }
   bool wants_gradients() const;
+  bool trains_head() const;
   // If set, a chunk has only these columns.
   const std::optional<Share>& share() const { return head_.share; }
 
-  void read(const Visit& visit) const { sweep(visit, {{}, {}, {}}); }
+  void read(const Visit& visit) const { sweep(visit, Tensors(4)); }
   // The gradient of each of inputs() that needs one.
   Tensors differentiate(const Visit& visit) const;
 

@@ -1,6 +1,8 @@
 #include "hone/tasks/data_task.h"
 
 #include "hone/tasks/tasks.h"
+#include "hone/base/log.h"
+#include "hone/base/strings.h"
 
 namespace hone::tasks {
 
@@ -11,7 +13,12 @@ DataTask::DataTask(const train::TaskSetup& setup) : config_(setup.config) {
     return;
   }
   splits_ = data::load_splits(config_, setup.tokenizer, limits, setup.threads);
-  sampler_.emplace(splits_.train, config_.data.batch_size, config_.data.shuffle, config_.seed);
+  const config::Data& data = config_.data;
+  sampler_.emplace(splits_.train, data.batch_size, data.shuffle, data.seed.value_or(config_.seed),
+                   data.drop_last);
+  const int64_t left_out = splits_.train.size() - sampler_->steps_per_epoch() * data.batch_size;
+  if (left_out > 0 && splits_.train.size() < data::kEndlessRows)
+    log::info("data.drop_last leaves {} rows out of each epoch", format_count(left_out));
 }
 
 int64_t DataTask::longest_row() const {

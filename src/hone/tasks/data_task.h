@@ -22,7 +22,7 @@ class DataTask : public train::Task {
   const config::Config& config() const { return config_; }
   const data::Splits& splits() const { return splits_; }
   std::vector<data::Example> examples(int64_t step) const {
-    return sampler_.value().examples(step);
+    return sampler_.value().examples(config_.data.reuse_batch ? 1 : step);
   }
   Random dropout_noise(int64_t step) const {
     return Random(config_.seed).fork("dropout").fork(step);

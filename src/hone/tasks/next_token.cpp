@@ -16,7 +16,8 @@ constexpr int64_t kEvaluatedAtOnce = 256;  // Rows; bounds the memory, and chang
 // What each example's token losses are multiplied by. It comes from the whole step, so that no
 // split into micro-batches changes the loss.
 std::vector<double> example_weights(std::span<const data::Example> examples,
-                                    config::LossReduction reduction) {
+                                    const config::Train& train) {
+  const config::LossReduction reduction = train.loss_reduction;
   std::vector<double> scored;
   for (const data::Example& example : examples) scored.push_back(example.scored_count());
   const double tokens = std::accumulate(scored.begin(), scored.end(), 0.0);
@@ -26,7 +27,7 @@ std::vector<double> example_weights(std::span<const data::Example> examples,
     double divisor = tokens;
     if (reduction == config::LossReduction::kSequenceMean) divisor = rows * count;
     if (reduction == config::LossReduction::kRowSum) divisor = rows;
-    weights.push_back(count > 0 ? 1 / divisor : 0);
+    weights.push_back(count > 0 ? train.loss_weight / divisor : 0);
   }
   return weights;
 }
@@ -91,7 +92,7 @@ NextToken::Loss NextToken::loss_of(const train::Pass& pass, const data::Batch& b
 train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
                                       const train::Backward& backward) {
   const std::vector<data::Example> rows = examples(step);
-  const std::vector<double> by_example = example_weights(rows, config().train.loss_reduction);
+  const std::vector<double> by_example = example_weights(rows, config().train);
   const model::Flops flops(pass.decoder);
 
   train::StepResult result;
@@ -119,8 +120,14 @@ train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
   sum_over_portions(pass, {&result.flops});
 
   int64_t tokens = 0;
-  for (const data::Example& example : rows) tokens += example.size();
+  int64_t scored = 0;
+  for (const data::Example& example : rows) {
+    // With data.score_last, a row's token beyond its length is only a target.
+    tokens += std::min(example.size(), config().data.max_length.value_or(example.size()));
+    scored += example.scored_count();
+  }
   result.metrics.set("tokens", tokens);
+  result.metrics.set("scored_tokens", scored);
   return result;
 }
 

@@ -44,6 +44,7 @@ void Loop::run() {
     confer();
     if (is_save_due_ && !run_.is_ending()) save(saves_in_background_);
   }
+  if (run_.is_ending() && !run_.config.checkpoint.at_end) saved_step_ = run_.step;
   save(/*in_background=*/false);
   if (!run_.is_ending()) {
     throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",

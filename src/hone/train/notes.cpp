@@ -5,6 +5,7 @@
 
 #include "hone/base/strings.h"
 #include "hone/kernels/cpu/simd.h"
+#include "hone/model/own_family.h"
 
 namespace hone::train {
 
@@ -21,6 +22,10 @@ std::vector<std::string> notes_on(const config::Config& config, const model::Mod
   if (const auto& unread = model.decoder.architecture().unread_keys; !unread.empty()) {
     notes.push_back(fmt::format("config.json has keys that a {} model does not read: {}",
                                 model.decoder.architecture().model_type, fmt::join(unread, ", ")));
+  }
+  if (model.decoder.architecture().model_type == model::kOwnFamily) {
+    notes.emplace_back(
+        "the model's blocks are not those of transformers, so only hone can load what it saves");
   }
   for (const auto& [section, is_given] : {std::pair{"grpo", config.grpo.has_value()},
                                           {"dpo", config.dpo.has_value()},

@@ -14,9 +14,7 @@
 namespace hone::train {
 namespace {
 
-// The rest is left to the system, and to the estimate's error. A limit that the config gives is the
-// run's own.
-constexpr double kShareOfMachine = 0.85;
+// A limit that the config gives is the run's own.
 constexpr double kShareOfGivenLimit = 0.98;
 // Packing gains a few percent, which is not worth crowding a machine for.
 constexpr double kPackedShare = 0.25;
@@ -66,8 +64,9 @@ int64_t packed_memory(const model::Decoder& decoder, config::Precision precision
     return weight.requires_grad() ? 0 : 2 * size * weight.numel();
   };
   int64_t bytes = bytes_of(decoder.head().weight);
-  for (const auto& [name, value, role] : decoder.parameters()) {
-    if (role == model::Role::kLinear && !decoder.quantization()) bytes += bytes_of(value);
+  for (const model::Parameter& parameter : decoder.parameters()) {
+    if (parameter.role == model::Role::kLinear && !decoder.is_quantized(parameter))
+      bytes += bytes_of(parameter.value);
   }
   return bytes;
 }
@@ -167,7 +166,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
 
   // Gradients weigh what their weights do. Replicas share the writing.
   const int64_t saved = (memory.gradients + memory.optimizer) / dp;
-  if (has_room_for(saved)) memory.checkpoint_copy = saved;
+  const config::Checkpoint& saving = config.checkpoint;
+  if ((saving.every > 0 || saving.every_minutes > 0) && has_room_for(saved)) memory.checkpoint_copy = saved;
   const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
   if (fsdp == 1 && !allotment.gpu && train.kernels == config::Kernels::kFused &&
       has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {

@@ -9,6 +9,9 @@
 // The config's `auto` values, settled for this machine.
 namespace hone::train {
 
+// Of its memory. The rest is left to the system, and to the estimate's error.
+inline constexpr double kShareOfMachine = 0.85;
+
 // Starts the threads and returns their number. A device that cannot be used is an InputError.
 int start_device(const config::Config& config);
 

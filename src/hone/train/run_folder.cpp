@@ -63,7 +63,12 @@ void RunFolder::refuse_foreign_files() const {
 }
 
 void RunFolder::refuse_changes(const config::Config& saved) const {
-  const std::vector<config::Change> changes = config::changed_keys(saved, config_);
+  std::vector<config::Change> changes = config::changed_keys(saved, config_);
+  std::erase_if(changes, [&](const config::Change& change) {
+    const bool is_rate = change.key == "optimizer.learning_rate";
+    return config_.checkpoint.allows_change(is_rate ? "schedule"
+                                                    : change.key.substr(0, change.key.find('.')));
+  });
   if (changes.empty()) return;
   std::string list;
   for (const auto& [key, old_text, new_text] : changes) {

@@ -14,27 +14,12 @@
 #include "hone/parallel/agreement.h"
 #include "hone/train/loop.h"
 #include "hone/train/notes.h"
+#include "hone/train/fit.h"
 
 namespace hone::train {
 namespace {
 
 using model::Content;
-
-// Whatever can be found wrong without weights or data, before either is downloaded or read.
-void check_shapes(const config::Config& config, const model::Model& shapes,
-                  const Allotment& allotment) {
-  model::check_mesh(shapes.decoder.architecture(), allotment.mesh);
-  const Optimizer optimizer(config.optimizer, shapes.decoder.trained_parameters());
-  const Memory memory = plan_resources(config, shapes, &optimizer, 1, 0, allotment).memory;
-  // Stored weights that are frozen stay in their files; all else must be resident.
-  const int64_t needed = (config.model.source ? memory.gradients : memory.weights) +
-                         memory.gradients + memory.optimizer;
-  if (needed <= allotment.memory || config.train.memory_gib) return;
-  throw InputError(
-      "model: weights, gradients and optimizer state need {}, but the process may use "
-      "{}; use model.lora or a smaller model, or set train.memory_gib to try anyway",
-      format_bytes(needed), format_bytes(allotment.memory));
-}
 
 // Enough of the weights to tell two models apart, without reading them all.
 std::string sample_of(const model::Decoder& decoder) {
@@ -49,10 +34,13 @@ std::string sample_of(const model::Decoder& decoder) {
 }
 
 int64_t count_steps(const config::Train& train, const Task& task) {
-  if (train.steps) return *train.steps;
-  // The margin keeps 0.7 epochs of 10 steps at 7.
-  const double steps = std::ceil(train.epochs.value_or(1) * task.steps_per_epoch() - 1e-9);
-  return static_cast<int64_t>(std::clamp(steps, 1.0, 0x1p53));
+  const auto steps_in = [&](double epochs) {
+    // The margin keeps 0.7 epochs of 10 steps at 7.
+    const double steps = std::ceil(epochs * task.steps_per_epoch() - 1e-9);
+    return static_cast<int64_t>(std::clamp(steps, 1.0, 0x1p53));
+  };
+  const int64_t steps = train.steps ? *train.steps : steps_in(train.epochs.value_or(1));
+  return train.max_epochs ? std::min(steps, steps_in(*train.max_epochs)) : steps;
 }
 
 Progress starting_point(const config::Config& config, const Task& task,
@@ -66,6 +54,7 @@ Progress starting_point(const config::Config& config, const Task& task,
             .loss_scale = LossScale::from(config.train)};
   }
   Progress progress = resume->progress;
+  if (config.checkpoint.allows_change("data")) progress.data_fingerprint = task.fingerprint();
   if (progress.data_fingerprint != task.fingerprint()) {
     throw InputError(
         "data.train: the data has changed since the run in {} began; restore it or "
@@ -173,7 +162,7 @@ void Session::read_inputs(const TaskFactory& make_task) {
     tokenizer_ = text::Tokenizer::load(saved.tokenizer());
   }
   shapes_ = load_model(Content::kShapes);
-  check_shapes(config_, *shapes_, allotment_);
+  check_fit(config_, *shapes_, allotment_);
   setup_.emplace(config_, shapes_->decoder.architecture(), tokenizer(), allotment_.threads, false,
                  mesh_, device_);
   task_ = make_task(*setup_);

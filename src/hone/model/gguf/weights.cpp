@@ -5,6 +5,7 @@
 #include "hone/base/log.h"
 #include "hone/model/gguf/parts.h"
 #include "hone/ops/views.h"
+#include "hone/model/own_family.h"
 
 namespace hone::model::gguf {
 
@@ -61,6 +62,7 @@ class ModelWriter {
           "--format gguf: llama.cpp cannot run a {} model with this {}; use --format hf",
           a_.model_type, setting);
     };
+    refuse_if(family_ == kOwnFamily, "set of switches");
     using kernels::Activation;
     const bool is_gpt2 = family_ == "gpt2";
     refuse_if(a_.activation != (is_gemma() || is_gpt2 ? Activation::kGeluTanh : Activation::kSilu),

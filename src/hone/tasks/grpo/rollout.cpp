@@ -87,7 +87,9 @@ Rollout Roller::roll_here(const train::Pass& pass, std::span<const data::Example
                           const Order& order) {
   const config::Grpo& keys = *config_.grpo;
   Rollout rollout{.group_size = order.samples};
-  const std::vector<int32_t> stop_ids = model::stop_ids(*pass.model, &tokenizer_);
+  const std::vector<int32_t> stop_ids =
+      keys.stop_ids.empty() ? model::stop_ids(*pass.model, &tokenizer_)
+                            : std::vector<int32_t>(keys.stop_ids.begin(), keys.stop_ids.end());
   std::vector<generate::Request> requests;
   for (const data::Example& prompt : prompts) {
     const uint64_t seed = order.random.bits(order.first + requests.size());

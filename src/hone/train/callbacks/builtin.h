@@ -16,6 +16,10 @@ std::unique_ptr<Callback> make_optimizer_values(const config::Plugin& entry,
 std::unique_ptr<Callback> make_early_stopping(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_keep_best(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_samples(const config::Plugin& entry, const std::string& key);
+std::unique_ptr<Callback> make_show_model(const config::Plugin& entry, const std::string& key);
+
+// For model.lora.shared_a.
+std::unique_ptr<Callback> make_shared_adapters();
 
 // Whether something done every `every` steps, and at the end, is done in this step.
 inline bool is_due(const Run& run, int64_t every) {

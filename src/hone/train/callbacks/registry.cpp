@@ -30,6 +30,8 @@ std::map<std::string, Kind>& kinds() {
       {"early_stopping", {"callbacks", make_early_stopping}},
       {"keep_best", {"callbacks", make_keep_best}},
       {"samples", {"callbacks", make_samples}},
+      {"show_model", {"callbacks", make_show_model}},
+      {"lines", {"loggers", make_lines}},
       {"progress", {"loggers", make_progress}},
       {kJsonl, {"loggers", make_jsonl}},
       {"tensorboard", {"loggers", make_tensorboard}},
@@ -97,6 +99,8 @@ void register_logger(const std::string& name, CallbackFactory factory) {
 
 std::vector<NamedCallback> make_callbacks(const config::Config& config) {
   std::vector<NamedCallback> made;
+  if (config.model.lora && !config.model.lora->shared_a.empty())
+    made.push_back({"(shared adapters)", make_shared_adapters()});
   if (auto sparsity = make_sparsity(config)) made.push_back({kSparsity, std::move(sparsity)});
   add_listed(made, config.callbacks, "callbacks");
   add_listed(made, config.loggers, "loggers");

@@ -10,6 +10,7 @@ namespace hone::train {
 
 std::unique_ptr<Callback> make_progress(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_jsonl(const config::Plugin& entry, const std::string& key);
+std::unique_ptr<Callback> make_lines(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_tensorboard(const config::Plugin& entry, const std::string& key);
 
 }  // namespace hone::train

@@ -35,36 +35,51 @@ void cut_back(const fs::path& file, int64_t steps_done) {
   }
 }
 
+struct TensorBoardOptions {
+  std::optional<std::string> copy;
+
+  void describe(config::Fields& field) {
+    field("copy", copy, "A second folder for the events, in the run's unless it is absolute.").path();
+  }
+};
+
 class TensorBoard final : public Callback {
  public:
-  // Each start gets a file of its own, as a running TensorBoard never goes back in one.
+  explicit TensorBoard(TensorBoardOptions options) : options_(std::move(options)) {}
+
   void on_start(Run& run) override {
-    const fs::path folder = run.folder.tensorboard();
-    make_folders(folder);
-    const auto earlier = own_files(folder);
-    for (const auto& [number, file] : earlier) cut_back(file, run.step);
-    file_.emplace(folder / file_name(earlier.empty() ? 1 : earlier.rbegin()->first + 1));
-    file_->write(events::opening(run.step + 1));
+    files_.clear();
+    start_file(run.folder.tensorboard(), run.step);
+    if (options_.copy) start_file(run.folder.root / *options_.copy, run.step);
   }
 
   void after_step(Run& run, const Metrics& metrics) override {
-    file_->write(events::scalars(run.step, metrics));
+    for (File& file : files_) file.write(events::scalars(run.step, metrics));
   }
 
   CallbackState save() override {
-    file_->sync();
+    for (File& file : files_) file.sync();
     return {};
   }
 
  private:
-  std::optional<File> file_;
+  // Each start gets a file of its own, as a running TensorBoard never goes back in one.
+  void start_file(const fs::path& folder, int64_t steps_done) {
+    make_folders(folder);
+    const auto earlier = own_files(folder);
+    for (const auto& [number, file] : earlier) cut_back(file, steps_done);
+    files_.emplace_back(folder / file_name(earlier.empty() ? 1 : earlier.rbegin()->first + 1))
+        .write(events::opening(steps_done + 1));
+  }
+
+  TensorBoardOptions options_;
+  std::vector<File> files_;
 };
 
 }  // namespace
 
 std::unique_ptr<Callback> make_tensorboard(const config::Plugin& entry, const std::string& key) {
-  read_options<NoOptions>(entry, key);
-  return std::make_unique<TensorBoard>();
+  return std::make_unique<TensorBoard>(read_options<TensorBoardOptions>(entry, key));
 }
 
 }  // namespace hone::train

@@ -1,4 +1,4 @@
 hone_layer(optim
-  SOURCES optimizer.cpp rules.cpp schedule.cpp selection.cpp
+  SOURCES adams.cpp optimizer.cpp rules.cpp schedule.cpp selection.cpp
   PUBLIC hone::model)
 target_precompile_headers(hone_optim REUSE_FROM hone_ops)

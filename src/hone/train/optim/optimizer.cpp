@@ -16,7 +16,7 @@ using Parameters = std::vector<model::Parameter>;
 void add_group(const config::Optimizer& config, const config::OptimizerGroup& own,
                const std::string& name, const Parameters& members,
                std::vector<ParameterGroup>& groups) {
-  const double rate = own.learning_rate.value_or(config.learning_rate);
+  const double rate = own.learning_rate.value_or(config.learning_rate) * own.rate_factor;
   ParameterGroup decayed{name, rate, own.weight_decay.value_or(config.weight_decay)};
   ParameterGroup spared{name + "/no_decay", rate, 0};
   const bool spares =
@@ -87,7 +87,7 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
                       .gradient = gradient,
                       .state = states_.at(parameter.name)};
       const UpdateRule& rule = rule_for(config_, parameter);
-      if (rule.needs_whole && spread_ != nullptr &&
+      if ((rule.needs_whole || config_.max_update_rms) && spread_ != nullptr &&
           spread_->placement_of(parameter.name)->is_divided()) {
         apply_to_whole(rule, parameter.name, move);
       } else {

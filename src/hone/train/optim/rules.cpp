@@ -6,59 +6,14 @@
 
 #include "hone/base/error.h"
 #include "hone/ops/linear.h"
-#include "hone/ops/update.h"
+#include "hone/train/optim/adams.h"
+#include "hone/train/optim/moves.h"
 
 namespace hone::train {
 namespace {
 
-Tensor zeros_like(const Tensor& weight) { return weight.new_zeros(weight.sizes()); }
-
-// Unlike Tensor::norm(), this gives the same bits on any number of threads.
-double norm_of(const Move& move, const Tensor& values) {
-  return std::sqrt(ops::sum_of_squares(move.context, values));
-}
-
-double rms_of(const Move& move, const Tensor& values) {
-  return norm_of(move, values) / std::sqrt(static_cast<double>(values.numel()));
-}
-
-Tensor clipped_gradient(const Move& move) {
-  return move.gradient_scale == 1 ? move.gradient : move.gradient.mul_(move.gradient_scale);
-}
-
-Tensor gradient_with_l2(const Move& move) {
-  const Tensor gradient = clipped_gradient(move);
-  return move.decay == 0 ? gradient : gradient.add_(move.weight, move.decay);
-}
-
-void decay_weight(const Move& move) {
-  if (move.decay != 0) move.weight.mul_(1 - move.rate * move.decay);
-}
-
 NamedTensors mean_state(const config::Optimizer& /*config*/, const Tensor& weight) {
   return {{"mean", zeros_like(weight)}};
-}
-
-NamedTensors adam_state(const config::Optimizer& /*config*/, const Tensor& weight) {
-  return {{"mean", zeros_like(weight)}, {"variance", zeros_like(weight)}};
-}
-
-void adamw(const Move& move) {
-  const auto [beta1, beta2] = move.config.betas;
-  ops::adamw(
-      move.context,
-      {move.rate, beta1, beta2, move.config.eps, move.decay, move.number, move.gradient_scale},
-      move.gradient, move.weight, move.state.at("mean"), move.state.at("variance"));
-}
-
-void adam(const Move& move) {
-  Move undecayed = move;
-  if (move.decay != 0) {
-    gradient_with_l2(move);
-    undecayed.decay = 0;
-    undecayed.gradient_scale = 1;
-  }
-  adamw(undecayed);
 }
 
 NamedTensors sgd_state(const config::Optimizer& config, const Tensor& weight) {
@@ -69,7 +24,7 @@ NamedTensors sgd_state(const config::Optimizer& config, const Tensor& weight) {
 void sgd(const Move& move) {
   Tensor direction = gradient_with_l2(move);
   if (const double momentum = move.config.momentum; momentum != 0) {
-    const Tensor velocity = move.state.at("momentum").mul_(momentum).add_(direction);
+    const Tensor velocity = move.state.at("momentum").mul_(momentum).add_(direction, 1 - move.config.dampening);
     direction = move.config.nesterov ? direction.add_(velocity, momentum) : velocity;
   }
   move.weight.add_(direction, -move.rate);
@@ -78,14 +33,22 @@ void sgd(const Move& move) {
 NamedTensors rmsprop_state(const config::Optimizer& config, const Tensor& weight) {
   NamedTensors state = sgd_state(config, weight);
   state["variance"] = zeros_like(weight);
+  if (config.centered) state["mean"] = zeros_like(weight);
   return state;
+}
+
+Tensor root_with_eps(const config::Optimizer& config, const Tensor& squares) {
+  return config.eps_under_root ? squares.add(config.eps).sqrt_() : squares.sqrt().add_(config.eps);
 }
 
 void rmsprop(const Move& move) {
   const config::Optimizer& config = move.config;
   const Tensor gradient = gradient_with_l2(move);
-  const Tensor variance = move.state.at("variance").lerp_(gradient.square(), 1 - config.alpha);
-  Tensor direction = gradient.div_(variance.sqrt().add_(config.eps));
+  Tensor variance = move.state.at("variance").lerp_(gradient.square(), 1 - config.alpha);
+  if (config.centered) {
+    variance = variance.sub(move.state.at("mean").lerp_(gradient, 1 - config.alpha).square());
+  }
+  Tensor direction = gradient.div_(root_with_eps(config, variance));
   if (config.momentum != 0) {
     direction = move.state.at("momentum").mul_(config.momentum).add_(direction);
   }
@@ -98,8 +61,10 @@ NamedTensors adagrad_state(const config::Optimizer& /*config*/, const Tensor& we
 
 void adagrad(const Move& move) {
   const Tensor gradient = gradient_with_l2(move);
-  const Tensor sum = move.state.at("sum_of_squares").add_(gradient.square());
-  move.weight.add_(gradient.div_(sum.sqrt().add_(move.config.eps)), -move.rate);
+  const Tensor& sum = move.state.at("sum_of_squares");
+  if (move.number == 1) sum.fill_(move.config.initial_sum);
+  move.weight.add_(gradient.div_(root_with_eps(move.config, sum.add_(gradient.square()))),
+                   -move.rate / (1 + (move.number - 1) * move.config.rate_decay));
 }
 
 void lion(const Move& move) {
@@ -111,16 +76,51 @@ void lion(const Move& move) {
   mean.lerp_(gradient, 1 - beta2);
 }
 
-void lamb(const Move& move) {
-  // AdamW at a rate of -1 takes a weight of zero to Adam's direction.
-  const Tensor direction = zeros_like(move.weight);
-  adamw({move.context, move.config, move.number, -1, 0, move.gradient_scale, direction,
-         move.gradient, move.state});
-  if (move.decay != 0) direction.add_(move.weight, move.decay);
-  const double size = norm_of(move, move.weight);
-  const double length = norm_of(move, direction);
-  const double trust = size == 0 || length == 0 ? 1 : size / length;
-  move.weight.add_(direction, -move.rate * trust);
+NamedTensors adadelta_state(const config::Optimizer& /*config*/, const Tensor& weight) {
+  return {{"variance", zeros_like(weight)}, {"step_variance", zeros_like(weight)}};
+}
+
+void adadelta(const Move& move) {
+  const config::Optimizer& config = move.config;
+  const Tensor gradient = gradient_with_l2(move);
+  const Tensor variance = move.state.at("variance").lerp_(gradient.square(), 1 - config.alpha);
+  const Tensor& steps = move.state.at("step_variance");
+  gradient.mul_(steps.add(config.eps).div_(variance.add(config.eps)).sqrt_());
+  steps.lerp_(gradient.square(), 1 - config.alpha);
+  move.weight.add_(gradient, -move.rate);
+}
+
+NamedTensors asgd_state(const config::Optimizer& /*config*/, const Tensor& weight) {
+  return {{"next_rate", weight.new_zeros({1, 1, 1})}};  // No weight has this shape.
+}
+
+// Without the running average of the weights, which nothing reads.
+void asgd(const Move& move) {
+  const config::Optimizer& config = move.config;
+  const Tensor& next_rate = move.state.at("next_rate");
+  const double rate = move.number == 1 ? move.rate : next_rate.item<double>();
+  const Tensor gradient = gradient_with_l2(move);
+  move.weight.mul_(1 - config.lambda * rate).add_(gradient, -rate);
+  next_rate.fill_(move.rate / std::pow(1 + config.lambda * move.rate * move.number, config.alpha));
+}
+
+NamedTensors rprop_state(const config::Optimizer& /*config*/, const Tensor& weight) {
+  return {{"last_gradient", zeros_like(weight)}, {"step_size", zeros_like(weight)}};
+}
+
+// Only the first step reads the rate.
+void rprop(const Move& move) {
+  const auto [shrink, grow] = move.config.etas;
+  const auto [least, largest] = move.config.step_sizes;
+  const Tensor& size = move.state.at("step_size");
+  if (move.number == 1) size.fill_(move.rate);
+  const Tensor gradient = clipped_gradient(move);
+  const Tensor agreement = gradient.mul(move.state.at("last_gradient"));
+  const Tensor turned = agreement.lt(0);
+  size.mul_(zeros_like(size).fill_(1).masked_fill_(agreement.gt(0), grow).masked_fill_(turned, shrink))
+      .clamp_(least, largest);
+  move.state.at("last_gradient").copy_(gradient.masked_fill_(turned, 0));
+  move.weight.addcmul_(gradient.sign_(), size, -1);
 }
 
 NamedTensors adafactor_state(const config::Optimizer& /*config*/, const Tensor& weight) {
@@ -147,14 +147,16 @@ void adafactor(const Move& move) {
   constexpr double kLeastWeightRms = 1e-3;  // Lets a weight that starts at zero move.
   double rate = move.rate;
   if (move.config.scale_parameter) {
-    rate = std::min(rate, 1 / std::sqrt(static_cast<double>(move.number))) *
-           std::max(kLeastWeightRms, rms_of(move, move.weight));
+    if (move.config.relative_step) rate = std::min(rate, 1 / std::sqrt(move.number));
+    rate *= std::max(kLeastWeightRms, rms_of(move, move.weight));
   }
   const double least_variance =
       std::max<double>(move.config.eps * move.config.eps, std::numeric_limits<float>::min());
   const Tensor gradient = clipped_gradient(move);
   gradient.div_(adafactor_variance(move, gradient.square()).clamp_min_(least_variance).sqrt_());
-  decay_weight(move);
+  Move decaying = move;
+  if (!move.config.relative_step) decaying.rate = rate;
+  decay_weight(decaying);
   move.weight.add_(gradient, -rate / std::max(1.0, rms_of(move, gradient)));
 }
 
@@ -200,12 +202,18 @@ constexpr auto kRules = std::to_array<UpdateRule>({
     {"adamw", adam_state, adamw},
     {"adam", adam_state, adam},
     {"sgd", sgd_state, sgd},
+    {"adadelta", adadelta_state, adadelta},
     {"adafactor", adafactor_state, adafactor, true},
     {"adagrad", adagrad_state, adagrad},
+    {"adamax", adam_state, adamax},
+    {"asgd", asgd_state, asgd},
     {"lamb", adam_state, lamb, true},
     {"lion", mean_state, lion},
     {"muon", mean_state, muon, true},
+    {"nadam", adam_state, nadam},
+    {"radam", adam_state, radam},
     {"rmsprop", rmsprop_state, rmsprop},
+    {"rprop", rprop_state, rprop},
 });
 
 }  // namespace

@@ -87,6 +87,44 @@ double warmup_stable_decay(const Point& at) {
   return at.between_ends(1 - (straight ? progress : std::sqrt(progress)));
 }
 
+double inverse_time(const Point& at) {
+  double slopes = std::pow(at.elapsed(), at.config.power) / at.config.every.value_or(1);
+  if (at.config.staircase) slopes = std::floor(slopes);
+  return at.above_floor(1 / (1 + at.config.slope * slopes));
+}
+
+// Falls from 1 to 0 as `progress` rises from 0 to 1.
+double way_left(config::Path path, double progress) {
+  if (path == config::Path::kHold) return progress < 1 ? 1 : 0;
+  return path == config::Path::kCosine ? half_cosine(progress) : 1 - progress;
+}
+
+double cyclic(const Point& at) {
+  const config::Schedule& config = at.config;
+  const auto out = static_cast<double>(config.every.value());
+  const auto back = static_cast<double>(config.return_steps.value_or(*config.every));
+  const double place = std::fmod(at.elapsed(), out + back);
+  const double swing = place < out ? 1 - way_left(config.path, place / out)
+                                   : way_left(config.path, (place - out) / back);
+  const double fading = std::pow(config.gamma, at.elapsed()) *
+                        std::pow(config.cycle_gamma, std::floor(at.elapsed() / (out + back)));
+  return at.between_ends(1 - swing * fading);
+}
+
+double points(const Point& at) {
+  const std::vector<config::SchedulePoint>& all = at.config.points;
+  const auto done = static_cast<double>(at.done);
+  const auto to = std::ranges::upper_bound(all, done, {}, &config::SchedulePoint::step);
+  if (to == all.begin()) return to->factor;
+  const config::SchedulePoint& from = *(to - 1);
+  if (to == all.end()) return from.factor;
+  const double left =
+      std::pow(way_left(to->path, (done - from.step) / (to->step - from.step)), to->power);
+  return to->path == config::Path::kGeometric
+             ? to->factor * std::pow(from.factor / to->factor, left)
+             : std::lerp(to->factor, from.factor, left);
+}
+
 struct Curve {
   std::string_view name;
   double (*factor)(const Point&);
@@ -100,7 +138,10 @@ constexpr auto kCurves = std::to_array<Curve>({
     {"exponential", exponential},
     {"step", step},
     {"inverse_sqrt", inverse_sqrt},
+    {"inverse_time", inverse_time},
     {"wsd", warmup_stable_decay},
+    {"cyclic", cyclic},
+    {"points", points},
 });
 
 double factor_at(const config::Schedule& config, int64_t done, int64_t steps_left) {
@@ -113,6 +154,11 @@ double factor_at(const config::Schedule& config, int64_t done, int64_t steps_lef
       start += *phase->steps;
     }
     return factor_at(*phase, done - start, length - start);
+  }
+  if (config.name == "product") {
+    double factor = 1;
+    for (const config::Schedule& part : config.phases) factor *= factor_at(part, done, length);
+    return factor;
   }
   const int64_t warmup = warmup_of(config, length);
   if (done < warmup) {

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "hone/train/resources.h"
+
+// Whether a run has room, from its shapes alone.
+namespace hone::train {
+
+// Why it has none, and what would make it fit.
+std::optional<std::string> find_misfit(const config::Config& config, const model::Model& shapes,
+                                       const Optimizer& optimizer, const Allotment& allotment);
+
+// Refuses what can be found wrong without weights or data, before either is downloaded or read.
+void check_fit(const config::Config& config, const model::Model& shapes, const Allotment& allotment);
+
+}  // namespace hone::train
