@@ -78,6 +78,7 @@ Metrics Loop::apply_gradients() {
 }
 
 bool Loop::end() {
+  if (run_.is_ending() && !run_.config.checkpoint.at_end) saved_step_ = run_.step;
   save(/*in_background=*/false);
   if (!run_.is_ending()) return false;
   call(&Callback::on_finish);
