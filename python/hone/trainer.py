@@ -72,7 +72,9 @@ class Trainer:
             return list(json.loads(_core.validate_all(self._config, patterns, host)))
 
 
-def plan(config: Source = None, *overrides: str, **keys: Unpack[Config]) -> dict[str, Any]:
-    """The resolved config, with parameters, FLOPs, memory and notes. It trains nothing."""
+def plan(
+    config: Source = None, *overrides: str, on: str | None = None, **keys: Unpack[Config]
+) -> dict[str, Any]:
+    """The resolved config and what it costs, here or `on` devices such as "h100:8"."""
     with without_false_origins():
-        return dict(json.loads(_core.plan(Setup(config, overrides, keys).load())))
+        return dict(json.loads(_core.plan(Setup(config, overrides, keys).load(), on)))

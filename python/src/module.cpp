@@ -170,10 +170,12 @@ void bind_functions(nb::module_& module) {
       "output_dir"_a);
   module.def(
       "plan",
-      [](const Config& config) {
-        return compute([&] { return dump_json(tasks::make_plan(config)); });
+      [](const Config& config, const std::optional<std::string>& on) {
+        std::optional<launch::Accelerators> devices;
+        if (on) devices = launch::find_accelerators(*on);
+        return compute([&] { return dump_json(tasks::make_plan(config, devices)); });
       },
-      "config"_a);
+      "config"_a, "on"_a.none());
   module.def("fit", fit, "config"_a, "host"_a);
   module.def("validate", validate, "config"_a, "patterns"_a, "host"_a);
   module.def("validate_all", validate_all, "config"_a, "patterns"_a, "host"_a);

@@ -1,5 +1,6 @@
 """Test material from outside the repository. Without it a test skips, or fails when CI is set."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -43,23 +44,21 @@ def downloaded(model_id, weights=True):
         unavailable(f"cannot download {model_id}: {error}")
 
 
+@contextlib.contextmanager
+def wheel_of(requirement, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", *options]
+        if subprocess.run([*command, requirement, "-d", folder], check=False).returncode != 0:
+            unavailable(f"cannot download {requirement}")
+        with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
+            yield wheel
+
+
 @functools.cache
 def mistral_tokenizer():
     """Mistral 7B's SentencePiece model, which its makers ship in their Python package."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [
-            "pip",
-            "download",
-            "--quiet",
-            "--no-deps",
-            "mistral-common==1.13.1",
-            "-d",
-            folder,
-        ]
-        if subprocess.run([sys.executable, "-m", *command], check=False).returncode != 0:
-            unavailable("cannot download mistral-common")
-        with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
-            return wheel.read("mistral_common/data/tokenizer.model.v1")
+    with wheel_of("mistral-common==1.13.1") as wheel:
+        return wheel.read("mistral_common/data/tokenizer.model.v1")
 
 
 def family_template(name):

@@ -25,6 +25,14 @@ struct InitArguments {
 struct PlanArguments {
   ConfigArguments config;
   bool json = false;
+  std::optional<std::string> on;
+};
+
+struct ConvertArguments {
+  ConfigArguments config;
+  std::string output = "-";
+  bool force = false;
+  std::optional<std::string> on;
 };
 
 struct DataArguments {
@@ -100,6 +108,7 @@ struct DevicesArguments {
 
 struct SchemaArguments {
   bool markdown = false;
+  bool dialects = false;
 };
 
 // What one flag sets below `job`.
@@ -137,6 +146,7 @@ extern "C" {
 void hone_init(const InitArguments& arguments);
 void hone_train(const ConfigArguments& arguments);
 void hone_plan(const PlanArguments& arguments);
+void hone_convert(const ConvertArguments& arguments);
 void hone_data(const DataArguments& arguments);
 void hone_eval(const EvalArguments& arguments);
 void hone_generate(const GenerateArguments& arguments);

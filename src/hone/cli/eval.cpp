@@ -32,8 +32,11 @@ void print_table(const Json& rows) {
 }  // namespace
 
 void hone_eval(const EvalArguments& arguments) {
-  const config::Config config = config::load(arguments.config.file, arguments.config.overrides);
-  const std::vector<std::string> sources = train::select_models(config, arguments.checkpoints);
+  const config::Loaded loaded = config::load_all(arguments.config.file, arguments.config.overrides);
+  loaded.log_notes();
+  const config::Config& config = loaded.runs.back();
+  const std::vector<std::string> sources = train::select_models(
+      config, arguments.checkpoints.empty() ? loaded.checkpoints : arguments.checkpoints);
   const Json rows = train::table_of(train::evaluate_models(config, sources, tasks::make_task));
   if (arguments.json) {
     fmt::print("{}\n", dump_json(rows, 2));

@@ -14,6 +14,7 @@
 #include "hone/cli/commands.h"
 #include "hone/cli/completion.h"
 #include "hone/cli/examples.h"
+#include "hone/cli/foreign.h"
 #include "hone/cli/job_flags.h"
 #include "hone/config/dotenv.h"
 
@@ -55,8 +56,19 @@ void declare_init(CLI::App& command, InitArguments& arguments) {
   command.add_flag("--force", arguments.force, "Replace that file if it exists");
 }
 
+void declare_convert(CLI::App& command, ConvertArguments& arguments) {
+  declare_config(command, arguments.config);
+  command.add_option("-o,--output", arguments.output, "The config to write; - prints it")
+      ->type_name("FILE");
+  command.add_flag("--force", arguments.force, "Replace that file if it exists");
+  command.add_option("--on", arguments.on, "The devices that it is for, such as h100:8")
+      ->type_name("DEVICES");
+}
+
 void declare_plan(CLI::App& command, PlanArguments& arguments) {
   declare_config(command, arguments.config);
+  command.add_option("--on", arguments.on, "Plan for other devices, such as v6e-256 or h100:8")
+      ->type_name("DEVICES");
   command.add_flag("--json", arguments.json, "Print JSON");
 }
 
@@ -184,6 +196,8 @@ void declare_devices(CLI::App& command, DevicesArguments& arguments) {
 
 void declare_schema(CLI::App& command, SchemaArguments& arguments) {
   command.add_flag("--markdown", arguments.markdown, "Print the reference page instead");
+  command.add_flag("--dialects", arguments.dialects,
+                   "Print the fate of other systems' keys instead");
 }
 
 void add_commands(CLI::App& app) {
@@ -196,9 +210,10 @@ void add_commands(CLI::App& app) {
               "hone train tune.yaml\n"
               "hone train tune.yaml optimizer.learning_rate=1e-4 output_dir=runs/slow",
               declare_config);
-  add_command(app, "plan", "Show the resolved config and what it trains",
+  add_command(app, "plan", "Show the resolved config and what it costs",
               "hone plan tune.yaml\n"
-              "hone plan tune.yaml model.lora.rank=8 --json",
+              "hone plan tune.yaml model.lora.rank=8 --json\n"
+              "hone plan maxtext base.yml model_name=llama3.1-8b --on v6e-256",
               declare_plan);
   add_command(app, "data", "Show the rows as the model will see them",
               "hone data tune.yaml --rows 5\n"
@@ -240,6 +255,11 @@ void add_commands(CLI::App& app) {
               "hone job submit tune.yaml --on prod\n"
               "hone job logs tune --follow",
               declare_job);
+  add_command(app, "convert", "Write another system's config as hone's own",
+              "hone convert params.yaml -o run.yaml\n"
+              "hone convert maxtext base.yml model_name=qwen3-0.6b --on h100:8",
+              declare_convert);
+  add_dialects(app);
   add_command(app, "schema", "Print the JSON Schema of the config",
               "hone schema > hone.schema.json\n"
               "hone schema --markdown | less",
@@ -279,8 +299,10 @@ void run(int argc, char** argv) {
     return;
   }
   if (argc > 1) refuse_unknown_command(app, argv[1]);
+  std::vector<std::string> arguments = route_foreign_words(app, {argv + 1, argv + argc});
+  std::ranges::reverse(arguments);  // As CLI11 takes them.
   try {
-    app.parse(argc, argv);
+    app.parse(arguments);
   } catch (const CLI::Success& request) {
     app.exit(request);
   } catch (const CLI::ParseError& error) {

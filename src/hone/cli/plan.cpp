@@ -2,43 +2,97 @@
 
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
-#include "hone/config/load.h"
+#include "hone/cli/comments.h"
 
 namespace hone::cli {
 namespace {
 
-// As comments, so that the whole output is still a config.
-void print_figures(const Json& plan) {
-  const Json& counts = plan["parameters"];
-  fmt::print("\n# parameters: {} in all, {} trainable ({:.2f}%)\n", format_count(counts["total"]),
-             format_count(counts["trainable"]),
-             100 * counts["trainable"].get<double>() / counts["total"].get<double>());
-  fmt::print("# compute: {:.3g} GFLOP a token in rows of {}, in {} on {} threads\n",
+constexpr size_t kMeshesShown = 8;
+
+std::string span_of(double seconds) {
+  if (seconds < 120) return fmt::format("{:.3g} s", seconds);
+  if (seconds < 7200) return fmt::format("{:.0f} minutes", seconds / 60);
+  if (seconds < 48 * 3600) return fmt::format("{:.1f} hours", seconds / 3600);
+  return fmt::format("{:.1f} days", seconds / (24 * 3600));
+}
+
+std::string mesh_of(const Json& mesh) {
+  return fmt::format("{{dp: {}, fsdp: {}, tp: {}}}", mesh["dp"].get<int>(), mesh["fsdp"].get<int>(),
+                     mesh["tp"].get<int>());
+}
+
+void print_costs(const Json& plan) {
+  const int64_t adapters = plan["adapter_parameters"];
+  const int64_t all = plan["parameters"].get<int64_t>() + adapters;
+  fmt::print("\n# parameters: {}{}, {} trainable ({:.2f}%)\n", format_count(plan["parameters"]),
+             adapters > 0 ? fmt::format(" and {} in adapters", format_count(adapters)) : " in all",
+             format_count(plan["trainable_parameters"]),
+             100 * plan["trainable_parameters"].get<double>() / all);
+  const bool is_cpu = plan["device"] == "cpu";
+  fmt::print("# compute: {:.3g} GFLOP a token in rows of {}, in {} on {}\n",
              plan["flops_per_token"].get<double>() / 1e9, plan["max_length"].get<int64_t>(),
-             plan["precision"].get<std::string>(), plan["threads"].get<int>());
+             plan["precision"].get<std::string>(),
+             is_cpu ? fmt::format("{} threads", plan["threads"].get<int>())
+                    : plan["device"].get<std::string>());
   if (plan["processes"] > 1) {
-    fmt::print("# processes: {}; threads and memory are each one's\n",
-               plan["processes"].get<int>());
+    fmt::print("# processes: {} as {}; {}memory is each one's\n", plan["processes"].get<int>(),
+               mesh_of(plan["mesh"]), is_cpu ? "those threads and the " : "");
   }
   fmt::print("# memory, estimated for micro-batches of {} tokens and {} recomputed layers:\n",
              plan["micro_batch_tokens"].get<int64_t>(), plan["recomputed_layers"].get<int64_t>());
   for (const auto& [part, bytes] : plan["memory"].items()) {
     if (bytes > 0) fmt::print("#   {:<16}{:>12}\n", part, format_bytes(bytes));
   }
-  for (const Json& note : plan["notes"]) fmt::print("# note: {}\n", note.get<std::string>());
+}
+
+void print_time(const Json& time) {
+  if (time.is_null()) {
+    fmt::print("# time: name this machine's GPUs for an estimate, as in --on h100:8\n");
+    return;
+  }
+  fmt::print("# time: about {} for a step of {} tokens{}, if\n", span_of(time["seconds_per_step"]),
+             format_count(time["tokens_per_step"]),
+             time["seconds"].is_null() ? "" : fmt::format(", {} in all", span_of(time["seconds"])));
+  for (const Json& line : time["assumptions"]) fmt::print("{}", comment(line, "  ", "    "));
+}
+
+void print_meshes(const Json& meshes) {
+  fmt::print("# meshes that fit: {}\n", meshes.empty() ? "none" : "the fastest first");
+  for (size_t i = 0; i < std::min(meshes.size(), kMeshesShown); ++i) {
+    const Json& seconds = meshes[i]["seconds_per_step"];
+    fmt::print("#   {:<32}{:>12}{:>14}\n", mesh_of(meshes[i]),
+               format_bytes(meshes[i]["memory_bytes"]), seconds.is_null() ? "" : span_of(seconds));
+  }
+  if (meshes.size() > kMeshesShown)
+    fmt::print("#   and {} more, which --json lists\n", meshes.size() - kMeshesShown);
+}
+
+// The figures are comments, so that the whole output is still a config.
+void print_run(const config::Config& config, const Json& plan) {
+  fmt::print("{}", config::to_yaml(config));
+  print_costs(plan);
+  print_time(plan["time"]);
+  if (plan["processes"] > 1) print_meshes(plan["meshes"]);
+  for (const Json& note : plan["notes"]) fmt::print("{}", comment(note, "note: ", "  "));
 }
 
 }  // namespace
 
 void hone_plan(const PlanArguments& arguments) {
-  const config::Config config = config::load(arguments.config.file, arguments.config.overrides);
-  const Json plan = tasks::make_plan(config);
+  std::optional<launch::Accelerators> on;
+  if (arguments.on) on = launch::find_accelerators(*arguments.on);
+  const config::Loaded loaded =
+      config::load_all(arguments.config.file, arguments.config.overrides, tasks::hardware_for(on));
+  const Json plan = tasks::make_plan(loaded, on);
   if (arguments.json) {
     fmt::print("{}\n", dump_json(plan, 2));
     return;
   }
-  fmt::print("{}", config::to_yaml(config));
-  print_figures(plan);
+  print_run(loaded.runs[0], plan);
+  for (size_t i = 1; i < loaded.runs.size(); ++i) {
+    fmt::print("---\n");
+    print_run(loaded.runs[i], plan["later_runs"][i - 1]);
+  }
 }
 
 }  // namespace hone::cli

@@ -7,8 +7,13 @@
 namespace hone::cli {
 
 void hone_schema(const SchemaArguments& arguments) {
-  fmt::print("{}", arguments.markdown ? config::reference_page()
-                                      : dump_json(config::json_schema(), 2) + "\n");
+  if (arguments.dialects) {
+    fmt::print("{}", config::dialect_page());
+  } else if (arguments.markdown) {
+    fmt::print("{}", config::reference_page());
+  } else {
+    fmt::print("{}\n", dump_json(config::json_schema(), 2));
+  }
 }
 
 }  // namespace hone::cli

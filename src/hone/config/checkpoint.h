@@ -27,7 +27,8 @@ struct Checkpoint {
         .at_least(0)
         .known_as({"save_total_limit"});
     field("at_end", at_end, "Save the last step too; without it a finished run cannot go on.");
-    field("may_change", may_change, "Sections that may differ from those of the run that is resumed.")
+    field("may_change", may_change,
+          "Sections that may differ from those of the run that is resumed.")
         .choices({"data", "schedule", "train", "seed"});
   }
 };

@@ -1,16 +1,18 @@
 #include "hone/config/load.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <ranges>
 
 #include "hone/base/error.h"
+#include "hone/base/log.h"
 #include "hone/base/strings.h"
 #include "hone/config/convert.h"
+#include "hone/config/dialects/dialects.h"
 #include "hone/config/text_file.h"
 #include "hone/config/variables.h"
 #include "hone/config/yaml.h"
-#include "hone/base/log.h"
-#include "hone/config/dialects/dialects.h"
 
 namespace hone::config {
 namespace {
@@ -164,6 +166,25 @@ void Loaded::log_notes() const {
   for (const std::string& note : notes) log::warn("{}", note);
 }
 
+Names Loaded::idle_notes() const {
+  Names lines;
+  for (const bool from_base : {false, true}) {
+    Named<Names> by_reason;
+    for (const auto& [key, reason, is_from_base] : idle_keys) {
+      if (is_from_base != from_base) continue;
+      auto group = std::ranges::find(by_reason, reason, &Named<Names>::value_type::first);
+      if (group == by_reason.end()) group = by_reason.insert(group, {reason, {}});
+      group->second.push_back(key);
+    }
+    for (const auto& [reason, keys] : by_reason) {
+      lines.push_back(fmt::format("no effect here{} ({}): {}",
+                                  from_base ? ", from the base file" : "", reason,
+                                  fmt::join(keys, ", ")));
+    }
+  }
+  return lines;
+}
+
 Loaded load_all(const fs::path& file, std::span<const std::string> overrides,
                 const FindHardware& find_hardware) {
   if (file.empty()) throw InputError("the config's path is empty; name a YAML file");
@@ -175,7 +196,8 @@ Loaded load_all(const fs::path& file, std::span<const std::string> overrides,
                                          {overrides.begin(), overrides.end()})) {
     translate(std::move(*command), find_hardware, loaded);
   } else {
-    loaded.written = {all_layers(file, content ? *content : read_yaml_file(file), overrides).merged()};
+    loaded.written = {
+        all_layers(file, content ? *content : read_yaml_file(file), overrides).merged()};
   }
   std::ranges::transform(loaded.written, std::back_inserter(loaded.runs), resolve);
   return loaded;
@@ -184,8 +206,9 @@ Loaded load_all(const fs::path& file, std::span<const std::string> overrides,
 Config load(const fs::path& file, std::span<const std::string> overrides) {
   Loaded loaded = load_all(file, overrides);
   if (loaded.runs.size() > 1) {
-    throw InputError("{}: lists {} runs, and this takes one; `hone convert` writes each as a config",
-                     file.string(), loaded.runs.size());
+    throw InputError(
+        "{}: lists {} runs, and this takes one; `hone convert` writes each as a config",
+        file.string(), loaded.runs.size());
   }
   loaded.log_notes();
   return std::move(loaded.runs.at(0));

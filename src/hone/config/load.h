@@ -30,7 +30,7 @@ struct IdleKey {
 };
 
 struct Loaded {
-  std::vector<Config> runs;  // To run in turn; only a foreign config has several.
+  std::vector<Config> runs;   // To run in turn; only a foreign config has several.
   std::vector<Node> written;  // For each, the keys that are not left to their defaults.
 
   std::string dialect;  // Empty for a native config.
@@ -39,6 +39,8 @@ struct Loaded {
   Names checkpoints;  // Patterns of those to evaluate.
 
   void log_notes() const;
+  // A line for each reason, with its keys.
+  Names idle_notes() const;
 };
 
 // As load(), which recognises the files of Tunix, MaxText, Cerebras and Pax too. In place of a file

@@ -91,7 +91,8 @@ struct Optimizer {
     field("learning_rate", learning_rate, "The peak learning rate; 1e-2 for adafactor.")
         .at_least(0)
         .known_as({"lr"});
-    field("weight_decay", weight_decay, "Decoupled for adamw, adafactor, lamb, lion and muon, and L2 for the rest.")
+    field("weight_decay", weight_decay,
+          "Decoupled for adamw, adafactor, lamb, lion and muon, and L2 for the rest.")
         .at_least(0)
         .known_as({"wd"});
     field("decay_norms_and_biases", decay_norms_and_biases, "Give them `weight_decay` too.");
@@ -110,7 +111,9 @@ struct Optimizer {
         .only_if(is({"sgd", "rmsprop", "muon"}), "name is sgd, rmsprop or muon");
     field("nesterov", nesterov, "Use Nesterov's momentum; true for muon.")
         .only_if(is({"sgd", "muon", "adamw", "adam"}), "name is sgd, muon, adamw or adam");
-    field("alpha", alpha, "The decay rate of the mean square, 0.9 for adadelta; for asgd 0.75, the rate's exponent.")
+    field(
+        "alpha", alpha,
+        "The decay rate of the mean square, 0.9 for adadelta; for asgd 0.75, the rate's exponent.")
         .at_least(0)
         .below(1)
         .only_if(is({"rmsprop", "adadelta", "asgd"}), "name is rmsprop, adadelta or asgd");
@@ -153,8 +156,9 @@ struct Optimizer {
  private:
   void describe_adams(Fields& field) {
     const bool is_adam = is({"adamw", "adam"});
-    field("bias_correction", bias_correction,
-          "Correct the moments; or the rate, so that `eps` meets the raw second moment; or neither.")
+    field(
+        "bias_correction", bias_correction,
+        "Correct the moments; or the rate, so that `eps` meets the raw second moment; or neither.")
         .only_if(is_adam || is({"lamb", "radam"}), "name is adamw, adam, lamb or radam");
     field("amsgrad", amsgrad, "Divide by the largest second moment so far.")
         .only_if(is_adam, "name is adamw or adam");

@@ -138,9 +138,10 @@ struct Schedule {
         .at_most(1)
         .known_as({"decay_rate"})
         .only_if(is_geometric() || name == "cyclic", "name is exponential, step or cyclic");
-    field("every", every,
-          "Steps for each multiplication by `gamma` (1 for exponential), for each `slope`, or from a "
-          "cycle's start to its `end_factor`.")
+    field(
+        "every", every,
+        "Steps for each multiplication by `gamma` (1 for exponential), for each `slope`, or from a "
+        "cycle's start to its `end_factor`.")
         .at_least(1)
         .known_as({"step_size"})
         .only_if(is_geometric() || name == "cyclic" || name == "inverse_time",
@@ -170,7 +171,8 @@ struct Schedule {
     field("return_steps", return_steps, "The length of the way back; by default `every`.")
         .at_least(1)
         .only_if(cyclic, "name is cyclic");
-    field("cycle_gamma", cycle_gamma, "A factor on the swing for each cycle, as `gamma` is by step.")
+    field("cycle_gamma", cycle_gamma,
+          "A factor on the swing for each cycle, as `gamma` is by step.")
         .above(0)
         .at_most(1)
         .only_if(cyclic, "name is cyclic");

@@ -60,7 +60,8 @@ struct Train {
     field("loss_scale", loss_scale, "A fixed factor on the loss; `auto` adapts one under fp16.")
         .above(0);
     field("loss_reduction", loss_reduction, "How the tokens' losses become the step's loss.");
-    field("loss_weight", loss_weight, "A factor on the loss of sft, pretrain and distill.").above(0);
+    field("loss_weight", loss_weight, "A factor on the loss of sft, pretrain and distill.")
+        .above(0);
     field("micro_batch_tokens", micro_batch_tokens, "The most tokens in one forward pass.")
         .at_least(1)
         .free_on_resume()

@@ -1,9 +1,10 @@
 #include "hone/data/derive.h"
 
+#include <nlohmann/json.hpp>
+
 #include "hone/base/error.h"
 #include "hone/text/jinja/parser.h"
 #include "hone/text/jinja/render.h"
-#include <nlohmann/json.hpp>
 
 namespace hone::data {
 namespace {

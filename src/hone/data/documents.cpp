@@ -10,11 +10,11 @@
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/data/derive.h"
 #include "hone/data/encode.h"
 #include "hone/data/paths.h"
 #include "hone/data/preferences.h"
 #include "hone/data/readers/reader.h"
-#include "hone/data/derive.h"
 
 namespace hone::data {
 namespace {
@@ -164,8 +164,7 @@ class Pipeline {
     }
     // A text file has no rows of its own to keep, so it flows even where rows are not packed.
     const bool packs_text = settings_.pack && settings_.overlong == config::Overlong::kAuto;
-    const bool may_flow =
-        (packs_text || one_document_[document.origin.file]) && example.size() > 1;
+    const bool may_flow = (packs_text || one_document_[document.origin.file]) && example.size() > 1;
     if (document.flows() && document.piece.whole() && !may_flow) {
       example = fully_scored(example.tokens);
     }

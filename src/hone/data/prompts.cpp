@@ -6,11 +6,11 @@
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
 #include "hone/data/content.h"
+#include "hone/data/derive.h"
 #include "hone/data/digest.h"
 #include "hone/data/paths.h"
 #include "hone/data/readers/reader.h"
 #include "hone/text/chat.h"
-#include "hone/data/derive.h"
 
 namespace hone::data {
 

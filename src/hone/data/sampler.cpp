@@ -12,7 +12,8 @@ Sampler::Sampler(Dataset dataset, int64_t batch_size, bool shuffle, uint64_t see
     : dataset_(std::move(dataset)),
       batch_size_(batch_size),
       shuffle_(shuffle),
-      random_(Random(seed).fork("shuffle")), drop_last_(drop_last) {
+      random_(Random(seed).fork("shuffle")),
+      drop_last_(drop_last) {
   require(dataset_.size() > 0 && batch_size > 0, "cannot draw batches of {} from {} rows",
           batch_size, dataset_.size());
 }

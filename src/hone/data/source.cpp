@@ -10,11 +10,11 @@
 #include "hone/data/cache.h"
 #include "hone/data/combine.h"
 #include "hone/data/content.h"
+#include "hone/data/derive.h"
 #include "hone/data/paths.h"
 #include "hone/data/prompts.h"
 #include "hone/data/readers/reader.h"
 #include "hone/data/streams.h"
-#include "hone/data/derive.h"
 
 namespace hone::data {
 namespace {
@@ -37,7 +37,8 @@ void explain_columns(const fs::path& file, const Settings& settings) {
   }
 }
 
-void report_losses(std::span<const fs::path> files, const Stored& stored, const Settings& settings) {
+void report_losses(std::span<const fs::path> files, const Stored& stored,
+                   const Settings& settings) {
   const int64_t max_length = settings.max_length;
   const auto place = [&](Origin origin) { return locate(files[origin.file], origin.line); };
   const auto others = [](int64_t count) {

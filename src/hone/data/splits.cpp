@@ -166,7 +166,8 @@ class Loader {
     }
     const std::optional<int64_t>& only = config_.data.synthetic_id;
     if (only >= vocab_size) {
-      throw InputError("data.synthetic_id: the model has only {} tokens; use a lower id", vocab_size);
+      throw InputError("data.synthetic_id: the model has only {} tokens; use a lower id",
+                       vocab_size);
     }
     return synthetic_rows(rows, settings_.max_length + (settings_.score_last ? 1 : 0),
                           only ? 1 : vocab_size,

@@ -14,7 +14,11 @@ namespace {
 class SyntheticRows : public Rows {
  public:
   SyntheticRows(int64_t rows, int64_t length, int64_t vocab_size, Random random, int64_t first_id)
-      : rows_(rows), length_(length), vocab_size_(vocab_size), random_(random), first_id_(first_id) {}
+      : rows_(rows),
+        length_(length),
+        vocab_size_(vocab_size),
+        random_(random),
+        first_id_(first_id) {}
 
   int64_t size() const override { return rows_; }
 
@@ -59,7 +63,8 @@ class FlatRows : public Rows {
 
   Example example(int64_t index) const override {
     const int64_t first = begin(index);
-    Example row = fully_scored(file_->ids(first, std::min(length_ + overlap_, file_->size() - first)));
+    Example row =
+        fully_scored(file_->ids(first, std::min(length_ + overlap_, file_->size() - first)));
     if (!eos_ || row.size() == 2) return row;  // A border would leave two tokens nothing to score.
     for (int32_t i = 1; i < row.size(); ++i) {
       if (row.tokens[i - 1] == *eos_ && row.tokens[i] != *eos_) {
@@ -91,11 +96,13 @@ void check_ids(const FlatRows& rows, int64_t index, const Example& row, const Se
 
 }  // namespace
 
-Dataset synthetic_rows(int64_t rows, int64_t length, int64_t vocab_size, Random random, int64_t first_id) {
+Dataset synthetic_rows(int64_t rows, int64_t length, int64_t vocab_size, Random random,
+                       int64_t first_id) {
   const auto source = std::make_shared<SyntheticRows>(rows, length, vocab_size, random, first_id);
   Stats stats;
   stats.add(source->measure(0), rows);
-  return {source, stats, Digest().add("synthetic", rows, length, vocab_size, random.bits(first_id)).hex()};
+  return {source, stats,
+          Digest().add("synthetic", rows, length, vocab_size, random.bits(first_id)).hex()};
 }
 
 Dataset flat_rows(std::unique_ptr<TokenFile> file, const Settings& settings) {

@@ -12,7 +12,8 @@ namespace hone::data {
 class TokenFile;
 
 // Full rows of uniformly random ids.
-Dataset synthetic_rows(int64_t rows, int64_t length, int64_t vocab_size, Random random, int64_t first_id = 0);
+Dataset synthetic_rows(int64_t rows, int64_t length, int64_t vocab_size, Random random,
+                       int64_t first_id = 0);
 
 // A flat token file, read in place in rows of max_length. With a tokenizer, each EOS ends a
 // document.

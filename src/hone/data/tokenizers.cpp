@@ -5,6 +5,7 @@
 #include "hone/base/log.h"
 #include "hone/config/text_file.h"
 #include "hone/data/content.h"
+#include "hone/data/derive.h"
 #include "hone/data/paths.h"
 #include "hone/data/readers/reader.h"
 #include "hone/data/splits.h"
@@ -12,7 +13,6 @@
 #include "hone/text/jinja/parser.h"
 #include "hone/text/tokenizer_files.h"
 #include "hone/text/unicode.h"
-#include "hone/data/derive.h"
 
 namespace hone::data {
 namespace {

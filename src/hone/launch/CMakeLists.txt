@@ -1,5 +1,5 @@
 hone_layer(launch
-  SOURCES launcher.cpp local.cpp log_files.cpp machines.cpp process.cpp quantities.cpp records.cpp
+  SOURCES accelerators.cpp launcher.cpp local.cpp log_files.cpp machines.cpp process.cpp quantities.cpp records.cpp
           request.cpp secrets.cpp shell.cpp shipping.cpp spec.cpp status.cpp supervisor.cpp
           sweep.cpp targets.cpp
           kubernetes/diagnosis.cpp kubernetes/jobset.cpp kubernetes/kubectl.cpp

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,7 +11,6 @@
 #include "hone/base/json.h"
 #include "hone/kernels/options.h"
 #include "hone/model/rope.h"
-#include <map>
 
 namespace hone::model {
 

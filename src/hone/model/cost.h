@@ -19,7 +19,7 @@ ParameterCounts count_parameters(const Decoder& decoder);
 struct Flops {
   double per_token = 0;
   double per_prediction = 0;
-  double per_token_and_position = 0;  // If no layer had a window.
+  double per_token_and_position = 0;          // If no layer had a window.
   std::map<int64_t, double> share_by_window;  // Of the layers.
 
   explicit Flops(const Decoder& decoder);

@@ -164,8 +164,9 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
     Layer& layer = layers_.emplace_back();
     layer.attention_norm = make.norm(prefix, names.attention_norm, a.hidden_size);
     for (size_t i = 0; i < attention_widths.size(); ++i) {
-      layer.attention_in.push_back(make.linear(prefix + names.attention_in[i], i == 0 ? Matrix::kQuery : Matrix::kKeyValue, a.hidden_size,
-                                               attention_widths[i], a.attention_bias));
+      layer.attention_in.push_back(
+          make.linear(prefix + names.attention_in[i], i == 0 ? Matrix::kQuery : Matrix::kKeyValue,
+                      a.hidden_size, attention_widths[i], a.attention_bias));
     }
     layer.query_norm = make.norm(prefix, names.query_norm, a.head_size);
     layer.key_norm = make.norm(prefix, names.key_norm, a.head_size);
@@ -176,7 +177,8 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
     layer.attention_out_norm = make.norm(prefix, names.attention_out_norm, a.hidden_size);
     layer.mlp_norm = make.norm(prefix, names.mlp_norm, a.hidden_size);
     for (const std::string& name : names.mlp_in) {
-      layer.mlp_in.push_back(make.linear(prefix + name, Matrix::kMlpIn, a.hidden_size, mlp_width, a.mlp_bias));
+      layer.mlp_in.push_back(
+          make.linear(prefix + name, Matrix::kMlpIn, a.hidden_size, mlp_width, a.mlp_bias));
     }
     layer.mlp_out =
         make.linear(prefix + names.mlp_out, Matrix::kMlpOut, a.mlp_size, a.hidden_size, a.mlp_bias);
@@ -260,7 +262,8 @@ ops::Linear Decoder::filled(const std::string& name, ops::Linear layer) const {
   if (!deferred_ || !layer.weight.is_meta()) return layer;
   layer.weight = deferred_->at(name + ".weight").make();
   layer.quantized.reset();
-  quantization_ && quantization_->covers(name) ? quantize_layer(layer, *quantization_) : measure_rows(layer);
+  quantization_ && quantization_->covers(name) ? quantize_layer(layer, *quantization_)
+                                               : measure_rows(layer);
   return layer;
 }
 

@@ -153,14 +153,13 @@ class Decoder::Pass : public std::enable_shared_from_this<Pass> {
       Tensor normed = norm.weight.defined() ? ops::norm(context_, x, norm) : x;
       if (!kind.rope) return normed;
       const ops::Rotation& rotation = rotations_[*kind.rope];
-      return ops::rotate(context_, a.rotates_neighbours ? neighbours_apart(normed, rotation) : normed,
-                         rotation);
+      return ops::rotate(
+          context_, a.rotates_neighbours ? neighbours_apart(normed, rotation) : normed, rotation);
     };
     Tensor queries = placed(projected[0], layer.query_norm);
     if (layer.query_scale.defined()) queries = scaled_by_place(queries, layer.query_scale);
     // A view of the values would keep all of a shared projection alive until the backward pass.
-    const Tensors inputs = {queries,
-                            placed(projected[1], layer.key_norm),
+    const Tensors inputs = {queries, placed(projected[1], layer.key_norm),
                             kind.rope ? projected[2].contiguous() : projected[2]};
     const double scale = a.attention_scale / (a.attention_scale_falls_by_layer ? index + 1 : 1);
     const ops::AttentionShape shape{a.head_size, scale, kind.window, a.attention_soft_cap};

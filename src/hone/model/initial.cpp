@@ -58,10 +58,12 @@ std::vector<int32_t> listed_ids(const config::Tokenizer& config, const text::Tok
 void check_quantized_modules(Decoder& decoder, const config::Quantize& quantize) {
   const std::vector<NamedLinear> layers = decoder.linears();
   for (const std::string& ending : quantize.modules) {
-    const auto matches_it = [&](const NamedLinear& it) { return config::has_ending(it.name, ending); };
+    const auto matches_it = [&](const NamedLinear& it) {
+      return config::has_ending(it.name, ending);
+    };
     if (std::any_of(layers.begin(), layers.end() - 1, matches_it)) continue;
-    throw InputError("model.quantize.modules: `{}` matches no layer; they have names like {}", ending,
-                     layers[0].name);
+    throw InputError("model.quantize.modules: `{}` matches no layer; they have names like {}",
+                     ending, layers[0].name);
   }
 }
 

@@ -124,7 +124,8 @@ std::vector<std::vector<Parameter>> sharing_adapters(const std::vector<Parameter
     for (const std::string& module : lora.shared_a) {
       const std::string ending = "." + module + ".lora_A.weight";
       if (parameter.name.ends_with(ending))
-        by_parent[parameter.name.substr(0, parameter.name.size() - ending.size())].push_back(parameter);
+        by_parent[parameter.name.substr(0, parameter.name.size() - ending.size())].push_back(
+            parameter);
     }
   }
   std::vector<std::vector<Parameter>> groups;
@@ -149,13 +150,14 @@ void add_adapters(Model& model, const config::Lora& lora, Random random) {
   }
   const auto groups = sharing_adapters(model.decoder.parameters(), lora);
   if (groups.empty() && !lora.shared_a.empty()) {
-    throw InputError("model.lora.shared_a: no two of them are targets side by side; check the names");
+    throw InputError(
+        "model.lora.shared_a: no two of them are targets side by side; check the names");
   }
   for (const std::vector<Parameter>& group : groups) {
     for (const Parameter& member : group) {
       if (member.value.sizes() != group[0].value.sizes()) {
-        throw InputError("model.lora.shared_a: {} has other inputs than {}; remove one", member.name,
-                         group[0].name);
+        throw InputError("model.lora.shared_a: {} has other inputs than {}; remove one",
+                         member.name, group[0].name);
       }
       member.value.copy_(group[0].value);
     }

@@ -81,7 +81,8 @@ int64_t count_pairs(JsonKeys& keys, JsonKeys& parameters, const RopeDefaults& de
   if (share > 1 || (share < 1 && !may_turn_part)) {
     keys.refuse(key, may_turn_part ? "use at most 1" : "only 1 is supported in this model_type");
   }
-  const auto turned = static_cast<int64_t>(defaults.head_size * share + (defaults.is_own ? 1e-6 : 0));
+  const auto turned =
+      static_cast<int64_t>(defaults.head_size * share + (defaults.is_own ? 1e-6 : 0));
   if (turned % 2 != 0 || turned == 0) {
     keys.refuse(share < 1 ? key : "head_dim",
                 fmt::format("gives {} values, but RoPE turns pairs; make that even", turned));

@@ -191,19 +191,21 @@ class Spread::Survey {
   ops::Linear filled_;
 };
 
+bool divides(const Architecture& architecture, int tp) {
+  const Architecture& a = architecture;
+  return a.kv_heads % tp == 0 && a.mlp_size % tp == 0 && a.vocab_size >= tp;
+}
+
 void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
                 std::string_view what) {
   const Architecture& a = architecture;
-  const auto divides = [&](int tp) {
-    return a.kv_heads % tp == 0 && a.mlp_size % tp == 0 && a.vocab_size >= tp;
-  };
-  if (divides(shape.tp)) return;
+  if (divides(a, shape.tp)) return;
   throw InputError(
       "mesh.tp: {} does not divide {}, which has {} heads, {} of them for keys and values, and an "
       "MLP "
       "{} wide; use {}",
       shape.tp, what, a.heads, a.kv_heads, a.mlp_size,
-      parallel::shapes_of_size(shape.size(), divides));
+      parallel::shapes_of_size(shape.size(), [&](int tp) { return divides(a, tp); }));
 }
 
 void spread_over(Decoder& decoder, const parallel::Mesh& mesh, at::Device device) {

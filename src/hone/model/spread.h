@@ -53,4 +53,7 @@ class Spread {
   std::map<std::string, Held> held_;
 };
 
+// Whether so many tp peers can share each layer.
+bool divides(const Architecture& architecture, int tp);
+
 }  // namespace hone::model

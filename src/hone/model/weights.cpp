@@ -37,8 +37,8 @@ Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType
     float* values = ops::floats_of(drawn);
     kernels::cpu::parallel_ranges(piece.numel(), 64, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        values[i] =
-            static_cast<float>(request.deviation * draw(request, random, piece.storage_offset() + i));
+        values[i] = static_cast<float>(request.deviation *
+                                       draw(request, random, piece.storage_offset() + i));
       }
     });
     piece.copy_(drawn);

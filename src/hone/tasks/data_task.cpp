@@ -1,8 +1,8 @@
 #include "hone/tasks/data_task.h"
 
-#include "hone/tasks/tasks.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/tasks/tasks.h"
 
 namespace hone::tasks {
 

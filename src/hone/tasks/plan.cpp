@@ -7,6 +7,8 @@
 #include "hone/model/spread.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/callback.h"
+#include "hone/train/fit.h"
+#include "hone/train/forecast.h"
 #include "hone/train/notes.h"
 
 namespace hone::tasks {
@@ -22,55 +24,223 @@ std::optional<text::Tokenizer> tokenizer_for_shapes(const config::Config& config
   return data::load_tokenizer(config);
 }
 
-}  // namespace
-
-Json make_plan(const config::Config& config) {
-  const int gpus = train::count_gpus_apart(config);
-  train::start_device(config);
-  train::make_callbacks(config);
+model::Model shapes_of(config::Config config) {
+  if (config.model.shape) {
+    config.model.architecture = std::exchange(config.model.shape, std::nullopt);
+    config.model.source.reset();
+  }
   const auto tokenizer = tokenizer_for_shapes(config);
   model::Model model =
       model::initial_model(config, tokenizer ? &*tokenizer : nullptr, model::Content::kShapes);
   model::mark_trained(model, config.model);
-  const model::Architecture& architecture = model.decoder.architecture();
-  const train::Optimizer optimizer(config.optimizer, model.decoder.trained_parameters());
-  const int64_t length =
-      data::resolve_max_length(config, {architecture.vocab_size, architecture.max_positions});
-  const auto hosts = parallel::Hosts::from_environment();
-  const parallel::Shape mesh = parallel::resolve(config.mesh, hosts, std::max(gpus, 1));
-  model::check_mesh(architecture, mesh);
-  const int here = mesh.size() / hosts.count;
-  const parallel::Seat& machine = parallel::Mesh::alone().seat();
-  const train::Resources resources = train::plan_resources(
-      config, model, &optimizer, length, memory_beside(config, model),
-      train::Allotment::of(config, mesh,
-                           {0, std::max(machine.cores / here, 1), machine.memory / here}));
+  return model;
+}
+
+// A shared A is stored once for each of its modules.
+int64_t count_adapters(const model::Decoder& decoder, const config::Model& config) {
+  const config::Names shared = config.lora ? config.lora->shared_a : config::Names();
+  int64_t count = 0;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    const auto is_its = [&](const std::string& module) {
+      return name.find("." + module + ".lora_A") != std::string::npos;
+    };
+    const bool is_copy = !shared.empty() && std::any_of(shared.begin() + 1, shared.end(), is_its);
+    if (is_adaptation(role) && !is_copy) count += value.numel();
+  }
+  return count;
+}
+
+Json json_of(const parallel::Shape& mesh) {
+  return {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}};
+}
+
+Json json_of(const train::Resources& resources) {
   const train::Memory& memory = resources.memory;
-  const auto [total, trained] = model::count_parameters(model.decoder);
-  return {{"config", config::to_json(config)},
-          {"parameters", {{"total", total}, {"trainable", trained}, {"frozen", total - trained}}},
-          {"max_length", length},
-          {"flops_per_token", model::Flops(model.decoder).per_token_in_rows_of(length)},
-          {"device", resources.gpu.empty() ? "cpu" : resources.gpu},
-          {"precision", config::name_of(resources.precision)},
-          {"mesh", {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}}},
-          {"processes", mesh.size()},
-          {"threads", resources.threads},
-          {"micro_batch_tokens", resources.micro_batch_tokens},
-          {"recomputed_layers", resources.recomputed_layers},
-          {"memory",
-           {{"weights", memory.weights},
-            {"gradients", memory.gradients},
-            {"optimizer", memory.optimizer},
-            {"activations", memory.activations},
-            {"gathered", memory.gathered},
-            {"packed_weights", memory.packed_weights},
-            {"checkpoint_copy", memory.checkpoint_copy},
-            {"task", memory.task},
-            {"program", memory.program},
-            {"total", memory.total()},
-            {"limit", resources.memory_limit}}},
-          {"notes", train::notes_on(config, model, resources)}};
+  return {{"weights", memory.weights},
+          {"gradients", memory.gradients},
+          {"optimizer", memory.optimizer},
+          {"activations", memory.activations},
+          {"gathered", memory.gathered},
+          {"packed_weights", memory.packed_weights},
+          {"checkpoint_copy", memory.checkpoint_copy},
+          {"task", memory.task},
+          {"program", memory.program},
+          {"total", memory.total()},
+          {"limit", resources.memory_limit}};
+}
+
+// The run on one mesh.
+struct Layout {
+  train::Allotment allotment;
+  train::Resources resources;
+  std::optional<train::Forecast> step;
+
+  bool fits() const { return resources.memory.total() <= resources.memory_limit; }
+};
+
+class Planner {
+ public:
+  Planner(const config::Config& config, const std::optional<launch::Accelerators>& on)
+      : config_(config),
+        on_(on),
+        model_(shapes_of(config)),
+        optimizer_(config.optimizer, model_.decoder.trained_parameters()),
+        task_memory_(memory_beside(config, model_)) {
+    const model::Architecture& a = model_.decoder.architecture();
+    length_ = data::resolve_max_length(config, {a.vocab_size, a.max_positions});
+    if (on) speeds_ = train::Speeds::of(*on);
+  }
+
+  Json plan(const parallel::Shape& given) {
+    model::check_mesh(model_.decoder.architecture(), given);
+    if (!on_) speeds_ = train::Speeds::here(lay_out(given).resources);
+    const int devices = on_ ? static_cast<int>(on_->count) : given.size();
+    const std::vector<Layout> all = layouts_of(devices);
+    const Layout layout = given.size() == devices ? lay_out(given) : all.front();
+    const train::Resources& resources = layout.resources;
+    const parallel::Shape& mesh = layout.allotment.mesh;
+    Json notes = train::notes_on(config_, model_, resources);
+    if (given.size() != devices) {
+      notes.push_back(
+          fmt::format("the config's mesh does not have {} devices, so this plan uses {}", devices,
+                      mesh.text()));
+    }
+    if (const auto misfit = train::find_misfit(config_, model_, optimizer_, layout.allotment))
+      notes.push_back("it does not fit: " + *misfit);
+
+    Json plan = {{"config", config::to_json(config_)}};
+    plan.update(counts());
+    plan.update({{"max_length", length_},
+                 {"flops_per_token", model::Flops(model_.decoder).per_token_in_rows_of(length_)},
+                 {"device", resources.gpu.empty() ? "cpu" : resources.gpu},
+                 {"precision", config::name_of(resources.precision)},
+                 {"mesh", json_of(mesh)},
+                 {"processes", mesh.size()},
+                 {"threads", resources.threads},
+                 {"micro_batch_tokens", resources.micro_batch_tokens},
+                 {"recomputed_layers", resources.recomputed_layers},
+                 {"memory", json_of(resources)},
+                 {"memory_bytes", resources.memory.total()},
+                 {"fits", layout.fits()},
+                 {"time", time_of(layout)},
+                 {"meshes", fitting(all)},
+                 {"notes", notes}});
+    return plan;
+  }
+
+ private:
+  Json counts() const {
+    const auto [stored, trained] = model::count_parameters(model_.decoder);
+    const int64_t adapters = count_adapters(model_.decoder, config_.model);
+    const int64_t stored_adapters = count_adapters(model_.decoder, {});
+    return {{"parameters", stored - stored_adapters},
+            {"adapter_parameters", adapters},
+            {"trainable_parameters", trained - (stored_adapters - adapters)}};
+  }
+
+  train::Allotment allotment_for(const parallel::Shape& mesh) const {
+    if (on_) {
+      const auto& gib = config_.train.memory_gib;
+      const int64_t memory = gib ? static_cast<int64_t>(*gib * 0x1p30) : on_->memory;
+      return {mesh, 1, memory, ops::gpu::Card{on_->kind, memory, /*has_bf16=*/true}};
+    }
+    const int here = mesh.size() / parallel::Hosts::from_environment().count;
+    const parallel::Seat& machine = parallel::Mesh::alone().seat();
+    return train::Allotment::of(config_, mesh,
+                                {0, std::max(machine.cores / here, 1), machine.memory / here});
+  }
+
+  Layout lay_out(const parallel::Shape& mesh) const {
+    Layout layout{allotment_for(mesh)};
+    layout.resources = train::plan_resources(config_, model_, &optimizer_, length_, task_memory_,
+                                             layout.allotment);
+    if (speeds_)
+      layout.step =
+          train::forecast_step(config_, model_, length_, mesh, layout.resources, *speeds_);
+    return layout;
+  }
+
+  // Those that fit first, the fastest of them leading; then the others, the smallest leading.
+  std::vector<Layout> layouts_of(int devices) const {
+    std::vector<Layout> all;
+    for (int tp = 1; tp <= devices; ++tp) {
+      if (devices % tp != 0 || !model::divides(model_.decoder.architecture(), tp)) continue;
+      for (int fsdp = 1; fsdp <= devices / tp; ++fsdp) {
+        if (devices / tp % fsdp == 0) all.push_back(lay_out({devices / tp / fsdp, fsdp, tp}));
+      }
+    }
+    std::ranges::stable_sort(all, {}, [](const Layout& it) {
+      const auto bytes = static_cast<double>(it.resources.memory.total());
+      return std::pair{!it.fits(), it.fits() && it.step ? it.step->seconds : bytes};
+    });
+    return all;
+  }
+
+  static Json fitting(const std::vector<Layout>& layouts) {
+    Json meshes = Json::array();
+    for (const Layout& layout : layouts) {
+      if (!layout.fits()) break;
+      Json& entry = meshes.emplace_back(json_of(layout.allotment.mesh));
+      entry["memory_bytes"] = layout.resources.memory.total();
+      entry["seconds_per_step"] = layout.step ? Json(layout.step->seconds) : Json();
+    }
+    return meshes;
+  }
+
+  Json time_of(const Layout& layout) const {
+    if (!layout.step) return {};
+    const auto [tokens, compute, links, seconds] = *layout.step;
+    Json assumptions = speeds_->assumptions;
+    assumptions.push_back(fmt::format("every row has {} tokens", length_));
+    if (config_.task != "sft" && config_.task != "pretrain")
+      assumptions.push_back("only training counts, not sampling, a reference model or a teacher");
+    const auto& steps = config_.train.steps;
+    return {{"tokens_per_step", tokens},
+            {"seconds_per_step", seconds},
+            {"compute_seconds", compute},
+            {"link_seconds", links},
+            {"seconds", steps ? Json(seconds * *steps) : Json()},
+            {"assumptions", assumptions}};
+  }
+
+  const config::Config& config_;
+  const std::optional<launch::Accelerators>& on_;
+  model::Model model_;
+  train::Optimizer optimizer_;
+  int64_t task_memory_;
+  int64_t length_ = 0;
+  std::optional<train::Speeds> speeds_;
+};
+
+}  // namespace
+
+Json make_plan(const config::Config& config, const std::optional<launch::Accelerators>& on) {
+  const int devices =
+      on ? static_cast<int>(on->count) : std::max(train::count_gpus_apart(config), 1);
+  train::start_device(config);
+  train::make_callbacks(config);
+  const auto hosts = on ? parallel::Hosts() : parallel::Hosts::from_environment();
+  return Planner(config, on).plan(parallel::resolve(config.mesh, hosts, devices));
+}
+
+Json make_plan(const config::Loaded& loaded, const std::optional<launch::Accelerators>& on) {
+  Json plan = make_plan(loaded.runs.at(0), on);
+  if (loaded.dialect.empty()) return plan;
+  plan["dialect"] = loaded.dialect;
+  Json notes = loaded.notes;
+  for (const Json& note : plan["notes"]) notes.push_back(note);
+  for (const std::string& note : loaded.idle_notes()) notes.push_back(note);
+  plan["notes"] = notes;
+  plan["idle_keys"] = Json::object();
+  for (const config::IdleKey& idle : loaded.idle_keys) plan["idle_keys"][idle.key] = idle.reason;
+  for (size_t i = 1; i < loaded.runs.size(); ++i)
+    plan["later_runs"].push_back(make_plan(loaded.runs[i], on));
+  return plan;
+}
+
+config::FindHardware hardware_for(const std::optional<launch::Accelerators>& on) {
+  if (!on) return train::find_hardware;
+  return [devices = config::Hardware{on->count, on->name}](bool /*cpu_only*/) { return devices; };
 }
 
 }  // namespace hone::tasks

@@ -6,6 +6,7 @@
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/ops/gpu/self_check.h"
+#include "hone/parallel/hosts.h"
 
 namespace hone::train {
 namespace {
@@ -43,6 +44,18 @@ int count_gpus_apart(const config::Config& config) {
   }
   require_gpu_if_asked(config, count);
   return count;
+}
+
+config::Hardware find_hardware(bool cpu_only) {
+  config::Config config;
+  if (cpu_only) config.device = "cpu";
+  const int gpus = count_gpus_apart(config);
+  const auto hosts = parallel::Hosts::from_environment();
+  const int devices = hosts.count * (hosts.are_single_processes ? 1 : std::max(gpus, 1));
+  if (gpus > 0)
+    return {devices, fmt::format("the {} GPU{} here", devices, devices == 1 ? "" : "s")};
+  if (devices == 1) return {};
+  return {devices, fmt::format("one process on each of {} hosts", devices)};
 }
 
 at::Device open_device(const config::Config& config, int index) {

@@ -3,12 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "hone/base/strings.h"
 #include "hone/data/splits.h"
 #include "hone/model/cost.h"
 #include "hone/model/spread.h"
-#include <bit>
 
 namespace hone::train {
 namespace {
@@ -57,7 +57,8 @@ std::vector<std::string> remedies(const config::Config& config, const model::Mod
   if (config.train.remat == config::Remat::kNone) ways.emplace_back("train.remat=auto");
   if (need.state() < room && length > 2) {
     const int64_t fitting = length * (static_cast<double>(room - need.state()) / need.activations);
-    if (fitting >= 2) ways.push_back(fmt::format("data.max_length={}", std::bit_floor<uint64_t>(fitting)));
+    if (fitting >= 2)
+      ways.push_back(fmt::format("data.max_length={}", std::bit_floor<uint64_t>(fitting)));
   }
   if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
   if (config.model.lora && !config.model.quantize && allotment.gpu)
@@ -73,7 +74,8 @@ std::vector<std::string> remedies(const config::Config& config, const model::Mod
   }
   if (need.activations < room) {
     const int64_t shards = std::bit_ceil<uint64_t>(need.state() / (room - need.activations) + 1);
-    ways.push_back(fmt::format("mesh.fsdp={} on {} with this much each", shards * allotment.mesh.fsdp,
+    ways.push_back(fmt::format("mesh.fsdp={} on {} with this much each",
+                               shards * allotment.mesh.fsdp,
                                allotment.gpu ? "devices" : "machines"));
   }
   if (ways.empty()) ways.emplace_back("a smaller model");

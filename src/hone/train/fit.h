@@ -10,6 +10,7 @@ std::optional<std::string> find_misfit(const config::Config& config, const model
                                        const Optimizer& optimizer, const Allotment& allotment);
 
 // Refuses what can be found wrong without weights or data, before either is downloaded or read.
-void check_fit(const config::Config& config, const model::Model& shapes, const Allotment& allotment);
+void check_fit(const config::Config& config, const model::Model& shapes,
+               const Allotment& allotment);
 
 }  // namespace hone::train

@@ -167,7 +167,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   // Gradients weigh what their weights do. Replicas share the writing.
   const int64_t saved = (memory.gradients + memory.optimizer) / dp;
   const config::Checkpoint& saving = config.checkpoint;
-  if ((saving.every > 0 || saving.every_minutes > 0) && has_room_for(saved)) memory.checkpoint_copy = saved;
+  if ((saving.every > 0 || saving.every_minutes > 0) && has_room_for(saved))
+    memory.checkpoint_copy = saved;
   const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
   if (fsdp == 1 && !allotment.gpu && train.kernels == config::Kernels::kFused &&
       has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {

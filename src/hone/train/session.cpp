@@ -12,8 +12,8 @@
 #include "hone/model/initial.h"
 #include "hone/model/spread.h"
 #include "hone/parallel/agreement.h"
-#include "hone/train/notes.h"
 #include "hone/train/fit.h"
+#include "hone/train/notes.h"
 
 namespace hone::train {
 namespace {

@@ -8,6 +8,7 @@ import yaml
 from support.program import HONE
 
 ROLES = ["embedding", "head", "linear", "adapter", "norm", "bias"]
+NEEDED = {"model": {"source": "m"}, "data": {"train": "d"}}
 PRECISIONS = ["fp32", "bf16", "fp16"]
 
 
@@ -20,9 +21,9 @@ class Driver:
     def __init__(self, process, folder):
         self.process, self.folder = process, folder
 
-    def ask(self, config, **job):
+    def ask(self, config, is_foreign=False, **job):
         path = self.folder / "run.yaml"
-        path.write_text(yaml.safe_dump({"model": {"source": "m"}, "data": {"train": "d"}} | config))
+        path.write_text(yaml.safe_dump(config if is_foreign else NEEDED | config))
         print(json.dumps({"config": str(path)} | job), file=self.process.stdin, flush=True)
         reply = json.loads(self.process.stdout.readline())
         if "refusal" in reply:
@@ -32,6 +33,16 @@ class Driver:
 
     def factors(self, schedule, total):
         return self.ask({"schedule": schedule}, total=total)
+
+    def rates(self, foreign, total):
+        factors = self.ask(foreign, is_foreign=True, total=total)
+        return [factor * self.resolved["optimizer"]["learning_rate"] for factor in factors]
+
+    def last_weight(self, foreign, weight, gradients):
+        """Of one matrix, with a checkpoint on the way."""
+        steps = [{"w": gradient} for gradient in gradients]
+        options = {"is_foreign": True, "restart_at": 5}
+        return self.optimize(foreign, {"w": "linear"}, {"w": weight}, steps, **options)[-1]["w"]
 
     def optimize(self, config, roles, weights, gradients, precision="fp32", **options):
         """The weights after each step. They and each step's gradients are arrays by name."""

@@ -17,9 +17,10 @@ std::string dialect_of(const Node& content) {
                         "rl_training_config", "optimizer_config", "grpo_config"})) {
     return "tunix";
   }
-  const bool is_maxtext = has_any(
-      content, {"base_config", "base_emb_dim", "base_num_decoder_layers", "base_output_directory",
-                "dataset_type", "decoder_block", "global_parameter_scale", "per_device_batch_size"});
+  const bool is_maxtext =
+      has_any(content,
+              {"base_config", "base_emb_dim", "base_num_decoder_layers", "base_output_directory",
+               "dataset_type", "decoder_block", "global_parameter_scale", "per_device_batch_size"});
   return is_maxtext ? "maxtext" : "";
 }
 

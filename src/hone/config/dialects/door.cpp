@@ -8,9 +8,9 @@
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
+#include "hone/config/convert.h"
 #include "hone/config/text_file.h"
 #include "hone/config/yaml.h"
-#include "hone/config/convert.h"
 
 namespace hone::config::dialects {
 namespace {
@@ -87,17 +87,19 @@ Json Door::mesh_for(const MeshSizes& wanted) {
     if (devices == 1) return {};
     return {{"dp", wanted.dp}, {"fsdp", wanted.fsdp * wanted.others}, {"tp", wanted.tp}};
   }
-  note("the config's mesh of {} device{} is replaced by {}, which changes no result; mesh.dp, "
-       "mesh.fsdp and mesh.tp choose another",
-       wanted.size(), wanted.size() == 1 ? "" : "s", name);
+  note(
+      "the config's mesh of {} device{} is replaced by {}, which changes no result; mesh.dp, "
+      "mesh.fsdp and mesh.tp choose another",
+      wanted.size(), wanted.size() == 1 ? "" : "s", name);
   return devices == 1 ? Json() : Json{{"fsdp", devices}};
 }
 
 std::string Door::bfloat16(const std::string& key) {
   if (overridden("train.precision") == nullptr) {
-    note("{}: products are in bf16 where the device has it, and else in fp32; train.precision=bf16 "
-         "forces it",
-         key);
+    note(
+        "{}: products are in bf16 where the device has it, and else in fp32; train.precision=bf16 "
+        "forces it",
+        key);
   }
   return "auto";
 }
@@ -175,7 +177,8 @@ void Door::add_run(Json config, const std::string& origin) {
 }
 
 Node parse_value(const std::string& text, const std::string& origin, const std::string& key) {
-  if (!is_utf8(text)) throw InputError("{}: {:.200}: the value is not UTF-8; type it again", origin, key);
+  if (!is_utf8(text))
+    throw InputError("{}: {:.200}: the value is not UTF-8; type it again", origin, key);
   if (text.find_first_of("[{\"'") == 0) return parse_yaml_value(text, origin, key);
   if (lowercase(text) == "null" || text == "~") return {.origin = origin};
   return {.form = Node::Form::kScalar, .text = text, .origin = origin};
@@ -186,7 +189,8 @@ Node parse_argument(const std::string& word) {
   const size_t equals = word.find('=');
   const std::string key(trim(word.substr(0, equals)));
   if (equals == std::string::npos) {
-    throw InputError("{}: `{:.200}` is not an override; write key=value, with no spaces", origin, word);
+    throw InputError("{}: `{:.200}` is not an override; write key=value, with no spaces", origin,
+                     word);
   }
   return nest_under(key, parse_value(std::string(trim(word.substr(equals + 1))), origin, key));
 }

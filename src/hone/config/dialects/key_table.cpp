@@ -17,16 +17,24 @@ struct TableSource {
 };
 
 constexpr std::array<TableSource, 4> kTableSources = {{
-    {"tunix", "Tunix",
+    {
+        "tunix",
+        "Tunix",
 #include "hone/config/dialects/tunix/keys.inc"
     },
-    {"maxtext", "MaxText",
+    {
+        "maxtext",
+        "MaxText",
 #include "hone/config/dialects/maxtext/keys.inc"
     },
-    {"cerebras", "Cerebras",
+    {
+        "cerebras",
+        "Cerebras",
 #include "hone/config/dialects/cerebras/keys.inc"
     },
-    {"pax", "Pax",
+    {
+        "pax",
+        "Pax",
 #include "hone/config/dialects/pax/keys.inc"
     },
 }};
@@ -35,13 +43,15 @@ constexpr std::array<TableSource, 4> kTableSources = {{
 void add_keys(KeyTable& table, const Node& keys, Fate fate, const std::string& reason) {
   for (const Node& key : keys.children) table.keys.push_back({key.key, {fate, reason, key}});
   if (!keys.is_scalar()) return;
-  for (const std::string& name : split(trim(keys.text), " ")) table.keys.push_back({name, {fate, reason}});
+  for (const std::string& name : split(trim(keys.text), " "))
+    table.keys.push_back({name, {fate, reason}});
 }
 
 KeyTable read_table(const Node& source) {
   KeyTable table{source.key, source.find("tolerates_unknown") != nullptr};
   if (const Node* keys = source.find("honoured")) add_keys(table, *keys, Fate::kHonoured, "");
-  for (const auto& [name, fate] : {std::pair{"idle", Fate::kIdle}, {"unsupported", Fate::kUnsupported}}) {
+  for (const auto& [name, fate] :
+       {std::pair{"idle", Fate::kIdle}, {"unsupported", Fate::kUnsupported}}) {
     if (source.find(name) == nullptr) continue;
     for (const Node& group : source.find(name)->children) add_keys(table, group, fate, group.key);
   }
@@ -73,11 +83,11 @@ const KeyFate* KeyTable::find(std::string_view key) const {
   return found == keys.end() ? nullptr : &found->second;
 }
 
-const std::vector<KeyTable>& key_tables(const std::string& dialect) {
+const std::vector<KeyTable>& key_tables(std::string_view dialect) {
   static std::mutex mutex;
   static std::map<std::string, std::vector<KeyTable>> read;
   const std::scoped_lock lock(mutex);
-  std::vector<KeyTable>& tables = read[dialect];
+  std::vector<KeyTable>& tables = read[std::string(dialect)];
   if (!tables.empty()) return tables;
   const auto* source = std::ranges::find(kTableSources, dialect, &TableSource::dialect);
   const Node all = parse_yaml_value(std::string(source->text),
@@ -111,11 +121,12 @@ std::string hone::config::dialect_page() {
       "# Keys of other systems\n\n"
       "<!-- Written by `hone schema --dialects`. -->\n\n"
       "The fate of every key that [Tunix, MaxText, Cerebras and Pax](migrate.md) know. A key is "
-      "honoured; or has no\neffect here, and `hone plan` lists it; or is unsupported, and is refused "
+      "honoured; or has no\neffect here, and `hone plan` lists it; or is unsupported, and is "
+      "refused "
       "unless it has its default.\n";
   for (const auto& [dialect, title, text] : dialects::kTableSources) {
     page += fmt::format("\n## {}\n\n| in | fate | keys |\n| --- | --- | --- |\n", title);
-    for (const dialects::KeyTable& table : dialects::key_tables(std::string(dialect)))
+    for (const dialects::KeyTable& table : dialects::key_tables(dialect))
       page += dialects::table_rows(table);
   }
   return page;

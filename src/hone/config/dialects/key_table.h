@@ -25,7 +25,7 @@ struct KeyTable {
 };
 
 // Those of a dialect's keys.yaml.
-const std::vector<KeyTable>& key_tables(const std::string& dialect);
+const std::vector<KeyTable>& key_tables(std::string_view dialect);
 const KeyTable* find_key_table(const std::string& dialect, std::string_view name);
 
 // Whether two values mean the same, however they are written. All empty ones do.

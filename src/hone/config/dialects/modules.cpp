@@ -23,12 +23,13 @@ NameTest regex_test(const Section& section, std::string_view key, bool whole) {
   for (const std::string& pattern : section.texts(key)) {
     int error = 0;
     PCRE2_SIZE offset = 0;
-    codes.emplace_back(pcre2_compile(units_of(pattern), pattern.size(),
-                                     whole ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : 0, &error, &offset,
-                                     nullptr),
-                       pcre2_code_free);
+    codes.emplace_back(
+        pcre2_compile(units_of(pattern), pattern.size(),
+                      whole ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : 0, &error, &offset, nullptr),
+        pcre2_code_free);
     if (!codes.back())
-      section.refuse(key, fmt::format("`{:.100}` is not a regular expression; correct it", pattern));
+      section.refuse(key,
+                     fmt::format("`{:.100}` is not a regular expression; correct it", pattern));
   }
   const std::shared_ptr<pcre2_match_data> match(pcre2_match_data_create(1, nullptr),
                                                 pcre2_match_data_free);
@@ -48,8 +49,9 @@ NameTest regex_test(const Section& section, std::string_view key, bool whole) {
 
 NameTest glob_test(const Names& patterns) {
   return [patterns](const std::string& name) {
-    return std::ranges::any_of(
-        patterns, [&](const auto& pattern) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
+    return std::ranges::any_of(patterns, [&](const auto& pattern) {
+      return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+    });
   };
 }
 

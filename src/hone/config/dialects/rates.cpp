@@ -65,9 +65,9 @@ Json plainest(const Json& schedule) {
   const Json& end = points.back();
   const std::string path = end.value("path", "linear");
   const bool is_plain = points.size() <= 3 && (path == "linear" || path == "cosine") &&
-                        !peak.contains("path") && !peak.contains("power") && !end.contains("power") &&
-                        peak["step"].is_number_integer() && end["step"].is_number_integer() &&
-                        end["step"] > peak["step"];
+                        !peak.contains("path") && !peak.contains("power") &&
+                        !end.contains("power") && peak["step"].is_number_integer() &&
+                        end["step"].is_number_integer() && end["step"] > peak["step"];
   if (!is_plain) return schedule;
   Json named = {{"name", path}, {"steps", end["step"]}};
   if (points.size() == 3) {

@@ -35,10 +35,10 @@ Section::Section(Door& door, Node map, std::string path, std::string_view table)
         key.is_null()) {
       continue;
     }
-    refuse(key.key, fmt::format("{}, but hone does not support {}; {}", shown(key), known->reason,
-                                is_empty_value(known->usual)
-                                    ? "remove the key"
-                                    : "set it to " + flow_yaml(known->usual)));
+    refuse(key.key,
+           fmt::format("{}, but hone does not support {}; {}", shown(key), known->reason,
+                       is_empty_value(known->usual) ? "remove the key"
+                                                    : "set it to " + flow_yaml(known->usual)));
   }
   for (const Node& key : map_.children) {
     const KeyFate* known = table_->find(key.key);
@@ -136,7 +136,8 @@ Section Section::section(std::string_view key, std::string_view table) const {
 
 void Section::list_idle(std::string_view key, const std::string& reason) const {
   const Node* written = map_.find(key);
-  if (written != nullptr) door_->list_idle(name_of(key), reason, written->strength < 0 && is_usual(key));
+  if (written != nullptr)
+    door_->list_idle(name_of(key), reason, written->strength < 0 && is_usual(key));
 }
 
 void Section::refuse(std::string_view key, std::string_view problem) const {
@@ -151,7 +152,8 @@ std::vector<NamedClass> NamedClass::all_in(const Node& node, const std::string& 
   for (const Node& entry : node.is_list() ? node.children : std::vector{node}) {
     if (!entry.is_map() || entry.children.empty())
       entry.refuse(path, shown(entry) + "; write a class and its options, as in `Name: {}`");
-    for (const Node& named : entry.children) all.push_back({named.key, named, path + "." + named.key});
+    for (const Node& named : entry.children)
+      all.push_back({named.key, named, path + "." + named.key});
   }
   return all;
 }
@@ -159,7 +161,8 @@ std::vector<NamedClass> NamedClass::all_in(const Node& node, const std::string& 
 Section NamedClass::open(Door& door, const std::string& group) const {
   const std::string& dialect = door.loaded().dialect;
   const std::string start = group + " ";
-  if (find_key_table(dialect, start + name) != nullptr) return {door, options, path + ".", start + name};
+  if (find_key_table(dialect, start + name) != nullptr)
+    return {door, options, path + ".", start + name};
   Names known;
   for (const KeyTable& table : key_tables(dialect)) {
     if (table.name.starts_with(start)) known.push_back(table.name.substr(start.size()));

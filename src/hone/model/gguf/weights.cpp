@@ -4,8 +4,8 @@
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/model/gguf/parts.h"
-#include "hone/ops/views.h"
 #include "hone/model/own_family.h"
+#include "hone/ops/views.h"
 
 namespace hone::model::gguf {
 

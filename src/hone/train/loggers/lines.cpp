@@ -25,7 +25,8 @@ struct LineOutput {
     field("every", every, "Steps between lines.").at_least(1);
     field("file", file, "In place of standard error; in the run's folder unless it is absolute.")
         .path();
-    field("steps_per_file", steps_per_file, "Write a file this often, named with {first} and {last}.")
+    field("steps_per_file", steps_per_file,
+          "Write a file this often, named with {first} and {last}.")
         .at_least(1)
         .only_if(file.has_value(), "`file` is set");
   }
@@ -40,7 +41,8 @@ struct LinesOptions {
 // Nothing if the format names a figure that is not there.
 std::optional<std::string> fill_in(const std::string& format, const Metrics& figures) {
   fmt::dynamic_format_arg_store<fmt::format_context> arguments;
-  for (const auto& [name, value] : figures.entries()) arguments.push_back(fmt::arg(name.c_str(), value));
+  for (const auto& [name, value] : figures.entries())
+    arguments.push_back(fmt::arg(name.c_str(), value));
   try {
     return fmt::vformat(format, arguments);
   } catch (const fmt::format_error&) {
@@ -58,7 +60,8 @@ class Lines final : public Callback {
     const model::Architecture& a = run.model.decoder.architecture();
     const int64_t length = data::resolve_max_length(run.config, {a.vocab_size, a.max_positions});
     device_tokens_ = static_cast<double>(run.config.data.batch_size) * length / run.mesh.size();
-    device_tflop_ = device_tokens_ * model::Flops(run.model.decoder).per_token_in_rows_of(length) / 1e12;
+    device_tflop_ =
+        device_tokens_ * model::Flops(run.model.decoder).per_token_in_rows_of(length) / 1e12;
   }
 
   void load(const CallbackState& state) override { saved_ = state.values; }
@@ -88,7 +91,8 @@ class Lines final : public Callback {
       state.steps += 1;
       state.seconds += metrics.find("seconds").value();
       if (is_due(run, output.every)) write_line(output, state, figures_of(run, metrics, state));
-      if (output.steps_per_file && is_due(run, *output.steps_per_file)) write_file(run, output, state);
+      if (output.steps_per_file && is_due(run, *output.steps_per_file))
+        write_file(run, output, state);
     }
   }
 

@@ -39,7 +39,8 @@ struct TensorBoardOptions {
   std::optional<std::string> copy;
 
   void describe(config::Fields& field) {
-    field("copy", copy, "A second folder for the events, in the run's unless it is absolute.").path();
+    field("copy", copy, "A second folder for the events, in the run's unless it is absolute.")
+        .path();
   }
 };
 

@@ -86,7 +86,8 @@ void adamw(const Move& move) {
     return;
   }
   const Tensor direction = adam_direction(move);
-  const double excess = config.max_update_rms ? rms_of(move, direction) / *config.max_update_rms : 1;
+  const double excess =
+      config.max_update_rms ? rms_of(move, direction) / *config.max_update_rms : 1;
   decay_weight(move);
   move.weight.add_(direction, -move.rate / std::max(1.0, excess));
 }

@@ -24,7 +24,8 @@ NamedTensors sgd_state(const config::Optimizer& config, const Tensor& weight) {
 void sgd(const Move& move) {
   Tensor direction = gradient_with_l2(move);
   if (const double momentum = move.config.momentum; momentum != 0) {
-    const Tensor velocity = move.state.at("momentum").mul_(momentum).add_(direction, 1 - move.config.dampening);
+    const Tensor velocity =
+        move.state.at("momentum").mul_(momentum).add_(direction, 1 - move.config.dampening);
     direction = move.config.nesterov ? direction.add_(velocity, momentum) : velocity;
   }
   move.weight.add_(direction, -move.rate);
@@ -117,7 +118,10 @@ void rprop(const Move& move) {
   const Tensor gradient = clipped_gradient(move);
   const Tensor agreement = gradient.mul(move.state.at("last_gradient"));
   const Tensor turned = agreement.lt(0);
-  size.mul_(zeros_like(size).fill_(1).masked_fill_(agreement.gt(0), grow).masked_fill_(turned, shrink))
+  size.mul_(zeros_like(size)
+                .fill_(1)
+                .masked_fill_(agreement.gt(0), grow)
+                .masked_fill_(turned, shrink))
       .clamp_(least, largest);
   move.state.at("last_gradient").copy_(gradient.masked_fill_(turned, 0));
   move.weight.addcmul_(gradient.sign_(), size, -1);

@@ -1,3 +1,4 @@
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include "hone/config/dialects/dialects.h"
 #include "hone/config/keys.h"
 #include "hone/config/text_file.h"
-#include <fmt/ranges.h>
 
 namespace hone::config::dialects {
 namespace cerebras {
@@ -21,9 +21,10 @@ std::string own_checkpoint(const Section& keys, const char* key, const std::stri
   const fs::path path = expand_home(text);
   std::error_code ignored;
   if (fs::is_regular_file(path, ignored)) {
-    keys.refuse(key, fmt::format("hone cannot read {}, which is in Cerebras's format; convert it to "
-                                 "Hugging Face's with `cszoo checkpoint convert`, and name that folder",
-                                 text));
+    keys.refuse(key,
+                fmt::format("hone cannot read {}, which is in Cerebras's format; convert it to "
+                            "Hugging Face's with `cszoo checkpoint convert`, and name that folder",
+                            text));
   }
   std::string name = path.filename().string();
   if (name.ends_with(".mdl")) name.resize(name.size() - 4);
@@ -40,10 +41,11 @@ std::string own_checkpoint(const Section& keys, const char* key, const std::stri
 // Before the model's keys are read, since another kind of model has others.
 void check_name(const Section& init) {
   const Node* name = init.get("model").find("name");
-  const Names known = {"gpt2", "gpt3", "llama", "mistral", "gemma2", "starcoder", "santacoder",
-                       "btlm", "bloom", "jais", "mixtral", "llamamodel"};
+  const Names known = {"gpt2",       "gpt3", "llama", "mistral", "gemma2",  "starcoder",
+                       "santacoder", "btlm", "bloom", "jais",    "mixtral", "llamamodel"};
   if (name == nullptr || std::ranges::count(known, lowercase(name->text)) > 0) return;
-  const bool is_encoder = name->text.starts_with("bert") || name->text == "t5" || name->text.starts_with("esm");
+  const bool is_encoder =
+      name->text.starts_with("bert") || name->text == "t5" || name->text.starts_with("esm");
   name->refuse(init.name_of("model.name"),
                fmt::format("hone does not support `{:.60}`{}; use {}", name->text,
                            is_encoder ? ", which has an encoder" : "",
@@ -51,18 +53,24 @@ void check_name(const Section& init) {
 }
 
 Json sources_of(const Section& loader) {
-  const std::string processor = loader.word(
-      "data_processor", {"gpthdf5mapdataprocessor", "gpthdf5dataprocessor", "hdf5dataprocessor",
-                         "hdf5iterabledataprocessor", "dummydataprocessor", "dummyiterabledataprocessor"});
+  const std::string processor =
+      loader.word("data_processor", {"gpthdf5mapdataprocessor", "gpthdf5dataprocessor",
+                                     "hdf5dataprocessor", "hdf5iterabledataprocessor",
+                                     "dummydataprocessor", "dummyiterabledataprocessor"});
   if (processor.starts_with("dummy")) return Data::kSynthetic;
-  const auto files_in = [](const std::string& folder) { return (fs::path(folder) / "*.h5").string(); };
+  const auto files_in = [](const std::string& folder) {
+    return (fs::path(folder) / "*.h5").string();
+  };
   Json sources = Json::array();
   for (const std::string& folder : loader.texts("data_dir")) sources.push_back(files_in(folder));
-  if (sources.empty() == !loader.has("mixture")) loader.refuse("data_dir", "give either this or `mixture`");
+  if (sources.empty() == !loader.has("mixture"))
+    loader.refuse("data_dir", "give either this or `mixture`");
   for (const Node& item : loader.items("mixture")) {
     const Section part(loader.door(), item, loader.name_of("mixture."), "mixture");
-    if (part.texts("data_dir").size() != 1) part.refuse("data_dir", "name one folder for each weight");
-    sources.push_back({{"path", files_in(part.texts("data_dir")[0])}, {"weight", part.number("weight")}});
+    if (part.texts("data_dir").size() != 1)
+      part.refuse("data_dir", "name one folder for each weight");
+    sources.push_back(
+        {{"path", files_in(part.texts("data_dir")[0])}, {"weight", part.number("weight")}});
   }
   return sources;
 }
@@ -78,7 +86,8 @@ class Trainer {
         init_(trainer_.section("init", "init")),
         loop_(init_.section("loop", "loop")),
         action_(trainer_.section(verb_, verb_)),
-        folder_(door.output_dir_or(flags.has("model_dir") ? flags.text("model_dir") : init_.text("model_dir"))) {}
+        folder_(door.output_dir_or(flags.has("model_dir") ? flags.text("model_dir")
+                                                          : init_.text("model_dir"))) {}
 
   const std::string& folder() const { return folder_; }
 
@@ -89,7 +98,9 @@ class Trainer {
     config_ = {{"task", "pretrain"}, {"output_dir", folder_}};
     if (init_.has("seed")) config_["seed"] = init_.integer("seed");
     add_model(model, config_);
-    config_["data"] = {{"max_length", model.integer("max_position_embeddings")}, {"score_last", true}, {"pack", false}};
+    config_["data"] = {{"max_length", model.integer("max_position_embeddings")},
+                       {"score_last", true},
+                       {"pack", false}};
     add_backend();
     add_precision();
     add_checkpointing();
@@ -113,7 +124,8 @@ class Trainer {
     const Section backend = init_.section("backend", "backend");
     const Section cluster = backend.section("cluster_config", "cluster_config");
     const Names devices = {"csx", "cpu", "gpu"};
-    if (init_.has("device") && init_.has("backend")) init_.refuse("device", "`backend` is set too; keep one of them");
+    if (init_.has("device") && init_.has("backend"))
+      init_.refuse("device", "`backend` is set too; keep one of them");
     if (init_.has("device")) device_ = init_.word("device", devices);
     if (backend.has("backend_type")) device_ = backend.word("backend_type", devices);
     if (flags_.has("target_device")) device_ = flags_.word("target_device", devices);
@@ -123,7 +135,8 @@ class Trainer {
     }
     const auto& [count, name] = door_.hardware();
     if (device_ == "csx") {
-      const int64_t systems = flags_.has("num_csx") ? flags_.integer("num_csx", 1) : cluster.integer("num_csx", 1);
+      const int64_t systems =
+          flags_.has("num_csx") ? flags_.integer("num_csx", 1) : cluster.integer("num_csx", 1);
       door_.note("the config's {} CSX system{} replaced by {}, with the same global batch", systems,
                  systems == 1 ? " is" : "s are", name);
     } else if (device_ == "gpu" && name == Hardware().name) {
@@ -134,12 +147,15 @@ class Trainer {
 
   void add_precision() {
     const Section precision = init_.section("precision", "precision");
-    config_["optimizer"]["max_grad_norm"] = precision.has("max_gradient_norm") ? precision.number("max_gradient_norm") : 0;
-    if (precision.has("max_gradient_value")) config_["optimizer"]["max_grad_value"] = precision.number("max_gradient_value");
+    config_["optimizer"]["max_grad_norm"] =
+        precision.has("max_gradient_norm") ? precision.number("max_gradient_norm") : 0;
+    if (precision.has("max_gradient_value"))
+      config_["optimizer"]["max_grad_value"] = precision.number("max_gradient_value");
     Json& train = config_["train"];
     train["precision"] = "fp32";
     if (init_.get("precision").is_map() && precision.flag("enabled")) {
-      const bool is_half = precision.word("fp16_type", {"bfloat16", "cbfloat16", "float16"}) == "float16";
+      const bool is_half =
+          precision.word("fp16_type", {"bfloat16", "cbfloat16", "float16"}) == "float16";
       train["precision"] = is_half ? "fp16" : door_.bfloat16(precision.name_of("fp16_type"));
     }
     if (train["precision"] != "fp16") {
@@ -152,12 +168,15 @@ class Trainer {
   void add_checkpointing() {
     const Section checkpoint = init_.section("checkpoint", "checkpoint");
     if (checkpoint.has("steps") && checkpoint.integer("steps") > 0)
-      config_["checkpoint"] = {{"every", checkpoint.integer("steps")}, {"every_minutes", 0}, {"keep", 0}};
-    if (!checkpoint.flag("autoload_last_checkpoint") && verb_ == "fit" && !saved_steps(folder_).empty()) {
-      checkpoint.refuse("autoload_last_checkpoint",
-                        fmt::format("is false, but {} holds a run, which hone never overwrites; choose "
-                                    "another model_dir",
-                                    folder_));
+      config_["checkpoint"] = {
+          {"every", checkpoint.integer("steps")}, {"every_minutes", 0}, {"keep", 0}};
+    if (!checkpoint.flag("autoload_last_checkpoint") && verb_ == "fit" &&
+        !saved_steps(folder_).empty()) {
+      checkpoint.refuse(
+          "autoload_last_checkpoint",
+          fmt::format("is false, but {} holds a run, which hone never overwrites; choose "
+                      "another model_dir",
+                      folder_));
     }
   }
 
@@ -166,7 +185,8 @@ class Trainer {
     for (const auto& [name, known] : find_key_table("cerebras", "callbacks")->keys) {
       if (lowercase(name) != lowercase(named.name)) continue;
       door_.list_idle(named.path, known.reason);
-      for (const Node& option : named.options.children) door_.list_idle(named.path + "." + option.key, known.reason);
+      for (const Node& option : named.options.children)
+        door_.list_idle(named.path + "." + option.key, known.reason);
       return true;
     }
     return named.options.is_null();  // So the source turns one off.
@@ -174,43 +194,59 @@ class Trainer {
 
   void add_lora(const Section& callback) {
     const std::vector<Node> all = callback.items("lora_params");
-    if (all.size() != 1) callback.refuse("lora_params", "hone has one rank for all adapters; give one map");
+    if (all.size() != 1)
+      callback.refuse("lora_params", "hone has one rank for all adapters; give one map");
     const Section lora(door_, all[0], callback.name_of("lora_params."), "lora_params");
     Json& native = config_["model"]["lora"];
-    native = {{"rank", lora.integer("r", 1)}, {"alpha", lora.number("alpha")}, {"dropout", lora.number("dropout")}};
+    native = {{"rank", lora.integer("r", 1)},
+              {"alpha", lora.number("alpha")},
+              {"dropout", lora.number("dropout")}};
     if (!lora.has("target_modules")) {
-      door_.note("{}: hone adapts the layers' linear modules, and not the embeddings or the head", lora.name_of("target_modules"));
+      door_.note("{}: hone adapts the layers' linear modules, and not the embeddings or the head",
+                 lora.name_of("target_modules"));
       return;
     }
     Names globs;
     for (const std::string& target : lora.texts("target_modules")) {
       const bool is_all = target == "Linear" || target.starts_with("TransformerDecoder");
-      globs.push_back(is_all ? "*" : target.ends_with("Attention") ? "*self_attn*" : target.starts_with("FeedForward") ? "*ffn*" : "*" + target + "*");
+      globs.push_back(is_all                              ? "*"
+                      : target.ends_with("Attention")     ? "*self_attn*"
+                      : target.starts_with("FeedForward") ? "*ffn*"
+                                                          : "*" + target + "*");
     }
     const Json& architecture = config_["model"]["architecture"];
-    const Names targets = select_modules(linear_modules(architecture, ""), architecture["num_hidden_layers"], glob_test(globs));
-    if (targets.empty()) lora.refuse("target_modules", "matches no linear layer; use TransformerDecoderLayer, or set model.lora.targets");
+    const Names targets = select_modules(linear_modules(architecture, ""),
+                                         architecture["num_hidden_layers"], glob_test(globs));
+    if (targets.empty())
+      lora.refuse(
+          "target_modules",
+          "matches no linear layer; use TransformerDecoderLayer, or set model.lora.targets");
     config_["model"]["lora"]["targets"] = targets;
   }
 
   void add_callbacks() {
     const Section logging = init_.section("logging", "logging");
-    const int64_t every = logging.has("log_steps") ? std::max<int64_t>(logging.integer("log_steps"), 1) : 1;
+    const int64_t every =
+        logging.has("log_steps") ? std::max<int64_t>(logging.integer("log_steps"), 1) : 1;
     if (logging.has("log_steps")) config_["train"]["log_every"] = every;
     const auto add = [&](const Json& callback) {
       Json& all = config_["callbacks"];
       if (std::ranges::count(all, callback) == 0) all.push_back(callback);
     };
-    for (const NamedClass& named : NamedClass::all_in(init_.get("callbacks"), init_.name_of("callbacks"))) {
+    for (const NamedClass& named :
+         NamedClass::all_in(init_.get("callbacks"), init_.name_of("callbacks"))) {
       if (passes_over(named)) continue;
       const Section options = named.open(door_, "callback");
       const std::string name = lowercase(named.name);
       if (name == "computenorm") add({{"name", "norms"}, {"every", every}});
       if (name == "countparams") add("show_model");
       if (name == "rateprofiler" || name == "floputilization") add("rates");
-      if (name == "logoptimizerparamgroup") add({{"name", "optimizer_values"}, {"every", every}, {"state", false}});
-      if (name == "keepncheckpoints") config_["checkpoint"]["keep"] = options.has("n") ? options.integer("n") : 0;
-      if (name == "loadcheckpointstates") states_ = fmt::to_string(fmt::join(options.texts("load_checkpoint_states"), ","));
+      if (name == "logoptimizerparamgroup")
+        add({{"name", "optimizer_values"}, {"every", every}, {"state", false}});
+      if (name == "keepncheckpoints")
+        config_["checkpoint"]["keep"] = options.has("n") ? options.integer("n") : 0;
+      if (name == "loadcheckpointstates")
+        states_ = fmt::to_string(fmt::join(options.texts("load_checkpoint_states"), ","));
       if (name == "lora") add_lora(options);
     }
     if (flags_.has("load_checkpoint_states")) states_ = flags_.text("load_checkpoint_states");
@@ -222,7 +258,9 @@ class Trainer {
         if (passes_over(named)) continue;
         const Section options = named.open(door_, "logger");
         if (lowercase(named.name) != "tensorboardlogger" || !options.has("summary_dir")) continue;
-        config_["loggers"] = {"progress", {{"name", "tensorboard"}, {"copy", fs::absolute(options.text("summary_dir")).string()}}};
+        config_["loggers"] = {"progress",
+                              {{"name", "tensorboard"},
+                               {"copy", fs::absolute(options.text("summary_dir")).string()}}};
       }
     }
   }
@@ -237,7 +275,8 @@ class Trainer {
       at_most(loop_.integer("max_steps", 1));
     }
     if (loop_.has("num_epochs") && loop_.has("steps_per_epoch")) {
-      at_most(std::llround(std::min(loop_.number("num_epochs", 1) * loop_.number("steps_per_epoch", 1), 0x1p40)));
+      at_most(std::llround(
+          std::min(loop_.number("num_epochs", 1) * loop_.number("steps_per_epoch", 1), 0x1p40)));
     } else if (loop_.has("num_epochs")) {
       config_["train"][steps ? "max_epochs" : "epochs"] = loop_.integer("num_epochs", 1);
     } else if (!steps && door_.overridden("train.steps") == nullptr) {
@@ -255,15 +294,18 @@ class Trainer {
     if (!action_.has("train_dataloader")) action_.refuse("train_dataloader", "missing; add one");
     const Section loader = open_loader(action_.get("train_dataloader"), "train_dataloader");
     // On CSX the compiler divides the batch, and elsewhere these steps multiply it.
-    const int64_t parts = device_ == "csx" ? 1 : std::min<int64_t>(loop_.integer("grad_accum_steps", 1), 1 << 20);
-    if (device_ == "csx") loop_.list_idle("grad_accum_steps", "on CSX it does not multiply the batch");
+    const int64_t parts =
+        device_ == "csx" ? 1 : std::min<int64_t>(loop_.integer("grad_accum_steps", 1), 1 << 20);
+    if (device_ == "csx")
+      loop_.list_idle("grad_accum_steps", "on CSX it does not multiply the batch");
     Json& data = config_["data"];
     data.update({{"batch_size", loader.integer("batch_size", 1) * parts},
                  {"shuffle", loader.flag("shuffle")},
                  {"seed", loader.has("shuffle_seed") ? loader.integer("shuffle_seed") : 0},
                  {"drop_last", loader.flag("drop_last")}});
     if (door_.overridden("data.train") == nullptr) data["train"] = sources_of(loader);
-    if (loader.has("max_sequence_length")) data["max_length"] = loader.integer("max_sequence_length", 2);
+    if (loader.has("max_sequence_length"))
+      data["max_length"] = loader.integer("max_sequence_length", 2);
     if (loader.has("num_samples")) data["max_rows"] = loader.integer("num_samples", 1);
   }
 
@@ -276,7 +318,8 @@ class Trainer {
     } else if (frequency > 1) {
       loop_.refuse("eval_frequency", "a fraction must be at most 1.0; for steps, write no point");
     } else if (frequency < 1) {
-      if (span_ <= 0) loop_.refuse("eval_frequency", "a fraction needs max_steps or num_steps; give steps");
+      if (span_ <= 0)
+        loop_.refuse("eval_frequency", "a fraction needs max_steps or num_steps; give steps");
       config_["train"]["eval_every"] = static_cast<int64_t>(std::ceil(frequency * span_));
     }
     return true;
@@ -291,10 +334,13 @@ class Trainer {
     for (size_t i = 0; i < loaders.size(); ++i) {
       const Section loader = open_loader(loaders[i], key);
       rows = std::max(rows, std::min<int64_t>(loader.integer("batch_size", 1), 1 << 20));
-      if (verb_ != "fit" && loader.has("max_sequence_length")) data["max_length"] = loader.integer("max_sequence_length", 2);
+      if (verb_ != "fit" && loader.has("max_sequence_length"))
+        data["max_length"] = loader.integer("max_sequence_length", 2);
       if (door_.overridden("data.eval") != nullptr) continue;
-      if (loader.has("mixture")) loader.refuse("mixture", "hone evaluates whole sets; list a loader for each");
-      (loaders.size() == 1 ? data["eval"] : data["eval"][fmt::format("val_{}", i)]) = sources_of(loader);
+      if (loader.has("mixture"))
+        loader.refuse("mixture", "hone evaluates whole sets; list a loader for each");
+      (loaders.size() == 1 ? data["eval"] : data["eval"][fmt::format("val_{}", i)]) =
+          sources_of(loader);
     }
     const Section& steps = flags_.has("eval_steps") ? flags_ : loop_;
     if (steps.has("eval_steps")) data["max_eval_rows"] = steps.integer("eval_steps", 1) * rows;
@@ -310,29 +356,36 @@ class Trainer {
   }
 
   void select_checkpoints() {
-    Names& paths = door_.loaded().checkpoints = named_checkpoints(verb_ == "validate" ? "ckpt_path" : "ckpt_paths");
+    Names& paths = door_.loaded().checkpoints =
+        named_checkpoints(verb_ == "validate" ? "ckpt_path" : "ckpt_paths");
     const std::vector<int64_t> saved = saved_steps(folder_);
-    if (paths.empty() && verb_ == "validate" && !saved.empty()) paths = {fmt::format("step-{}", saved.back())};
+    if (paths.empty() && verb_ == "validate" && !saved.empty())
+      paths = {fmt::format("step-{}", saved.back())};
   }
 
   void add_start() {
     const Names paths = named_checkpoints("ckpt_path");
     if (paths.empty() || door_.overridden("model.source") != nullptr) return;
     const fs::path path = paths[0];
-    if (!holds_weights(path)) action_.refuse("ckpt_path", fmt::format("{} does not exist; name a saved step", path.string()));
+    if (!holds_weights(path))
+      action_.refuse("ckpt_path",
+                     fmt::format("{} does not exist; name a saved step", path.string()));
     std::error_code ignored;
     if (fs::equivalent(path.parent_path().parent_path(), folder_, ignored)) {
       const std::vector<int64_t> saved = saved_steps(folder_);
       if (!saved.empty() && path.filename() == fmt::format("step-{}", saved.back())) return;
-      door_.note("ckpt_path: {} has later checkpoints, and the run goes on from its newest; to branch "
-                 "off, choose another model_dir",
-                 folder_);
+      door_.note(
+          "ckpt_path: {} has later checkpoints, and the run goes on from its newest; to branch "
+          "off, choose another model_dir",
+          folder_);
       return;
     }
     config_["model"].erase("architecture");
     config_["model"]["source"] = path.string();
     if (states_ != "model")
-      door_.note("ckpt_path: of another run hone takes only the weights; the optimizer and the steps start afresh");
+      door_.note(
+          "ckpt_path: of another run hone takes only the weights; the optimizer and the steps "
+          "start afresh");
   }
 
   Door& door_;
@@ -350,7 +403,8 @@ class Trainer {
 };
 
 std::vector<Node> read_trainers(Door& door, const Names& words) {
-  if (words.empty()) throw InputError("hone cerebras: name a file, as in `hone cerebras fit params.yaml`");
+  if (words.empty())
+    throw InputError("hone cerebras: name a file, as in `hone cerebras fit params.yaml`");
   Node file = read_map(expand_home(words[0]));
   if (file.find("trainer") == nullptr) file = from_legacy(door, file);
   std::vector<Node> trainers;
@@ -368,12 +422,13 @@ std::vector<Node> read_trainers(Door& door, const Names& words) {
 
 void translate_cerebras(Door& door) {
   Names words = door.words();
-  const Section flags(
-      door,
-      take_flags(words, {"compile_only", "validate_only", "disable_version_check", "disable_strict_checkpoint_loading"}),
-      "--", "flags");
+  const Section flags(door,
+                      take_flags(words, {"compile_only", "validate_only", "disable_version_check",
+                                         "disable_strict_checkpoint_loading"}),
+                      "--", "flags");
   std::string verb = "fit";
-  if (!words.empty() && (words[0] == "fit" || words[0] == "validate" || words[0] == "validate_all")) {
+  if (!words.empty() &&
+      (words[0] == "fit" || words[0] == "validate" || words[0] == "validate_all")) {
     verb = words[0];
     words.erase(words.begin());
   }
@@ -388,7 +443,8 @@ void translate_cerebras(Door& door) {
     const std::string& folder = trainer.folder();
     const std::vector<int64_t> saved = saved_steps(folder);
     const bool goes_on = ends.contains(folder);
-    Json run = trainer.convert(trainers.size() == 1 && !saved.empty() ? saved.back() : ends[folder]);
+    Json run =
+        trainer.convert(trainers.size() == 1 && !saved.empty() ? saved.back() : ends[folder]);
     if (goes_on) {
       run["checkpoint"]["may_change"] = {"data", "schedule", "train", "seed"};
       std::erase_if(runs, [&](const Json& earlier) {

@@ -25,7 +25,8 @@ Node scheduler_of(Node rate) {
   if (rate.is_scalar()) return class_of("ConstantLR", class_of("learning_rate", rate));
   if (rate.is_map()) {
     const Node name = take_key(rate, "scheduler");
-    if (!name.is_scalar()) rate.refuse("optimizer.learning_rate.scheduler", "missing; name one, such as Linear");
+    if (!name.is_scalar())
+      rate.refuse("optimizer.learning_rate.scheduler", "missing; name one, such as Linear");
     take_key(rate, "main_scheduler");
     const bool is_short = find_key_table("cerebras", "scheduler " + name.text) == nullptr;
     return class_of(name.text + (is_short ? "LR" : ""), rate);
@@ -67,7 +68,8 @@ void convert_optimizer(Node optimizer, Converted& converted) {
   if (const Node rate = take_key(optimizer, "learning_rate"); !rate.is_null())
     converted.put("init.schedulers", scheduler_of(rate));
   const Node type = take_key(optimizer, "optimizer_type");
-  if (!type.is_scalar()) optimizer.refuse("optimizer.optimizer_type", "missing; name one, such as AdamW");
+  if (!type.is_scalar())
+    optimizer.refuse("optimizer.optimizer_type", "missing; name one, such as AdamW");
   converted.put("init.optimizer", class_of(type.text, optimizer));
 }
 
@@ -88,7 +90,8 @@ void convert_runconfig(const Section& run, Converted& converted) {
         {"checkpoint_path", "validate_all.ckpt_paths"}}) {
     converted.put(place, run.get(key));
   }
-  for (const char* key : {"num_steps", "max_steps", "num_epochs", "steps_per_epoch", "eval_frequency", "eval_steps"})
+  for (const char* key :
+       {"num_steps", "max_steps", "num_epochs", "steps_per_epoch", "eval_frequency", "eval_steps"})
     converted.put(std::string("init.loop.") + key, run.get(key));
 }
 
@@ -107,7 +110,8 @@ Node from_legacy(Door& door, const Node& file) {
   convert_optimizer(top.get("optimizer"), converted);
   convert_runconfig(top.section("runconfig", "runconfig"), converted);
   converted.put("fit.train_dataloader", top.get("train_input"));
-  for (const char* key : {"fit.val_dataloader", "validate.val_dataloader", "validate_all.val_dataloaders"})
+  for (const char* key :
+       {"fit.val_dataloader", "validate.val_dataloader", "validate_all.val_dataloaders"})
     converted.put(key, top.get("eval_input"));
   return converted.root();
 }

@@ -24,7 +24,8 @@ std::vector<Phase> read_parts(const Section& options, const char* key) {
 Json between_milestones(const Section& options, std::vector<Phase> phases) {
   const std::vector<double> ends = options.numbers("milestones");
   if (ends.size() + 1 != phases.size() || !std::ranges::is_sorted(ends))
-    options.refuse("milestones", fmt::format("give {} of them, in rising order", phases.size() - 1));
+    options.refuse("milestones",
+                   fmt::format("give {} of them, in rising order", phases.size() - 1));
   for (size_t i = 0; i < ends.size(); ++i) phases[i].steps = ends[i] - (i > 0 ? ends[i - 1] : 0);
   return in_turn(phases);
 }
@@ -33,13 +34,15 @@ Json sequential(const Section& options) {
   const std::vector<Phase> phases = read_parts(options, "schedulers");
   if (options.has("milestones")) return between_milestones(options, phases);
   if (std::any_of(phases.begin(), phases.end() - 1, [](const Phase& it) { return it.steps < 0; }))
-    options.refuse("schedulers", "one before the last has no total_iters; add it, or give milestones");
+    options.refuse("schedulers",
+                   "one before the last has no total_iters; add it, or give milestones");
   return in_turn(phases);
 }
 
 Json piecewise(const Section& options) {
   std::vector<Phase> phases;
-  for (const double rate : options.numbers("learning_rates")) phases.push_back({constant_rate(rate)});
+  for (const double rate : options.numbers("learning_rates"))
+    phases.push_back({constant_rate(rate)});
   if (phases.empty()) options.refuse("learning_rates", "missing; list the rates");
   return between_milestones(options, phases);
 }
@@ -52,11 +55,16 @@ Json chained(const Section& options) {
 }
 
 Json swinging(double from, double to, int64_t steps, const char* path) {
-  return {{"name", "cyclic"}, {"start_factor", from}, {"end_factor", to}, {"every", steps}, {"path", path}};
+  return {{"name", "cyclic"},
+          {"start_factor", from},
+          {"end_factor", to},
+          {"every", steps},
+          {"path", path}};
 }
 
 Json cyclic(const Section& options) {
-  Json rates = swinging(options.number("base_lr"), options.number("max_lr"), options.integer("step_size_up", 1), "linear");
+  Json rates = swinging(options.number("base_lr"), options.number("max_lr"),
+                        options.integer("step_size_up", 1), "linear");
   if (options.has("step_size_down")) rates["return_steps"] = options.integer("step_size_down", 1);
   const std::string mode = options.word("mode", {"triangular", "triangular2", "exp_range"});
   if (mode == "triangular2") rates["cycle_gamma"] = 0.5;
@@ -69,9 +77,12 @@ Json warm_restarts(const Section& options) {
   const double floor = options.number("eta_min");
   const int64_t period = options.integer("T_0", 1);
   options.door().note(
-      "CosineAnnealingWarmRestarts: after its first cycle cerebras-pytorch holds the highest and the "
-      "lowest rate in turn, and so does hone; `schedule={{name: cosine, cycles: N}}` restarts the curve");
-  return in_turn({{through({{0, top}, {static_cast<double>(period), floor, "cosine"}}), static_cast<double>(period)},
+      "CosineAnnealingWarmRestarts: after its first cycle cerebras-pytorch holds the highest and "
+      "the "
+      "lowest rate in turn, and so does hone; `schedule={{name: cosine, cycles: N}}` restarts the "
+      "curve");
+  return in_turn({{through({{0, top}, {static_cast<double>(period), floor, "cosine"}}),
+                   static_cast<double>(period)},
                   {swinging(top, floor, period, "hold")}});
 }
 
@@ -79,7 +90,8 @@ Json one_cycle(const Section& options) {
   const double start = options.number(kStart);
   const double total = options.number("total_steps", 2);
   const double rise = options.number("pct_start") * total - 1;
-  const char* path = options.word("anneal_strategy", {"cos", "linear"}) == "cos" ? "cosine" : "linear";
+  const char* path =
+      options.word("anneal_strategy", {"cos", "linear"}) == "cos" ? "cosine" : "linear";
   std::vector<Corner> corners = {{0, start}, {rise, options.number("max_lr"), path}};
   if (options.flag("three_phase")) corners.push_back({2 * rise, start, path});
   corners.push_back({total - 1, start / options.number("final_div_factor", 1e-9), path});
@@ -104,18 +116,22 @@ Json rates_of(const std::string& name, const Section& options) {
   if (name == "onecyclelr") return one_cycle(options);
   if (name == "inversesquarerootdecaylr") return inverse_root(options);
   const double start = options.number(kStart);
-  if (name == "cosineannealinglr") return swinging(start, options.number("eta_min"), options.integer("T_max", 1), "cosine");
+  if (name == "cosineannealinglr")
+    return swinging(start, options.number("eta_min"), options.integer("T_max", 1), "cosine");
   if (name == "multiplicativelr") return decaying(start, options.number("coefficient"), 1, false);
-  if (name == "steplr") return decaying(start, options.number("gamma"), options.integer("step_size", 1), true);
+  if (name == "steplr")
+    return decaying(start, options.number("gamma"), options.integer("step_size", 1), true);
   if (name == "multisteplr") {
     std::vector<double> steps = options.numbers("milestones");
     std::ranges::sort(steps);
     std::vector<Corner> corners = {{0, start}};
-    for (const double step : steps) corners.push_back({step, corners.back().rate * options.number("gamma"), "hold"});
+    for (const double step : steps)
+      corners.push_back({step, corners.back().rate * options.number("gamma"), "hold"});
     return through(corners);
   }
   if (name == "exponentiallr")
-    return decaying(start, options.number("decay_rate"), options.integer("total_iters", 1), options.flag("staircase"));
+    return decaying(start, options.number("decay_rate"), options.integer("total_iters", 1),
+                    options.flag("staircase"));
   if (name == "inverseexponentialtimedecaylr") {
     return {{"name", "inverse_time"},
             {"start_factor", start},
@@ -140,13 +156,23 @@ Phase read_scheduler(Door& door, const NamedClass& scheduler) {
 Json read_rule(const std::string& name, const Section& options) {
   Json rule = {{"name", name}};
   const KeyTable& table = *find_key_table("cerebras", "optimizer " + name);
-  for (const auto& [key, native] :
-       {std::pair{"weight_decay", "weight_decay"}, {"betas", "betas"}, {"eps", "eps"},
-        {"momentum", "momentum"}, {"dampening", "dampening"}, {"nesterov", "nesterov"},
-        {"amsgrad", "amsgrad"}, {"rho", "alpha"}, {"alpha", "alpha"}, {"lambd", "lambda"},
-        {"lr_decay", "rate_decay"}, {"initial_accumulator_value", "initial_sum"},
-        {"scale_parameter", "scale_parameter"}, {"momentum_decay", "momentum_decay"},
-        {"centered", "centered"}, {"etas", "etas"}, {"step_sizes", "step_sizes"}}) {
+  for (const auto& [key, native] : {std::pair{"weight_decay", "weight_decay"},
+                                    {"betas", "betas"},
+                                    {"eps", "eps"},
+                                    {"momentum", "momentum"},
+                                    {"dampening", "dampening"},
+                                    {"nesterov", "nesterov"},
+                                    {"amsgrad", "amsgrad"},
+                                    {"rho", "alpha"},
+                                    {"alpha", "alpha"},
+                                    {"lambd", "lambda"},
+                                    {"lr_decay", "rate_decay"},
+                                    {"initial_accumulator_value", "initial_sum"},
+                                    {"scale_parameter", "scale_parameter"},
+                                    {"momentum_decay", "momentum_decay"},
+                                    {"centered", "centered"},
+                                    {"etas", "etas"},
+                                    {"step_sizes", "step_sizes"}}) {
     if (table.find(key) != nullptr) rule[native] = json_of(options.get(key));
   }
   if (name == "adam" || name == "radam") rule["bias_correction"] = "rate";
@@ -172,7 +198,8 @@ Json read_groups(const Section& options, const Section& model, const Json& archi
   };
   Json groups = Json::array();
   const auto add = [&](const char* name, const Names& parameters, double factor) {
-    if (adjusted.has("decoder_kernel") && parameters[0] != "embed_*") factor = adjusted.number("decoder_kernel");
+    if (adjusted.has("decoder_kernel") && parameters[0] != "embed_*")
+      factor = adjusted.number("decoder_kernel");
     if (adjusted.has(name)) factor = adjusted.number(name);
     if (factor != 1) groups.push_back({{"parameters", parameters}, {"rate_factor", factor}});
   };
@@ -199,12 +226,15 @@ void add_optimizer(const Section& init, const Section& model, Json& config) {
 
   const auto schedulers = NamedClass::all_in(init.get("schedulers"), init.name_of("schedulers"));
   if (schedulers.size() > 1)
-    init.refuse("schedulers", "hone follows one schedule; put them in a SequentialLR or a ChainedScheduler");
+    init.refuse("schedulers",
+                "hone follows one schedule; put them in a SequentialLR or a ChainedScheduler");
   if (schedulers.empty()) {
-    set_rates(config, constant_rate(options.number(options.has("learning_rate") ? "learning_rate" : "lr")));
+    set_rates(config,
+              constant_rate(options.number(options.has("learning_rate") ? "learning_rate" : "lr")));
     return;
   }
-  for (const char* key : {"lr", "learning_rate"}) options.list_idle(key, "the scheduler sets the rate");
+  for (const char* key : {"lr", "learning_rate"})
+    options.list_idle(key, "the scheduler sets the rate");
   set_rates(config, read_scheduler(init.door(), schedulers[0]).rates);
 }
 

@@ -13,12 +13,14 @@ void add_level(const Section& keys, Json& entry) {
     return;
   }
   const Section curve = keys.section("sparsity", "sparsity curve");
-  if (entry["algorithm"] != "gmp") keys.refuse("sparsity", "only gmp follows a curve; use a number");
+  if (entry["algorithm"] != "gmp")
+    keys.refuse("sparsity", "only gmp follows a curve; use a number");
   curve.word("type", {"linear"});
   // The last update is the last one before `stop`.
   const int64_t start = entry["start"];
   const int64_t every = entry["every"];
-  const int64_t last = start + (std::max<int64_t>(entry["stop"], start + 1) - 1 - start) / every * every;
+  const int64_t last =
+      start + (std::max(entry["stop"].get<int64_t>(), start + 1) - 1 - start) / every * every;
   entry.update({{"initial_level", curve.number("init") + curve.number("slope") * start},
                 {"level", curve.number("init") + curve.number("slope") * last},
                 {"schedule", "linear"},
@@ -37,22 +39,25 @@ void add_drop_fraction(const Section& keys, Json& entry) {
     return;
   }
   if (entry["start"] != 0 || entry["stop"] != curve.integer("half_period", 1))
-    curve.refuse("half_period", "hone's cosine runs from step 0 to update.stop; make the two equal");
+    curve.refuse("half_period",
+                 "hone's cosine runs from step 0 to update.stop; make the two equal");
   entry.update({{"drop_fraction", curve.number("init")}, {"schedule", "cosine"}});
 }
 
 Json read_entry(const Section& keys, const Json& config) {
   const std::string algorithm = keys.word("algorithm", {"static", "gmp", "set", "rigl"});
-  Json entry = {{"level", 0},
-                {"algorithm", algorithm},
-                {"init", keys.word("init_method", {"random", "topk"}) == "topk" ? "magnitude" : "random"}};
+  Json entry = {
+      {"level", 0},
+      {"algorithm", algorithm},
+      {"init", keys.word("init_method", {"random", "topk"}) == "topk" ? "magnitude" : "random"}};
   if (keys.has("param_filter")) {
     const Json& architecture = config["model"]["architecture"];
     std::vector<ModuleName> modules = linear_modules(architecture, ".weight");
     modules.push_back({"model.embedding_layer.word_embeddings.weight", "embed_tokens"});
-    if (architecture["tie_word_embeddings"] == false) modules.push_back({"model.lm_head.weight", "lm_head"});
-    entry["parameters"] =
-        select_modules(modules, architecture["num_hidden_layers"], glob_test(keys.texts("param_filter")));
+    if (architecture["tie_word_embeddings"] == false)
+      modules.push_back({"model.lm_head.weight", "lm_head"});
+    entry["parameters"] = select_modules(modules, architecture["num_hidden_layers"],
+                                         glob_test(keys.texts("param_filter")));
     if (entry["parameters"].empty())
       keys.refuse("param_filter", "matches no matrix; use globs such as '*linear_layer.weight'");
   }
@@ -62,7 +67,8 @@ Json read_entry(const Section& keys, const Json& config) {
       update.refuse("stop", "missing, and the run is counted in epochs; give a step");
     entry.update({{"every", update.integer("freq", 1)},
                   {"start", update.integer("start")},
-                  {"stop", update.has("stop") ? Json(update.integer("stop", 1)) : config["train"]["steps"]}});
+                  {"stop", update.has("stop") ? Json(update.integer("stop", 1))
+                                              : config["train"]["steps"]}});
   }
   add_level(keys, entry);
   if (algorithm == "set" || algorithm == "rigl") add_drop_fraction(keys, entry);

@@ -1,10 +1,11 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
 #include "hone/config/dialects/maxtext/parts.h"
 #include "hone/config/text_file.h"
-#include <fmt/ranges.h>
 
 namespace hone::config::dialects::maxtext {
 namespace {
@@ -13,7 +14,8 @@ constexpr const char* kBaseFile = "base.yml";
 constexpr int kMostParents = 16;
 
 void spell_nulls(Node& node) {
-  if (lowercase(node.text) == "none" && node.key != "remat_policy") node = {.key = node.key, .origin = node.origin};
+  if (lowercase(node.text) == "none" && node.key != "remat_policy")
+    node = {.key = node.key, .origin = node.origin};
   std::ranges::for_each(node.children, spell_nulls);
 }
 
@@ -80,7 +82,8 @@ void refuse_contradictions(const Node& model, const Node& stronger) {
   for (const Node& key : stronger.children) {
     const Node* own = model.find(key.key);
     if (own == nullptr || (key.origin == "command line" && is_same_value(*own, key))) continue;
-    key.refuse(key.key, "the model named by model_name sets this too; add override_model_config=true");
+    key.refuse(key.key,
+               "the model named by model_name sets this too; add override_model_config=true");
   }
 }
 
@@ -91,7 +94,8 @@ Node merge_layers(Door& door) {
   const bool names_file = !words.empty() && words[0].find('=') == std::string::npos;
   const fs::path file = names_file ? expand_home(words[0]) : "";
   Node stronger{Node::Form::kMap};
-  for (size_t i = names_file ? 1 : 0; i < words.size(); ++i) stronger.merge(parse_argument(words[i]));
+  for (size_t i = names_file ? 1 : 0; i < words.size(); ++i)
+    stronger.merge(parse_argument(words[i]));
   for (Node& variable : read_variables("M_").children) {
     if (stronger.find(variable.key) != nullptr)
       variable.refuse(variable.key, "an argument sets this too; unset the variable");
@@ -112,7 +116,8 @@ Node merge_layers(Door& door) {
     merged.add("model_name", string_node(file.stem().string()));
   } else {
     Node model = read_model(find("model_name"), file);
-    if (!find("override_model_config").to_bool().value_or(false)) refuse_contradictions(model, stronger);
+    if (!find("override_model_config").to_bool().value_or(false))
+      refuse_contradictions(model, stronger);
     merged.merge(std::move(model));
   }
   merged.merge(std::move(stronger));

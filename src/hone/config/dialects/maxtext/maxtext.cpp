@@ -1,7 +1,7 @@
+#include <fmt/chrono.h>
+
 #include <cstdlib>
 #include <ctime>
-
-#include <fmt/chrono.h>
 
 #include "hone/base/strings.h"
 #include "hone/config/dialects/dialects.h"
@@ -21,13 +21,13 @@ MeshSizes read_mesh(const Section& keys) {
   std::vector<int64_t*> open;
   for (const std::string_view network : {"ici", "dcn"}) {
     const size_t open_before = open.size();
-    for (const std::string& axis :
-         split("data fsdp fsdp_transpose tensor tensor_sequence sequence context context_usp_ulysses "
-               "context_autoregressive autoregressive pipeline expert",
-               " ")) {
+    for (const std::string& axis : split(
+             "data fsdp fsdp_transpose tensor tensor_sequence sequence context context_usp_ulysses "
+             "context_autoregressive autoregressive pipeline expert",
+             " ")) {
       const std::string key = fmt::format("{}_{}_parallelism", network, axis);
-      int64_t& size = axis == "data"              ? mesh.dp
-                      : axis.starts_with("fsdp")  ? mesh.fsdp
+      int64_t& size = axis == "data"               ? mesh.dp
+                      : axis.starts_with("fsdp")   ? mesh.fsdp
                       : axis.starts_with("tensor") ? mesh.tp
                                                    : mesh.others;
       if (keys.integer(key, -1) == -1) {
@@ -38,7 +38,8 @@ MeshSizes read_mesh(const Section& keys) {
         keys.refuse(key, fmt::format("makes more than {} devices; lower it", kMostDevices));
       }
       if (open.size() > open_before + 1)
-        keys.refuse(key, fmt::format("another {}_ axis is -1 too; give one of them a size", network));
+        keys.refuse(key,
+                    fmt::format("another {}_ axis is -1 too; give one of them a size", network));
     }
     // Slices are not counted here, so one is assumed unless num_slices says otherwise.
     if (network == "dcn" && open.size() > open_before) {
@@ -54,16 +55,18 @@ MeshSizes read_mesh(const Section& keys) {
 int64_t count_rows(const Section& keys, const char* key, int64_t devices) {
   const double rows = std::floor(keys.number(key) * devices);
   if (rows >= 1 && rows < 0x1p22) return static_cast<int64_t>(rows);
-  keys.refuse(key, fmt::format("gives {} rows on {} device{}; change it, or set data.batch_size", rows,
-                               devices, devices == 1 ? "" : "s"));
+  keys.refuse(key, fmt::format("gives {} rows on {} device{}; change it, or set data.batch_size",
+                               rows, devices, devices == 1 ? "" : "s"));
 }
 
 Json hub_source(const Section& keys, const char* files, const char* split_key) {
   const std::string path = keys.text("hf_path");
-  const bool is_format = path == "parquet" || path == "json" || path == "arrow" || path == "csv" || path == "text";
+  const bool is_format =
+      path == "parquet" || path == "json" || path == "arrow" || path == "csv" || path == "text";
   if (keys.has(files) && is_format) return keys.texts(files);
   if (is_format && keys.has("hf_data_dir")) return keys.text("hf_data_dir");
-  if (is_format || path.empty()) keys.refuse(is_format ? files : "hf_path", "missing; name the data");
+  if (is_format || path.empty())
+    keys.refuse(is_format ? files : "hf_path", "missing; name the data");
   std::error_code ignored;
   const bool is_local = fs::exists(path, ignored);
   std::string source = is_local ? path : "hf://datasets/" + path;
@@ -89,8 +92,10 @@ Json real_source(const Section& keys, const std::string& type, bool is_training)
   if (!keys.text(name).starts_with("c4/en")) {
     keys.refuse(name, "hone cannot read TFDS's files; use dataset_type=hf, or set data.train");
   }
-  keys.door().note("dataset_type: hone cannot read TFDS's files, and takes the same C4 from allenai/c4");
-  return "hf://datasets/allenai/c4?subset=en&split=" + keys.text(is_training ? "train_split" : "eval_split");
+  keys.door().note(
+      "dataset_type: hone cannot read TFDS's files, and takes the same C4 from allenai/c4");
+  return "hf://datasets/allenai/c4?subset=en&split=" +
+         keys.text(is_training ? "train_split" : "eval_split");
 }
 
 // MaxText's packaged tokenizers are those of these models.
@@ -109,12 +114,17 @@ void add_tokenizer(const Section& keys, Json& config) {
   Door& door = keys.door();
   std::string source = keys.text("tokenizer_path");
   std::error_code ignored;
-  const bool is_packaged = source.find("assets/") != std::string::npos && !fs::exists(source, ignored);
-  if (source.empty() && (door.overridden("data.train") != nullptr || config["model"].contains("source"))) {
-    if (door.overridden("tokenizer.source") == nullptr && !config["model"].contains("source")) return;
+  const bool is_packaged =
+      source.find("assets/") != std::string::npos && !fs::exists(source, ignored);
+  if (source.empty() &&
+      (door.overridden("data.train") != nullptr || config["model"].contains("source"))) {
+    if (door.overridden("tokenizer.source") == nullptr && !config["model"].contains("source"))
+      return;
   } else if ((source.empty() || is_packaged) && door.overridden("tokenizer.source") == nullptr) {
-    source = usual_tokenizer(is_packaged ? fs::path(source).filename().string() : keys.text("model_name"));
-    door.note("tokenizer_path: MaxText's packaged tokenizer is not here, so that of {} is used", source);
+    source = usual_tokenizer(is_packaged ? fs::path(source).filename().string()
+                                         : keys.text("model_name"));
+    door.note("tokenizer_path: MaxText's packaged tokenizer is not here, so that of {} is used",
+              source);
   }
   Json& tokenizer = config["tokenizer"];
   if (!source.empty()) tokenizer["source"] = source;
@@ -131,11 +141,13 @@ void add_columns(const Section& keys, Json& config) {
   Json& data = config["data"];
   if (!keys.flag("use_sft")) {
     if (columns.size() != 1) keys.refuse("train_data_columns", "name one column, or set use_sft");
-    if (columns[0] != "text" && keys.flag("tokenize_train_data")) data["columns"] = {{"text", columns[0]}};
+    if (columns[0] != "text" && keys.flag("tokenize_train_data"))
+      data["columns"] = {{"text", columns[0]}};
     return;
   }
   if (!keys.flag("sft_train_on_completion_only"))
-    keys.refuse("sft_train_on_completion_only", "hone scores only the answers of a chat; set it to true");
+    keys.refuse("sft_train_on_completion_only",
+                "hone scores only the answers of a chat; set it to true");
   config["task"] = "sft";
   if (columns.size() == 2) {
     data["columns"] = {{"prompt", columns[0]}, {"completion", columns[1]}};
@@ -178,7 +190,8 @@ void add_data(const Section& keys, int64_t devices, Json& config) {
   if (replaced == nullptr) {
     const std::string type = keys.word("dataset_type", {"synthetic", "hf", "tfds", "grain"});
     data["train"] = real_source(keys, type, true);
-    if (evaluates && door.overridden("data.eval") == nullptr) data["eval"] = real_source(keys, type, false);
+    if (evaluates && door.overridden("data.eval") == nullptr)
+      data["eval"] = real_source(keys, type, false);
   }
   data.update({{"pack", keys.flag("packing")},
                {"shuffle", keys.flag("enable_data_shuffling")},
@@ -203,7 +216,8 @@ Json read_rates(const Section& keys) {
     if (keys.word("wsd_decay_style", {"linear", "cosine"}) == "linear") path = "linear";
   }
   if (warmup + decay > length || decay < 0)
-    keys.refuse("warmup_steps_fraction", "the warm-up and the decay are longer than the schedule; lower it");
+    keys.refuse("warmup_steps_fraction",
+                "the warm-up and the decay are longer than the schedule; lower it");
   std::vector<Corner> corners = {{0, 0}, {warmup, peak}};
   if (length - decay > warmup) corners.push_back({length - decay, peak});
   // The decay ends a step early, and a line of one step does not move.
@@ -226,21 +240,26 @@ void add_optimizer(const Section& keys, const Json& architecture, Json& config) 
     optimizer["momentum"] = keys.number("muon_beta");
     optimizer["weight_decay"] = keys.number("muon_weight_decay");
     if (keys.has("muon_consistent_rms")) {
-      if (keys.number("muon_consistent_rms") != 0.2) keys.refuse("muon_consistent_rms", "use 0.2 or None");
+      if (keys.number("muon_consistent_rms") != 0.2)
+        keys.refuse("muon_consistent_rms", "use 0.2 or None");
       optimizer["rate_scaling"] = "match_rms_adamw";
     }
-    keys.door().note("opt_type: hone's Muon is PyTorch's, with one weight decay, muon_weight_decay; its steps are "
-                     "near optax's but not equal");
+    keys.door().note(
+        "opt_type: hone's Muon is PyTorch's, with one weight decay, muon_weight_decay; its steps "
+        "are "
+        "near optax's but not equal");
     return;
   }
   optimizer["weight_decay"] = keys.number("adam_weight_decay");
   optimizer["decay_norms_and_biases"] = true;
   Names spared = matching_parameters(keys, "adamw_mask", architecture, true);
   if (keys.has("trainable_parameters_mask")) {
-    const Names frozen = matching_parameters(keys, "trainable_parameters_mask", architecture, false);
+    const Names frozen =
+        matching_parameters(keys, "trainable_parameters_mask", architecture, false);
     std::erase_if(spared, [&](const auto& name) { return std::ranges::count(frozen, name) > 0; });
   }
-  if (!spared.empty()) optimizer["groups"] = Json::array({{{"parameters", spared}, {"weight_decay", 0}}});
+  if (!spared.empty())
+    optimizer["groups"] = Json::array({{{"parameters", spared}, {"weight_decay", 0}}});
 }
 
 void add_model(const Section& keys, const Json& architecture, Json& config) {
@@ -259,15 +278,17 @@ void add_model(const Section& keys, const Json& architecture, Json& config) {
     model["freeze"] = matching_parameters(keys, "trainable_parameters_mask", architecture, false);
   if (keys.flag("enable_dropout") && keys.number("dropout_rate") > 0) {
     model["dropout"] = keys.number("dropout_rate");
-    keys.door().note("dropout_rate: hone drops single values of the embeddings and of what each layer adds; "
-                     "MaxText drops the same ones along a row");
+    keys.door().note(
+        "dropout_rate: hone drops single values of the embeddings and of what each layer adds; "
+        "MaxText drops the same ones along a row");
   }
 }
 
 std::string read_run_name(const Section& keys) {
   if (keys.has("run_name")) return keys.text("run_name");
   return environment("JOBSET_NAME")
-      .value_or(fmt::format("{}_{:%Y-%m-%d-%H-%M}", keys.text("model_name"), fmt::gmtime(std::time(nullptr))));
+      .value_or(fmt::format("{}_{:%Y-%m-%d-%H-%M}", keys.text("model_name"),
+                            fmt::gmtime(std::time(nullptr))));
 }
 
 std::string without_figures(std::string_view text) {
@@ -277,12 +298,15 @@ std::string without_figures(std::string_view text) {
 }
 
 void add_loggers(const Section& keys, const std::string& run_name, Json& config) {
-  Json outputs = {"completed step: {index:.0f}, seconds: {seconds:.3f}, TFLOP/s/device: "
-                  "{device_tflop_per_second:.3f}, Tokens/s/device: {device_tokens_per_second:.3f}, "
-                  "total_weights: {scored_tokens:.0f}, loss: {loss:.3f}, lm_loss: {loss:.3f}, "
-                  "perplexity: {perplexity:.3f}"};
+  Json outputs = {
+      "completed step: {index:.0f}, seconds: {seconds:.3f}, TFLOP/s/device: "
+      "{device_tflop_per_second:.3f}, Tokens/s/device: {device_tokens_per_second:.3f}, "
+      "total_weights: {scored_tokens:.0f}, loss: {loss:.3f}, lm_loss: {loss:.3f}, "
+      "perplexity: {perplexity:.3f}"};
   if (config["data"].contains("eval"))
-    outputs.push_back("Completed eval after train step {index:.0f}, loss={eval_loss:.3f}, perplexity={eval_perplexity:.3f}");
+    outputs.push_back(
+        "Completed eval after train step {index:.0f}, loss={eval_loss:.3f}, "
+        "perplexity={eval_perplexity:.3f}");
   const std::string metrics =
       R"({{"learning/loss": {loss}, "learning/lm_loss": {loss}, "learning/perplexity": {perplexity}, )"
       R"("learning/total_weights": {scored_tokens:.1f}, "learning/raw_grad_norm": {grad_norm}, )"
@@ -299,7 +323,8 @@ void add_loggers(const Section& keys, const std::string& run_name, Json& config)
                        {"steps_per_file", keys.integer("log_period", 1)}});
   }
   if (keys.has("metrics_file"))
-    outputs.push_back({{"format", metrics}, {"file", fs::absolute(keys.text("metrics_file")).string()}});
+    outputs.push_back(
+        {{"format", metrics}, {"file", fs::absolute(keys.text("metrics_file")).string()}});
   config["loggers"] = Json::array({{{"name", "lines"}, {"outputs", outputs}}});
   if (keys.flag("enable_tensorboard")) config["loggers"].push_back("tensorboard");
 }
@@ -324,7 +349,8 @@ void translate_maxtext(Door& door) {
   const Json architecture = maxtext::architecture_of(keys);
   const MeshSizes mesh = maxtext::read_mesh(keys);
   const std::string run_name = maxtext::read_run_name(keys);
-  const fs::path folder = keys.has("base_output_directory") ? keys.text("base_output_directory") : "maxtext_output";
+  const fs::path folder =
+      keys.has("base_output_directory") ? keys.text("base_output_directory") : "maxtext_output";
   const std::string type = keys.word("dtype", {"bfloat16", "float32", "float16"});
   const char* length = keys.integer("steps", -1) == -1 ? "learning_rate_schedule_steps" : "steps";
   Json config = {{"task", "pretrain"},
@@ -333,7 +359,8 @@ void translate_maxtext(Door& door) {
                  {"train", {{"steps", keys.integer(length, 1)}}},
                  {"checkpoint", maxtext::read_checkpointing(keys)},
                  {"mesh", door.mesh_for(mesh)}};
-  config["train"]["precision"] = type == "bfloat16" ? door.bfloat16("dtype") : "fp" + type.substr(5);
+  config["train"]["precision"] =
+      type == "bfloat16" ? door.bfloat16("dtype") : "fp" + type.substr(5);
   // Any other policy saves memory, which `auto` does as far as it must.
   if (keys.text("remat_policy") == "none") {
     config["train"]["remat"] = "none";

@@ -25,7 +25,8 @@ void add_sizes(const Section& keys, const std::string& block, Json& a) {
   a["intermediate_size"] = scaled("base_mlp_dim", 2);
   a["num_hidden_layers"] = scaled("base_num_decoder_layers", 0) * (block == "gemma2" ? 2 : 1);
   a["num_attention_heads"] = scaled("base_num_query_heads", 2);
-  a["num_key_value_heads"] = scaled(block == "gpt3" ? "base_num_query_heads" : "base_num_kv_heads", 2);
+  a["num_key_value_heads"] =
+      scaled(block == "gpt3" ? "base_num_query_heads" : "base_num_kv_heads", 2);
   a["head_dim"] = keys.integer("head_dim", 1);
 }
 
@@ -63,18 +64,21 @@ void add_positions(const Section& keys, const std::string& block, Json& a) {
     return;
   }
   if (!keys.is_usual("rope_linear_scaling_factor"))
-    a["rope_scaling"] = {{"rope_type", "linear"}, {"factor", keys.number("rope_linear_scaling_factor")}};
+    a["rope_scaling"] = {{"rope_type", "linear"},
+                         {"factor", keys.number("rope_linear_scaling_factor")}};
   const double local = keys.number("local_rope_max_timescale", -1);
   if (block == "gemma3") {
     a["rope_local_base_freq"] = local > 0 ? Json(local) : a["rope_theta"];
   } else if (local > 0) {
-    keys.refuse("local_rope_max_timescale", "hone supports it only in the block gemma3; set it to -1");
+    keys.refuse("local_rope_max_timescale",
+                "hone supports it only in the block gemma3; set it to -1");
   }
 }
 
 void add_later_gemma(const Section& keys, const std::string& block, Json& a) {
   if (block != "gemma2" && block != "gemma3") {
-    for (const char* key : {"sliding_window_size", "attn_logits_soft_cap", "use_post_attn_norm", "use_post_ffw_norm"})
+    for (const char* key :
+         {"sliding_window_size", "attn_logits_soft_cap", "use_post_attn_norm", "use_post_ffw_norm"})
       keys.list_idle(key, "only the blocks gemma2 and gemma3 read it");
     return;
   }
@@ -82,7 +86,8 @@ void add_later_gemma(const Section& keys, const std::string& block, Json& a) {
   a["window_pattern"] = block == "gemma2" ? "LG" : "LLLLLG";
   a["norm_after_attention"] = keys.flag("use_post_attn_norm");
   a["norm_after_mlp"] = keys.flag("use_post_ffw_norm");
-  if (!keys.is_usual("attn_logits_soft_cap")) a["attn_logit_softcapping"] = keys.number("attn_logits_soft_cap");
+  if (!keys.is_usual("attn_logits_soft_cap"))
+    a["attn_logit_softcapping"] = keys.number("attn_logits_soft_cap");
 }
 
 // Whether the block divides the scores; the others start with smaller queries instead.
@@ -95,12 +100,16 @@ bool add_attention(const Section& keys, const std::string& block, Json& a) {
     keys.list_idle("attention_bias", "only the block qwen2 reads it");
   }
   if (block == "gpt3") {
-    a.update({{"norm", "layer"}, {"norm_adds_one", true}, {"attention_bias", true},
-              {"attention_out_bias", true}, {"mlp_bias", true}});
+    a.update({{"norm", "layer"},
+              {"norm_adds_one", true},
+              {"attention_bias", true},
+              {"attention_out_bias", true},
+              {"mlp_bias", true}});
   }
   if (keys.text("model_name") == "gemma3-27b") {
     a["attention_scale_power"] = 0;
-    a["attention_multiplier"] = std::sqrt(keys.number("base_num_query_heads") / keys.number("base_emb_dim"));
+    a["attention_multiplier"] =
+        std::sqrt(keys.number("base_num_query_heads") / keys.number("base_emb_dim"));
   }
   if (is_qwen || block == "gemma3" || block == "gpt3") return true;
   a["attention_scale_power"] = 0;
@@ -114,14 +123,15 @@ void add_head(const Section& keys, Json& a) {
   }
   a["tie_word_embeddings"] = true;
   if (keys.flag("normalize_embedding_logits")) a["logit_scale_power"] = 0.5;
-  if (!keys.is_usual("final_logits_soft_cap")) a["final_logit_softcapping"] = keys.number("final_logits_soft_cap");
+  if (!keys.is_usual("final_logits_soft_cap"))
+    a["final_logit_softcapping"] = keys.number("final_logits_soft_cap");
 }
 
 }  // namespace
 
 Json architecture_of(const Section& keys) {
-  const std::string block = keys.word(
-      "decoder_block", {"llama2", "mistral", "gemma", "gemma2", "gemma3", "qwen2", "qwen3", "gpt3"});
+  const std::string block = keys.word("decoder_block", {"llama2", "mistral", "gemma", "gemma2",
+                                                        "gemma3", "qwen2", "qwen3", "gpt3"});
   Json a = {{"model_type", "hone"}};
   add_sizes(keys, block, a);
   a["norm_eps"] = keys.number("normalization_layer_epsilon");
@@ -134,35 +144,46 @@ Json architecture_of(const Section& keys) {
   const auto normal = [](double deviation) { return Json{{"std", deviation}, {"per", "fan_in"}}; };
   Json truncated = normal(1 / kTruncatedDeviation);
   truncated["distribution"] = "truncated_normal";
-  a["init"] = {{"default", normal(1)}, {"embedding", {{"std", 1}}}, {"mlp_in", truncated},
-               {"mlp_out", truncated}, {"head", truncated}};
+  a["init"] = {{"default", normal(1)},
+               {"embedding", {{"std", 1}}},
+               {"mlp_in", truncated},
+               {"mlp_out", truncated},
+               {"head", truncated}};
   if (!divides_scores) a["init"]["query"] = normal(1 / std::sqrt(keys.number("head_dim")));
   return a;
 }
 
 Names matching_parameters(const Section& keys, std::string_view key, const Json& architecture,
                           bool matches) {
-  const auto has = [&](const char* name, bool usual = false) { return architecture.value(name, usual); };
+  const auto has = [&](const char* name, bool usual = false) {
+    return architecture.value(name, usual);
+  };
   const std::string layer = "params/decoder/layers/";
   std::vector<ModuleName> all = {{"params/token_embedder/embedding", "embed_tokens"}};
-  const auto add = [&](const std::string& foreign, const std::string& native, const char* weight, bool has_bias) {
+  const auto add = [&](const std::string& foreign, const std::string& native, const char* weight,
+                       bool has_bias) {
     all.push_back({foreign + "/" + weight, native + ".weight"});
     if (has_bias) all.push_back({foreign + "/bias", native + ".bias"});
   };
   const auto add_norm = [&](const std::string& foreign, const std::string& native) {
     add(foreign, native, "scale", architecture.contains("norm"));
   };
-  if (architecture.contains("positions")) all.push_back({"params/decoder/position_embedder/embedding", "embed_positions"});
+  if (architecture.contains("positions"))
+    all.push_back({"params/decoder/position_embedder/embedding", "embed_positions"});
   if (!has("tie_word_embeddings")) add("params/decoder/logits_dense", "lm_head", "kernel", false);
   add_norm("params/decoder/decoder_norm", "model.norm");
   add_norm(layer + "pre_self_attention_layer_norm", "*_layernorm");
-  for (const auto& [foreign, native] : {std::pair{"query", "q"}, {"key", "k"}, {"value", "v"}, {"out", "o"}}) {
+  for (const auto& [foreign, native] :
+       {std::pair{"query", "q"}, {"key", "k"}, {"value", "v"}, {"out", "o"}}) {
     const std::string name = layer + "self_attention/" + foreign;
-    add(name, fmt::format("{}_proj", native), "kernel", has(*native == 'o' ? "attention_out_bias" : "attention_bias"));
-    if (has("qk_norm") && (*native == 'q' || *native == 'k')) add_norm(name + "_norm", fmt::format("{}_norm", native));
+    add(name, fmt::format("{}_proj", native), "kernel",
+        has(*native == 'o' ? "attention_out_bias" : "attention_bias"));
+    if (has("qk_norm") && (*native == 'q' || *native == 'k'))
+      add_norm(name + "_norm", fmt::format("{}_norm", native));
   }
   if (has("gated_mlp", true)) add(layer + "mlp/wi_0", "gate_proj", "kernel", false);
-  add(layer + (has("gated_mlp", true) ? "mlp/wi_1" : "mlp/wi"), "up_proj", "kernel", has("mlp_bias"));
+  add(layer + (has("gated_mlp", true) ? "mlp/wi_1" : "mlp/wi"), "up_proj", "kernel",
+      has("mlp_bias"));
   add(layer + "mlp/wo", "down_proj", "kernel", has("mlp_bias"));
   const NameTest test = regex_test(keys, key, /*whole=*/false);
   return select_modules(all, 1, [&](const std::string& name) { return test(name) == matches; });

@@ -1,3 +1,4 @@
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -5,7 +6,6 @@
 
 #include "hone/base/strings.h"
 #include "hone/config/dialects/maxtext/parts.h"
-#include <fmt/ranges.h>
 
 namespace hone::config::dialects::maxtext {
 namespace {
@@ -21,8 +21,10 @@ constexpr auto kShapes = std::to_array<NamedShape>({
     {"llama2-7b", "llama2", 32, 4096, 32, 32, 128, 11008, 32000, 0},
     {"llama2-13b", "llama2", 40, 5120, 40, 40, 128, 13824, 32000, 0},
     {"llama2-70b", "llama2", 80, 8192, 64, 8, 128, 28672, 32000, 0},
-    {"llama3-8b llama3.1-8b llama3.1-8b-Instruct", "llama2", 32, 4096, 32, 8, 128, 14336, 128256, 500000},
-    {"llama3-70b llama3.1-70b llama3.1-70b-Instruct llama3.3-70b", "llama2", 80, 8192, 64, 8, 128, 28672, 128256, 500000},
+    {"llama3-8b llama3.1-8b llama3.1-8b-Instruct", "llama2", 32, 4096, 32, 8, 128, 14336, 128256,
+     500000},
+    {"llama3-70b llama3.1-70b llama3.1-70b-Instruct llama3.3-70b", "llama2", 80, 8192, 64, 8, 128,
+     28672, 128256, 500000},
     {"llama3-405b llama3.1-405b", "llama2", 126, 16384, 128, 8, 128, 53248, 128256, 500000},
     {"mistral-7b", "mistral", 32, 4096, 32, 8, 128, 14336, 32000, 1000000},
     {"gemma-2b", "gemma", 18, 2048, 8, 1, 256, 16384, 256128, 0, true},
@@ -61,9 +63,13 @@ Json keys_of_block(const NamedShape& shape) {
   if (shape.block == "gemma2" || shape.block == "gemma3")
     keys.update({{"use_post_attn_norm", true}, {"use_post_ffw_norm", true}});
   if (shape.block == "gemma2") {
-    keys.update({{"sliding_window_size", 4096}, {"attn_logits_soft_cap", 50}, {"final_logits_soft_cap", 30}});
+    keys.update({{"sliding_window_size", 4096},
+                 {"attn_logits_soft_cap", 50},
+                 {"final_logits_soft_cap", 30}});
   } else if (shape.block == "gemma3") {
-    keys.update({{"sliding_window_size", 1024}, {"local_rope_max_timescale", 10000}, {"rope_linear_scaling_factor", 8}});
+    keys.update({{"sliding_window_size", 1024},
+                 {"local_rope_max_timescale", 10000},
+                 {"rope_linear_scaling_factor", 8}});
   } else if (shape.block == "gpt3") {
     keys.update({{"mlp_activations", Json::array({"gelu"})},
                  {"trainable_position_size", shape.layers == 1 ? 2048 : 16384},
@@ -76,7 +82,8 @@ Json keys_of_block(const NamedShape& shape) {
 
 [[noreturn]] void refuse_model(const Node& name, const Names& known) {
   const auto has = [&](const char* part) { return name.text.find(part) != std::string::npos; };
-  if (std::ranges::any_of(std::array{"mixtral", "deepseek", "llama4", "gpt-oss", "kimi", "envy", "b-a"}, has)) {
+  if (std::ranges::any_of(
+          std::array{"mixtral", "deepseek", "llama4", "gpt-oss", "kimi", "envy", "b-a"}, has)) {
     name.refuse("model_name", fmt::format("`{:.60}` has experts (num_experts), which hone does not "
                                           "support; use a dense model",
                                           name.text));

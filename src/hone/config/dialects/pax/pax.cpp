@@ -86,18 +86,20 @@ Json architecture_of(const Experiment& experiment) {
                        {"tie_word_embeddings", true},
                        {"lm_head_bias", true}};
   if (is_spmd) architecture["final_logit_softcapping"] = 30;
-  architecture["init"] = {{"default", {{"distribution", "uniform"}, {"std", 1}, {"per", "fan_avg"}}},
-                          {"embedding", {{"std", 1}, {"per", "fan_in"}}}};
+  architecture["init"] = {
+      {"default", {{"distribution", "uniform"}, {"std", 1}, {"per", "fan_avg"}}},
+      {"embedding", {{"std", 1}, {"per", "fan_in"}}}};
   return architecture;
 }
 
 void add_optimizer(const Experiment& experiment, Json& config) {
-  config["optimizer"] = {{"name", "adamw"},      {"betas", {0.9, 0.99}},
-                         {"eps", 1e-6},          {"weight_decay", 1e-3},
-                         {"decay_norms_and_biases", true}, {"max_update_rms", 1},
-                         {"max_grad_norm", 5}};
+  config["optimizer"] = {
+      {"name", "adamw"},      {"betas", {0.9, 0.99}},           {"eps", 1e-6},
+      {"weight_decay", 1e-3}, {"decay_norms_and_biases", true}, {"max_update_rms", 1},
+      {"max_grad_norm", 5}};
   const double peak = experiment.is_pmap() ? 1e-3 : 2.5e-4;
-  set_rates(config, through({{0, 0}, {4000, peak}, {4001, peak}, {300'000, peak / 10, "geometric"}}));
+  set_rates(config,
+            through({{0, 0}, {4000, peak}, {4001, peak}, {300'000, peak / 10, "geometric"}}));
 }
 
 void add_summaries(const Section& flags, Json& config) {
@@ -114,12 +116,14 @@ void add_summaries(const Section& flags, Json& config) {
 void add_restoring(const Section& flags, bool evaluates, Json& config) {
   if (!flags.has("restore_checkpoint_dir") && !flags.has("restore_checkpoint_step")) return;
   if (!evaluates) {
-    flags.refuse(flags.has("restore_checkpoint_dir") ? "restore_checkpoint_dir" : "restore_checkpoint_step",
-                 "is for --mode=eval; to train on from another run, set model.source to its folder");
+    flags.refuse(
+        flags.has("restore_checkpoint_dir") ? "restore_checkpoint_dir" : "restore_checkpoint_step",
+        "is for --mode=eval; to train on from another run, set model.source to its folder");
   }
-  const fs::path folder = flags.has("restore_checkpoint_dir")
-                              ? fs::absolute(flags.text("restore_checkpoint_dir"))
-                              : fs::absolute(flags.door().output_dir_or(config["output_dir"])) / "checkpoints";
+  const fs::path folder =
+      flags.has("restore_checkpoint_dir")
+          ? fs::absolute(flags.text("restore_checkpoint_dir"))
+          : fs::absolute(flags.door().output_dir_or(config["output_dir"])) / "checkpoints";
   const std::string step = flags.has("restore_checkpoint_step")
                                ? std::to_string(flags.integer("restore_checkpoint_step"))
                                : "*";
@@ -140,7 +144,8 @@ Section read_flags(Door& door) {
     if (flag.key.starts_with("fdl.")) flag.key = "fdl";
   }
   if (!words.empty()) {
-    flags.refuse(words[0], "is neither a flag of Pax nor a native override, such as train.steps=10");
+    flags.refuse(words[0],
+                 "is neither a flag of Pax nor a native override, such as train.steps=10");
   }
   return {door, flags, "--", "flags"};
 }
@@ -152,7 +157,8 @@ void translate_pax(Door& door) {
   const Section flags = pax::read_flags(door);
   const pax::Experiment& experiment = pax::find_experiment(flags);
   const bool evaluates = flags.word("mode", {"train", "eval"}) == "eval";
-  const MeshSizes mesh = experiment.is_pmap() ? MeshSizes{door.hardware().devices} : experiment.mesh;
+  const MeshSizes mesh =
+      experiment.is_pmap() ? MeshSizes{door.hardware().devices} : experiment.mesh;
   const bool is_fp32 = experiment.is_pmap() || experiment.name == "SpmdPipeline9B";
   Json config = {
       {"task", "pretrain"},
@@ -166,7 +172,8 @@ void translate_pax(Door& door) {
         {"max_length", experiment.length},
         {"batch_size", static_cast<int64_t>(experiment.rows_per_device * mesh.size())}}},
       {"train",
-       {{"steps", experiment.steps}, {"precision", is_fp32 ? "fp32" : door.bfloat16("FPROP_DTYPE")}}},
+       {{"steps", experiment.steps},
+        {"precision", is_fp32 ? "fp32" : door.bfloat16("FPROP_DTYPE")}}},
       {"checkpoint", {{"every", 5000}, {"keep", 10}}},
       {"mesh", door.mesh_for(mesh)}};
   if (door.overridden("data.train") == nullptr) config["data"]["synthetic_id"] = 1;

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kBaseFile = "base_config.yaml";
 
 // What the packaged file decides of a run.
-constexpr const char* kBase = R"(
+constexpr const char* kBase = R"yaml(
 model_config: &model
   {model_name: llama-3.1-8b, model_source: huggingface, model_id: meta-llama/Llama-3.1-8B,
    model_path: "", rng_seed: 0, model_display: false, lora_config: {},
@@ -44,7 +44,7 @@ rollout_config:
   {total_generation_steps: 768, max_prompt_length: 256, temperature: 0.9, top_p: 1.0, top_k: 50}
 verl_compatible: false
 reward_functions: [tunix/cli/reward_fn/gsm8k.py]
-)";
+)yaml";
 
 void weaken(Node& node) {
   node.strength = -1;

@@ -22,11 +22,13 @@ void add_source(const Section& model, const std::optional<NamedModel>& named, Js
   const std::string id = model.text("model_id");
   const std::string path = expand_home(model.text("model_path"));
   if (!model.has("model_source")) {
-    if (path.empty()) model.refuse("model_path", "missing; with no model_source it names a local folder");
+    if (path.empty())
+      model.refuse("model_path", "missing; with no model_source it names a local folder");
     native["source"] = path;
-    door.note("{}: an empty one means the local model_path, as Tunix's docs say, though its code "
-              "refuses it; {}=huggingface is what that accepts",
-              model.name_of("model_source"), model.name_of("model_source"));
+    door.note(
+        "{}: an empty one means the local model_path, as Tunix's docs say, though its code "
+        "refuses it; {}=huggingface is what that accepts",
+        model.name_of("model_source"), model.name_of("model_source"));
     return;
   }
   const std::string source = model.word("model_source", {"huggingface", "kaggle", "gcs"});
@@ -41,25 +43,35 @@ void add_source(const Section& model, const std::optional<NamedModel>& named, Js
     return;
   } else if (named && named->hub_id.starts_with("google/")) {
     native["source"] = source == "kaggle" ? kaggle_twin(named->hub_id) : named->hub_id;
-    door.note("hone cannot read the Orbax checkpoint on {}, and loads the same model's safetensors from {}",
-              source == "kaggle" ? "Kaggle" : "GCS", native["source"].get<std::string>());
+    door.note(
+        "hone cannot read the Orbax checkpoint on {}, and loads the same model's safetensors from "
+        "{}",
+        source == "kaggle" ? "Kaggle" : "GCS", native["source"].get<std::string>());
   } else {
-    model.refuse("model_id", "is no Gemma that hone knows, and it cannot read Orbax checkpoints; use model_source=huggingface");
+    model.refuse("model_id",
+                 "is no Gemma that hone knows, and it cannot read Orbax checkpoints; use "
+                 "model_source=huggingface");
   }
   native["shape"] = named->shape;
   if (named->shape["model_type"] == "llama" && door.overridden("model") == nullptr)
-    door.note("Tunix's Llama leaves out the llama3 scaling of RoPE; hone keeps it, as the model was trained");
+    door.note(
+        "Tunix's Llama leaves out the llama3 scaling of RoPE; hone keeps it, as the model was "
+        "trained");
 }
 
 // Gemma's attention has its own names, and some of its modules are several of ours with one A.
 std::vector<ModuleName> module_names(const std::optional<NamedModel>& named) {
   const bool is_gemma = named && named->shape["model_type"].get<std::string>().starts_with("gemma");
-  const bool is_fused = is_gemma && named->shape["num_attention_heads"] == named->shape["num_key_value_heads"];
+  const bool is_fused =
+      is_gemma && named->shape["num_attention_heads"] == named->shape["num_key_value_heads"];
   std::vector<ModuleName> modules;
   for (const std::string name : {"q_proj", "k_proj", "v_proj", "o_proj"}) {
     if (!is_gemma) modules.push_back({"layers/#/attn/" + name, "self_attn." + name});
     if (named && !is_gemma) continue;
-    const char* own = name == "o_proj" ? "attn_vec" : is_fused ? "qkv" : name == "q_proj" ? "q" : "kv";
+    const char* own = name == "o_proj"   ? "attn_vec"
+                      : is_fused         ? "qkv"
+                      : name == "q_proj" ? "q"
+                                         : "kv";
     modules.push_back({fmt::format("layers/#/attn/{}_einsum", own), "self_attn." + name});
   }
   for (const std::string name : {"gate_proj", "up_proj", "down_proj"})
@@ -71,20 +83,27 @@ void add_lora(const Section& lora, const std::optional<NamedModel>& named, Json&
   const std::vector<ModuleName> modules = module_names(named);
   const NameTest matches = regex_test(lora, "module_path", /*whole=*/true);
   Names targets = select_modules(
-      modules, named ? named->shape["num_hidden_layers"].get<int64_t>() : kLayersIfUnknown, matches);
+      modules, named ? named->shape["num_hidden_layers"].get<int64_t>() : kLayersIfUnknown,
+      matches);
   if (targets.empty()) {
-    lora.refuse("module_path", fmt::format("{}; it must match the whole of a path such as {}",
-                                           lora.has("module_path") ? "matches no module" : "missing",
-                                           "layers/0" + modules[0].foreign.substr(8)));
+    lora.refuse("module_path",
+                fmt::format("{}; it must match the whole of a path such as {}",
+                            lora.has("module_path") ? "matches no module" : "missing",
+                            "layers/0" + modules[0].foreign.substr(8)));
   }
   for (std::string& target : targets) {
     if (!target.starts_with("layers.")) target.erase(0, target.find('.') + 1);
   }
-  native["lora"] = {{"rank", lora.integer("rank", 1)}, {"alpha", lora.number("alpha")}, {"init", "he"}, {"targets", targets}};
+  native["lora"] = {{"rank", lora.integer("rank", 1)},
+                    {"alpha", lora.number("alpha")},
+                    {"init", "he"},
+                    {"targets", targets}};
   std::vector<ModuleName> sharing = modules;
-  std::erase_if(sharing, [](const ModuleName& module) { return !module.foreign.ends_with("kv_einsum"); });
+  std::erase_if(sharing,
+                [](const ModuleName& module) { return !module.foreign.ends_with("kv_einsum"); });
   if (!select_modules(sharing, kLayersIfUnknown, matches).empty()) {
-    for (const ModuleName& module : sharing) native["lora"]["shared_a"].push_back(module.native.substr(module.native.find('.') + 1));
+    for (const ModuleName& module : sharing)
+      native["lora"]["shared_a"].push_back(module.native.substr(module.native.find('.') + 1));
   }
   if (!lora.has("weight_qtype")) {
     lora.list_idle("tile_size", "nothing is quantised without weight_qtype");
@@ -94,35 +113,42 @@ void add_lora(const Section& lora, const std::optional<NamedModel>& named, Json&
   if (native["quantize"]["type"] == "nf4" && lora.has("tile_size")) {
     native["quantize"]["block_size"] = lora.integer("tile_size");
   } else if (native["quantize"]["type"] == "nf4" || lora.has("tile_size")) {
-    lora.door().note("{}: hone scales nf4 in blocks, of 64 by default, and int8 by rows", lora.name_of("tile_size"));
+    lora.door().note("{}: hone scales nf4 in blocks, of 64 by default, and int8 by rows",
+                     lora.name_of("tile_size"));
   }
 }
 
 void add_tokenizer(const Section& model, const Section& tokenizer, Json& config) {
   const std::string path = tokenizer.text("tokenizer_path");
   const bool is_base_value = tokenizer.get("tokenizer_path").strength < 0;
-  if (path.empty() || path == model.text("model_id") || path.starts_with("gs://gemma-data/")) return;
+  if (path.empty() || path == model.text("model_id") || path.starts_with("gs://gemma-data/"))
+    return;
   if (!is_base_value) {
     config["tokenizer"]["source"] = path;
-  } else if (!model.text("model_id").starts_with("google/") && !model.text("model_id").starts_with("gemma")) {
-    tokenizer.door().note("Tunix would use the base file's tokenizer, {0}, whatever the model; hone uses the "
-                          "model's own unless you give tokenizer_config.tokenizer_path={0}",
-                          path);
+  } else if (!model.text("model_id").starts_with("google/") &&
+             !model.text("model_id").starts_with("gemma")) {
+    tokenizer.door().note(
+        "Tunix would use the base file's tokenizer, {0}, whatever the model; hone uses the "
+        "model's own unless you give tokenizer_config.tokenizer_path={0}",
+        path);
   }
 }
 
 }  // namespace
 
-void add_model(const Section& model, const Section& trained, const Section& tokenizer, Json& config) {
+void add_model(const Section& model, const Section& trained, const Section& tokenizer,
+               Json& config) {
   Door& door = model.door();
   const std::optional<NamedModel> named = find_named_model(model);
   Json native = Json::object();
   if (door.overridden("model.source") == nullptr || door.overridden("model.source")->is_null())
     add_source(model, named, native);
-  if (trained.has("lora_config")) add_lora(trained.section("lora_config", "lora_config"), named, native);
+  if (trained.has("lora_config"))
+    add_lora(trained.section("lora_config", "lora_config"), named, native);
   config["model"] = native;
   config["seed"] = trained.integer("rng_seed");
-  if (model.flag("model_display") || trained.flag("model_display")) config["callbacks"] = {"show_model"};
+  if (model.flag("model_display") || trained.flag("model_display"))
+    config["callbacks"] = {"show_model"};
   add_tokenizer(model, tokenizer, config);
 }
 

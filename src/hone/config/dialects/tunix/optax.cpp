@@ -27,7 +27,8 @@ class Arguments {
   void list_dropped() const {
     for (const Node& key : keys_.children) {
       if (std::ranges::count(taken_, key.key) == 0)
-        door_.list_idle(path_ + "." + key.key, "neither opt_type nor schedule_type takes it", key.strength < 0);
+        door_.list_idle(path_ + "." + key.key, "neither opt_type nor schedule_type takes it",
+                        key.strength < 0);
     }
   }
 
@@ -35,7 +36,9 @@ class Arguments {
   Node take(const std::string& table_name) {
     const KeyTable* table = find_key_table("tunix", table_name);
     Node taken = keys_;
-    std::erase_if(taken.children, [&](const Node& key) { return table == nullptr || table->find(key.key) == nullptr; });
+    std::erase_if(taken.children, [&](const Node& key) {
+      return table == nullptr || table->find(key.key) == nullptr;
+    });
     for (const Node& key : taken.children) taken_.push_back(key.key);
     return taken;
   }
@@ -49,7 +52,8 @@ class Arguments {
 // Each boundary multiplies the rate.
 Json scaled_at(double rate, const std::map<double, double>& scales, const char* path) {
   std::vector<Corner> corners = {{0, rate}};
-  for (const auto& [step, scale] : scales) corners.push_back({step, corners.back().rate * scale, path});
+  for (const auto& [step, scale] : scales)
+    corners.push_back({step, corners.back().rate * scale, path});
   return through(corners);
 }
 
@@ -65,16 +69,20 @@ std::map<double, double> read_scales(const Section& keys) {
 }
 
 Json exponential(const Section& keys, double start) {
-  if (keys.number("transition_steps", -1e9) <= 0 || keys.number("decay_rate") == 0) return constant_rate(start);
-  Json rates = decaying(start, keys.number("decay_rate"), keys.integer("transition_steps"), keys.flag("staircase"));
+  if (keys.number("transition_steps", -1e9) <= 0 || keys.number("decay_rate") == 0)
+    return constant_rate(start);
+  Json rates = decaying(start, keys.number("decay_rate"), keys.integer("transition_steps"),
+                        keys.flag("staircase"));
   if (keys.has("end_value")) rates["end_factor"] = keys.number("end_value");
-  return in_turn({{constant_rate(start), static_cast<double>(keys.integer("transition_begin"))}, {rates}});
+  return in_turn(
+      {{constant_rate(start), static_cast<double>(keys.integer("transition_begin"))}, {rates}});
 }
 
 Json warmup_cosine(const Section& keys) {
   const double warmup = keys.number("warmup_steps");
   const double end = keys.number("decay_steps");
-  if (end <= warmup) keys.refuse("decay_steps", "it includes the warm-up; make it more than warmup_steps");
+  if (end <= warmup)
+    keys.refuse("decay_steps", "it includes the warm-up; make it more than warmup_steps");
   return through({{0, keys.number("init_value")},
                   {warmup, keys.number("peak_value")},
                   {end, keys.number("end_value"), "cosine", keys.number("exponent")}});
@@ -83,7 +91,8 @@ Json warmup_cosine(const Section& keys) {
 Json restarts(const Section& keys) {
   std::vector<Phase> phases;
   for (const Node& cycle : keys.items("cosine_kwargs")) {
-    const Section own(keys.door(), cycle, keys.name_of("cosine_kwargs."), "schedule warmup_cosine_decay_schedule");
+    const Section own(keys.door(), cycle, keys.name_of("cosine_kwargs."),
+                      "schedule warmup_cosine_decay_schedule");
     phases.push_back({warmup_cosine(own), own.number("decay_steps")});
   }
   if (phases.empty()) keys.refuse("cosine_kwargs", "missing; list each cycle's arguments");
@@ -113,11 +122,14 @@ Json read_rates(const std::string& name, const Section& keys) {
     return scaled_at(start, read_scales(keys), is_linear ? "linear" : "cosine");
   }
   if (name == "cosine_decay_schedule") {
-    return through({{0, start}, {keys.number("decay_steps", 1), start * keys.number("alpha"), "cosine", keys.number("exponent")}});
+    return through({{0, start},
+                    {keys.number("decay_steps", 1), start * keys.number("alpha"), "cosine",
+                     keys.number("exponent")}});
   }
   if (name.starts_with("warmup_")) {
     const double warmup = keys.number("warmup_steps");
-    const Json rise = warmup > 0 ? through({{0, start}, {warmup, keys.number("peak_value")}}) : constant_rate(start);
+    const Json rise = warmup > 0 ? through({{0, start}, {warmup, keys.number("peak_value")}})
+                                 : constant_rate(start);
     if (name == "warmup_constant_schedule") return rise;
     return in_turn({{rise, warmup}, {exponential(keys, keys.number("peak_value"))}});
   }
@@ -133,10 +145,15 @@ Json read_rule(const std::string& name, const Section& keys) {
   const KeyTable& table = *find_key_table("tunix", "optimizer " + name);
   Json rule = {{"name", name.starts_with("nadam") ? name.substr(1) : name}};
   if (table.find("b1") != nullptr) rule["betas"] = {keys.number("b1"), keys.number("b2")};
-  for (const auto& [key, native] :
-       {std::pair{"eps", "eps"}, {"weight_decay", "weight_decay"}, {"nesterov", "nesterov"},
-        {"momentum", "momentum"}, {"rho", "alpha"}, {"decay", "alpha"}, {"centered", "centered"},
-        {"eps_in_sqrt", "eps_under_root"}, {"initial_accumulator_value", "initial_sum"}}) {
+  for (const auto& [key, native] : {std::pair{"eps", "eps"},
+                                    {"weight_decay", "weight_decay"},
+                                    {"nesterov", "nesterov"},
+                                    {"momentum", "momentum"},
+                                    {"rho", "alpha"},
+                                    {"decay", "alpha"},
+                                    {"centered", "centered"},
+                                    {"eps_in_sqrt", "eps_under_root"},
+                                    {"initial_accumulator_value", "initial_sum"}}) {
     const KeyFate* known = table.find(key);
     if (known != nullptr && known->fate == Fate::kHonoured) rule[native] = json_of(keys.get(key));
   }
@@ -151,13 +168,15 @@ void add_optimizer(Door& door, Node keys, const std::string& path, Json& config)
   if (!keys.is_map()) keys.refuse(path, "missing; give at least opt_type and learning_rate");
   Arguments arguments(door, std::move(keys), path);
   const Section own = arguments.own();
-  config["optimizer"] = read_rule(lowercase(own.text("opt_type")), arguments.of("optimizer", own, "opt_type"));
+  config["optimizer"] =
+      read_rule(lowercase(own.text("opt_type")), arguments.of("optimizer", own, "opt_type"));
   const double clip = own.has("max_grad_norm") ? own.number("max_grad_norm") : 0;
   config["optimizer"]["max_grad_norm"] = clip;
   if (clip > 0 && door.overridden("optimizer.max_grad_norm") == nullptr) {
-    door.note("{}: hone clips gradients to {}, as Tunix's docs say, though its code never does; "
-              "optimizer.max_grad_norm=0 gives the code's behaviour",
-              own.name_of("max_grad_norm"), clip);
+    door.note(
+        "{}: hone clips gradients to {}, as Tunix's docs say, though its code never does; "
+        "optimizer.max_grad_norm=0 gives the code's behaviour",
+        own.name_of("max_grad_norm"), clip);
   }
   if (!own.has("schedule_type")) {
     set_rates(config, constant_rate(own.number("learning_rate")));
@@ -165,9 +184,10 @@ void add_optimizer(Door& door, Node keys, const std::string& path, Json& config)
     const Section schedule = arguments.of("schedule", own, "schedule_type");
     set_rates(config, read_rates(lowercase(own.text("schedule_type")), schedule));
     if (own.has("learning_rate") && door.overridden("schedule.name") == nullptr) {
-      door.note("{}: hone follows the schedule, as Tunix's docs say, though in its code learning_rate "
-                "wins; schedule.name=constant optimizer.learning_rate={} gives the code's behaviour",
-                own.name_of("schedule_type"), own.number("learning_rate"));
+      door.note(
+          "{}: hone follows the schedule, as Tunix's docs say, though in its code learning_rate "
+          "wins; schedule.name=constant optimizer.learning_rate={} gives the code's behaviour",
+          own.name_of("schedule_type"), own.number("learning_rate"));
     }
   }
   arguments.list_dropped();

@@ -23,7 +23,8 @@ struct NamedModel {
 std::optional<NamedModel> find_named_model(const Section& model);
 
 // The weights are those of `model`, and the adapters those of `trained`.
-void add_model(const Section& model, const Section& trained, const Section& tokenizer, Json& config);
+void add_model(const Section& model, const Section& trained, const Section& tokenizer,
+               Json& config);
 
 void add_optimizer(Door& door, Node keys, const std::string& path, Json& config);
 

@@ -29,7 +29,8 @@ constexpr const char* kMathAnswer =
 Names tuple_of(const Section& mesh, const char* key) {
   if (mesh.get(key).is_list()) return mesh.texts(key);
   std::string text = mesh.text(key);
-  std::erase_if(text, [](char c) { return std::string_view("()'\" ").find(c) != std::string::npos; });
+  std::erase_if(text,
+                [](char c) { return std::string_view("()'\" ").find(c) != std::string::npos; });
   Names items = split(text, ",");
   if (items.back().empty()) items.pop_back();
   return items;
@@ -40,12 +41,17 @@ MeshSizes read_mesh(const Section& model) {
   const Names sizes = tuple_of(mesh, "shape");
   const Names axes = tuple_of(mesh, "axis_names");
   if (sizes.size() != axes.size())
-    mesh.refuse("shape", "give a size for each of axis_names, as in \"(2,2)\" and \"('fsdp','tp')\"");
+    mesh.refuse("shape",
+                "give a size for each of axis_names, as in \"(2,2)\" and \"('fsdp','tp')\"");
   MeshSizes all;
   for (size_t i = 0; i < sizes.size(); ++i) {
     const auto size = string_node(sizes[i]).to_integer();
-    if (!(size >= 1) || *size > (1 << 20) / all.size()) mesh.refuse("shape", "use whole numbers from 1, as in \"(2,2)\"");
-    (axes[i] == "fsdp" ? all.fsdp : axes[i] == "tp" ? all.tp : axes[i] == "dp" || axes[i] == "data" ? all.dp : all.others) *= *size;
+    if (!(size >= 1) || *size > (1 << 20) / all.size())
+      mesh.refuse("shape", "use whole numbers from 1, as in \"(2,2)\"");
+    (axes[i] == "fsdp"                      ? all.fsdp
+     : axes[i] == "tp"                      ? all.tp
+     : axes[i] == "dp" || axes[i] == "data" ? all.dp
+                                            : all.others) *= *size;
   }
   return all;
 }
@@ -56,14 +62,16 @@ void add_outputs(const Section& training, const Section& model, Json& config) {
                                  : "runs/" + fs::path(model.text("model_name")).filename().string();
   config["output_dir"] = folder;
   const Section saving = training.section("checkpointing_options", "checkpointing_options");
-  if (saving.has("save_interval_steps")) config["checkpoint"]["every"] = saving.integer("save_interval_steps");
+  if (saving.has("save_interval_steps"))
+    config["checkpoint"]["every"] = saving.integer("save_interval_steps");
   if (saving.has("max_to_keep")) config["checkpoint"]["keep"] = saving.integer("max_to_keep");
   const Section logging = training.section("metrics_logging_options", "metrics_logging_options");
   if (!logging.has("log_dir") || logging.get("log_dir").strength < 0) return;
   // Runs may share log_dir, so each has a folder in it.
   const fs::path run = fs::absolute(training.door().output_dir_or(folder)).lexically_normal();
-  const std::string name = logging.has("run_name") ? logging.text("run_name")
-                                                   : (run.has_filename() ? run : run.parent_path()).filename().string();
+  const std::string name = logging.has("run_name")
+                               ? logging.text("run_name")
+                               : (run.has_filename() ? run : run.parent_path()).filename().string();
   const fs::path copy = fs::absolute(expand_home(logging.text("log_dir"))) / name;
   config["loggers"] = {"progress", {{"name", "tensorboard"}, {"copy", copy.string()}}};
 }
@@ -77,8 +85,10 @@ void add_translations(const Section& keys, Json& data) {
     return;
   }
   data.update({{"train", "MTNT/train/train.en-fr.tsv"}, {"eval", "MTNT/valid/valid.en-fr.tsv"}});
-  door.note("dataset_name: hone cannot read TFDS's files; unpack MTNT.1.1.tar.gz of the MTNT project in this "
-            "folder, or set data.train to rows of `src` and `dst`");
+  door.note(
+      "dataset_name: hone cannot read TFDS's files; unpack MTNT.1.1.tar.gz of the MTNT project here "
+      "and name the columns with `sed -i '1i id\\tsrc\\tdst' MTNT/*/*.en-fr.tsv`, or set data.train "
+      "to rows of `src` and `dst`");
 }
 
 void convert_sft(const Section& keys, Json& config) {
@@ -90,26 +100,33 @@ void convert_sft(const Section& keys, Json& config) {
   add_outputs(training, model, config);
   config["mesh"] = keys.door().mesh_for(read_mesh(model));
   const char* parts = "gradient_accumulation_steps";
-  Json data = {{"derive", {{"prompt", kTranslationPrompt}, {"completion", kTranslation}}},
-               {"tokenize_apart", true},
-               {"max_length", keys.integer("max_target_length", 2)},
-               {"overlong", "drop"},
-               {"batch_size", keys.integer("batch_size", 1) * (training.has(parts) ? std::min<int64_t>(training.integer(parts, 1), 1 << 20) : 1)},
-               {"shuffle", false},
-               {"drop_last", true}};
+  Json data = {
+      {"derive", {{"prompt", kTranslationPrompt}, {"completion", kTranslation}}},
+      {"tokenize_apart", true},
+      {"max_length", keys.integer("max_target_length", 2)},
+      {"overlong", "drop"},
+      {"batch_size",
+       keys.integer("batch_size", 1) *
+           (training.has(parts) ? std::min<int64_t>(training.integer(parts, 1), 1 << 20) : 1)},
+      {"shuffle", false},
+      {"drop_last", true}};
   add_translations(keys, data);
   config["data"] = data;
   Json& train = config["train"];
   if (training.has("max_steps")) train["steps"] = training.integer("max_steps", 1);
   if (keys.has("num_train_epochs"))
-    train[training.has("max_steps") ? "max_epochs" : "epochs"] = keys.integer("num_train_epochs", 1);
+    train[training.has("max_steps") ? "max_epochs" : "epochs"] =
+        keys.integer("num_train_epochs", 1);
   const int64_t every = training.integer("eval_every_n_steps");
-  if (data.contains("eval") || keys.door().overridden("data.eval") != nullptr) train["eval_every"] = every;
+  if (data.contains("eval") || keys.door().overridden("data.eval") != nullptr)
+    train["eval_every"] = every;
   add_optimizer(keys.door(), keys.get("optimizer_config"), "optimizer_config", config);
-  for (const char* key : {"add_bos", "add_eos"}) tokenizer.list_idle(key, "peft_main adds its own BOS and EOS");
-  for (const char* key : {"actor_model_config", "reference_model_config", "rollout_model_config", "rl_training_config",
-                          "grpo_config", "rollout_config", "reward_functions", "verl_compatible", "data_source",
-                          "data_directory", "apply_chat_template_to_dataset", "train_fraction", "num_batches"}) {
+  for (const char* key : {"add_bos", "add_eos"})
+    tokenizer.list_idle(key, "peft_main adds its own BOS and EOS");
+  for (const char* key : {"actor_model_config", "reference_model_config", "rollout_model_config",
+                          "rl_training_config", "grpo_config", "rollout_config", "reward_functions",
+                          "verl_compatible", "data_source", "data_directory",
+                          "apply_chat_template_to_dataset", "train_fraction", "num_batches"}) {
     if (keys.get(key).strength >= 0) keys.list_idle(key, "only grpo_main reads it");
   }
 }
@@ -132,33 +149,43 @@ std::optional<int64_t> add_prompts(const Section& keys, Json& data) {
     data["derive"] = {{"answer", kMathAnswer}};
     if (source == "tfds") {
       data["derive"]["prompt"] = fmt::format(
-          "{{% if question %}}<start_of_turn>user\n{}\n\n{{{{ question }}}}<end_of_turn>\n<start_of_turn>model{{% endif %}}",
+          "{{% if question %}}<start_of_turn>user\n{}\n\n{{{{ question "
+          "}}}}<end_of_turn>\n<start_of_turn>model{{% endif %}}",
           kMathInstruction);
     } else {
       data.update({{"chat", true}, {"system", kMathInstruction}});
     }
   }
-  return source != "local" && name.find("gsm8k") != std::string::npos ? std::optional(kGsm8kRows) : std::nullopt;
+  return source != "local" && name.find("gsm8k") != std::string::npos ? std::optional(kGsm8kRows)
+                                                                      : std::nullopt;
 }
 
-int64_t count_rollouts(const Section& keys, const Section& training, std::optional<int64_t> rows, Json& data) {
+int64_t count_rollouts(const Section& keys, const Section& training, std::optional<int64_t> rows,
+                       Json& data) {
   const int64_t size = keys.integer("batch_size", 1);
   const double stated_fraction = keys.has("train_fraction") ? keys.number("train_fraction") : 0;
   const double fraction = stated_fraction > 0 && stated_fraction <= 1 ? stated_fraction : 0.8;
   const int64_t stated = training.has("max_steps") ? training.integer("max_steps") : 0;
   int64_t batches = keys.has("num_batches") ? keys.integer("num_batches") : 0;
   if (batches == 0 && !rows) {
-    if (stated == 0 || fraction < 1) keys.refuse("num_batches", "hone does not count this data's rows before it plans; give their number");
+    if (stated == 0 || fraction < 1)
+      keys.refuse("num_batches",
+                  "hone does not count this data's rows before it plans; give their number");
     return stated;
   }
   if (batches == 0) batches = *rows / size;
-  data["max_rows"] = std::max<int64_t>(std::min(static_cast<double>(batches) * size, static_cast<double>(rows.value_or(1L << 40))) * fraction, 1);
-  const double epochs = keys.has("num_train_epochs") ? std::max(keys.number("num_train_epochs"), 1.0) : 1;
+  data["max_rows"] = std::max<int64_t>(
+      std::min(static_cast<double>(batches) * size, static_cast<double>(rows.value_or(1L << 40))) *
+          fraction,
+      1);
+  const double epochs =
+      keys.has("num_train_epochs") ? std::max(keys.number("num_train_epochs"), 1.0) : 1;
   const auto most = static_cast<int64_t>(std::min(batches * epochs * fraction, 0x1p40));
   if (stated > most || most == 0) {
-    training.refuse("max_steps", fmt::format("is more than the {} steps that num_batches, num_train_epochs and "
-                                             "train_fraction give; lower it",
-                                             most));
+    training.refuse("max_steps",
+                    fmt::format("is more than the {} steps that num_batches, num_train_epochs and "
+                                "train_fraction give; lower it",
+                                most));
   }
   return stated > 0 ? stated : most;
 }
@@ -172,10 +199,12 @@ Json read_rewards(const Section& keys) {
       name += ".py";
     }
     const std::string stem = fs::path(name).stem().string();
-    if (name.find("cli/reward_fn/") != std::string::npos && (stem == "gsm8k" || stem == "gsm8k_verl")) {
+    if (name.find("cli/reward_fn/") != std::string::npos &&
+        (stem == "gsm8k" || stem == "gsm8k_verl")) {
       rewards.push_back(stem);
     } else {
-      rewards.push_back({{"name", keys.flag("verl_compatible") ? name + ":compute_score" : name}, {"as_messages", false}});
+      rewards.push_back({{"name", keys.flag("verl_compatible") ? name + ":compute_score" : name},
+                         {"as_messages", false}});
     }
   }
   return rewards;
@@ -183,20 +212,25 @@ Json read_rewards(const Section& keys) {
 
 Json read_objective(const Section& keys, const Section& rollout) {
   const Section grpo = keys.section("grpo_config", "grpo_config");
-  const std::string average = grpo.word("loss_agg_mode", {"sequence-mean-token-mean", "token-mean", "sequence-mean-token-scale"});
-  const char* length = rollout.has("max_tokens_to_generate") ? "max_tokens_to_generate" : "total_generation_steps";
-  Json native = {{"rewards", read_rewards(keys)},
-                 {"num_generations", grpo.integer("num_generations", 2)},
-                 {"num_iterations", grpo.integer("num_iterations", 1)},
-                 {"beta", grpo.has("beta") ? grpo.number("beta") : 0},
-                 {"epsilon", grpo.number("epsilon")},
-                 {"average", average == "token-mean" ? "token" : average.ends_with("scale") ? "constant" : "sequence"},
-                 {"kl", grpo.word("kl_loss_mode", {"kl", "low_var_kl"}) == "kl" ? "plain" : "low_variance"},
-                 {"advantage_eps", 1e-6},
-                 {"max_new_tokens", rollout.integer(length, 1)},
-                 {"temperature", rollout.number("temperature")},
-                 {"top_k", rollout.has("top_k") ? std::max<int64_t>(rollout.integer("top_k", -1), 0) : 0},
-                 {"top_p", rollout.has("top_p") ? rollout.number("top_p") : 1}};
+  const std::string average = grpo.word(
+      "loss_agg_mode", {"sequence-mean-token-mean", "token-mean", "sequence-mean-token-scale"});
+  const char* length =
+      rollout.has("max_tokens_to_generate") ? "max_tokens_to_generate" : "total_generation_steps";
+  Json native = {
+      {"rewards", read_rewards(keys)},
+      {"num_generations", grpo.integer("num_generations", 2)},
+      {"num_iterations", grpo.integer("num_iterations", 1)},
+      {"beta", grpo.has("beta") ? grpo.number("beta") : 0},
+      {"epsilon", grpo.number("epsilon")},
+      {"average", average == "token-mean"      ? "token"
+                  : average.ends_with("scale") ? "constant"
+                                               : "sequence"},
+      {"kl", grpo.word("kl_loss_mode", {"kl", "low_var_kl"}) == "kl" ? "plain" : "low_variance"},
+      {"advantage_eps", 1e-6},
+      {"max_new_tokens", rollout.integer(length, 1)},
+      {"temperature", rollout.number("temperature")},
+      {"top_k", rollout.has("top_k") ? std::max<int64_t>(rollout.integer("top_k", -1), 0) : 0},
+      {"top_p", rollout.has("top_p") ? rollout.number("top_p") : 1}};
   if (grpo.has("epsilon_high")) native["epsilon_high"] = grpo.number("epsilon_high");
   // They are ids of the model's own tokenizer.
   if (rollout.has("eos_tokens") && keys.door().overridden("model.source") == nullptr &&
@@ -214,7 +248,8 @@ void convert_grpo(const Section& keys, Json& config) {
   const Section training = keys.section("rl_training_config", "training_config");
   const Section tokenizer = keys.section("tokenizer_config", "tokenizer_config");
   const Section rollout = keys.section("rollout_config", "rollout_config");
-  keys.section("rollout_model_config", "model_config").list_idle("mesh", "all models share one mesh");
+  keys.section("rollout_model_config", "model_config")
+      .list_idle("mesh", "all models share one mesh");
   if (actor.text("model_id") != reference.text("model_id"))
     actor.list_idle("model_id", "the actor starts as the reference model");
   config["task"] = "grpo";
@@ -224,11 +259,16 @@ void convert_grpo(const Section& keys, Json& config) {
   config["mesh"] = door.mesh_for(read_mesh(actor));
 
   const int64_t size = keys.integer("batch_size", 1);
-  if (training.has("gradient_accumulation_steps") && training.integer("gradient_accumulation_steps") != 1)
-    training.refuse("gradient_accumulation_steps", "GRPO has mini_batch_size for this; remove the key");
+  if (training.has("gradient_accumulation_steps") &&
+      training.integer("gradient_accumulation_steps") != 1)
+    training.refuse("gradient_accumulation_steps",
+                    "GRPO has mini_batch_size for this; remove the key");
   if (training.has("mini_batch_size") && training.integer("mini_batch_size") != size)
-    training.refuse("mini_batch_size", "hone takes one step on all of a rollout; make it equal to batch_size");
-  Json data = {{"batch_size", size}, {"max_length", rollout.integer("max_prompt_length", 1) + 1}, {"seed", 42}};
+    training.refuse("mini_batch_size",
+                    "hone takes one step on all of a rollout; make it equal to batch_size");
+  Json data = {{"batch_size", size},
+               {"max_length", rollout.integer("max_prompt_length", 1) + 1},
+               {"seed", 42}};
   const int64_t rollouts = count_rollouts(keys, training, add_prompts(keys, data), data);
   config["data"] = data;
   config["grpo"] = read_objective(keys, rollout);
@@ -237,9 +277,11 @@ void convert_grpo(const Section& keys, Json& config) {
   training.list_idle("eval_every_n_steps", "grpo_main has no evaluation data");
 
   Node optimizer = training.get("actor_optimizer_config");
-  for (const auto& [key, steps] : {std::pair{"decay_steps", 1.0 * rollouts}, {"warmup_steps", 0.1 * rollouts}}) {
+  for (const auto& [key, steps] :
+       {std::pair{"decay_steps", 1.0 * rollouts}, {"warmup_steps", 0.1 * rollouts}}) {
     const Node* given = optimizer.find(key);
-    if (!optimizer.is_map() || (given != nullptr && !given->is_null() && given->to_number() != 0)) continue;
+    if (!optimizer.is_map() || (given != nullptr && !given->is_null() && given->to_number() != 0))
+      continue;
     std::erase_if(optimizer.children, [&](const Node& child) { return child.key == key; });
     optimizer.add(key, number_node(steps));
     optimizer.children.back().strength = -1;

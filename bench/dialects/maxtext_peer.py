@@ -1,0 +1,105 @@
+"""Runs MaxText's own training command: `maxtext_peer.py FOLDER METRICS key=value ...`.
+
+Before the first step it writes its weights, under hone's names, and its batch into FOLDER. After
+each step it logs a line to METRICS.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from maxtext.trainers.pre_train import train
+from safetensors.numpy import save_file
+
+MODULES = {
+    "token_embedder": "model.embed_tokens",
+    "position_embedder": "model.embed_positions",
+    "decoder_norm": "model.norm",
+    "logits_dense": "lm_head",
+    "pre_self_attention_layer_norm": "input_layernorm",
+    "pre_self_attention_norm": "input_layernorm",
+    "post_self_attention_layer_norm": "post_attention_layernorm",
+    "post_self_attention_norm": "post_attention_layernorm",
+    "pre_ffw_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+    "mlp_layer_norm": "post_attention_layernorm",
+    "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
+    "value": "self_attn.v_proj",
+    "out": "self_attn.o_proj",
+    "query_norm": "self_attn.q_norm",
+    "key_norm": "self_attn.k_norm",
+    "wi_0": "mlp.gate_proj",
+    "wi_1": "mlp.up_proj",
+    "wi": "mlp.up_proj",
+    "wo": "mlp.down_proj",
+}
+
+
+def unstacked(state: Any) -> Iterator[tuple[str, Any]]:
+    """Each layer's parameters apart, by paths such as layers_0/mlp/wo/kernel."""
+    for keys, value in jax.tree_util.tree_flatten_with_path(state)[0]:
+        path = jax.tree_util.keystr(keys, simple=True, separator="/").removesuffix("/value")
+        if not path.startswith("model/") or "rng" in path:
+            continue
+        array = np.asarray(value, np.float32)
+        if "/layers/" in path:
+            for i in range(array.shape[1]):
+                yield path.replace("/layers/", f"/layers_{i}/"), array[:, i]
+        elif "/qkv_proj/" in path:
+            axis = 1 if path.endswith("kernel") else 0
+            for i, name in enumerate(["query", "key", "value"]):
+                yield path.replace("qkv_proj", name), array.take(i, axis)
+        else:
+            yield path, array
+
+
+def renamed(path: str, array: Any, block: str) -> tuple[str, Any]:
+    *_, module, kind = re.sub("_(local|global)", "", path).split("/")
+    name = MODULES[module]
+    if block == "gemma" and module == "pre_ffw_norm":
+        name = "post_attention_layernorm"
+    if layer := re.search(r"/layers_(\d+)/", path):
+        index = 2 * int(layer[1]) + ("_global" in path) if block == "gemma2" else int(layer[1])
+        name = f"model.layers.{index}.{name}"
+    if kind == "bias":
+        return f"{name}.bias", array.ravel()
+    if kind == "kernel":
+        array = array.reshape((-1, array.shape[-1]) if module == "out" else (len(array), -1)).T
+    return f"{name}.weight", np.ascontiguousarray(array)
+
+
+def write_start(folder: Path, state: Any, batch: Any, block: str) -> None:
+    weights = dict(renamed(path, array, block) for path, array in unstacked(state))
+    save_file(weights, folder / "model.safetensors")
+    ids = np.concatenate([batch["inputs"], batch["targets"][:, -1:]], axis=1).tolist()
+    (folder / "rows.jsonl").write_text("".join(json.dumps({"input_ids": i}) + "\n" for i in ids))
+
+
+def main() -> None:
+    folder, log = Path(sys.argv[1]), Path(sys.argv[2]).open("w", buffering=1)  # noqa: SIM115
+    iterate = train.training_loop_iteration
+
+    def logged(device: dict[str, Any], host: dict[str, Any], fixed: Any, *rest: Any, **named: Any) -> Any:
+        config = fixed["config"]
+        if host["step"] == 0:
+            batch = next(host["data_iterator"])
+            write_start(folder, device["state"], batch, config.decoder_block.value)
+        metrics = iterate(device, host, fixed, *rest, **named)
+        jax.block_until_ready(device["state"])
+        figures = metrics["scalar"]
+        line = {"loss": figures["learning/loss"], "tokens": figures["learning/total_weights"]}
+        log.write(json.dumps({name: float(value) for name, value in line.items()}) + "\n")
+        return metrics
+
+    train.training_loop_iteration = logged
+    train.main(["train", *sys.argv[3:]])
+
+
+if __name__ == "__main__":
+    main()
