@@ -32,6 +32,10 @@ class ModelLora(TypedDict, total=False):
     """Also train the length of each row of the weight (DoRA)."""
     targets: ModelLoraTargets | Text | Sequence[Text] | None
     """The layers to adapt: a lone string is `pattern`, a list `names`."""
+    init: Literal["peft", "he"]
+    """A starts uniform within 1 / sqrt(inputs), or with `he` sqrt(6 / inputs)."""
+    shared_a: Sequence[Text] | Text | None
+    """Modules of a layer that have one A, such as [k_proj, v_proj]."""
 
 
 class ModelQuantize(TypedDict, total=False):
@@ -39,6 +43,8 @@ class ModelQuantize(TypedDict, total=False):
     """4-bit NormalFloat in blocks, or 8-bit integers with a scale for each row."""
     block_size: int | None
     """Weights that share a scale: a power of two. Only when type is nf4."""
+    modules: Sequence[Text] | Text | None
+    """Endings of the names of the modules to quantise; by default all."""
 
 
 class Model(TypedDict, total=False):
@@ -54,6 +60,8 @@ class Model(TypedDict, total=False):
     """Train LoRA adapters: `{}` takes the defaults, `null` trains every weight."""
     quantize: ModelQuantize | Literal["nf4", "int8"] | None
     """Keep the frozen layers in 4 or 8 bits (QLoRA)."""
+    shape: Mapping[str, Any] | None
+    """Keys of the source's `config.json`, so that a plan needs no download."""
 
 
 class Tokenizer(TypedDict, total=False):
@@ -120,49 +128,38 @@ class Data(TypedDict, total=False):
     """Examples, pairs or prompts in each optimizer step."""
     shuffle: bool
     """Take the rows in a new order each epoch."""
+    derive: Mapping[str, Text] | None
+    """Columns to add or replace, each a Jinja template of the row's own."""
+    tokenize_apart: bool
+    """Tokenise a prompt and its completion separately, each with a BOS if there is one."""
+    overlong: Literal["auto", "cut", "drop"]
+    """What becomes of a document beyond `max_length`; `auto` cuts it, unless it is packed text,
+    which runs on."""
+    score_last: bool
+    """Rows of token files and `synthetic` have `max_length` targets, and so one token more."""
+    synthetic_id: int | None
+    """Make every token of `synthetic` this one."""
+    max_rows: int | None
+    """Train on only the first rows."""
+    max_eval_rows: int | None
+    """Evaluate on only the first rows of each set."""
+    drop_last: bool
+    """Leave out an epoch's last batch if it is short."""
+    reuse_batch: bool
+    """Train on the first batch in every step."""
+    seed: int | None
+    """Decides the order of rows, in place of the run's seed."""
 
 
-class OptimizerGroups(TypedDict, total=False):
-    parameters: Sequence[Text] | Text | None
-    """Patterns of parameter names, such as `q_proj` or `layers.0`."""
-    learning_rate: float | None
-    """Their peak rate; by default the optimizer's."""
-    weight_decay: float | None
-    """Their decay, norms and biases included."""
-
-
-class Optimizer(TypedDict, total=False):
-    name: Literal["adamw", "adam", "sgd", "adafactor", "adagrad", "lamb", "lion", "muon", "rmsprop"]
-    """The update rule."""
-    learning_rate: float
-    """The peak learning rate; 1e-2 for adafactor."""
-    weight_decay: float
-    """Decoupled, but L2 for adam, sgd, adagrad and rmsprop."""
-    decay_norms_and_biases: bool
-    """Give them `weight_decay` too."""
-    betas: Sequence[float] | None
-    """Decay rates of the two moments; [0.9, 0.99] for lion. Only when name is adamw, adam, lamb,
-    lion or muon."""
-    eps: float | None
-    """Keeps divisors from 0; lamb has 1e-6, adagrad 1e-10, adafactor 1.2e-7. Only when name is
-    neither sgd nor lion."""
-    momentum: float | None
-    """The share of the last direction that is kept; 0.95 for muon. Only when name is sgd, rmsprop
-    or muon."""
-    nesterov: bool | None
-    """Use Nesterov's momentum; true for muon. Only when name is sgd or muon."""
-    alpha: float | None
-    """The decay rate of the mean square. Only when name is rmsprop."""
-    scale_parameter: bool | None
-    """Multiply the rate by each weight's RMS. Only when name is adafactor."""
-    rate_scaling: Literal["original", "match_rms_adamw"] | None
-    """How a matrix's shape scales its rate. Only when name is muon."""
-    max_grad_norm: float | None
-    """Clip gradients to this norm; 0 or `null` does not clip."""
-    max_grad_value: float | None
-    """Clip each gradient to this size, after the norm."""
-    groups: Sequence[OptimizerGroups | None] | OptimizerGroups | None
-    """Parameters with a rate or decay of their own; the first match wins."""
+class SchedulePoints(TypedDict, total=False):
+    step: float
+    """Steps done; it may be a fraction."""
+    factor: float
+    """The factor there."""
+    path: Literal["linear", "cosine", "geometric", "hold"]
+    """The way from the point before; `hold` jumps at the end."""
+    power: float
+    """An exponent on the share of the way that is left."""
 
 
 class Schedule(TypedDict, total=False):
@@ -174,34 +171,41 @@ class Schedule(TypedDict, total=False):
         "exponential",
         "step",
         "inverse_sqrt",
+        "inverse_time",
         "wsd",
+        "cyclic",
+        "points",
         "sequence",
+        "product",
     ]
     """How the learning rate falls after the warm-up."""
     steps: int | None
     """Its length with the warm-up, if not the run's; the last rate then holds."""
     warmup_steps: int | None
-    """Steps over which the rate rises. Only when name is not sequence."""
+    """Steps over which the rate rises. Only when name is not points, sequence or product."""
     warmup_ratio: float | None
-    """The warm-up as a share of the length, rounded up. Only when name is not sequence."""
+    """The warm-up as a share of the length, rounded up. Only when name is not points, sequence or
+    product."""
     warmup_start_factor: float | None
     """The factor on the rate as the warm-up starts; `end_factor` for wsd. Only when name is not
-    sequence."""
+    points, sequence or product."""
     start_factor: float | None
-    """The factor on the rate as the warm-up ends. Only when name is not sequence."""
+    """The factor on the rate as the warm-up ends. Only when name is not points, sequence or
+    product."""
     end_factor: float | None
-    """The floor: the factor at which the curve ends. Only when name is neither constant nor
-    sequence."""
+    """The floor: the factor at which the curve ends. Only when name is not constant, points,
+    sequence or product."""
     cycles: int | None
     """How many times the curve falls, restarting from the top. Only when name is cosine."""
     power: float | None
-    """The exponent. Only when name is polynomial."""
+    """The exponent. Only when name is polynomial or inverse_time."""
     gamma: float | None
-    """What the rate is multiplied by; exponential has no default. Only when name is exponential or
-    step."""
+    """What the rate is multiplied by; exponential has no default. Only when name is exponential,
+    step or cyclic."""
     every: int | None
-    """Steps for each multiplication by `gamma`; 1 for exponential. Only when name is exponential or
-    step."""
+    """Steps for each multiplication by `gamma` (1 for exponential), for each `slope`, or from a
+    cycle's start to its `end_factor`. Only when name is exponential, step, cyclic or
+    inverse_time."""
     milestones: Sequence[int] | int | None
     """Steps after which the rate drops, in place of `every`. Only when name is step."""
     timescale: int | None
@@ -214,8 +218,21 @@ class Schedule(TypedDict, total=False):
     is not set."""
     decay_shape: Literal["cosine", "linear", "1-sqrt"] | None
     """The curve of the final decay. Only when name is wsd."""
+    path: Literal["linear", "cosine", "geometric", "hold"] | None
+    """The way to `end_factor` and back. Only when name is cyclic."""
+    return_steps: int | None
+    """The length of the way back; by default `every`. Only when name is cyclic."""
+    cycle_gamma: float | None
+    """A factor on the swing for each cycle, as `gamma` is by step. Only when name is cyclic."""
+    slope: float | None
+    """What the divisor grows by in `every` steps. Only when name is inverse_time."""
+    staircase: bool | None
+    """Let it grow only by whole slopes. Only when name is inverse_time."""
     phases: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
-    """Schedules that run in turn; all but the last need `steps`. Only when name is sequence."""
+    """Schedules that run in turn, all but the last with `steps`; or that are multiplied. Only when
+    name is sequence or product."""
+    points: Sequence[SchedulePoints | None] | SchedulePoints | None
+    """The curve's corners, in order; the last factor holds. Only when name is points."""
 
 
 class Sparsity(TypedDict, total=False):
@@ -248,6 +265,8 @@ class Train(TypedDict, total=False):
     """Optimizer steps to take; with neither this nor `epochs`, one epoch."""
     epochs: float | None
     """Passes over the data, in place of `steps`."""
+    max_epochs: float | None
+    """End before `steps` once the data has been seen this often."""
     eval_every: int
     """Steps between evaluations; 0 evaluates only at the end."""
     log_every: int | Literal["auto"] | None
@@ -258,6 +277,8 @@ class Train(TypedDict, total=False):
     """A fixed factor on the loss; `auto` adapts one under fp16."""
     loss_reduction: Literal["token_mean", "sequence_mean", "row_sum"]
     """How the tokens' losses become the step's loss."""
+    loss_weight: float
+    """A factor on the loss of sft, pretrain and distill."""
     micro_batch_tokens: int | Literal["auto"] | None
     """The most tokens in one forward pass."""
     remat: Literal["auto", "none", "full"]
@@ -277,6 +298,14 @@ class Checkpoint(TypedDict, total=False):
     """Minutes between checkpoints; 0 saves none by time."""
     keep: int
     """How many of the newest to keep; 0 keeps all."""
+    at_end: bool
+    """Save the last step too; without it a finished run cannot go on."""
+    may_change: (
+        Sequence[Literal["data", "schedule", "train", "seed"]]
+        | Literal["data", "schedule", "train", "seed"]
+        | None
+    )
+    """Sections that may differ from those of the run that is resumed."""
 
 
 class Mesh(TypedDict, total=False):
@@ -340,6 +369,8 @@ class Grpo(TypedDict, total=False):
     """Sample within this share of the probability."""
     stop: Sequence[Text] | Text | None
     """Texts that end a sample, and stay in it."""
+    stop_ids: Sequence[int] | int | None
+    """Tokens that end a sample, in place of the model's own."""
     max_sequences: int | Literal["auto"] | None
     """The most samples generated at once."""
     num_iterations: int
@@ -385,6 +416,8 @@ class DistillQuantize(TypedDict, total=False):
     """4-bit NormalFloat in blocks, or 8-bit integers with a scale for each row."""
     block_size: int | None
     """Weights that share a scale: a power of two. Only when type is nf4."""
+    modules: Sequence[Text] | Text | None
+    """Endings of the names of the modules to quantise; by default all."""
 
 
 class Distill(TypedDict, total=False):
@@ -542,7 +575,7 @@ class Config(TypedDict, total=False):
     """How text becomes tokens."""
     data: Data | None
     """What to train and evaluate on."""
-    optimizer: Optimizer | None
+    optimizer: Mapping[str, Any] | None
     """How gradients change the weights."""
     schedule: Schedule | None
     """The learning rate over time."""

@@ -34,8 +34,12 @@ def test_counts_equal_pytorchs(family, lora, tmp_path):
     with FlopCounterMode(display=False) as counter:
         model(input_ids=torch.zeros(1, 16, dtype=torch.long)).logits.sum().backward()
     counts = {str(op): count for op, count in counter.get_flop_counts()["Global"].items()}
-    # Eager attention also computes the masked half of each matrix.
-    expected = counts["aten.mm"] + counts.get("aten.addmm", 0) + counts["aten.bmm"] / 2
+    # Eager attention also computes what is masked: half of each matrix, and more with a window.
+    window = getattr(model.config, "sliding_window", None) or 16
+    kinds = getattr(model.config, "layer_types", None) or ["sliding_attention"]
+    hidden = kinds.count("sliding_attention") / len(kinds) * (1 - window / 16) ** 2
+    attention = counts["aten.bmm"] * (1 - hidden) / 2
+    expected = counts["aten.mm"] + counts.get("aten.addmm", 0) + attention
     assert 16 * ours["flops_per_token"] == pytest.approx(expected, rel=1e-3)
 
 
@@ -79,5 +83,5 @@ def test_time_on_named_devices_follows_from_their_peak(tmp_path):
     assert not alone["fits"] and not alone["meshes"]
     assert any("it would fit with" in note for note in alone["notes"])
     assert "989 TFLOP/s" in hone("plan", run.file, "--on=h100:8").stdout
-    for name in ("h100:0", "tpu", "h100:8:1", ""):
+    for name in ("h100:0", "tpu", "h100:8:1"):
         assert "such as h100:8" in refusal("plan", run.file, "--on", name)

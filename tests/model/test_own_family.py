@@ -171,4 +171,4 @@ def test_paxs_model_generates_what_it_scores(pax, tmp_path):
     answer = json.loads(hone("generate", source, *options).stdout)
     ids = tokenizer.encode("!#%&") + answer["ids"]
     assert pax_logits(weights, ids).argmax(1)[3:-1].tolist() == answer["ids"]
-    assert "hone" in refusal("export", source.parent / "run", tmp_path / "out", "--format=gguf")
+    assert "hone" in refusal("export", source, tmp_path / "out", "--format=gguf")

@@ -3,9 +3,11 @@
 import json
 import sys
 
+import jax
 import numpy as np
 import optax
 
+jax.config.update("jax_enable_x64", True)  # In fp32, RAdam's first steps lose three digits.
 job = json.load(sys.stdin)
 
 
@@ -18,10 +20,10 @@ def rates(name, options):
 
 
 def last_weight(name, options):
-    weight = np.array(job["weight"], np.float32)
+    weight = np.array(job["weight"])
     optimizer = getattr(optax, name)(**options)
     state = optimizer.init(weight)
-    for gradient in np.array(job["gradients"], np.float32):
+    for gradient in np.array(job["gradients"]):
         update, state = optimizer.update(gradient, state, weight)
         weight = optax.apply_updates(weight, update)
     return weight.tolist()

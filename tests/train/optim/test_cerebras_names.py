@@ -48,7 +48,10 @@ def make_scheduler(optim, optimizer, entry):
     ((name, options),) = entry.items()
     if "schedulers" in options:
         parts = [make_scheduler(optim, optimizer, part) for part in options["schedulers"]]
-        options = options | {"schedulers": parts}
+        if name == "ChainedScheduler":
+            return optim.lr_scheduler.ChainedScheduler(parts)
+        # The Model Zoo fills these in from each part's total_iters.
+        options = {"milestones": [parts[0].total_iters]} | options | {"schedulers": parts}
     return getattr(optim.lr_scheduler, name)(optimizer, **options)
 
 

@@ -406,7 +406,10 @@ std::vector<Node> read_trainers(Door& door, const Names& words) {
   if (words.empty())
     throw InputError("hone cerebras: name a file, as in `hone cerebras fit params.yaml`");
   Node file = read_map(expand_home(words[0]));
-  if (file.find("trainer") == nullptr) file = from_legacy(door, file);
+  if (file.find("trainer") == nullptr) {
+    door.note("{} has the legacy layout; notes name its keys as they stand under `trainer`", words[0]);
+    file = from_legacy(door, file);
+  }
   std::vector<Node> trainers;
   for (const Node& entry : Section(door, file, "", "the file").items("trainer")) {
     Node whole = entry.find("trainer") != nullptr ? entry : nest_under("trainer", entry);
