@@ -25,6 +25,7 @@ FOLLOWED = [
     "docs/pre-train.md",
     "docs/reinforce.md",
     "docs/scale.md",
+    "docs/migrate.md",
     "docs/extend.md",
 ]
 

@@ -127,9 +127,14 @@ train::StepResult learn_from(std::span<const data::Example> rows,
     result.flops += flops.of(batch);
   }
   int64_t tokens = 0;
-  for (const data::Example& row : rows) tokens += row.size();
+  int64_t scored = 0;
+  for (const data::Example& row : rows) {
+    tokens += row.size();
+    scored += row.scored_count();
+  }
   result.metrics.set("loss", loss);
   result.metrics.set("tokens", tokens);
+  result.metrics.set("scored_tokens", scored);
   return result;
 }
 

@@ -32,6 +32,8 @@ def test_every_command_has_examples_with_its_own_flags():
         for example in examples:
             typed = tuple(shlex.split(example.rstrip(")")))
             assert typed[: len(words)] == words
+            if words and "ARGUMENTS" in text.partition("OPTIONS:")[0]:
+                continue  # Another trainer's flags, which tests/config/dialects tries.
             flags = helps.get(typed[:2], helps[typed[:1]]).partition("EXAMPLES:")[0]
             known = set(re.findall(r"--?[\w-]+", flags))
             assert {word for word in typed if word.startswith("-")} <= known, example

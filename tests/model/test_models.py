@@ -196,4 +196,4 @@ def test_a_mistyped_architecture_key_names_the_nearest(tmp_path):
 
 def test_a_model_too_large_for_the_machine_is_refused_before_it_is_made(tmp_path):
     run = Run(tmp_path, architecture=TINY | {"hidden_size": 2**17, "num_hidden_layers": 100})
-    assert "use model.lora" in refusal("train", run.file, "model.architecture.head_dim=4096")
+    assert "it would fit with" in refusal("train", run.file, "model.architecture.head_dim=4096")

@@ -27,7 +27,10 @@ def rounded(weight, quantize):
         codes, scales, _ = bnb.int8_vectorwise_quant(weight.clone())
         return codes * (scales / 127).unsqueeze(1)
     codes, state = bnb.quantize_4bit(weight, blocksize=quantize["block_size"], quant_type="nf4")
-    return bnb.dequantize_4bit(codes, state).reshape(weight.shape)
+    # With AVX-512, dequantize_4bit takes the wrong scales where a block spans rows.
+    levels = state.code[torch.cat([codes >> 4, codes & 15], 1).flatten().long()]
+    scales = state.absmax.repeat_interleave(quantize["block_size"])
+    return (levels[: weight.numel()] * scales[: weight.numel()]).reshape(weight.shape)
 
 
 def quantized_copy(base, folder, quantize):

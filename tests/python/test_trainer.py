@@ -160,9 +160,9 @@ def test_a_failure_while_running_is_no_input_error(config):
 
 
 def test_plan_is_the_commands(by_command):
-    assert hone.plan(by_command.file) == json.loads(
-        program.hone("plan", by_command.file, "--json").stdout
-    )
+    printed = program.hone("plan", by_command.file, "--json", "--on=h100:2").stdout
+    assert hone.plan(by_command.file, on="h100:2") == json.loads(printed)
+    assert hone.plan(by_command.file)["device"] == "cpu"
 
 
 def test_validation_is_the_commands(by_command):

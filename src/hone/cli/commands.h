@@ -14,6 +14,11 @@ struct ConfigArguments {
   std::vector<std::string> overrides;
 };
 
+struct TrainArguments {
+  ConfigArguments config;
+  bool profile = false;
+};
+
 struct InitArguments {
   std::string data;
   std::vector<std::string> overrides;
@@ -144,7 +149,7 @@ struct JobArguments {
 
 extern "C" {
 void hone_init(const InitArguments& arguments);
-void hone_train(const ConfigArguments& arguments);
+void hone_train(const TrainArguments& arguments);
 void hone_plan(const PlanArguments& arguments);
 void hone_convert(const ConvertArguments& arguments);
 void hone_data(const DataArguments& arguments);

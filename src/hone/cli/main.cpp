@@ -47,6 +47,11 @@ void declare_config(CLI::App& command, ConfigArguments& arguments) {
   command.add_option("OVERRIDES", arguments.overrides, "key=value pairs that beat the file");
 }
 
+void declare_train(CLI::App& command, TrainArguments& arguments) {
+  declare_config(command, arguments.config);
+  command.add_flag("--profile", arguments.profile, "Print each operation's time, and write a trace");
+}
+
 void declare_init(CLI::App& command, InitArguments& arguments) {
   command.add_option("DATA", arguments.data, "A data file, folder, glob or address")->required();
   command.add_option("OVERRIDES", arguments.overrides, "key=value pairs to keep as they are");
@@ -208,8 +213,9 @@ void add_commands(CLI::App& app) {
               declare_init);
   add_command(app, "train", "Run a config's task, resuming if it has a checkpoint",
               "hone train tune.yaml\n"
-              "hone train tune.yaml optimizer.learning_rate=1e-4 output_dir=runs/slow",
-              declare_config);
+              "hone train tune.yaml optimizer.learning_rate=1e-4 output_dir=runs/slow\n"
+              "hone train tune.yaml train.steps=5 output_dir=runs/trial --profile",
+              declare_train);
   add_command(app, "plan", "Show the resolved config and what it costs",
               "hone plan tune.yaml\n"
               "hone plan tune.yaml model.lora.rank=8 --json\n"

@@ -3,14 +3,20 @@
 #include "hone/tasks/tasks.h"
 #include "hone/train/device.h"
 #include "hone/train/trainer.h"
+#include "hone/train/callbacks/builtin.h"
 
 namespace hone::cli {
 
-void hone_train(const ConfigArguments& arguments) {
+void hone_train(const TrainArguments& arguments) {
   const config::Loaded loaded =
-      config::load_all(arguments.file, arguments.overrides, train::find_hardware);
+      config::load_all(arguments.config.file, arguments.config.overrides, train::find_hardware);
   loaded.log_notes();
-  for (const config::Config& run : loaded.runs) train::Trainer(run, tasks::make_task).fit();
+  for (const config::Config& run : loaded.runs) {
+    train::Trainer trainer(run, tasks::make_task);
+    if (arguments.profile && std::ranges::count(run.callbacks, "profile", &config::Plugin::name) == 0)
+      trainer.add_callback("profile", train::make_profile({"profile"}, "--profile"));
+    trainer.fit();
+  }
 }
 
 }  // namespace hone::cli

@@ -71,6 +71,15 @@ class PromptRows final : public Rows {
   int64_t size() const override { return std::ssize(examples); }
   Example example(int64_t index) const override { return examples[index]; }
 
+  void add(const Prompt& prompt, Stats& stats, Digest& digest) {
+    stats.add(Stats::of_row(std::ssize(prompt.tokens), 0));
+    digest.add(bytes_of(prompt.tokens), dump_json(prompt.columns));
+    const Json row = Json::array({prompt.text, prompt.messages, prompt.columns, prompt.origin});
+    examples.push_back({.tokens = prompt.tokens,
+                        .labels = std::vector(prompt.tokens.size(), kUnscored),
+                        .row = dump_json(row)});
+  }
+
   std::vector<Example> examples;
 };
 
@@ -102,6 +111,28 @@ void read_prompts(const std::string& source, const Settings& settings,
   }
 }
 
+Dataset synthetic_prompts(const Settings& settings, const Random& random) {
+  if (settings.tokenizer == nullptr)
+    throw InputError("tokenizer.source: GRPO scores text, and the model has no tokenizer; name one");
+  // They are held in memory, so long ones are few.
+  const int64_t length = settings.max_length / 2;
+  const int64_t count = std::clamp<int64_t>((1 << 18) / length, 1, 1024);
+  const int64_t ids = std::min<int64_t>(settings.vocab_size, settings.tokenizer->vocab_size());
+  const auto rows = std::make_shared<PromptRows>();
+  Stats stats;
+  Digest digest;
+  for (int64_t row = 0; row < count; ++row) {
+    Prompt prompt{.origin = fmt::format("synthetic:{}", row + 1)};
+    for (int64_t i = 0; i < length; ++i)
+      prompt.tokens.push_back(static_cast<int32_t>(random.bits(row * length + i) % ids));
+    prompt.text = settings.tokenizer->decode(prompt.tokens);
+    prompt.columns = {
+        {"prompt", prompt.text}, {"question", prompt.text}, {"answer", std::to_string(row % 10)}};
+    rows->add(prompt, stats, digest);
+  }
+  return {rows, stats, digest.hex()};
+}
+
 Dataset load_prompts(const std::string& source, const Settings& settings) {
   const auto rows = std::make_shared<PromptRows>();
   Stats stats;
@@ -115,12 +146,7 @@ Dataset load_prompts(const std::string& source, const Settings& settings) {
       return;
     }
     has_plain_text |= prompt.messages.is_null();
-    stats.add(Stats::of_row(size, 0));
-    digest.add(bytes_of(prompt.tokens), dump_json(prompt.columns));
-    rows->examples.push_back({.tokens = prompt.tokens,
-                              .labels = std::vector(size, kUnscored),
-                              .row = dump_json(Json::array(
-                                  {prompt.text, prompt.messages, prompt.columns, prompt.origin}))});
+    rows->add(prompt, stats, digest);
   });
   if (stats.rows == 0) {
     throw InputError("{}: {}", source,

@@ -5,6 +5,7 @@
 #include "hone/base/json.h"
 #include "hone/data/dataset.h"
 #include "hone/data/settings.h"
+#include "hone/base/random.h"
 
 // Rows that a model is to answer.
 namespace hone::data {
@@ -27,5 +28,8 @@ void read_prompts(const std::string& source, const Settings& settings,
 
 // Drops the prompts that leave no room within max_length, and says so. The rows are held in memory.
 Dataset load_prompts(const std::string& source, const Settings& settings);
+
+// Random ids that fill half of max_length. Each row has a number as its `answer`.
+Dataset synthetic_prompts(const Settings& settings, const Random& random);
 
 }  // namespace hone::data

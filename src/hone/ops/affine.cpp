@@ -9,6 +9,7 @@
 #include "hone/ops/gpu/products.h"
 #include "hone/ops/packed_weight.h"
 #include "hone/ops/reference.h"
+#include "hone/base/profile.h"
 
 namespace hone::ops {
 namespace {
@@ -41,11 +42,13 @@ class FusedLinear {
 
   Tensors forward(const Tensor& residual, const Thrift& thrift) {
     const at::NoGradGuard no_graph;
+    const profile::Zone zone("linear");
     Tensors outputs;
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Linear& layer = layers_[i];
       std::vector<cpu::Term> terms = {forward_term(matrix_of(x_), layer)};
       if (const auto& adapter = layer.adapter) {
+        const profile::Zone inner("adapters");
         const Tensor input = adapter_input(context_, x_, *adapter);
         narrow_[i] =
             product(context_, adapter_term(input, adapter->a, adapter->packed_a), adapter->scale);
@@ -69,6 +72,7 @@ class FusedLinear {
       if (layer.adapter)
         narrow_grads[i] = adapter_backward(*layer.adapter, x, narrow_[i], grads[i]);
       if (is_trained(layer.weight)) {
+        const profile::Zone zone("linear, weight gradient");
         add_product(context_, weight_grad_term(matrix_of(x), matrix_of(grads[i]), layer),
                     gradient_of(layer.weight));
       }
@@ -83,6 +87,7 @@ class FusedLinear {
   // Returns the gradient of input A^T.
   Tensor adapter_backward(const Adapter& adapter, const Tensor& x, const Tensor& narrow,
                           const Tensor& grad) const {
+    const profile::Zone zone("adapters, backward");
     Tensor narrow_grad = product(context_, {matrix_of(grad), matrix_of(adapter.b)}, adapter.scale);
     if (is_trained(adapter.b)) {
       // Computed transposed, so that the large factor is read along its rows.
@@ -98,6 +103,7 @@ class FusedLinear {
   }
 
   Tensor input_grad(const Tensors& grads, const Tensors& narrow_grads) const {
+    const profile::Zone zone("linear, input gradient");
     std::vector<cpu::Term> terms;
     std::vector<std::pair<cpu::Term, const Adapter*>> masked;
     for (size_t i = 0; i < layers_.size(); ++i) {

@@ -12,6 +12,7 @@
 #include "hone/ops/elementwise.h"
 #include "hone/ops/gpu/products.h"
 #include "hone/ops/packed_weight.h"
+#include "hone/base/profile.h"
 
 namespace hone::ops {
 
@@ -28,6 +29,7 @@ class HeadProducts {
         on_gpu_(head.weight.is_cpu() ? Tensor() : gpu::factor_of(context, head)) {}
 
   void logits(const Tensor& x, const Tensor& out) const {
+    const profile::Zone zone("head");
     if (on_gpu_.defined()) {
       out.copy_(gpu::product(context_, x, on_gpu_.t()));
     } else {
@@ -47,6 +49,7 @@ class HeadProducts {
   }
 
   void input_grad(const Tensor& grad, const Tensor& out) const {
+    const profile::Zone zone("head, input gradient");
     if (on_gpu_.defined()) {
       out.copy_(gpu::product(context_, grad, on_gpu_));
     } else {
@@ -55,6 +58,7 @@ class HeadProducts {
   }
 
   void weight_grad(const Tensor& x, const Tensor& chunk, const Tensor& out, bool adds) const {
+    const profile::Zone zone("head, weight gradient");
     if (on_gpu_.defined()) {
       const Tensor term = head_.transposed ? gpu::product(context_, x.t(), chunk)
                                            : gpu::product(context_, chunk.t(), x);

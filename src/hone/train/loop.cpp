@@ -7,6 +7,7 @@
 #include "hone/model/spread.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/update.h"
+#include "hone/base/profile.h"
 
 namespace hone::train {
 Loop::Loop(Parts parts)
@@ -149,6 +150,7 @@ void Loop::complete_step(Metrics& metrics, const Stopwatch& watch) {
 }
 
 void Loop::zero_gradients() {
+  const profile::Zone zone("zeroing gradients");
   for (const model::Parameter& parameter : run_.trained) ops::gradient_of(parameter.value).zero_();
 }
 

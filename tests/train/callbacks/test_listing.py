@@ -14,7 +14,7 @@ PATIENT = {"name": "early_stopping"}
         ({"callbacks": ["norms", "early_stoping"]}, ["callbacks[1]", "mean `early_stopping`?"]),
         ({"callbacks": ["CheckLoss"]}, ["mean `check_loss`?"]),
         ({"callbacks": ["tensorboard"]}, ["list `tensorboard` under `loggers:`"]),
-        ({"loggers": ["wandb"]}, ["loggers[0]", "`jsonl`, `progress` or `tensorboard`"]),
+        ({"loggers": ["wandb"]}, ["loggers[0]", "`jsonl`, `lines`, `progress` or `tensorboard`"]),
         ({"callbacks": ["norms", "Norms"]}, ["callbacks[1]", "listed twice"]),
         (
             {"callbacks": [PATIENT | {"patince": 2}]},

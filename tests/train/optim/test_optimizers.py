@@ -244,7 +244,7 @@ def test_the_resolved_config_loads_as_itself(driver, name):
 @pytest.mark.parametrize(
     ("optimizer", "message"),
     [
-        ({"name": "adamax"}, "optimizer.name: .*`adam"),
+        ({"name": "adamx"}, "optimizer.name: .*`adam"),
         ({"momentum": 0.9}, "optimizer.momentum: applies only when name is sgd"),
         ({"name": "sgd", "betas": [0.9, 0.99]}, "optimizer.betas: applies only"),
         ({"name": "lion", "eps": 1e-8}, "optimizer.eps: applies only"),

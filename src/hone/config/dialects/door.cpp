@@ -139,6 +139,11 @@ void Door::yield_data(Json& config) {
     erase_keys(data, {"derive", "columns", "chat", "system", "max_rows"});
     if (data.contains("eval")) data["eval"] = Data::kSynthetic;
     config.erase("tokenizer");
+    // Rewards read text, and a random model has no tokenizer of its own.
+    if (config["task"] == "grpo" && is_set(overridden("model.architecture"))) {
+      config["tokenizer"]["source"] = "bytes";
+      config["grpo"].erase("stop_ids");
+    }
   } else if (data.contains("eval") && !all_exist(data["eval"])) {
     note("data.train is replaced, so the config's evaluation data is left out; set data.eval");
     data.erase("eval");

@@ -8,6 +8,7 @@
 
 #include "hone/kernels/cpu/pack.h"
 #include "hone/kernels/cpu/threads.h"
+#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 namespace {
@@ -167,6 +168,20 @@ std::vector<Span> query_spans(const Attention& problem) {
     }
   }
   return spans;
+}
+
+// Adds so many products of each query with the keys that it sees.
+void count_products(const Attention& problem, int products) {
+  double pairs = 0;
+  for (const Span& span : query_spans(problem)) {
+    const QueryBlock block(problem, span, 0);
+    block.for_key_blocks([&](const Span& keys, int64_t distance) {
+      pairs += block.size() * block.visible(block.size() / 2, keys, distance).count;
+    });
+  }
+  const auto& [query, key, value] = problem.inputs;
+  profile::Zone::count(2.0 * products * pairs * query.cols,
+                       4.0 * products * (query.rows * query.cols + key.rows * key.cols));
 }
 
 void clear(const Rows& rows) {
@@ -337,6 +352,8 @@ class Backward {
 }  // namespace
 
 void attention(const Attention& problem) {
+  const profile::Zone zone("attention");
+  count_products(problem, 2);
   const PackedHeads keys(problem, problem.inputs.key, PackedHeads::Depth::kFeatures);
   const PackedHeads values(problem, problem.inputs.value, PackedHeads::Depth::kTokens);
   // A head's blocks of one segment run together, to share its keys in cache; short ones come last.
@@ -354,6 +371,8 @@ void attention(const Attention& problem) {
 
 void attention_backward(const Attention& problem, const Rows& out_grad,
                         const QueryKeyValue& grads) {
+  const profile::Zone zone("attention, backward");
+  count_products(problem, 5);
   Backward(problem, out_grad, grads).run();
 }
 

@@ -8,6 +8,7 @@
 
 #include "hone/base/error.h"
 #include "hone/kernels/cpu/threads.h"
+#include "hone/base/profile.h"
 
 // A thread keeps a block of left rows in its second-level cache and streams the right factor past
 // it, a panel at a time, fetching the next panel while it computes. Activations so stay with the
@@ -195,7 +196,10 @@ void matmul(std::span<const Term> terms, Type precision, const Rows& out,
         right.cols, out.rows, out.cols);
     require(packed == nullptr || packed->serves(precision),
             "matmul: a factor was packed in another precision");
+    profile::Zone::count(2.0 * out.rows * out.cols * left.cols,
+                         (4.0 * left.rows + size_of(right.type) * right.cols) * left.cols);
   }
+  profile::Zone::count(0, 4.0 * out.rows * out.cols);
   if (precision == Type::kFloat32 && std::ranges::all_of(terms, suits_dots)) {
     multiply_by_dots(terms, out, epilogue);
     return;

@@ -6,6 +6,7 @@
 #include "hone/kernels/arena.h"
 #include "hone/kernels/cpu/simd.h"
 #include "hone/kernels/cpu/threads.h"
+#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 
@@ -105,6 +106,7 @@ void store_in_pages(const PagedLayer& place, const Rows& keys, const Rows& value
 void paged_attention(const PagedLayer& place, const Rows& query, const PagedScores& scores,
                      const Rows& out) {
   const int64_t size = place.layout.head_size;
+  const profile::Zone zone("attention, cached");
   const int64_t group = query.cols / size / place.layout.heads;
   // By head, then by row: neighbouring rows share their prompt's pages, which then stay in cache.
   parallel_tasks(place.layout.heads * query.rows, [&](int64_t task) {

@@ -6,6 +6,7 @@
 #include "hone/kernels/arena.h"
 #include "hone/kernels/cpu/matmul.h"
 #include "hone/kernels/cpu/threads.h"
+#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 namespace {
@@ -18,6 +19,9 @@ void parallel_rows(const Rows& shape, const Body& body) {
   });
 }
 
+// Of so many passes over memory.
+double bytes_in(const Rows& shape, int passes) { return 4.0 * passes * shape.rows * shape.cols; }
+
 NormRow row_of(const Norm& problem, int64_t row) {
   return {problem.x[row], problem.weight, problem.bias, problem.x.cols, problem.kind};
 }
@@ -25,6 +29,7 @@ NormRow row_of(const Norm& problem, int64_t row) {
 }  // namespace
 
 void norm(const Norm& problem, float eps, const Rows& out) {
+  const profile::Zone zone("norm", bytes_in(out, 2));
   parallel_rows(out, [&](const Simd& loops, int64_t row) {
     const NormStatistics statistics = loops.norm(row_of(problem, row), eps, out[row]);
     problem.statistics[row][0] = statistics.mean;
@@ -34,6 +39,7 @@ void norm(const Norm& problem, float eps, const Rows& out) {
 
 void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad,
                    float* weight_grad) {
+  const profile::Zone zone("norm, backward", bytes_in(x_grad, 3));
   // The weight's gradient is summed over fixed groups of rows, whatever the threads.
   constexpr int64_t kGroup = 32;
   const int64_t size = problem.x.cols;
@@ -53,6 +59,7 @@ void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad
 
 void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const Rows& out,
             int64_t head_size) {
+  const profile::Zone zone("rotation", bytes_in(x, 2));
   const int64_t turned = 2 * cos.cols;
   parallel_rows(x, [&](const Simd& loops, int64_t row) {
     if (head_size <= turned) {
@@ -72,6 +79,7 @@ void soft_cap(const Rows& x, float cap, const Rows& slopes) {
 }
 
 void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out) {
+  const profile::Zone zone("activation", bytes_in(x, up.data != nullptr ? 3 : 2));
   parallel_rows(x, [&](const Simd& loops, int64_t row) {
     loops.activate(kind, x[row], up[row], x.cols, out[row]);
   });
@@ -79,6 +87,7 @@ void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out) {
 
 void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,
                        const Rows& x_grad, const Rows& up_grad) {
+  const profile::Zone zone("activation, backward", bytes_in(x, up.data != nullptr ? 5 : 3));
   parallel_rows(x, [&](const Simd& loops, int64_t row) {
     loops.activate_backward(kind, x[row], up[row], out_grad[row], x.cols, x_grad[row],
                             up_grad[row]);
@@ -87,12 +96,14 @@ void activate_backward(Activation kind, const Rows& x, const Rows& up, const Row
 
 void dropout(const Rows& x, std::span<const uint64_t> keys, double rate, bool add,
              const Rows& out) {
+  const profile::Zone zone("dropout", bytes_in(x, 2));
   parallel_rows(x, [&](const Simd& loops, int64_t row) {
     loops.dropout(x[row], keys[row], rate, x.cols, add, out[row]);
   });
 }
 
 void softmax_cross_entropy(const Rows& logits, const Predictions& predictions) {
+  const profile::Zone zone("softmax", bytes_in(logits, 2));
   parallel_rows(logits, [&](const Simd& loops, int64_t row) {
     float* values = logits[row];
     const int32_t target = predictions.targets[row];
@@ -112,6 +123,7 @@ void softmax_cross_entropy(const Rows& logits, const Predictions& predictions) {
 }
 
 void divergence(const Rows& student, const Rows& teacher, const Comparison& comparison) {
+  const profile::Zone zone("divergence", bytes_in(student, 3));
   const int64_t size = std::min(student.cols, teacher.cols);
   const float sharpness = 1 / comparison.temperature;
   parallel_rows(student, [&](const Simd& loops, int64_t row) {

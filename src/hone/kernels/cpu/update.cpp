@@ -6,6 +6,7 @@
 
 #include "hone/kernels/cpu/simd.h"
 #include "hone/kernels/cpu/threads.h"
+#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 namespace {
@@ -23,6 +24,7 @@ void parallel_chunks(int64_t size, const Body& body) {
 }  // namespace
 
 double sum_of_squares(std::span<const float> values) {
+  const profile::Zone zone("gradient norm", values.size_bytes());
   std::vector<float> sums(ceil_div(std::ssize(values), kChunk));
   parallel_chunks(std::ssize(values), [&](int64_t first, int64_t count) {
     sums[first / kChunk] = simd().dot(&values[first], &values[first], count);
@@ -32,6 +34,7 @@ double sum_of_squares(std::span<const float> values) {
 
 void adamw(const AdamWStep& step, std::span<const float> grad, float* weight, float* mean,
            float* variance) {
+  profile::Zone::count(0, 7.0 * grad.size_bytes());
   parallel_chunks(std::ssize(grad), [&](int64_t first, int64_t count) {
     simd().adamw(step, count, &grad[first], weight + first, mean + first, variance + first);
   });

@@ -12,6 +12,7 @@ namespace {
 
 std::vector<std::unique_ptr<Reward>> make_rewards(const config::Reward& keys,
                                                   const config::Config& config) {
+  if (auto supplied = SuppliedRewards::find(keys); !supplied.empty()) return supplied;
   if (keys.is_python()) return make_python_rewards(keys, config);
   std::vector<std::unique_ptr<Reward>> one;
   one.push_back(keys.is_http() ? make_http_reward(keys) : make_built_in(keys, config));

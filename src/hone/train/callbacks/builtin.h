@@ -17,6 +17,7 @@ std::unique_ptr<Callback> make_early_stopping(const config::Plugin& entry, const
 std::unique_ptr<Callback> make_keep_best(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_samples(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_show_model(const config::Plugin& entry, const std::string& key);
+std::unique_ptr<Callback> make_profile(const config::Plugin& entry, const std::string& key);
 
 // For model.lora.shared_a.
 std::unique_ptr<Callback> make_shared_adapters();

@@ -31,6 +31,7 @@ std::map<std::string, Kind>& kinds() {
       {"keep_best", {"callbacks", make_keep_best}},
       {"samples", {"callbacks", make_samples}},
       {"show_model", {"callbacks", make_show_model}},
+      {"profile", {"callbacks", make_profile}},
       {"lines", {"loggers", make_lines}},
       {"progress", {"loggers", make_progress}},
       {kJsonl, {"loggers", make_jsonl}},

@@ -6,6 +6,7 @@
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/rules.h"
 #include "hone/train/optim/selection.h"
+#include "hone/base/profile.h"
 
 namespace hone::train {
 namespace {
@@ -73,6 +74,7 @@ Optimizer::Optimizer(const config::Optimizer& config, const Parameters& paramete
 }
 
 void Optimizer::step(const ops::Context& context, const Update& update) {
+  const profile::Zone zone("optimizer");
   const at::NoGradGuard no_graph;
   for (const ParameterGroup& group : groups_) {
     for (const model::Parameter& parameter : group.parameters) {

@@ -1,0 +1,68 @@
+// Another trainer's file and, after each NUL byte, a word of its command line.
+#include "fuzz/target.h"
+#include "hone/base/error.h"
+#include "hone/config/dialects/key_table.h"
+#include "hone/config/load.h"
+
+namespace hone::fuzz {
+namespace {
+
+void read_foreign(std::string_view input) {
+  // These would read files outside the fuzzer's folder.
+  for (const char* key : {"override_config_file", "base_config:", "base_config=", "extends"}) {
+    if (input.find(key) != std::string_view::npos) return;
+  }
+  const std::vector<std::string> parts = config::split(input, {"\0", 1});
+  const fs::path file =
+      config::is_dialect(parts[0]) ? fs::path(parts[0]) : write_input("foreign.yaml", parts[0]);
+  for (const config::Config& run : config::load_all(file, std::span(parts).subspan(1)).runs) {
+    try {
+      config::load_resolved(write_input("resolved.yaml", config::to_yaml(run)));
+    } catch (const InputError& error) {
+      throw Error("the converted config is refused: {}", error.what());
+    }
+  }
+}
+
+std::vector<std::string> foreign_seeds() {
+  using namespace std::string_literals;
+  const std::string rows = "{data_processor: GptHDF5MapDataProcessor, data_dir: d, batch_size: 4}";
+  return {
+      "pax\0--exp=tasks.lm.params.lm_cloud.LmCloudSpmd2B\0--job_log_dir\0logs\0seed=1"s,
+      "maxtext\0model_name=gemma3-4b\0ici_tensor_parallelism=2\0adamw_mask=[bias]\0steps=10"s,
+      "dataset_type: hf\nhf_path: a/b\nlr_schedule_type: wsd\neval_interval: 2\nbase_emb_dim: 64\n",
+      "tunix\0grpo_main\0base_config.yaml\0dataset_name=gsm8k\0num_batches=20\0batch_size=1"s,
+      "model_config:\n  model_id: google/gemma-2-2b-it\n  mesh: {shape: '(2,4)'}\n"
+      "  lora_config: {rank: 2, alpha: 1, module_path: '.*einsum', weight_qtype: nf4}\n"
+      "optimizer_config: {opt_type: lion, schedule_type: exponential_decay, init_value: 1,\n"
+      "  transition_steps: 5, decay_rate: 0.5}\n",
+      "trainer:\n  init:\n    model: {name: gpt3, mup_base_hidden_size: 8, mup_base_filter_size: 8}\n"
+      "    optimizer: {AdamW: {lr: 1}}\n    loop: {max_steps: 9, eval_frequency: 0.5}\n"
+      "    sparsity: {algorithm: rigl, sparsity: 0.5, update: {freq: 2, stop: 8}}\n"
+      "    schedulers:\n    - SequentialLR: {schedulers: [{ConstantLR: {learning_rate: 1, "
+      "total_iters: 2}},\n        {OneCycleLR: {initial_learning_rate: 1, max_lr: 2}}]}\n"
+      "  fit: {train_dataloader: &a " +
+          rows + ", val_dataloader: *a}\n",
+      "model: {position_embedding_type: rotary}\nrunconfig: {max_steps: 4}\ntrain_input: " + rows +
+          "\noptimizer: {optimizer_type: sgd, learning_rate: [{scheduler: Linear, total_iters: 2,\n"
+          "  initial_learning_rate: 0, end_learning_rate: 1}]}\n",
+  };
+}
+
+std::string foreign_words() {
+  std::string words = "-1 0 1e12 0.5 true None null [] {} ";
+  for (const char* dialect : {"tunix", "maxtext", "cerebras", "pax"}) {
+    for (const auto& table : config::dialects::key_tables(dialect)) {
+      words += table.name.substr(table.name.rfind(' ') + 1) + ' ';
+      for (const auto& [key, known] : table.keys) {
+        if (known.fate == config::dialects::Fate::kHonoured && key.size() < 60) words += key + ' ';
+      }
+    }
+  }
+  return words;
+}
+
+const bool kDialects = declare({read_foreign, foreign_seeds, foreign_words});
+
+}  // namespace
+}  // namespace hone::fuzz
