@@ -6,6 +6,7 @@ Each peer gets a virtual environment of its own, which is made on first use.
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -141,7 +142,11 @@ class Bench:
 
     def tunix(self, name: str, steps: int, rows: int) -> None:
         python = environment(self.args.peers / "tunix", install_tunix)
-        source = snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors", "*.txt"])
+        source = self.args.peers.resolve() / "smollm"
+        snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"], local_dir=source)
+        # Tunix's Llama takes this base for RoPE whatever its config says.
+        shape = json.loads((source / "config.json").read_text()) | {"rope_theta": 1_000_000}
+        (source / "config.json").write_text(json.dumps(shape))
         words = [
             *["model_config.mesh.shape=(1,1)", "model_config.lora_config.module_path=.*_proj"],
             *[f"model_config.lora_config.rank={LORA_RANK}", "model_config.lora_config.alpha=32"],
@@ -152,7 +157,9 @@ class Bench:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             # GSM8K's questions and answers stand where peft_main has English and French.
-            problems = map(json.loads, self.args.gsm8k.read_text().splitlines()[: 2 * steps * rows])
+            # transformers 5 cuts a run of spaces otherwise than SmolLM2's tokenizer.json does.
+            lines = re.sub(" +", " ", self.args.gsm8k.read_text()).splitlines()
+            problems = map(json.loads, lines[: 2 * steps * rows])
             pairs = [{"translation": {"en": it["question"], "fr": it["answer"]}} for it in problems]
             (folder / "pairs.jsonl").write_text("".join(json.dumps(it) + "\n" for it in pairs))
             own = ["tunix", "peft_main", "base_config.yaml", *words, "train.precision=fp32"]

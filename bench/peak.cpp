@@ -1,5 +1,9 @@
 // Prints the machine's multiply-add peak in GFLOP/s: `peak fp32|bf16 THREADS`.
 
+// Highway leaves this instruction set out unless asked, and with it the bf16 instruction.
+#ifdef __AVX512BF16__
+#define HWY_BASELINE_TARGETS HWY_AVX3_ZEN4
+#endif
 #include <hwy/highway.h>
 
 #include <algorithm>

@@ -85,7 +85,9 @@ def main() -> None:
     folder, log = Path(sys.argv[1]), Path(sys.argv[2]).open("w", buffering=1)  # noqa: SIM115
     iterate = train.training_loop_iteration
 
-    def logged(device: dict[str, Any], host: dict[str, Any], fixed: Any, *rest: Any, **named: Any) -> Any:
+    def logged(
+        device: dict[str, Any], host: dict[str, Any], fixed: Any, *rest: Any, **named: Any
+    ) -> Any:
         config = fixed["config"]
         if host["step"] == 0:
             batch = next(host["data_iterator"])

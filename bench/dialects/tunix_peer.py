@@ -85,14 +85,18 @@ def main() -> None:
             return super()._buffer_metrics(*arguments, **named)
 
     rows = translation_dataset._build_data_loader(
-        data_source=[json.loads(line) for line in (folder / "pairs.jsonl").read_text().splitlines()],
+        data_source=[
+            json.loads(line) for line in (folder / "pairs.jsonl").read_text().splitlines()
+        ],
         batch_size=keys["batch_size"],
         num_epochs=1,
         max_seq_len=keys["max_target_length"],
         tokenizer=model_utils.create_tokenizer(keys["tokenizer_config"], source),
         input_template=translation_dataset.INPUT_TEMPLATE,
     )
-    training = peft_trainer.TrainingConfig(**settings.obtain_training_config_dict("training_config"))
+    training = peft_trainer.TrainingConfig(
+        **settings.obtain_training_config_dict("training_config")
+    )
     trainer = Trainer(model, settings.create_optimizer("optimizer_config"), training)
     with mesh:
         trainer.with_gen_model_input_fn(model_inputs).train(rows, None)

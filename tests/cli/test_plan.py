@@ -25,7 +25,9 @@ def test_counts_equal_pytorchs(family, lora, tmp_path):
         model.enable_input_require_grads()
     run = Run(tmp_path, source=tmp_path / "base", model={"lora": lora}, data={"max_length": 16})
     ours = plan(run)
-    assert ours["parameters"] + ours["adapter_parameters"] == sum(p.numel() for p in model.parameters())
+    assert ours["parameters"] + ours["adapter_parameters"] == sum(
+        p.numel() for p in model.parameters()
+    )
     trained = [p for p in model.parameters() if p.requires_grad]
     assert ours["trainable_parameters"] == sum(p.numel() for p in trained)
     assert not run.path.exists()

@@ -36,7 +36,8 @@ std::vector<std::string> foreign_seeds() {
       "  lora_config: {rank: 2, alpha: 1, module_path: '.*einsum', weight_qtype: nf4}\n"
       "optimizer_config: {opt_type: lion, schedule_type: exponential_decay, init_value: 1,\n"
       "  transition_steps: 5, decay_rate: 0.5}\n",
-      "trainer:\n  init:\n    model: {name: gpt3, mup_base_hidden_size: 8, mup_base_filter_size: 8}\n"
+      "trainer:\n  init:\n    model: {name: gpt3, mup_base_hidden_size: 8, mup_base_filter_size: "
+      "8}\n"
       "    optimizer: {AdamW: {lr: 1}}\n    loop: {max_steps: 9, eval_frequency: 0.5}\n"
       "    sparsity: {algorithm: rigl, sparsity: 0.5, update: {freq: 2, stop: 8}}\n"
       "    schedulers:\n    - SequentialLR: {schedulers: [{ConstantLR: {learning_rate: 1, "

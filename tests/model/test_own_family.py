@@ -63,7 +63,9 @@ def test_cerebrass_llama(tmp_path):
 
 def test_cerebrass_gemma_2(tmp_path):
     kinds = ["full_attention", "sliding_attention"]
-    base = oracle.make_model(tmp_path / "base", "gemma2", layer_types=kinds, hidden_activation="gelu")
+    base = oracle.make_model(
+        tmp_path / "base", "gemma2", layer_types=kinds, hidden_activation="gelu"
+    )
     keys = {"rotary_dim": 16, "attention_inner_dim": 64, "nonlinearity": "geglu"}
     keys |= {"norm_first_sandwich": True, "embeddings_scale": math.sqrt(32)}
     keys |= {"attention_logits_alpha": math.sqrt(16 / 5), "attention_sliding_window_length": 7}
@@ -108,7 +110,9 @@ def pax_logits(w, ids):
     for layer in ("model.layers.0.", "model.layers.1."):
         inputs = linear(norm(x, layer + "input_layernorm"), layer + "self_attn.qkv_proj")
         q, k, v = inputs.view(len(ids), 3, 2, 16).permute(1, 2, 0, 3)
-        (scale,) = [it for name, it in w.items() if name.startswith(layer + "self_attn.query_scale")]
+        (scale,) = [
+            it for name, it in w.items() if name.startswith(layer + "self_attn.query_scale")
+        ]
         scores = (q * F.softplus(scale) * 1.442695 / 4) @ k.mT
         mixed = (50 * torch.tanh(scores / 50) + future).softmax(-1) @ v
         x = x + linear(mixed.transpose(0, 1).flatten(1), layer + "self_attn.o_proj")
@@ -142,7 +146,9 @@ def pax(tmp_path_factory):
     folder, native = tmp_path_factory.mktemp("pax"), converted(*PAX)
     architecture = native["model"]["architecture"]
     first = Run(folder, architecture=architecture, train={"steps": 1}).train()
-    weights = {name: it.clone() for name, it in load_file(first.final / "model.safetensors").items()}
+    weights = {
+        name: it.clone() for name, it in load_file(first.final / "model.safetensors").items()
+    }
     torch.manual_seed(0)
     oracle.jitter(weights.values(), 0.3)
     sections = {"optimizer": native["optimizer"] | {"learning_rate": 0.01}}

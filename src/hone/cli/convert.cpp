@@ -1,9 +1,9 @@
+#include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/cli/commands.h"
 #include "hone/cli/comments.h"
 #include "hone/config/yaml.h"
 #include "hone/tasks/plan.h"
-#include "hone/base/error.h"
 
 namespace hone::cli {
 namespace {

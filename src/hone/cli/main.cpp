@@ -49,7 +49,8 @@ void declare_config(CLI::App& command, ConfigArguments& arguments) {
 
 void declare_train(CLI::App& command, TrainArguments& arguments) {
   declare_config(command, arguments.config);
-  command.add_flag("--profile", arguments.profile, "Print each operation's time, and write a trace");
+  command.add_flag("--profile", arguments.profile,
+                   "Print each operation's time, and write a trace");
 }
 
 void declare_init(CLI::App& command, InitArguments& arguments) {

@@ -1,9 +1,9 @@
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
 #include "hone/tasks/tasks.h"
+#include "hone/train/callbacks/builtin.h"
 #include "hone/train/device.h"
 #include "hone/train/trainer.h"
-#include "hone/train/callbacks/builtin.h"
 
 namespace hone::cli {
 
@@ -13,7 +13,8 @@ void hone_train(const TrainArguments& arguments) {
   loaded.log_notes();
   for (const config::Config& run : loaded.runs) {
     train::Trainer trainer(run, tasks::make_task);
-    if (arguments.profile && std::ranges::count(run.callbacks, "profile", &config::Plugin::name) == 0)
+    if (arguments.profile &&
+        std::ranges::count(run.callbacks, "profile", &config::Plugin::name) == 0)
       trainer.add_callback("profile", train::make_profile({"profile"}, "--profile"));
     trainer.fit();
   }

@@ -113,7 +113,8 @@ void read_prompts(const std::string& source, const Settings& settings,
 
 Dataset synthetic_prompts(const Settings& settings, const Random& random) {
   if (settings.tokenizer == nullptr)
-    throw InputError("tokenizer.source: GRPO scores text, and the model has no tokenizer; name one");
+    throw InputError(
+        "tokenizer.source: GRPO scores text, and the model has no tokenizer; name one");
   // They are held in memory, so long ones are few.
   const int64_t length = settings.max_length / 2;
   const int64_t count = std::clamp<int64_t>((1 << 18) / length, 1, 1024);

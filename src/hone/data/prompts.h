@@ -3,9 +3,9 @@
 #include <functional>
 
 #include "hone/base/json.h"
+#include "hone/base/random.h"
 #include "hone/data/dataset.h"
 #include "hone/data/settings.h"
-#include "hone/base/random.h"
 
 // Rows that a model is to answer.
 namespace hone::data {

@@ -25,7 +25,9 @@ void explain_columns(const fs::path& file, const Settings& settings) {
   if (is_token_file(file) || settings.kind == RowKind::kPairs) return;
   if (!open_derived_rows(file, settings)->next(row)) return;
   const Layout layout = find_layout(row.value, settings.columns, settings.chat);
-  if (const std::string columns = describe_layout(row.value, layout); !columns.empty()) {
+  // Templates may read any column.
+  const std::string columns = settings.derive.empty() ? describe_layout(row.value, layout) : "";
+  if (!columns.empty()) {
     log::info("{}: {}", file.string(), columns);
   }
   if (std::holds_alternative<Pair>(read_content(layout, settings)) &&

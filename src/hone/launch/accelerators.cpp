@@ -5,9 +5,9 @@
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
+#include "hone/config/keys.h"
 #include "hone/config/node.h"
 #include "hone/launch/machines.h"
-#include "hone/config/keys.h"
 
 namespace hone::launch {
 namespace {

@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "hone/base/error.h"
+#include "hone/base/profile.h"
 #include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/gpu/products.h"
 #include "hone/ops/packed_weight.h"
 #include "hone/ops/reference.h"
-#include "hone/base/profile.h"
 
 namespace hone::ops {
 namespace {

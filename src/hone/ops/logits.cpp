@@ -6,13 +6,13 @@
 #include <numeric>
 
 #include "hone/base/error.h"
+#include "hone/base/profile.h"
 #include "hone/kernels/cpu/rowwise.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/cross_entropy.h"
 #include "hone/ops/elementwise.h"
 #include "hone/ops/gpu/products.h"
 #include "hone/ops/packed_weight.h"
-#include "hone/base/profile.h"
 
 namespace hone::ops {
 

@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "hone/base/log.h"
+#include "hone/base/profile.h"
 #include "hone/base/signals.h"
 #include "hone/model/spread.h"
 #include "hone/ops/autograd.h"
 #include "hone/ops/update.h"
-#include "hone/base/profile.h"
 
 namespace hone::train {
 Loop::Loop(Parts parts)

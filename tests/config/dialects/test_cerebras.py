@@ -28,7 +28,13 @@ TRAINER = {
         "model": MODEL,
         "optimizer": {"SGD": {"lr": 0.01, "momentum": 0.9}},
         "schedulers": [
-            {"LinearLR": {"initial_learning_rate": 0.1, "end_learning_rate": 0.02, "total_iters": 4}}
+            {
+                "LinearLR": {
+                    "initial_learning_rate": 0.1,
+                    "end_learning_rate": 0.02,
+                    "total_iters": 4,
+                }
+            }
         ],
         "precision": {"fp16_type": "float16", "precision_opt_level": 1, "max_gradient_norm": 1.0}
         | {"loss_scaling_factor": "dynamic"},
@@ -60,7 +66,9 @@ def folder(tmp_path):
 
 
 def write(folder, **init):
-    (folder / "params.yaml").write_text(yaml.safe_dump({"trainer": merged(TRAINER, {"init": init})}))
+    (folder / "params.yaml").write_text(
+        yaml.safe_dump({"trainer": merged(TRAINER, {"init": init})})
+    )
     return "params.yaml"
 
 
@@ -68,7 +76,9 @@ def test_fit_validate_and_validate_all(folder):
     file = write(folder)
     assert "CSX system is replaced" in hone("cerebras", "fit", file, cwd=folder).stderr
     lines = metrics_of(folder / "model_dir")
-    assert [it["learning_rate"] for it in lines] == pytest.approx([0.1, 0.08, 0.06, 0.04, 0.02, 0.02])
+    assert [it["learning_rate"] for it in lines] == pytest.approx(
+        [0.1, 0.08, 0.06, 0.04, 0.02, 0.02]
+    )
     assert {it["scored_tokens"] for it in lines} == {4 * 11}
     weights = load_file(folder / "model_dir/final/model.safetensors")
     assert (weights["model.layers.0.mlp.up_proj.weight"] == 0).float().mean() == 0.5
@@ -85,7 +95,9 @@ def test_fit_validate_and_validate_all(folder):
 def test_trainers_run_in_turn(folder):
     first = merged(TRAINER, {"init": {"loop": {"num_steps": 3}}})
     second = merged(first, {"fit": {"train_dataloader": loader("val") | {"batch_size": 2}}})
-    (folder / "two.yaml").write_text(yaml.safe_dump({"trainer": [{"trainer": first}, {"trainer": second}]}))
+    (folder / "two.yaml").write_text(
+        yaml.safe_dump({"trainer": [{"trainer": first}, {"trainer": second}]})
+    )
     assert len(plan("two.yaml", cwd=folder)["later_runs"]) == 1
     hone("convert", "two.yaml", "-o", "run.yaml", cwd=folder)
     assert (folder / "run-1.yaml").exists() and (folder / "run-2.yaml").exists()
@@ -116,7 +128,11 @@ def test_mup_scales_the_first_weights_and_the_rates(folder):
     weights = load_file(folder / "model_dir/final/model.safetensors")
     cut = torch.nn.init.trunc_normal_(torch.empty(1 << 20), std=0.02, a=-0.04, b=0.04).std()
     for name, narrower in {"q_proj": 2, "up_proj": 2, "o_proj": 4, "down_proj": 6}.items():
-        (weight,) = [it for key, it in weights.items() if "layers.0" in key and key.endswith(f"{name}.weight")]
+        (weight,) = [
+            it
+            for key, it in weights.items()
+            if "layers.0" in key and key.endswith(f"{name}.weight")
+        ]
         assert weight.std() == pytest.approx(cut / narrower, rel=0.02), name
     groups = converted(file, cwd=folder)["optimizer"]["groups"]
     assert [group["rate_factor"] for group in groups] == pytest.approx([1 / 4, 1 / 4, 1 / 9])
@@ -147,4 +163,6 @@ def test_refusals(init, cause, folder):
 
 
 def test_an_optimizers_unknown_key_is_a_warning(folder):
-    note_on(plan(write(folder, optimizer={"SGD": {"betas": 1}}), cwd=folder), "betas", "unknown key")
+    note_on(
+        plan(write(folder, optimizer={"SGD": {"betas": 1}}), cwd=folder), "betas", "unknown key"
+    )

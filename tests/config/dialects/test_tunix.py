@@ -106,14 +106,22 @@ def test_the_plan_names_the_override_that_gives_the_codes_behaviour():
     planned = plan(*PEFT)
     assert planned["config"]["optimizer"]["max_grad_norm"] == 0.1
     assert "optimizer.max_grad_norm=0" in note_on(planned, "max_grad_norm")
-    assert "schedule.name=constant optimizer.learning_rate=1e-05" in note_on(planned, "schedule_type:")
+    assert "schedule.name=constant optimizer.learning_rate=1e-05" in note_on(
+        planned, "schedule_type:"
+    )
     literal = ["optimizer.max_grad_norm=0", "schedule.name=constant"]
     assert not [note for note in plan(*PEFT, *literal)["notes"] if "docs say" in note]
 
 
 def test_an_empty_source_is_a_local_folder(tmp_path):
     oracle.make_model(tmp_path / "base")
-    planned = plan(*PEFT, "model_config.model_source=", "model_config.model_path=base", "max_target_length=32", cwd=tmp_path)
+    planned = plan(
+        *PEFT,
+        "model_config.model_source=",
+        "model_config.model_path=base",
+        "max_target_length=32",
+        cwd=tmp_path,
+    )
     assert planned["config"]["model"]["source"] == "base"
     note_on(planned, "model_source", "docs say")
 

@@ -25,7 +25,9 @@ def optim(tmp_path_factory):
     with wheel_of("cerebras-pytorch==2.10.0", "--python-version=3.11") as wheel:
         wheel.extractall(folder, [name for name in wheel.namelist() if "pytorch/optim/" in name])
     package = mock.MagicMock(__path__=[str(folder / "cerebras/pytorch")], _generating_docs=False)
-    package.configure_mock(zeros=torch.zeros, zeros_like=torch.zeros_like, full_like=torch.full_like)
+    package.configure_mock(
+        zeros=torch.zeros, zeros_like=torch.zeros_like, full_like=torch.full_like
+    )
     package.step_closure = lambda function: function
     package.__spec__ = importlib.machinery.ModuleSpec("cerebras.pytorch", None, is_package=True)
     absent = {
@@ -65,7 +67,10 @@ def make_scheduler(optim, optimizer, entry):
         {"CosineDecayLR": LINE | {"end_learning_rate": 0.9}},
         {"ExponentialLR": START | {"total_iters": 7, "decay_rate": 0.5}},
         {"ExponentialLR": START | {"total_iters": 7, "decay_rate": 0.5, "staircase": True}},
-        {"InverseExponentialTimeDecayLR": START | {"step_exponent": 2, "total_iters": 7, "decay_rate": 0.5}},
+        {
+            "InverseExponentialTimeDecayLR": START
+            | {"step_exponent": 2, "total_iters": 7, "decay_rate": 0.5}
+        },
         {"InverseSquareRootDecayLR": START | {"scale": 2.0, "warmup_steps": 9}},
         {"PiecewiseConstantLR": {"learning_rates": [0.3, 0.1, 0.2], "milestones": [5, 20]}},
         {"MultiStepLR": START | {"gamma": 0.5, "milestones": [5, 20]}},
@@ -79,7 +84,12 @@ def make_scheduler(optim, optimizer, entry):
         {"OneCycleLR": ONE_CYCLE},
         {"OneCycleLR": ONE_CYCLE | {"three_phase": True, "anneal_strategy": "linear"}},
         {"SequentialLR": {"schedulers": [{"LinearLR": LINE}, {"CosineDecayLR": LINE}]}},
-        {"SequentialLR": {"schedulers": [{"LinearLR": LINE}, {"LinearLR": LINE}], "milestones": [9]}},
+        {
+            "SequentialLR": {
+                "schedulers": [{"LinearLR": LINE}, {"LinearLR": LINE}],
+                "milestones": [9],
+            }
+        },
         {"ChainedScheduler": {"schedulers": [{"LinearLR": LINE}, {"CosineDecayLR": LINE}]}},
     ],
     ids=lambda entry: next(iter(entry)),

@@ -53,7 +53,9 @@ def optax():
     job = {"steps": STEPS, "schedules": SCHEDULES, "optimizers": OPTIMIZERS}
     job |= {"weight": WEIGHT.tolist(), "gradients": GRADIENTS.tolist()}
     script = Path(__file__).with_name("optax_by_name.py")
-    return json.loads(subprocess.check_output([sys.executable, script], input=json.dumps(job).encode()))
+    return json.loads(
+        subprocess.check_output([sys.executable, script], input=json.dumps(job).encode())
+    )
 
 
 @pytest.mark.parametrize("index", range(len(SCHEDULES)), ids=[name for name, _ in SCHEDULES])

@@ -6,9 +6,9 @@
 #include <limits>
 #include <vector>
 
+#include "hone/base/profile.h"
 #include "hone/kernels/cpu/pack.h"
 #include "hone/kernels/cpu/threads.h"
-#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "hone/base/error.h"
-#include "hone/kernels/cpu/threads.h"
 #include "hone/base/profile.h"
+#include "hone/kernels/cpu/threads.h"
 
 // A thread keeps a block of left rows in its second-level cache and streams the right factor past
 // it, a panel at a time, fetching the next panel while it computes. Activations so stay with the

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "hone/base/profile.h"
 #include "hone/kernels/arena.h"
 #include "hone/kernels/cpu/simd.h"
 #include "hone/kernels/cpu/threads.h"
-#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 

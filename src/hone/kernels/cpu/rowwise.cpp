@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hone/base/profile.h"
 #include "hone/kernels/arena.h"
 #include "hone/kernels/cpu/matmul.h"
 #include "hone/kernels/cpu/threads.h"
-#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 namespace {

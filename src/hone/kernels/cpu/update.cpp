@@ -4,9 +4,9 @@
 #include <numeric>
 #include <vector>
 
+#include "hone/base/profile.h"
 #include "hone/kernels/cpu/simd.h"
 #include "hone/kernels/cpu/threads.h"
-#include "hone/base/profile.h"
 
 namespace hone::kernels::cpu {
 namespace {

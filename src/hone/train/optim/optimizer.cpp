@@ -2,11 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include "hone/base/profile.h"
 #include "hone/model/spread.h"
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/rules.h"
 #include "hone/train/optim/selection.h"
-#include "hone/base/profile.h"
 
 namespace hone::train {
 namespace {

@@ -407,7 +407,8 @@ std::vector<Node> read_trainers(Door& door, const Names& words) {
     throw InputError("hone cerebras: name a file, as in `hone cerebras fit params.yaml`");
   Node file = read_map(expand_home(words[0]));
   if (file.find("trainer") == nullptr) {
-    door.note("{} has the legacy layout; notes name its keys as they stand under `trainer`", words[0]);
+    door.note("{} has the legacy layout; notes name its keys as they stand under `trainer`",
+              words[0]);
     file = from_legacy(door, file);
   }
   std::vector<Node> trainers;

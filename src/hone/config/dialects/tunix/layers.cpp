@@ -52,14 +52,16 @@ void weaken(Node& node) {
 }
 
 bool is_whole_base(const Node& file) {
-  return std::ranges::all_of(Names{"model_config", "tokenizer_config", "dataset_name", "batch_size",
-                                   "optimizer_config", "training_config", "rl_training_config", "reward_functions"},
-                             [&](const auto& key) { return file.find(key) != nullptr; });
+  return std::ranges::all_of(
+      Names{"model_config", "tokenizer_config", "dataset_name", "batch_size", "optimizer_config",
+            "training_config", "rl_training_config", "reward_functions"},
+      [&](const auto& key) { return file.find(key) != nullptr; });
 }
 
 // Some sections replace the base's whole.
 void overlay(Node& base, Node pool) {
-  const Names replacing = {"lora_config", "training_config", "optimizer_config", "rl_training_config"};
+  const Names replacing = {"lora_config", "training_config", "optimizer_config",
+                           "rl_training_config"};
   for (Node& key : pool.children) {
     Node* old = base.find(key.key);
     if (old == nullptr) {
@@ -76,9 +78,11 @@ void add_variables(Node& pool) {
   const KeyTable& table = *find_key_table("tunix", "the config");
   for (const Node& variable : read_variables("T_").children) {
     if (table.find(variable.key) == nullptr)
-      variable.refuse("", "the variable is no top-level key of Tunix; unset it, or correct its name");
+      variable.refuse("",
+                      "the variable is no top-level key of Tunix; unset it, or correct its name");
     if (pool.find(variable.key) != nullptr)
-      variable.refuse(variable.key, "an argument or the override file sets this too; unset the variable");
+      variable.refuse(variable.key,
+                      "an argument or the override file sets this too; unset the variable");
     pool.children.push_back(variable);
   }
 }
@@ -86,7 +90,8 @@ void add_variables(Node& pool) {
 // Each takes from model_config what it lacks or holds at the base file's value.
 void inherit(Node& config, const Node& base_model) {
   const Node* model = config.find("model_config");
-  for (const char* role : {"actor_model_config", "reference_model_config", "rollout_model_config"}) {
+  for (const char* role :
+       {"actor_model_config", "reference_model_config", "rollout_model_config"}) {
     Node* own = config.find(role);
     if (own == nullptr || !own->is_map() || model == nullptr) continue;
     for (const Node& key : model->children) {
@@ -104,7 +109,8 @@ void inherit(Node& config, const Node& base_model) {
 bool looks_like_grpo(const Node& pool) {
   const Node* data = pool.find("dataset_name");
   return (data != nullptr && data->text.find("gsm8k") != std::string::npos) ||
-         std::ranges::any_of(Names{"rl_training_config", "grpo_config", "rollout_config", "reward_functions", "actor_model_config"},
+         std::ranges::any_of(Names{"rl_training_config", "grpo_config", "rollout_config",
+                                   "reward_functions", "actor_model_config"},
                              [&](const auto& key) { return pool.find(key) != nullptr; });
 }
 
@@ -122,12 +128,14 @@ Layered merge_layers(Door& door) {
   Names words = door.words();
   const std::optional<bool> is_grpo = take_program(words);
   if (words.empty() || words[0].find('=') != std::string::npos)
-    throw InputError("hone tunix: name the base file first, as in `hone tunix peft_main {}`", kBaseFile);
+    throw InputError("hone tunix: name the base file first, as in `hone tunix peft_main {}`",
+                     kBaseFile);
   const fs::path file = expand_home(words[0]);
   std::error_code ignored;
   const bool is_present = fs::exists(file, ignored);
   if (file == kBaseFile && is_present)
-    door.note("{0} means the packaged file, as in Tunix; for the one in this folder write ./{0}", kBaseFile);
+    door.note("{0} means the packaged file, as in Tunix; for the one in this folder write ./{0}",
+              kBaseFile);
 
   Node base = parse_yaml_value(kBase, kBaseFile, "");
   Node pool{Node::Form::kMap};
@@ -138,12 +146,14 @@ Layered merge_layers(Door& door) {
   }
   weaken(base);
   const std::string file_key = "override_config_file=";
-  const auto others = std::ranges::stable_partition(words.begin() + 1, words.end(),
-                                                    [&](const auto& word) { return word.starts_with(file_key); });
-  if (others.begin() - words.begin() > 2) throw InputError("command line: {} is given twice; keep one", file_key);
+  const auto others = std::ranges::stable_partition(
+      words.begin() + 1, words.end(), [&](const auto& word) { return word.starts_with(file_key); });
+  if (others.begin() - words.begin() > 2)
+    throw InputError("command line: {} is given twice; keep one", file_key);
   for (size_t i = 1; i < words.size(); ++i) {
-    pool.merge(words[i].starts_with(file_key) ? read_map(expand_home(words[i].substr(file_key.size())))
-                                              : parse_argument(words[i]));
+    pool.merge(words[i].starts_with(file_key)
+                   ? read_map(expand_home(words[i].substr(file_key.size())))
+                   : parse_argument(words[i]));
   }
   add_variables(pool);
 

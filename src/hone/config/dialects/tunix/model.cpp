@@ -55,8 +55,8 @@ void add_source(const Section& model, const std::optional<NamedModel>& named, Js
   native["shape"] = named->shape;
   if (named->shape["model_type"] == "llama" && door.overridden("model") == nullptr)
     door.note(
-        "Tunix's Llama leaves out the llama3 scaling of RoPE; hone keeps it, as the model was "
-        "trained");
+        "Tunix's Llama has RoPE of base 1,000,000 without scaling; hone keeps the RoPE with which "
+        "the model was trained");
 }
 
 // Gemma's attention has its own names, and some of its modules are several of ours with one A.

@@ -86,8 +86,10 @@ void add_translations(const Section& keys, Json& data) {
   }
   data.update({{"train", "MTNT/train/train.en-fr.tsv"}, {"eval", "MTNT/valid/valid.en-fr.tsv"}});
   door.note(
-      "dataset_name: hone cannot read TFDS's files; unpack MTNT.1.1.tar.gz of the MTNT project here "
-      "and name the columns with `sed -i '1i id\\tsrc\\tdst' MTNT/*/*.en-fr.tsv`, or set data.train "
+      "dataset_name: hone cannot read TFDS's files; unpack MTNT.1.1.tar.gz of the MTNT project "
+      "here "
+      "and name the columns with `sed -i '1i id\\tsrc\\tdst' MTNT/*/*.en-fr.tsv`, or set "
+      "data.train "
       "to rows of `src` and `dst`");
 }
 
