@@ -66,7 +66,8 @@ Names route_foreign_words(const CLI::App& app, Names words) {
     const std::string name = words[i].substr(0, words[i].find('='));
     const CLI::Option* option =
         name.starts_with('-') ? command->get_option_no_throw(name) : nullptr;
-    (option != nullptr ? own : others).push_back(words[i]);
+    const bool is_mistyped = name.starts_with("--") && name.find('-', 2) != std::string::npos;
+    (option != nullptr || is_mistyped ? own : others).push_back(words[i]);
     if (option != nullptr && option->get_expected_min() > 0 && name == words[i] &&
         i + 1 < words.size())
       own.push_back(words[++i]);

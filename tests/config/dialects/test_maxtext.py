@@ -86,6 +86,12 @@ def test_layers(tmp_path):
     assert "base_config" in refusal("plan", *words, cwd=tmp_path)
 
 
+def test_the_case_of_a_word_changes_nothing():
+    words = ["run_name=a", "dataset_type=synthetic", "dtype=float32"]
+    capitals = [f"{key}={value.upper()}" for key, value in (it.split("=") for it in words[1:])]
+    assert converted("maxtext", words[0], *capitals) == converted("maxtext", *words)
+
+
 def test_an_absent_mesh_is_replaced_and_its_batch_kept():
     words = ["maxtext", "ici_fsdp_parallelism=64", "ici_tensor_parallelism=4"]
     here, there = plan(*words), plan(*words, "--on", "v6e-256")

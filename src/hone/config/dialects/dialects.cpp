@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hone/base/strings.h"
+
 namespace hone::config {
 namespace dialects {
 namespace {
@@ -79,7 +81,8 @@ bool is_dialect(std::string_view word) {
 
 bool asks_to_evaluate(std::string_view dialect, Names words) {
   const Node flags = dialects::take_flags(words, {});
-  if (dialect == "pax") return flags.find("mode") != nullptr && flags.find("mode")->text == "eval";
+  if (dialect == "pax")
+    return flags.find("mode") != nullptr && lowercase(flags.find("mode")->text) == "eval";
   return dialect == "cerebras" && !words.empty() && words[0].starts_with("validate");
 }
 

@@ -160,7 +160,7 @@ class Trainer {
     }
     if (train["precision"] != "fp16") {
       precision.list_idle("loss_scaling_factor", "only fp16 needs a loss scale");
-    } else if (precision.text("loss_scaling_factor") != "dynamic") {
+    } else if (lowercase(precision.text("loss_scaling_factor")) != "dynamic") {
       train["loss_scale"] = precision.number("loss_scaling_factor");
     }
   }

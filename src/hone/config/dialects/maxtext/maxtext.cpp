@@ -162,8 +162,9 @@ void add_data(const Section& keys, int64_t devices, Json& config) {
   Door& door = keys.door();
   Json& data = config["data"];
   const Node* replaced = door.overridden("data.train");
-  const bool is_synthetic = replaced != nullptr ? replaced->text == Data::kSynthetic
-                                                : keys.text("dataset_type") == "synthetic";
+  const bool is_synthetic = replaced != nullptr
+                                ? replaced->text == Data::kSynthetic
+                                : lowercase(keys.text("dataset_type")) == "synthetic";
   const bool evaluates = keys.integer("eval_interval", -1) > 0;
   data["max_length"] = keys.integer("max_target_length", 2);
   if (door.overridden("data.batch_size") == nullptr) {
@@ -362,7 +363,7 @@ void translate_maxtext(Door& door) {
   config["train"]["precision"] =
       type == "bfloat16" ? door.bfloat16("dtype") : "fp" + type.substr(5);
   // Any other policy saves memory, which `auto` does as far as it must.
-  if (keys.text("remat_policy") == "none") {
+  if (lowercase(keys.text("remat_policy")) == "none") {
     config["train"]["remat"] = "none";
   } else {
     keys.list_idle("remat_policy", "hone recomputes only as many layers as memory demands");

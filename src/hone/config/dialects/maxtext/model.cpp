@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "hone/base/strings.h"
 #include "hone/config/dialects/maxtext/parts.h"
 #include "hone/config/dialects/modules.h"
 
@@ -52,7 +53,7 @@ void add_positions(const Section& keys, const std::string& block, Json& a) {
     keys.refuse("trainable_position_size", "hone supports it only in the block gpt3; set it to -1");
   a["max_position_embeddings"] = std::max<int64_t>(keys.integer("max_target_length", 2), 1 << 20);
   a["rope_theta"] = keys.number("rope_max_timescale", 1);
-  if (keys.text("model_name").starts_with("llama3.1") ||
+  if (lowercase(keys.text("model_name")).starts_with("llama3.1") ||
       keys.word("rope_type", {"default", "llama3.1"}) == "llama3.1") {
     a["rope_interleaved"] = true;
     if (!keys.flag("rope_use_scale")) return;
@@ -106,7 +107,7 @@ bool add_attention(const Section& keys, const std::string& block, Json& a) {
               {"attention_out_bias", true},
               {"mlp_bias", true}});
   }
-  if (keys.text("model_name") == "gemma3-27b") {
+  if (lowercase(keys.text("model_name")) == "gemma3-27b") {
     a["attention_scale_power"] = 0;
     a["attention_multiplier"] =
         std::sqrt(keys.number("base_num_query_heads") / keys.number("base_emb_dim"));

@@ -57,6 +57,8 @@ MeshSizes read_mesh(const Section& model) {
 }
 
 void add_outputs(const Section& training, const Section& model, Json& config) {
+  if (!training.has("checkpoint_root_directory") && !model.has("model_name"))
+    model.refuse("model_name", "missing; it names the run's folder, so give one");
   const std::string folder = training.has("checkpoint_root_directory")
                                  ? training.text("checkpoint_root_directory")
                                  : "runs/" + fs::path(model.text("model_name")).filename().string();
