@@ -42,8 +42,12 @@ TRAINER = {
         "loop": {"num_steps": 6, "eval_steps": 2, "eval_frequency": 3},
         "checkpoint": {"steps": 3},
         "logging": {"log_steps": 1, "log_level": "INFO"},
-        "callbacks": [{"CheckLoss": {}}, {"ComputeNorm": {}}, {"RateProfiler": {}}]
-        + [{"LogOptimizerParamGroup": {"keys": ["lr"]}}],
+        "callbacks": [
+            {"CheckLoss": {}},
+            {"ComputeNorm": {}},
+            {"RateProfiler": {}},
+            {"LogOptimizerParamGroup": {"keys": ["lr"]}},
+        ],
         "loggers": [{"ProgressLogger": {}}, {"TensorboardLogger": {}}],
     },
     "fit": {"train_dataloader": loader("train"), "val_dataloader": loader("val")},

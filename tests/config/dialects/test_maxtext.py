@@ -1,6 +1,7 @@
 import json
 import math
 import re
+import shlex
 
 import pytest
 from support import oracle
@@ -8,16 +9,16 @@ from support.dialects import converted, corpus, metrics_of, note_on, plan
 from support.program import hone, refusal
 from support.runs import write_rows
 
-DOCUMENTED = (
+DOCUMENTED = shlex.split(
     "base_output_directory=out per_device_batch_size=1 enable_checkpointing=false "
     "remat_policy=full global_parameter_scale=1 steps=20 max_target_length=2048 "
     "use_iota_embed=true reuse_example_batch=1 dataset_type=synthetic attention=flash "
     "gcs_metrics=True enable_single_controller=True run_name=demo-pathways-job"
-).split()
-SMALL = (
+)
+SMALL = shlex.split(
     "base_emb_dim=64 base_mlp_dim=96 base_num_decoder_layers=2 base_num_query_heads=2 "
     "base_num_kv_heads=2 head_dim=32 max_target_length=128 train.precision=fp32"
-).split()
+)
 NUMBER = r"(\d+\.\d{3})"
 STEP = re.compile(
     rf"completed step: (\d+), seconds: {NUMBER}, TFLOP/s/device: {NUMBER}, Tokens/s/device: "
