@@ -24,6 +24,7 @@ void read_foreign(std::string_view input) {
   }
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a long seed takes several lines.
 std::vector<std::string> foreign_seeds() {
   using namespace std::string_literals;
   const std::string rows = "{data_processor: GptHDF5MapDataProcessor, data_dir: d, batch_size: 4}";
@@ -49,6 +50,7 @@ std::vector<std::string> foreign_seeds() {
           "  initial_learning_rate: 0, end_learning_rate: 1}]}\n",
   };
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 std::string foreign_words() {
   std::string words = "-1 0 1e12 0.5 true None null [] {} ";

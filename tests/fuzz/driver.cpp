@@ -1,6 +1,6 @@
 // libFuzzer's entry points. Seeds, words and inputs are written to the current folder.
+#include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <sstream>
 
 #include "fuzz/mutate_json.h"
@@ -73,7 +73,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsi
                            ? hone::fuzz::mutate_json({reinterpret_cast<char*>(data), size}, seed)
                            : std::nullopt;
   if (!changed || changed->size() > max_size) return LLVMFuzzerMutate(data, size, max_size);
-  std::memcpy(data, changed->data(), changed->size());
+  std::ranges::copy(*changed, data);
   return changed->size();
 }
 }

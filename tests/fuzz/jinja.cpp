@@ -35,6 +35,7 @@ void read_template(std::string_view input) {
   }
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a long seed takes several lines.
 std::vector<std::string> template_seeds() {
   return {
       read_file(HONE_SOURCE "/tests/text/templates/tools.jinja"),
@@ -48,7 +49,7 @@ std::vector<std::string> template_seeds() {
       "{{ 7 // -2 }}{{ 7 % 3 }}{{ 2 ** 62 * 1 }}{{ 1.5e3 / 4 }}{{ -9223372036854775807 - 1 }}",
       "{{ 'héllo'[1:-1:2] }}{{ [1, 2, 3][::-1] }}{{ 'ab' * 3 }}{{ (1,) + (2,) }}{{ 'é'[-1] }}",
       "{{ range(1, 9, 3) | list }}{{ '2.5' | float | round(1) | int | abs }}{{ 'a' in ['a'] }}",
-      "{{ tools | tojson(indent=2) }}{{ {'b': 1, 'a': [none]} | dictsort }}{{ '\\u00e9\\x41\\n' }}",
+      R"({{ tools | tojson(indent=2) }}{{ {'b': 1, 'a': [none]} | dictsort }}{{ '\u00e9\x41\n' }})",
       "{{ tools | selectattr('type', 'equalto', 'function') | map(attribute='type') | join(',') }}",
       "{{ ' a,b '.strip().split(',', 1) }}{{ 'aba'.replace('a', 'c', 1).startswith(('c', 'd')) }}",
       "{{ 'a\\nb' | indent(2, true) | title }}{{ [3, 1] | sort | unique | reverse | first }}",
@@ -56,6 +57,7 @@ std::vector<std::string> template_seeds() {
       "{{ x | default('y') is string }}{{ 4 is divisibleby 2 }}{{ dict(a=1, **{'b': 2}).items() }}",
   };
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 std::string template_words() {
   return "{{ }} {% %} -%} {%- {# #} elif else continue not and or is loop.index0 loop.previtem "

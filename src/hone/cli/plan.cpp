@@ -1,5 +1,8 @@
 #include "hone/tasks/plan.h"
 
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
 #include "hone/cli/comments.h"

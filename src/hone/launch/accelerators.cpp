@@ -44,6 +44,7 @@ constexpr int64_t kMostDevices = 1 << 16;
 
 [[noreturn]] void refuse_accelerators(const std::string& name) {
   std::vector<std::string> names;
+  names.reserve(kChips.size());
   for (const Chip& chip : kChips) names.emplace_back(chip.name);
   throw InputError(
       "--on: `{:.60}` names no accelerators; write a slice such as v6e-256, or KIND:COUNT such as "

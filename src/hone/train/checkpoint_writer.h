@@ -17,7 +17,7 @@ class CheckpointWriter {
   // `publish` follows each write, on the same thread.
   CheckpointWriter(config::Checkpoint config, hub::RunLayout run,
                    std::function<void()> publish = {})
-      : config_(config), run_(std::move(run)), publish_(std::move(publish)) {}
+      : config_(std::move(config)), run_(std::move(run)), publish_(std::move(publish)) {}
 
   bool is_due(int64_t step) const;
 

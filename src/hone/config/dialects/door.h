@@ -18,6 +18,12 @@ struct MeshSizes {
   int64_t others = 1;  // Along axes that hone does not have.
 
   int64_t size() const { return dp * fsdp * tp * others; }
+  // By the names that JAX programs give their axes.
+  int64_t& along(std::string_view axis) {
+    if (axis == "data" || axis == "dp") return dp;
+    if (axis.starts_with("fsdp")) return fsdp;
+    return axis == "tp" || axis.starts_with("tensor") ? tp : others;
+  }
 };
 
 // What a dialect is given, and what it has to tell beside its configs.

@@ -176,7 +176,8 @@ void count_products(const Attention& problem, int products) {
   for (const Span& span : query_spans(problem)) {
     const QueryBlock block(problem, span, 0);
     block.for_key_blocks([&](const Span& keys, int64_t distance) {
-      pairs += block.size() * block.visible(block.size() / 2, keys, distance).count;
+      const Visible middle = block.visible(block.size() / 2, keys, distance);
+      pairs += block.size() * middle.count;
     });
   }
   const auto& [query, key, value] = problem.inputs;

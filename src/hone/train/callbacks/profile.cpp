@@ -37,7 +37,10 @@ class Profile final : public Callback {
 
   // The first step also touches all memory, so it is left out.
   void after_step(Run& run, const Metrics& /*metrics*/) override {
-    if (!recording_) return start(run);
+    if (!recording_) {
+      start(run);
+      return;
+    }
     ++steps_;
     seconds_ = recording_->seconds();
     faults_ = count_page_faults() - faults_before_;

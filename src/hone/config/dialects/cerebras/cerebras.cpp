@@ -75,6 +75,13 @@ Json sources_of(const Section& loader) {
   return sources;
 }
 
+// LoRA's targets name classes of modules.
+std::string glob_of_class(const std::string& name) {
+  if (name == "Linear" || name.starts_with("TransformerDecoder")) return "*";
+  if (name.ends_with("Attention")) return "*self_attn*";
+  return name.starts_with("FeedForward") ? "*ffn*" : "*" + name + "*";
+}
+
 // One `trainer` of the file.
 class Trainer {
  public:
@@ -207,13 +214,7 @@ class Trainer {
       return;
     }
     Names globs;
-    for (const std::string& target : lora.texts("target_modules")) {
-      const bool is_all = target == "Linear" || target.starts_with("TransformerDecoder");
-      globs.push_back(is_all                              ? "*"
-                      : target.ends_with("Attention")     ? "*self_attn*"
-                      : target.starts_with("FeedForward") ? "*ffn*"
-                                                          : "*" + target + "*");
-    }
+    std::ranges::transform(lora.texts("target_modules"), std::back_inserter(globs), glob_of_class);
     const Json& architecture = config_["model"]["architecture"];
     const Names targets = select_modules(linear_modules(architecture, ""),
                                          architecture["num_hidden_layers"], glob_test(globs));

@@ -48,7 +48,8 @@ class Converted {
     if (!value.is_null()) root_.merge(nest_under("trainer." + key, value));
   }
   void move(Node& from, std::string_view keys, const std::string& section) {
-    for (const std::string& key : split(keys, " ")) put(section + "." + key, take_key(from, key));
+    for (const std::string& key : split(keys, " "))
+      put(join_keys(section, key), take_key(from, key));
   }
   const Node& root() const { return root_; }
 

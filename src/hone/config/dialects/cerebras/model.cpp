@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <numbers>
 
 #include "hone/base/strings.h"
 #include "hone/config/dialects/cerebras/parts.h"
@@ -33,7 +34,7 @@ Json read_initializer(const Section& model, const char* key, const Json& otherwi
   const double bottom = options.has("a") ? options.number("a", -1e9) : -2 * deviation;
   if (std::abs(top + bottom) > 1e-6 * top)
     options.refuse("a", "hone supports only a = -b; set it so");
-  if (kind == "uniform") return {{"distribution", kind}, {"std", top / std::sqrt(3)}};
+  if (kind == "uniform") return {{"distribution", kind}, {"std", top / std::numbers::sqrt3}};
   Json truncated = {{"distribution", kind}, {"std", deviation}};
   if (std::abs(top / deviation - 2) > 1e-9) truncated["cut"] = top / deviation;
   return truncated;

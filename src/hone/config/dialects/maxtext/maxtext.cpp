@@ -26,10 +26,7 @@ MeshSizes read_mesh(const Section& keys) {
              "context_autoregressive autoregressive pipeline expert",
              " ")) {
       const std::string key = fmt::format("{}_{}_parallelism", network, axis);
-      int64_t& size = axis == "data"               ? mesh.dp
-                      : axis.starts_with("fsdp")   ? mesh.fsdp
-                      : axis.starts_with("tensor") ? mesh.tp
-                                                   : mesh.others;
+      int64_t& size = mesh.along(axis);
       if (keys.integer(key, -1) == -1) {
         open.push_back(&size);
       } else if (keys.integer(key, 1) <= kMostDevices / mesh.size()) {

@@ -68,10 +68,9 @@ std::vector<ModuleName> module_names(const std::optional<NamedModel>& named) {
   for (const std::string name : {"q_proj", "k_proj", "v_proj", "o_proj"}) {
     if (!is_gemma) modules.push_back({"layers/#/attn/" + name, "self_attn." + name});
     if (named && !is_gemma) continue;
-    const char* own = name == "o_proj"   ? "attn_vec"
-                      : is_fused         ? "qkv"
-                      : name == "q_proj" ? "q"
-                                         : "kv";
+    const char* own = name == "q_proj" ? "q" : "kv";
+    if (is_fused) own = "qkv";
+    if (name == "o_proj") own = "attn_vec";
     modules.push_back({fmt::format("layers/#/attn/{}_einsum", own), "self_attn." + name});
   }
   for (const std::string name : {"gate_proj", "up_proj", "down_proj"})

@@ -128,8 +128,8 @@ Json read_rates(const std::string& name, const Section& keys) {
   }
   if (name.starts_with("warmup_")) {
     const double warmup = keys.number("warmup_steps");
-    const Json rise = warmup > 0 ? through({{0, start}, {warmup, keys.number("peak_value")}})
-                                 : constant_rate(start);
+    Json rise = warmup > 0 ? through({{0, start}, {warmup, keys.number("peak_value")}})
+                           : constant_rate(start);
     if (name == "warmup_constant_schedule") return rise;
     return in_turn({{rise, warmup}, {exponential(keys, keys.number("peak_value"))}});
   }

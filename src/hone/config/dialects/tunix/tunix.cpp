@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <ranges>
 
 #include "hone/base/strings.h"
 #include "hone/config/dialects/dialects.h"
@@ -48,10 +50,7 @@ MeshSizes read_mesh(const Section& model) {
     const auto size = string_node(sizes[i]).to_integer();
     if (!(size >= 1) || *size > (1 << 20) / all.size())
       mesh.refuse("shape", "use whole numbers from 1, as in \"(2,2)\"");
-    (axes[i] == "fsdp"                      ? all.fsdp
-     : axes[i] == "tp"                      ? all.tp
-     : axes[i] == "dp" || axes[i] == "data" ? all.dp
-                                            : all.others) *= *size;
+    all.along(axes[i]) *= *size;
   }
   return all;
 }
@@ -216,8 +215,10 @@ Json read_rewards(const Section& keys) {
 
 Json read_objective(const Section& keys, const Section& rollout) {
   const Section grpo = keys.section("grpo_config", "grpo_config");
-  const std::string average = grpo.word(
-      "loss_agg_mode", {"sequence-mean-token-mean", "token-mean", "sequence-mean-token-scale"});
+  const std::map<std::string, std::string> averages = {{"sequence-mean-token-mean", "sequence"},
+                                                       {"token-mean", "token"},
+                                                       {"sequence-mean-token-scale", "constant"}};
+  const auto modes = std::views::keys(averages);
   const char* length =
       rollout.has("max_tokens_to_generate") ? "max_tokens_to_generate" : "total_generation_steps";
   Json native = {
@@ -226,9 +227,7 @@ Json read_objective(const Section& keys, const Section& rollout) {
       {"num_iterations", grpo.integer("num_iterations", 1)},
       {"beta", grpo.has("beta") ? grpo.number("beta") : 0},
       {"epsilon", grpo.number("epsilon")},
-      {"average", average == "token-mean"      ? "token"
-                  : average.ends_with("scale") ? "constant"
-                                               : "sequence"},
+      {"average", averages.at(grpo.word("loss_agg_mode", {modes.begin(), modes.end()}))},
       {"kl", grpo.word("kl_loss_mode", {"kl", "low_var_kl"}) == "kl" ? "plain" : "low_variance"},
       {"advantage_eps", 1e-6},
       {"max_new_tokens", rollout.integer(length, 1)},
@@ -286,7 +285,8 @@ void convert_grpo(const Section& keys, Json& config) {
     const Node* given = optimizer.find(key);
     if (!optimizer.is_map() || (given != nullptr && !given->is_null() && given->to_number() != 0))
       continue;
-    std::erase_if(optimizer.children, [&](const Node& child) { return child.key == key; });
+    const std::string_view name = key;
+    std::erase_if(optimizer.children, [&](const Node& child) { return child.key == name; });
     optimizer.add(key, number_node(steps));
     optimizer.children.back().strength = -1;
   }
