@@ -5,9 +5,15 @@
 #define HWY_BASELINE_TARGETS HWY_AVX3_ZEN4
 #endif
 #include <hwy/highway.h>
+#ifdef __AMX_BF16__
+#include <immintrin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -49,24 +55,57 @@ HWY_NOINLINE void multiply_add() {
   for (const auto& sum : sums) opaque = std::min(1e-3F, hn::ReduceSum(kFloats, sum));
 }
 
+struct Loop {
+  void (*run)();
+  double flops;
+};
+
+#ifdef __AMX_BF16__
+constexpr int kTileRounds = 1'000'000;
+
+HWY_NOINLINE void multiply_tiles() {
+  // Palette 1, then eight tiles of 64 bytes by 16 rows.
+  alignas(64) static constexpr std::array<uint16_t, 32> kShapes = {
+      1, 0, 0, 0, 0, 0, 0, 0, 64,     64,     64,     64,     64, 64, 64, 64,
+      0, 0, 0, 0, 0, 0, 0, 0, 0x1010, 0x1010, 0x1010, 0x1010, 0,  0,  0,  0};
+  _tile_loadconfig(kShapes.data());
+  for (int round = 0; round < kTileRounds; ++round) {
+    _tile_dpbf16ps(0, 4, 6);
+    _tile_dpbf16ps(1, 4, 7);
+    _tile_dpbf16ps(2, 5, 6);
+    _tile_dpbf16ps(3, 5, 7);
+  }
+}
+#endif
+
+Loop fastest_loop(bool is_bf16) {
+#ifdef __AMX_BF16__
+  // The process asks Linux for the tile registers.
+  if (is_bf16 && syscall(SYS_arch_prctl, 0x1023, 18) == 0) {
+    return {multiply_tiles, 4.0 * 2 * 16 * 16 * 32 * kTileRounds};
+  }
+#endif
+  const double flops = 2.0 * hn::MaxLanes(kFloats) * kSums * kRounds;
+  // Without the instruction, bf16 numbers are multiplied as fp32 ones.
+  if (is_bf16 && HWY_NATIVE_DOT_BF16) return {multiply_add<true>, 2 * flops};
+  return {multiply_add<false>, flops};
+}
+
 }  // namespace
 HWY_AFTER_NAMESPACE();
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
-  // Without the instruction, bf16 numbers are multiplied as fp32 ones.
-  const bool pairs = std::string(argv[1]) == "bf16" && HWY_NATIVE_DOT_BF16;
+  const Loop loop = fastest_loop(std::string(argv[1]) == "bf16");
   const int threads = std::atoi(argv[2]);  // NOLINT(bugprone-unchecked-string-to-number-conversion)
-  const double flops = (pairs ? 4.0 : 2.0) * hn::MaxLanes(kFloats) * kSums * kRounds * threads;
   double best = 0;
   for (int attempt = 0; attempt < 8; ++attempt) {
     const hone::Stopwatch watch;
     {
       std::vector<std::jthread> team(threads);
-      for (auto& thread : team)
-        thread = std::jthread(pairs ? multiply_add<true> : multiply_add<false>);
+      for (auto& thread : team) thread = std::jthread(loop.run);
     }
-    best = std::max(best, flops / watch.seconds());
+    best = std::max(best, loop.flops * threads / watch.seconds());
   }
   std::printf("%.1f\n", best / 1e9);
 }

@@ -2,7 +2,8 @@ find_package(hwy CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 hone_layer(kernels
-  SOURCES arena.cpp cpu/attention.cpp cpu/matmul.cpp cpu/pack.cpp cpu/paged.cpp cpu/quantize.cpp cpu/rowwise.cpp
+  SOURCES arena.cpp cpu/attention/backward.cpp cpu/attention/blocks.cpp cpu/attention/forward.cpp
+          cpu/matmul.cpp cpu/pack.cpp cpu/paged.cpp cpu/quantize.cpp cpu/rowwise.cpp
           cpu/simd.cpp cpu/threads.cpp cpu/update.cpp
   PUBLIC hone::base
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
@@ -15,7 +16,8 @@ function(hone_simd name target)
   target_link_libraries(hone_simd_${name} PRIVATE hwy::hwy)
   target_compile_definitions(hone_simd_${name} PRIVATE HONE_SIMD=${name} HONE_SIMD_TARGET=${target}
                              HWY_BASELINE_TARGETS=${target} HWY_COMPILE_ONLY_STATIC)
-  target_compile_options(hone_simd_${name} PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+  target_compile_options(hone_simd_${name} PRIVATE -O3 -fno-math-errno -fno-trapping-math
+                         -fvisibility=hidden)
   target_link_libraries(hone_kernels PRIVATE hone_simd_${name})
 endfunction()
 
@@ -24,6 +26,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   hone_simd(avx2 HWY_AVX2)
   hone_simd(avx512 HWY_AVX3)
   hone_simd(avx512_bf16 HWY_AVX3_ZEN4)
+  target_sources(hone_simd_avx512_bf16 PRIVATE cpu/simd/amx.cpp)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   hone_simd(neon HWY_NEON_WITHOUT_AES)
 endif()

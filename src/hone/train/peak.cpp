@@ -19,7 +19,8 @@ double measure_peak_flops(ops::Precision precision, int threads, int attempts) {
   // Without the instruction, 16-bit numbers are multiplied as fp32 ones.
   const bool pairs = precision == ops::Precision::kBFloat16 && simd.native_bf16;
   const ops::Precision type = pairs ? precision : ops::Precision::kFloat32;
-  const int64_t tile = simd.tile_rows * simd.panel_width;
+  const int64_t rows = simd.grain(type).rows;
+  const int64_t tile = rows * simd.panel_width;
   const double flops = 2.0 * tile * kWords * cpu::numbers_per_word(type) * threads;
 
   double best = 0;
@@ -28,10 +29,10 @@ double measure_peak_flops(ops::Precision precision, int threads, int attempts) {
     cpu::parallel_tasks(threads, [&](int64_t /*thread*/) {
       const Tensor words = at::full({simd.panel_width}, 0.5F, at::kFloat);  // Aligned.
       const auto* data = words.const_data_ptr<cpu::Word>();
-      const cpu::Factors factors{{data, 1, 0}, {data, 0, 0}, kWords};
+      const cpu::Factors factors{{data, 0, 0}, {data, 0, 0}, kWords};
       std::vector<float> sums(tile);
       simd.multiply({&factors, 1}, type, {},
-                    {sums.data(), simd.tile_rows, simd.panel_width, simd.panel_width}, {});
+                    {sums.data(), rows, simd.panel_width, simd.panel_width}, {});
     });
     best = std::max(best, flops / watch.seconds());
   }

@@ -140,18 +140,19 @@ int64_t most_block_rows() {
 
 // Equal blocks, as many as a multiple of the threads: by rows where there are enough, since a
 // thread then reads only rows that it wrote, and otherwise by columns too.
-std::vector<Block> plan_blocks(int64_t rows, int64_t cols) {
+std::vector<Block> plan_blocks(int64_t rows, int64_t cols, Type precision) {
+  const int64_t tile_rows = simd().grain(precision).rows;
   const int64_t threads = thread_count();
   const int64_t width = simd().panel_width;
   const int64_t panels = ceil_div(cols, width);
-  const int64_t tiles = ceil_div(rows, simd().tile_rows);
+  const int64_t tiles = ceil_div(rows, tile_rows);
   int64_t down = ceil_div(rows, most_block_rows());
   if (rows / round_up(down, threads) >= kFewestBlockRows || panels < threads) {
     down = std::min(round_up(down, threads), tiles);
   }
   const int64_t across = std::min(panels, threads / std::gcd(down, threads));
   const auto row_at = [&](int64_t i) {
-    return std::min(rows, tiles * i / down * simd().tile_rows);
+    return std::min(rows, tiles * i / down * tile_rows);
   };
   const auto col_at = [&](int64_t j) { return std::min(cols, panels * j / across * width); };
   std::vector<Block> blocks;
@@ -205,7 +206,7 @@ void matmul(std::span<const Term> terms, Type precision, const Rows& out,
     return;
   }
   const std::vector<Pass> passes = plan_passes(terms, precision);
-  const std::vector<Block> blocks = plan_blocks(out.rows, out.cols);
+  const std::vector<Block> blocks = plan_blocks(out.rows, out.cols, precision);
   parallel_tasks(std::ssize(blocks), [&](int64_t block) {
     for (size_t i = 0; i < passes.size(); ++i) {
       multiply_pass(passes[i], i + 1 < passes.size() ? &passes[i + 1] : nullptr, blocks[block],

@@ -7,14 +7,20 @@
 namespace hone::kernels::cpu {
 namespace {
 
+int64_t padded_words(int64_t depth, Type precision) {
+  return round_up(words_for(depth, precision), simd().grain(precision).words);
+}
+
 // A factor narrower than a panel, such as a LoRA matrix, gets one narrow panel.
 Panels layout(int64_t depth, int64_t cols, Type precision, const Word* data) {
   const int64_t width = std::clamp(round_up(cols, simd().lanes), simd().lanes, simd().panel_width);
-  return {data, width, width * words_for(depth, precision)};
+  return {data, width, width * padded_words(depth, precision)};
 }
 
 void pack_panel(const Matrix& part, Type precision, int64_t width, Word* out) {
   simd().to_words(part.transposed(), precision, out, 1, width);
+  std::fill(out + words_for(part.rows, precision) * width,
+            out + padded_words(part.rows, precision) * width, 0.F);
 }
 
 // The same layout for 16-bit numbers, left as they are.
@@ -26,12 +32,6 @@ void gather_panel(const Matrix& part, int64_t width, uint16_t* out) {
     }
     std::fill(out + part.cols, out + width, 0);
   }
-}
-
-// An odd number of cache lines, so that rows spread over all the sets of a cache.
-int64_t left_stride(int64_t depth, Type precision) {
-  constexpr int64_t kWordsPerLine = 16;
-  return (ceil_div(words_for(depth, precision), kWordsPerLine) | 1) * kWordsPerLine;
 }
 
 bool is_readable_in_place(const Matrix& left) {
@@ -60,7 +60,13 @@ Panels pack_right(const Matrix& right, Type precision, Word* out) {
 }
 
 int64_t left_size(int64_t rows, int64_t depth, Type precision) {
-  return rows * left_stride(depth, precision);
+  return round_up(rows, simd().grain(precision).rows) * left_stride(depth, precision);
+}
+
+// An odd number of cache lines, so that rows spread over all the sets of a cache.
+int64_t left_stride(int64_t depth, Type precision) {
+  constexpr int64_t kWordsPerLine = 16;
+  return (ceil_div(words_for(depth, precision), kWordsPerLine) | 1) * kWordsPerLine;
 }
 
 LeftWords pack_left(const Matrix& left, Type precision, Word* spare) {

@@ -14,6 +14,9 @@ Panels pack_right(const Matrix& right, Type precision, Word* out);
 // The words that pack_left needs for a [rows, depth] factor.
 int64_t left_size(int64_t rows, int64_t depth, Type precision);
 
+// The distance between the rows of a packed left factor.
+int64_t left_stride(int64_t depth, Type precision);
+
 // Returns the factor as it is where the inner loop can read it well, and otherwise fills `spare`.
 LeftWords pack_left(const Matrix& left, Type precision, Word* spare);
 

@@ -17,12 +17,19 @@ const Simd& simd_avx2();
 const Simd& simd_neon();
 const Simd& simd_portable();
 
+// In simd/amx.cpp.
+bool may_use_amx();
+const Simd& simd_amx_bf16();
+
 std::vector<const Simd*> available_simd() {
   [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
   std::vector<const Simd*> tables;
 #if HWY_ARCH_X86_64
   // Highway names the same bf16 instructions after Intel's or AMD's first CPU with them.
-  if (targets & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) tables.push_back(&simd_avx512_bf16());
+  if (targets & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) {
+    if (may_use_amx()) tables.push_back(&simd_amx_bf16());
+    tables.push_back(&simd_avx512_bf16());
+  }
   if (targets & HWY_AVX3) tables.push_back(&simd_avx512());
   if (targets & HWY_AVX2) tables.push_back(&simd_avx2());
 #elif HWY_ARCH_ARM_A64

@@ -81,12 +81,32 @@ struct SoftmaxSummary {
   float sum;  // Of exp(x - max).
 };
 
+// A block of attention scores, a row for each key and a column for each query, so that a vector
+// holds several queries and no sum crosses its lanes. The columns are whole vectors.
+struct ScoreBlock {
+  Rows scores;
+  float scale;       // Positive, and not applied yet.
+  int64_t distance;  // How far the first key lies before the first query.
+  int64_t window;    // Unless 0, a query sees this many tokens, itself among them.
+};
+
+// Products read their factors in whole multiples of this, and the depth is padded with zeros.
+struct Grain {
+  int64_t rows;
+  int64_t words;
+};
+
 struct Simd {
   std::string_view name;
   bool native_bf16;
   int64_t lanes;
   int64_t tile_rows;
   int64_t panel_width;
+  Grain bf16_grain;
+
+  Grain grain(Type precision) const {
+    return precision == Type::kBFloat16 ? bf16_grain : Grain{tile_rows, 1};
+  }
 
   // Rounds `source` (anything by depth) to words. One of the strides is 1, and that direction is
   // padded with zeros to whole vectors.
@@ -118,9 +138,13 @@ struct Simd {
   float (*max_of)(const float* x, int64_t size, float least);
   // x = exp(x - max), where max is at least `least_max`.
   SoftmaxSummary (*exponentiate)(float* x, int64_t size, float least_max);
-  // scores = exp(scores - log_sum); grads = scores * (grads - mean_grad).
-  void (*softmax_backward)(float* scores, float* grads, int64_t size, float log_sum,
-                           float mean_grad);
+  // The next keys of a softmax: scores = exp(scale * (scores - maxes)), and 0 for hidden keys. Where
+  // a query's maximum rises, its sum and its column of `weighted` shrink to match.
+  void (*attention_weights)(const ScoreBlock& block, float* maxes, float* sums,
+                            const Rows& weighted);
+  // scores = exp(scale * scores - log_sums); grads = scores * (grads - mean_grads).
+  void (*attention_weights_backward)(const ScoreBlock& block, const float* log_sums,
+                                     const float* mean_grads, const Rows& grads);
   // x = cap * tanh(x / cap). `slopes`, unless null, gets the derivatives.
   void (*soft_cap)(float* x, int64_t size, float cap, float* slopes);
 

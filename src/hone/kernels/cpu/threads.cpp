@@ -23,22 +23,33 @@ int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); 
 void set_thread_count(int count) { omp_set_num_threads(count); }
 
 void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task) {
+  const int64_t runs = std::min<int64_t>(thread_count(), count);
+  std::vector<int64_t> ends(runs);
+  for (int64_t i = 0; i < runs; ++i) ends[i] = count * (i + 1) / runs;
+  parallel_chains(ends, task);
+}
+
+void parallel_chains(std::span<const int64_t> ends, const std::function<void(int64_t)>& task) {
+  const int64_t count = ends.empty() ? 0 : ends.back();
   if (count <= 1 || thread_count() == 1) {
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
-  const int64_t threads = std::min<int64_t>(thread_count(), count);
-  std::vector<Share> shares(threads);
-  for (int64_t i = 0; i < threads; ++i) {
-    shares[i].next.store(count * i / threads, std::memory_order_relaxed);
-    shares[i].end = count * (i + 1) / threads;
+  const int64_t chains = std::ssize(ends);
+  std::vector<Share> shares(chains);
+  for (int64_t i = 0; i < chains; ++i) {
+    shares[i].next.store(i > 0 ? ends[i - 1] : 0, std::memory_order_relaxed);
+    shares[i].end = ends[i];
   }
   std::atomic_flag failed;
   std::exception_ptr failure;
 #pragma omp parallel
   try {
-    for (int64_t turn = 0; turn < threads; ++turn) {
-      Share& share = shares[(omp_get_thread_num() + turn) % threads];
+    const int64_t first = omp_get_thread_num() * chains / omp_get_num_threads();
+    for (int64_t turn = 0; turn < chains; ++turn) {
+      Share& share = shares[(first + turn) % chains];
+      // Looking first leaves a finished chain's cache line shared.
+      if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
       for (int64_t i = share.next++; i < share.end; i = share.next++) task(i);
     }
   } catch (...) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "hone/kernels/cpu/simd/prefetch.h"
 #include "hone/kernels/cpu/simd/words.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,24 +18,6 @@ constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 // Depth steps between prefetches from memory: some 50 cycles, which leaves the fill buffers to
 // the panel's own stream from the second-level cache.
 constexpr int kStepsPerPrefetch = 4;
-constexpr int64_t kCacheLine = 64;
-
-HWY_INLINE void prefetch_to_second_level(const void* address) { __builtin_prefetch(address, 0, 2); }
-
-struct Prefetcher {
-  Upcoming upcoming;
-  int64_t offset = 0;
-
-  HWY_INLINE void next_line() {
-    if (upcoming.runs == 0) return;
-    prefetch_to_second_level(upcoming.run + offset);
-    offset += kCacheLine;
-    if (offset < upcoming.run_bytes) return;
-    offset = 0;
-    upcoming.run += upcoming.run_stride;
-    --upcoming.runs;
-  }
-};
 
 template <int kRows, int kVectors, bool kPairs>
 struct Tile {
@@ -158,7 +141,7 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(Product& product, int64_t row) {
     const LeftWords& words = factors.left;
     const Word* left = words.data + row * words.row_stride;
     with_elements({factors.right.data, factors.right.type}, [&](const auto* right) HWY_ATTR {
-      constexpr int64_t kLinesPerPair = ceil_div(2 * kPanelWidth * sizeof(*right), kCacheLine);
+      constexpr int64_t kLinesPerPair = ceil_div(2 * kPanelWidth * sizeof(*right), Prefetcher::kLine);
       for (int64_t word = 0; word < factors.words; ++word) {
         for (int64_t line = 0; word % 2 == 0 && line < kLinesPerPair; ++line)
           prefetcher.next_line();

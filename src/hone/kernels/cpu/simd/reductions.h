@@ -50,15 +50,6 @@ inline SoftmaxSummary exponentiate(float* x, int64_t size, float least_max) {
   return {max, sum};
 }
 
-inline void softmax_backward(float* scores, float* grads, int64_t size, float log_sum,
-                             float mean_grad) {
-  for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
-    const Vec p = exponential(hn::Sub(load(scores + i, count), broadcast(log_sum)));
-    store(p, scores + i, count);
-    store(hn::Mul(p, hn::Sub(load(grads + i, count), broadcast(mean_grad))), grads + i, count);
-  });
-}
-
 HWY_INLINE Vec normalised(const float* x, NormStatistics statistics, int64_t count) {
   const Vec centred = hn::Sub(load(x, count), broadcast(statistics.mean));
   return first_lanes(hn::Mul(centred, broadcast(statistics.inverse_deviation)), count);

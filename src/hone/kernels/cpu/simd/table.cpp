@@ -4,6 +4,7 @@
 #include "hone/kernels/cpu/simd/elementwise.h"
 #include "hone/kernels/cpu/simd/multiply.h"
 #include "hone/kernels/cpu/simd/reductions.h"
+#include "hone/kernels/cpu/simd/scores.h"
 #include "hone/kernels/cpu/simd/words.h"
 
 namespace hone::kernels::cpu {
@@ -18,6 +19,7 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .lanes = loops::kLanes,
       .tile_rows = loops::kTileRows,
       .panel_width = loops::kPanelWidth,
+      .bf16_grain = {loops::kTileRows, 1},
       .to_words = loops::to_words,
       .multiply = loops::multiply,
       .add_dots = loops::add_dots,
@@ -31,7 +33,8 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .dropout = loops::dropout,
       .max_of = loops::max_of,
       .exponentiate = loops::exponentiate,
-      .softmax_backward = loops::softmax_backward,
+      .attention_weights = loops::attention_weights,
+      .attention_weights_backward = loops::attention_weights_backward,
       .soft_cap = loops::soft_cap,
       .scale_each = loops::scale_each,
       .scale = loops::scale,

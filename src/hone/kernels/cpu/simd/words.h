@@ -28,6 +28,24 @@ HWY_INLINE auto bf16_bits(Vec values) {
   return hn::And(hn::Add(hn::Add(bits, odd), hn::Set(kBits, 0x7fff)), hn::Set(kBits, 0xffff0000));
 }
 
+// Each lane's two numbers in bf16, as one word. They were stored as T.
+template <class T>
+HWY_INLINE Vec paired(Vec even, Vec odd) {
+  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    return hn::Or(hn::BitCast(kFloats, hn::ShiftRight<16>(hn::BitCast(kBits, even))), odd);
+  } else if constexpr (HWY_NATIVE_DOT_BF16) {
+    const hn::Repartition<uint16_t, Floats> halves;
+    const auto lane = hn::Iota(kBits, 0);
+    const auto order = hn::Or(lane, hn::ShiftLeft<16>(hn::Add(lane, hn::Set(kBits, kLanes))));
+    const auto both = hn::BitCast(halves, hn::OrderedDemote2To(kBFloats, even, odd));
+    return hn::BitCast(
+        kFloats,
+        hn::TableLookupLanes(both, hn::IndicesFromVec(halves, hn::BitCast(halves, order))));
+  } else {
+    return hn::BitCast(kFloats, hn::Or(hn::ShiftRight<16>(bf16_bits(even)), bf16_bits(odd)));
+  }
+}
+
 // The source as lines of contiguous words. Depth runs either along each line or across them.
 template <class T, Type kPrecision, bool kDepthAlong>
 struct WordLines {
@@ -62,8 +80,7 @@ struct WordLines {
       const T* start = data + 2 * line * stride + word;
       const int64_t left = rest(word);
       const Vec odd = load(start + stride, 2 * line + 1 < source_lines ? left : 0);
-      return hn::BitCast(kFloats,
-                         hn::Or(hn::ShiftRight<16>(bf16_bits(load(start, left))), bf16_bits(odd)));
+      return paired<T>(load(start, left), odd);
     }
   }
 };
