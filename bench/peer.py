@@ -7,6 +7,7 @@ to a metrics file, as hone does.
 import argparse
 import json
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,11 @@ from workloads import LEARNING_RATE, LORA_RANK, SMOLLM, WORKLOADS, Workload
 Row = dict[str, list[int]]
 
 
-def load(source: str) -> Any:
+def load(source: str, dtype: torch.dtype = torch.float32) -> Any:
     # Only the eager attention applies Gemma 2's cap.
     is_capped = transformers.AutoConfig.from_pretrained(source).model_type == "gemma2"
     return transformers.AutoModelForCausalLM.from_pretrained(
-        source, dtype=torch.float32, attn_implementation="eager" if is_capped else "sdpa"
+        source, dtype=dtype, attn_implementation="eager" if is_capped else "sdpa"
     )
 
 
@@ -47,7 +48,9 @@ def prepare(workload: Workload, folder: Path, steps: int, gsm8k: Path) -> None:
     source = str(folder / "adapter") if workload.lora else base
     if workload.architecture:
         config = transformers.AutoConfig.for_model(**workload.architecture)
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(base)
+        # Published checkpoints, which adapters start from, are in 16 bits.
+        dtype = torch.bfloat16 if workload.lora else torch.float32
+        transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(base)
     if workload.lora:
         lora = peft.LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
         peft.get_peft_model(load(base), lora).save_pretrained(source)
@@ -63,15 +66,57 @@ def prepare(workload: Workload, folder: Path, steps: int, gsm8k: Path) -> None:
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+def length_of(row: Row) -> int:
+    return len(row["input_ids"])
+
+
 def tensors(rows: list[Row], device: str = "cpu") -> dict[str, Any]:
     """Padding follows each row, so causal attention needs no mask, and is faster without one."""
-    longest = max(len(row["input_ids"]) for row in rows)
+    longest = max(map(length_of, rows))
     return {
         key: torch.tensor(
             [row[key] + [pad] * (longest - len(row[key])) for row in rows], device=device
         )
-        for key, pad in (("input_ids", 0), ("labels", -100))
+        for key, pad in (("input_ids", 0), ("labels", -100), ("position_ids", 0))
+        if key in rows[0]
     }
+
+
+def packed(rows: list[Row]) -> list[list[Row]]:
+    """Rows joined into sequences of up to 512 tokens; transformers tells them apart by position."""
+    sequences: list[Row] = []
+    for row in sorted(rows, key=length_of, reverse=True):
+        fitting = [it for it in sequences if length_of(it) + length_of(row) <= 512]
+        if not fitting:
+            sequences.append({"input_ids": [], "labels": [], "position_ids": []})
+        sequence = fitting[0] if fitting else sequences[-1]
+        sequence["input_ids"] += row["input_ids"]
+        sequence["labels"] += [-100, *row["labels"][1:]]
+        sequence["position_ids"] += range(length_of(row))
+    return [[sequence] for sequence in sequences]
+
+
+def grouped(rows: list[Row]) -> list[list[Row]]:
+    """Pairs of like length, which need little padding."""
+    ordered = sorted(rows, key=length_of)
+    return [ordered[i : i + 2] for i in range(0, len(rows), 2)]
+
+
+CUTS: dict[str, Callable[[list[Row]], list[list[Row]]]] = {
+    "batch": lambda rows: [rows],
+    "rows": lambda rows: [[row] for row in rows],
+    "grouped": grouped,
+    "packed": packed,
+}
+
+
+def compile_in_parts(model: Any, workload: Workload) -> None:
+    """Each layer and the loss, as torchtitan does: the layers then share one compilation."""
+    dynamic = workload.length is None
+    for module in model.modules():
+        if isinstance(module, transformers.GradientCheckpointingLayer):
+            module.compile(dynamic=dynamic)
+    model.loss_function = torch.compile(model.loss_function, dynamic=dynamic)
 
 
 def train(
@@ -79,9 +124,10 @@ def train(
 ) -> None:
     source = (folder / "source").read_text()
     if workload.lora:
-        model = peft.PeftModel.from_pretrained(
-            load(base_of(workload, folder)), source, is_trainable=True
-        )
+        # Frozen weights in bf16 spare autocast a conversion of each in every pass.
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        base = load(base_of(workload, folder), dtype)
+        model = peft.PeftModel.from_pretrained(base, source, is_trainable=True)
     else:
         model = load(source)
     trained = [
@@ -89,7 +135,7 @@ def train(
     ]
     optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATE, weight_decay=0, fused=True)
     if mode.endswith("compiled"):
-        model = torch.compile(model, dynamic=workload.length is None)
+        compile_in_parts(model.get_base_model() if workload.lora else model, workload)
 
     rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()]
     with metrics.open("w", buffering=1) as log:
@@ -97,7 +143,7 @@ def train(
             step = rows[first : first + workload.rows]
             scored = torch.tensor(sum(label >= 0 for row in step for label in row["labels"][1:]))
             total = 0.0
-            for part in [[row] for row in step] if mode.startswith("rows") else [step]:
+            for part in CUTS[mode.removesuffix("-compiled")](step):
                 with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
                     loss = model(
                         **tensors(part, device), num_items_in_batch=scored, use_cache=False
@@ -107,7 +153,7 @@ def train(
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
             optimizer.step()
             optimizer.zero_grad()
-            tokens = sum(len(row["input_ids"]) for row in step)
+            tokens = sum(map(length_of, step))
             log.write(json.dumps({"loss": total, "tokens": tokens}) + "\n")
 
 

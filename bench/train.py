@@ -16,7 +16,10 @@ from turns import Contender
 from workloads import LEARNING_RATE, LORA_RANK, WORKLOADS
 
 LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-2}
-COLUMNS = "{:<11}{:<16}{:>8}{:>8}{:>8}{:>10}{:>10}{:>10}{:>10}{:>8}"
+# What keeps hone, PyTorch, oneDNN and MKL to AVX2.
+AVX2 = {"HONE_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
+AVX2 |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+COLUMNS = "{:<11}{:<18}{:>8}{:>8}{:>8}{:>10}{:>10}{:>10}{:>10}{:>8}"
 
 
 def output_of(*command: object) -> str:
@@ -32,7 +35,9 @@ class Match:
     peak: float  # FLOP/s, measured between the turns.
 
     def speedup(self) -> float:
-        return self.ours.tokens_per_second() / self.theirs.tokens_per_second()
+        """Of neighbouring turns, which saw the machine in the same state."""
+        turns = zip(self.ours.speeds(), self.theirs.speeds(), strict=True)
+        return statistics.median(ours / theirs for ours, theirs in turns)
 
 
 class Bench:
@@ -74,8 +79,7 @@ class Bench:
         return Contender([self.hone, "train", str(self.config), *settings], run / "metrics.jsonl")
 
     def start_peer(self, mode: str) -> Contender:
-        metrics = self.folder / f"peer-{mode}/metrics.jsonl"
-        metrics.parent.mkdir()
+        metrics = Path(tempfile.mkdtemp(dir=self.folder)) / "metrics.jsonl"
         flags = [f"--mode={mode}", f"--metrics={metrics}", f"--threads={self.args.threads}"]
         flags += [f"--precision={self.args.precision}", f"--device={self.args.device}"]
         return Contender([*self.peer, "train", self.name, str(self.folder), *flags], metrics)
@@ -83,9 +87,8 @@ class Bench:
     def measure_peak(self) -> float:
         if self.args.device != "cpu":
             return math.nan
-        return 1e9 * float(
-            output_of(self.args.build / "bench/peak", self.args.precision, self.args.threads)
-        )
+        program = self.args.build / ("bench/peak_avx2" if self.args.avx2 else "bench/peak")
+        return 1e9 * float(output_of(program, self.args.precision, self.args.threads))
 
     def play(self, mode: str) -> Match:
         steps, peaks = self.workload.steps_per_turn, []
@@ -127,6 +130,17 @@ class Bench:
             flush=True,
         )
 
+    def start_seconds(self) -> tuple[float, float]:
+        """Until the end of the first step. The first start of each side only warms the caches."""
+        turns = []
+        for turn in range(self.args.turns + 1):
+            with self.start_hone(f"start-{turn}") as ours:
+                own = ours.take_turn(1)
+            with self.start_peer("batch") as theirs:
+                turns.append((own, theirs.take_turn(1)))
+        own, peers = map(statistics.median, zip(*turns[1:], strict=True))
+        return own, peers
+
     def saving_delay(self) -> float:
         """How much later a step ends for the checkpoint written beside it, as a share of a step."""
         with self.start_hone("saving", "checkpoint.every=2", "train.steps=7") as ours:
@@ -146,13 +160,18 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=3, help="timed turns for each side")
-    parser.add_argument("--peers", nargs="+", help="batch, rows, batch-compiled or rows-compiled")
+    parser.add_argument(
+        "--peers", nargs="+", help="batch, rows, grouped or packed, each also with -compiled"
+    )
+    parser.add_argument("--avx2", action="store_true", help="keep both sides to AVX2")
     parser.add_argument("--gsm8k", type=Path, default=Path("../shared/data/gsm8k/train.jsonl"))
     args = parser.parse_args()
     if "gsm8k" in (args.workloads or WORKLOADS) and not args.gsm8k.exists():
         parser.error(f"{args.gsm8k} is missing; give --gsm8k a copy of GSM8K's train.jsonl")
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(unknown)}")
+    if args.avx2:
+        os.environ.update(AVX2)
 
     print(
         f"{args.device}, {args.precision}, {args.threads} threads, median of {args.turns} turns\n"
@@ -168,6 +187,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HONE_CACHE"] = f"{folder}/cache"
             bench, matches = Bench(args, name, Path(folder)), {}
+            if name == "start":
+                own, peers = bench.start_seconds()
+                summary.append(f"start: {own:.2f} s against {peers:.2f}, {own / peers:.2f} of it")
+                continue
             for mode in args.peers or bench.workload.peers:
                 matches[mode] = bench.play(mode)
                 bench.report(mode, matches[mode])

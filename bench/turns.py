@@ -66,6 +66,9 @@ class Contender:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
 
+    def speeds(self) -> list[float]:
+        """Tokens a second in all turns but the first, which starts the process and warms it up."""
+        return [tokens / seconds for tokens, seconds in self.turns[1:]]
+
     def tokens_per_second(self) -> float:
-        """The median over all turns but the first, which starts the process and warms it up."""
-        return statistics.median(tokens / seconds for tokens, seconds in self.turns[1:])
+        return statistics.median(self.speeds())

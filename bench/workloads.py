@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-4
 LORA_RANK = 16
+WHOLE = ("batch", "batch-compiled")
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Workload:
     lora: bool = False
     architecture: dict[str, object] = field(default_factory=dict)  # If empty, SmolLM2's weights.
     steps_per_turn: int = 1
-    # `batch` is a step's rows at once, padded; `rows` takes them one by one, without padding.
+    # How the peer cuts a step, as in peer.CUTS; `-compiled` adds torch.compile.
     peers: tuple[str, ...] = ("batch", "rows", "batch-compiled")
 
 
@@ -35,16 +36,30 @@ def family(model_type: str, **keys: object) -> Workload:
     )
 
 
+def llama_1b(layers: int) -> dict[str, object]:
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": layers}
+    sizes |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
+    return {"model_type": "llama", "tie_word_embeddings": True, **sizes}
+
+
 WORKLOADS = {
     "lora": Workload(rows=4, length=512, lora=True),
     "full": Workload(rows=4, length=512),
-    "gsm8k": Workload(rows=8, length=None, lora=True, peers=("batch", "rows", "rows-compiled")),
+    "1b-lora": Workload(rows=2, length=512, lora=True, architecture=llama_1b(16), peers=WHOLE),
+    # Both sides stay in memory, and all 16 layers would need 20 GiB each.
+    "1b-full": Workload(rows=2, length=512, architecture=llama_1b(2), peers=WHOLE),
+    "long": Workload(rows=1, length=4096, lora=True, peers=WHOLE),
+    "gsm8k": Workload(
+        rows=8, length=None, lora=True, peers=("rows", "grouped", "packed", "grouped-compiled")
+    ),
+    # So short a step that the time until its end is that of starting.
+    "start": Workload(rows=1, length=16, lora=True, peers=("batch",)),
     "characters": Workload(
         rows=16,
         length=256,
         architecture=gpt2(n_layer=4, n_embd=128, n_head=4, n_positions=256, vocab_size=66),
         steps_per_turn=30,
-        peers=("batch", "batch-compiled"),
+        peers=WHOLE,
     ),
     "gpt2": Workload(rows=2, length=1024, architecture=gpt2()),
     **{name: family(name) for name in ("llama", "gemma", "phi3", "qwen2", "qwen3", "smollm3")},

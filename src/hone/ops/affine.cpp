@@ -1,5 +1,6 @@
 #include "hone/ops/affine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "hone/base/error.h"
@@ -26,10 +27,20 @@ Tensor product(const Context& context, const cpu::Term& term, double scale) {
   return out;
 }
 
-cpu::Term adapter_term(const Tensor& x, const Tensor& matrix,
+cpu::Term adapter_term(const kernels::Matrix& x, const Tensor& matrix,
                        const std::shared_ptr<const PackedWeight>& packed) {
-  return {matrix_of(x), matrix_of(matrix).transposed(), packed ? &packed->forward : nullptr};
+  return {x, matrix_of(matrix).transposed(), packed ? &packed->forward : nullptr};
 }
+
+struct AdapterInput {
+  AdapterInput(const Context& context, const Tensor& x, const cpu::SharedRows& shared,
+               const Adapter& adapter)
+      : dropped(adapter_input(context, x, adapter)),
+        matrix(dropped.is_same(x) ? shared.matrix() : matrix_of(dropped)) {}
+
+  Tensor dropped;
+  kernels::Matrix matrix;
+};
 
 class FusedLinear {
  public:
@@ -43,16 +54,17 @@ class FusedLinear {
   Tensors forward(const Tensor& residual, const Thrift& thrift) {
     const at::NoGradGuard no_graph;
     const profile::Zone zone("linear");
+    const cpu::SharedRows x(matrix_of(x_), context_.precision);
     Tensors outputs;
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Linear& layer = layers_[i];
-      std::vector<cpu::Term> terms = {forward_term(matrix_of(x_), layer)};
+      std::vector<cpu::Term> terms = {forward_term(x.matrix(), layer)};
       if (const auto& adapter = layer.adapter) {
         const profile::Zone inner("adapters");
-        const Tensor input = adapter_input(context_, x_, *adapter);
-        narrow_[i] =
-            product(context_, adapter_term(input, adapter->a, adapter->packed_a), adapter->scale);
-        terms.push_back(adapter_term(narrow_[i], adapter->b, adapter->packed_b));
+        const AdapterInput input(context_, x_, x, *adapter);
+        narrow_[i] = product(context_, adapter_term(input.matrix, adapter->a, adapter->packed_a),
+                             adapter->scale);
+        terms.push_back(adapter_term(matrix_of(narrow_[i]), adapter->b, adapter->packed_b));
       }
       outputs.push_back(new_floats({x_.size(0), layer.outputs()}));
       if (thrift.output_unread) continue;
@@ -64,50 +76,64 @@ class FusedLinear {
     return outputs;
   }
 
-  Tensor backward(const Tensors& grads) const {
-    const Tensor x = remake_x_ ? remake_x_() : x_;
+  Tensor backward(const Tensors& out_grads) const {
+    const profile::Zone zone("linear, input gradient");
+    std::vector<cpu::SharedRows> grads;
+    for (const Tensor& grad : out_grads) grads.emplace_back(matrix_of(grad), context_.precision);
     Tensors narrow_grads(layers_.size());
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Linear& layer = layers_[i];
-      if (layer.adapter)
-        narrow_grads[i] = adapter_backward(*layer.adapter, x, narrow_[i], grads[i]);
-      if (is_trained(layer.weight)) {
-        const profile::Zone zone("linear, weight gradient");
-        add_product(context_, weight_grad_term(matrix_of(x), matrix_of(grads[i]), layer),
-                    gradient_of(layer.weight));
+      if (layer.adapter) {
+        const profile::Zone inner("adapters, backward");
+        narrow_grads[i] = product(context_, {grads[i].matrix(), matrix_of(layer.adapter->b)},
+                                  layer.adapter->scale);
       }
       if (is_trained(layer.bias)) {
-        cpu::add_column_sums(rows_of(grads[i]), floats_of(gradient_of(layer.bias)));
+        cpu::add_column_sums(rows_of(out_grads[i]), floats_of(gradient_of(layer.bias)));
       }
     }
-    return wants_x_grad_ ? input_grad(grads, narrow_grads) : Tensor();
+    // Before the weights' gradients, while each thread still has its own rows in cache.
+    Tensor x_grad = wants_x_grad_ ? input_grad(grads, narrow_grads) : Tensor();
+    add_weight_grads(grads, narrow_grads);
+    return x_grad;
   }
 
  private:
-  // Returns the gradient of input A^T.
-  Tensor adapter_backward(const Adapter& adapter, const Tensor& x, const Tensor& narrow,
-                          const Tensor& grad) const {
-    const profile::Zone zone("adapters, backward");
-    Tensor narrow_grad = product(context_, {matrix_of(grad), matrix_of(adapter.b)}, adapter.scale);
-    if (is_trained(adapter.b)) {
-      // Computed transposed, so that the large factor is read along its rows.
-      gradient_of(adapter.b).add_(
-          product(context_, {matrix_of(narrow).transposed(), matrix_of(grad)}, 1).t());
+  void add_weight_grads(std::span<const cpu::SharedRows> grads, const Tensors& narrow_grads) const {
+    const auto learns = [](const Linear& layer) {
+      return is_trained(layer.weight) || layer.adapter;
+    };
+    if (std::ranges::none_of(layers_, learns)) return;
+    const profile::Zone zone(layers_[0].adapter ? "adapters, backward" : "linear, weight gradient");
+    const Tensor x = remake_x_ ? remake_x_() : x_;
+    const cpu::SharedRows shared(matrix_of(x), context_.precision);
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const Linear& layer = layers_[i];
+      const kernels::Matrix& grad = grads[i].matrix();
+      if (is_trained(layer.weight)) {
+        add_product(context_, weight_grad_term(shared.matrix(), grad, layer),
+                    gradient_of(layer.weight));
+      }
+      if (!layer.adapter) continue;
+      const Adapter& adapter = *layer.adapter;
+      if (is_trained(adapter.b)) {
+        // Computed transposed, so that the large factor is read along its rows.
+        gradient_of(adapter.b).add_(
+            product(context_, {matrix_of(narrow_[i]).transposed(), grad}, 1).t());
+      }
+      if (is_trained(adapter.a)) {
+        const AdapterInput input(context_, x, shared, adapter);
+        add_product(context_, {matrix_of(narrow_grads[i]).transposed(), input.matrix},
+                    gradient_of(adapter.a));
+      }
     }
-    if (is_trained(adapter.a)) {
-      const Tensor input = adapter_input(context_, x, adapter);
-      add_product(context_, {matrix_of(narrow_grad).transposed(), matrix_of(input)},
-                  gradient_of(adapter.a));
-    }
-    return narrow_grad;
   }
 
-  Tensor input_grad(const Tensors& grads, const Tensors& narrow_grads) const {
-    const profile::Zone zone("linear, input gradient");
+  Tensor input_grad(std::span<const cpu::SharedRows> grads, const Tensors& narrow_grads) const {
     std::vector<cpu::Term> terms;
     std::vector<std::pair<cpu::Term, const Adapter*>> masked;
     for (size_t i = 0; i < layers_.size(); ++i) {
-      terms.push_back(input_grad_term(matrix_of(grads[i]), layers_[i]));
+      terms.push_back(input_grad_term(grads[i].matrix(), layers_[i]));
       if (const auto& adapter = layers_[i].adapter) {
         const cpu::Term term{matrix_of(narrow_grads[i]), matrix_of(adapter->a)};
         if (context_.drops(adapter->dropout)) {
@@ -117,7 +143,7 @@ class FusedLinear {
         }
       }
     }
-    Tensor x_grad = new_floats({grads[0].size(0), layers_[0].inputs()});
+    Tensor x_grad = new_floats({grads[0].matrix().rows, layers_[0].inputs()});
     cpu::matmul(terms, context_.precision, rows_of(x_grad));
     for (const auto& [term, adapter] : masked) {
       cpu::dropout(rows_of(product(context_, term, 1)),

@@ -85,6 +85,15 @@ struct Block {
   int64_t panel_cols(int64_t at) const { return std::min(simd().panel_width, col_end - at); }
 };
 
+Panels panel_of(const Slice& slice, const Block& block, int64_t col, Type precision, Word* spare) {
+  const int64_t cols = block.panel_cols(col);
+  if (const StoredFactor* packed = slice.term->packed) {
+    const PanelPlace place{slice.first, slice.depth, col, cols, block.rows <= kMostStreamingRows};
+    return packed->panel(place, precision, spare);
+  }
+  return pack_right(slice.right(col, cols), precision, spare);
+}
+
 // Adds one pass to a block of the result. `next` is the pass that follows, if any.
 void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type precision,
                    const Rows& out, const Epilogue& epilogue) {
@@ -109,11 +118,7 @@ void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type 
     const int64_t cols = block.panel_cols(col);
     Word* panel = spare;
     for (size_t i = 0; i < pass.size(); ++i) {
-      const PanelPlace place{pass[i].first, pass[i].depth, col, cols,
-                             block.rows <= kMostStreamingRows};
-      const StoredFactor* packed = pass[i].term->packed;
-      sum[i].right = packed != nullptr ? packed->panel(place, precision, panel)
-                                       : pack_right(pass[i].right(col, cols), precision, panel);
+      sum[i].right = panel_of(pass[i], block, col, precision, panel);
       panel += packed_size(pass[i].depth, width, precision);
     }
     Upcoming upcoming;
@@ -151,9 +156,7 @@ std::vector<Block> plan_blocks(int64_t rows, int64_t cols, Type precision) {
     down = std::min(round_up(down, threads), tiles);
   }
   const int64_t across = std::min(panels, threads / std::gcd(down, threads));
-  const auto row_at = [&](int64_t i) {
-    return std::min(rows, tiles * i / down * tile_rows);
-  };
+  const auto row_at = [&](int64_t i) { return std::min(rows, tiles * i / down * tile_rows); };
   const auto col_at = [&](int64_t j) { return std::min(cols, panels * j / across * width); };
   std::vector<Block> blocks;
   for (int64_t i = 0; i < down; ++i) {

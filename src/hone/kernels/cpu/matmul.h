@@ -7,7 +7,7 @@
 namespace hone::kernels::cpu {
 
 struct Term {
-  Matrix left;   // [rows, depth], fp32
+  Matrix left;   // [rows, depth]: fp32, or that of SharedRows
   Matrix right;  // [depth, cols]
   // The values of `right`, which then gives only its shape. Without it, panels are packed as they
   // are needed.

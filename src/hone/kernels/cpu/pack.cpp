@@ -73,9 +73,23 @@ LeftWords pack_left(const Matrix& left, Type precision, Word* spare) {
   if (precision == Type::kFloat32 && left.type == precision && is_readable_in_place(left)) {
     return {static_cast<const Word*>(left.data), left.row_stride, left.col_stride};
   }
+  if (precision == Type::kBFloat16 && left.type == precision && left.col_stride == 1) {
+    return {static_cast<const Word*>(left.data), left.row_stride / 2, 1};
+  }
   const int64_t stride = left_stride(left.cols, precision);
   simd().to_words(left, precision, spare, stride, 1);
   return {spare, stride, 1};
+}
+
+SharedRows::SharedRows(const Matrix& rows, Type precision) : matrix_(rows) {
+  if (precision != Type::kBFloat16) return;
+  const int64_t stride = left_stride(rows.cols, precision);
+  words_ = arena::buffer<Word>(left_size(rows.rows, rows.cols, precision));
+  parallel_ranges(rows.rows, rows.cols, [&](int64_t begin, int64_t end) {
+    simd().to_words(rows.row_range(begin, end - begin), precision, words_.get() + begin * stride,
+                    stride, 1);
+  });
+  matrix_ = {words_.get(), precision, rows.rows, rows.cols, 2 * stride, 1};
 }
 
 PackedMatrix::PackedMatrix(const Matrix& right, Type precision)

@@ -20,6 +20,19 @@ int64_t left_stride(int64_t depth, Type precision);
 // Returns the factor as it is where the inner loop can read it well, and otherwise fills `spare`.
 LeftWords pack_left(const Matrix& left, Type precision, Word* spare);
 
+// Activations that several products read. In bf16 they are rounded once for all, into a form that
+// pack_left takes as it is.
+class SharedRows {
+ public:
+  SharedRows(const Matrix& rows, Type precision);
+
+  const Matrix& matrix() const { return matrix_; }
+
+ private:
+  Matrix matrix_;
+  arena::Buffer<Word> words_{nullptr, arena::release};
+};
+
 // A range of a right factor's depth, in one of its panels.
 struct PanelPlace {
   int64_t row;

@@ -138,8 +138,8 @@ struct Simd {
   float (*max_of)(const float* x, int64_t size, float least);
   // x = exp(x - max), where max is at least `least_max`.
   SoftmaxSummary (*exponentiate)(float* x, int64_t size, float least_max);
-  // The next keys of a softmax: scores = exp(scale * (scores - maxes)), and 0 for hidden keys. Where
-  // a query's maximum rises, its sum and its column of `weighted` shrink to match.
+  // The next keys of a softmax: scores = exp(scale * (scores - maxes)), and 0 for hidden keys.
+  // Where a query's maximum rises, its sum and its column of `weighted` shrink to match.
   void (*attention_weights)(const ScoreBlock& block, float* maxes, float* sums,
                             const Rows& weighted);
   // scores = exp(scale * scores - log_sums); grads = scores * (grads - mean_grads).

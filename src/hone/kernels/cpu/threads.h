@@ -14,8 +14,8 @@ void set_thread_count(int count);
 // kernels find their rows in the same core's cache, and then helps the others.
 void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task);
 
-// The same for chains of tasks, each of which ends before one of `ends`. A chain's tasks are started
-// in order, so one may wait for those before it.
+// The same for chains of tasks, each of which ends before one of `ends`. A chain's tasks are
+// started in order, so one may wait for those before it.
 void parallel_chains(std::span<const int64_t> ends, const std::function<void(int64_t)>& task);
 
 // Runs range(begin, end) over even parts of [0, count), on as many threads as `count` items of

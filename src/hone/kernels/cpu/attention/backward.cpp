@@ -8,9 +8,9 @@
 #include "hone/kernels/cpu/attention/blocks.h"
 #include "hone/kernels/cpu/threads.h"
 
-// A task is a block of queries for a few heads that share their keys. Tasks that reach the same keys
-// form a chain and add to those keys' gradients in its order, so every sum is the same on any number
-// of threads, and no task needs a copy of the gradients.
+// A task is a block of queries for a few heads that share their keys. Tasks that reach the same
+// keys form a chain and add to those keys' gradients in its order, so every sum is the same on any
+// number of threads, and no task needs a copy of the gradients.
 namespace hone::kernels::cpu {
 namespace {
 

@@ -141,7 +141,8 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(Product& product, int64_t row) {
     const LeftWords& words = factors.left;
     const Word* left = words.data + row * words.row_stride;
     with_elements({factors.right.data, factors.right.type}, [&](const auto* right) HWY_ATTR {
-      constexpr int64_t kLinesPerPair = ceil_div(2 * kPanelWidth * sizeof(*right), Prefetcher::kLine);
+      constexpr int64_t kLinesPerPair =
+          ceil_div(2 * kPanelWidth * sizeof(*right), Prefetcher::kLine);
       for (int64_t word = 0; word < factors.words; ++word) {
         for (int64_t line = 0; word % 2 == 0 && line < kLinesPerPair; ++line)
           prefetcher.next_line();

@@ -36,7 +36,8 @@ HWY_INLINE KeyRange hide_unseen(const ScoreBlock& block, int64_t col) {
 
 HWY_INLINE void clear_unseen(const Rows& values, int64_t col, KeyRange seen) {
   for (int64_t key = 0; key < seen.begin; ++key) store(hn::Zero(kFloats), values[key] + col);
-  for (int64_t key = seen.end; key < values.rows; ++key) store(hn::Zero(kFloats), values[key] + col);
+  for (int64_t key = seen.end; key < values.rows; ++key)
+    store(hn::Zero(kFloats), values[key] + col);
 }
 
 HWY_INLINE Vec column_max(const float* column, int64_t stride, KeyRange seen, Vec least) {

@@ -38,9 +38,8 @@ HWY_INLINE Vec paired(Vec even, Vec odd) {
     const auto lane = hn::Iota(kBits, 0);
     const auto order = hn::Or(lane, hn::ShiftLeft<16>(hn::Add(lane, hn::Set(kBits, kLanes))));
     const auto both = hn::BitCast(halves, hn::OrderedDemote2To(kBFloats, even, odd));
-    return hn::BitCast(
-        kFloats,
-        hn::TableLookupLanes(both, hn::IndicesFromVec(halves, hn::BitCast(halves, order))));
+    return hn::BitCast(kFloats, hn::TableLookupLanes(
+                                    both, hn::IndicesFromVec(halves, hn::BitCast(halves, order))));
   } else {
     return hn::BitCast(kFloats, hn::Or(hn::ShiftRight<16>(bf16_bits(even)), bf16_bits(odd)));
   }
