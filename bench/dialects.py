@@ -16,7 +16,7 @@ from importlib import metadata
 from pathlib import Path
 
 import yaml
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from turns import Contender
 from workloads import LORA_RANK, SMOLLM
 
@@ -143,7 +143,8 @@ class Bench:
     def tunix(self, name: str, steps: int, rows: int) -> None:
         python = environment(self.args.peers / "tunix", install_tunix)
         source = self.args.peers.resolve() / "smollm"
-        snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"], local_dir=source)
+        for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+            hf_hub_download(SMOLLM, file, local_dir=source)
         # Tunix's Llama takes this base for RoPE whatever its config says.
         shape = json.loads((source / "config.json").read_text()) | {"rope_theta": 1_000_000}
         (source / "config.json").write_text(json.dumps(shape))

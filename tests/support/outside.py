@@ -1,9 +1,11 @@
 """Test material from outside the repository. Without it a test skips, or fails when CI is set."""
 
+import atexit
 import contextlib
 import functools
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,11 +37,18 @@ def shared(relative):
 
 @functools.cache
 def downloaded(model_id, weights=True):
-    from huggingface_hub import snapshot_download
+    """Fetched by name, as transformers does: not every mirror can list a commit's files."""
+    from huggingface_hub import hf_hub_download, model_info
 
+    patterns = ["config.json", "generation_config.json", "*token*.json", "vocab.json", "merges.txt"]
+    patterns += ["*.jinja", "*.model"] + ["model.safetensors"] * weights
+    folder = Path(tempfile.mkdtemp(prefix="hone-model-"))
+    atexit.register(shutil.rmtree, folder)
     try:
-        patterns = ["*.json", "*.jinja", "merges.txt", "*.model"] + ["model.safetensors"] * weights
-        return Path(snapshot_download(model_id, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        for name in (file.rfilename for file in model_info(model_id).siblings):
+            if "/" not in name and any(Path(name).match(pattern) for pattern in patterns):
+                (folder / name).symlink_to(hf_hub_download(model_id, name))
+        return folder
     except OSError as error:
         unavailable(f"cannot download {model_id}: {error}")
 

@@ -62,16 +62,20 @@ Names route_foreign_words(const CLI::App& app, Names words) {
 
   Names own = {words[0]};
   Names others = {"--"};
+  bool has_mistake = false;
   for (size_t i = 1; i < words.size(); ++i) {
     const std::string name = words[i].substr(0, words[i].find('='));
     const CLI::Option* option =
         name.starts_with('-') ? command->get_option_no_throw(name) : nullptr;
     const bool is_mistyped = name.starts_with("--") && name.find('-', 2) != std::string::npos;
+    has_mistake |= option == nullptr && is_mistyped;
     (option != nullptr || is_mistyped ? own : others).push_back(words[i]);
     if (option != nullptr && option->get_expected_min() > 0 && name == words[i] &&
         i + 1 < words.size())
       own.push_back(words[++i]);
   }
+  // The parser would name the "--" as a mistake too.
+  if (has_mistake) std::erase_if(others, [](const auto& word) { return word.starts_with('-'); });
   own.insert(own.end(), others.begin(), others.end());
   return own;
 }

@@ -7,19 +7,9 @@
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
+#include "hone/kernels/cpu/simd/tables.h"
 
 namespace hone::kernels::cpu {
-
-// Each is simd/table.cpp, compiled for one instruction set.
-const Simd& simd_avx512_bf16();
-const Simd& simd_avx512();
-const Simd& simd_avx2();
-const Simd& simd_neon();
-const Simd& simd_portable();
-
-// In simd/amx.cpp.
-bool may_use_amx();
-const Simd& simd_amx_bf16();
 
 std::vector<const Simd*> available_simd() {
   [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();

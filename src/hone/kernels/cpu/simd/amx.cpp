@@ -10,12 +10,11 @@
 #include <array>
 
 #include "hone/kernels/cpu/simd/prefetch.h"
+#include "hone/kernels/cpu/simd/tables.h"
 
 #define HONE_AMX [[gnu::target("avx512f,amx-tile,amx-bf16")]]
 
 namespace hone::kernels::cpu {
-
-const Simd& simd_avx512_bf16();
 
 namespace {
 
@@ -200,7 +199,6 @@ void multiply_on_tiles(std::span<const Factors> sum, Type precision, const Epilo
 
 }  // namespace
 
-// Linux saves the tile registers only for a process that asks, and may refuse.
 bool may_use_amx() {
   constexpr unsigned kTilesAndBf16 = 1U << 24 | 1U << 22;
   constexpr int kRequestPermission = 0x1023;
