@@ -3,6 +3,8 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("support")
+# Tests run side by side, so a thread that spins would keep another test's from its core.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(scope="session", autouse=True)
