@@ -12,9 +12,9 @@
 namespace hone::kernels::cpu {
 
 std::vector<const Simd*> available_simd() {
-  [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
   std::vector<const Simd*> tables;
 #if HWY_ARCH_X86_64
+  const int64_t targets = hwy::SupportedTargets();
   // Highway names the same bf16 instructions after Intel's or AMD's first CPU with them.
   if (targets & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) {
     if (may_use_amx()) tables.push_back(&simd_amx_bf16());
