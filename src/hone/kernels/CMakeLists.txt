@@ -3,8 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 hone_layer(kernels
   SOURCES arena.cpp cpu/attention/backward.cpp cpu/attention/blocks.cpp cpu/attention/forward.cpp
-          cpu/matmul.cpp cpu/pack.cpp cpu/paged.cpp cpu/quantize.cpp cpu/rowwise.cpp
-          cpu/simd.cpp cpu/threads.cpp cpu/update.cpp
+          cpu/blocking.cpp cpu/matmul.cpp cpu/pack.cpp cpu/paged.cpp cpu/quantize.cpp
+          cpu/rowwise.cpp cpu/simd.cpp cpu/threads.cpp cpu/update.cpp
   PUBLIC hone::base
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 

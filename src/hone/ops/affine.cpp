@@ -17,15 +17,30 @@ namespace {
 
 namespace cpu = kernels::cpu;
 
-void add_product(const Context& context, const cpu::Term& term, const Tensor& sum) {
-  cpu::matmul(term, context.precision, rows_of(sum), {1, rows_of(sum)});
-}
+// Products that wait to be computed together.
+class Products {
+ public:
+  explicit Products(const Context& context) : precision_(context.precision) {}
 
-Tensor product(const Context& context, const cpu::Term& term, double scale) {
-  Tensor out = new_floats({term.left.rows, term.right.cols});
-  cpu::matmul(term, context.precision, rows_of(out), {static_cast<float>(scale)});
-  return out;
-}
+  void add(cpu::Product product) { waiting_.push_back(std::move(product)); }
+
+  void add_to(const Tensor& sum, const cpu::Term& term) {
+    add({{term}, rows_of(sum), {1, rows_of(sum)}});
+  }
+
+  // Its values are there after compute().
+  Tensor result_of(const cpu::Term& term, double scale = 1) {
+    Tensor out = new_floats({term.left.rows, term.right.cols});
+    add({{term}, rows_of(out), {static_cast<float>(scale)}});
+    return out;
+  }
+
+  void compute() { cpu::matmul(std::exchange(waiting_, {}), precision_); }
+
+ private:
+  Precision precision_;
+  std::vector<cpu::Product> waiting_;
+};
 
 cpu::Term adapter_term(const kernels::Matrix& x, const Tensor& matrix,
                        const std::shared_ptr<const PackedWeight>& packed) {
@@ -55,22 +70,21 @@ class FusedLinear {
     const at::NoGradGuard no_graph;
     const profile::Zone zone("linear");
     const cpu::SharedRows x(matrix_of(x_), context_.precision);
+    narrow(x);
+    Products products(context_);
     Tensors outputs;
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Linear& layer = layers_[i];
       std::vector<cpu::Term> terms = {forward_term(x.matrix(), layer)};
       if (const auto& adapter = layer.adapter) {
-        const profile::Zone inner("adapters");
-        const AdapterInput input(context_, x_, x, *adapter);
-        narrow_[i] = product(context_, adapter_term(input.matrix, adapter->a, adapter->packed_a),
-                             adapter->scale);
         terms.push_back(adapter_term(matrix_of(narrow_[i]), adapter->b, adapter->packed_b));
       }
       outputs.push_back(new_floats({x_.size(0), layer.outputs()}));
-      if (thrift.output_unread) continue;
-      cpu::matmul(terms, context_.precision, rows_of(outputs.back()),
-                  {1, rows_of(residual), floats_of(layer.bias)});
+      products.add({std::move(terms),
+                    rows_of(outputs.back()),
+                    {1, rows_of(residual), floats_of(layer.bias)}});
     }
+    if (!thrift.output_unread) products.compute();
     remake_x_ = thrift.remake_input;
     if (remake_x_) x_.reset();
     return outputs;
@@ -80,17 +94,10 @@ class FusedLinear {
     const profile::Zone zone("linear, input gradient");
     std::vector<cpu::SharedRows> grads;
     for (const Tensor& grad : out_grads) grads.emplace_back(matrix_of(grad), context_.precision);
-    Tensors narrow_grads(layers_.size());
+    const Tensors narrow_grads = narrow_grads_of(grads);
     for (size_t i = 0; i < layers_.size(); ++i) {
-      const Linear& layer = layers_[i];
-      if (layer.adapter) {
-        const profile::Zone inner("adapters, backward");
-        narrow_grads[i] = product(context_, {grads[i].matrix(), matrix_of(layer.adapter->b)},
-                                  layer.adapter->scale);
-      }
-      if (is_trained(layer.bias)) {
-        cpu::add_column_sums(rows_of(out_grads[i]), floats_of(gradient_of(layer.bias)));
-      }
+      if (!is_trained(layers_[i].bias)) continue;
+      cpu::add_column_sums(rows_of(out_grads[i]), floats_of(gradient_of(layers_[i].bias)));
     }
     // Before the weights' gradients, while each thread still has its own rows in cache.
     Tensor x_grad = wants_x_grad_ ? input_grad(grads, narrow_grads) : Tensor();
@@ -99,6 +106,40 @@ class FusedLinear {
   }
 
  private:
+  bool has_adapters() const {
+    return std::ranges::any_of(layers_, [](const Linear& layer) { return layer.adapter.has_value(); });
+  }
+
+  void narrow(const cpu::SharedRows& x) {
+    if (!has_adapters()) return;
+    const profile::Zone zone("adapters");
+    Products products(context_);
+    std::vector<AdapterInput> inputs;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (const auto& adapter = layers_[i].adapter) {
+        const AdapterInput& input = inputs.emplace_back(context_, x_, x, *adapter);
+        narrow_[i] = products.result_of(adapter_term(input.matrix, adapter->a, adapter->packed_a),
+                                        adapter->scale);
+      }
+    }
+    products.compute();
+  }
+
+  Tensors narrow_grads_of(std::span<const cpu::SharedRows> grads) const {
+    Tensors narrow_grads(layers_.size());
+    if (!has_adapters()) return narrow_grads;
+    const profile::Zone zone("adapters, backward");
+    Products products(context_);
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (const auto& adapter = layers_[i].adapter) {
+        narrow_grads[i] =
+            products.result_of({grads[i].matrix(), matrix_of(adapter->b)}, adapter->scale);
+      }
+    }
+    products.compute();
+    return narrow_grads;
+  }
+
   void add_weight_grads(std::span<const cpu::SharedRows> grads, const Tensors& narrow_grads) const {
     const auto learns = [](const Linear& layer) {
       return is_trained(layer.weight) || layer.adapter;
@@ -107,26 +148,30 @@ class FusedLinear {
     const profile::Zone zone(layers_[0].adapter ? "adapters, backward" : "linear, weight gradient");
     const Tensor x = remake_x_ ? remake_x_() : x_;
     const cpu::SharedRows shared(matrix_of(x), context_.precision);
+    Products products(context_);
+    std::vector<AdapterInput> inputs;
+    std::vector<std::pair<Tensor, Tensor>> b_grads;
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Linear& layer = layers_[i];
       const kernels::Matrix& grad = grads[i].matrix();
       if (is_trained(layer.weight)) {
-        add_product(context_, weight_grad_term(shared.matrix(), grad, layer),
-                    gradient_of(layer.weight));
+        products.add_to(gradient_of(layer.weight), weight_grad_term(shared.matrix(), grad, layer));
       }
       if (!layer.adapter) continue;
       const Adapter& adapter = *layer.adapter;
       if (is_trained(adapter.b)) {
         // Computed transposed, so that the large factor is read along its rows.
-        gradient_of(adapter.b).add_(
-            product(context_, {matrix_of(narrow_[i]).transposed(), grad}, 1).t());
+        b_grads.emplace_back(gradient_of(adapter.b),
+                             products.result_of({matrix_of(narrow_[i]).transposed(), grad}));
       }
       if (is_trained(adapter.a)) {
-        const AdapterInput input(context_, x, shared, adapter);
-        add_product(context_, {matrix_of(narrow_grads[i]).transposed(), input.matrix},
-                    gradient_of(adapter.a));
+        const AdapterInput& input = inputs.emplace_back(context_, x, shared, adapter);
+        products.add_to(gradient_of(adapter.a),
+                        {matrix_of(narrow_grads[i]).transposed(), input.matrix});
       }
     }
+    products.compute();
+    for (const auto& [sum, transposed] : b_grads) sum.add_(transposed.t());
   }
 
   Tensor input_grad(std::span<const cpu::SharedRows> grads, const Tensors& narrow_grads) const {
@@ -146,7 +191,9 @@ class FusedLinear {
     Tensor x_grad = new_floats({grads[0].matrix().rows, layers_[0].inputs()});
     cpu::matmul(terms, context_.precision, rows_of(x_grad));
     for (const auto& [term, adapter] : masked) {
-      cpu::dropout(rows_of(product(context_, term, 1)),
+      const Tensor unmasked = new_floats(x_grad.sizes());
+      cpu::matmul(term, context_.precision, rows_of(unmasked));
+      cpu::dropout(rows_of(unmasked),
                    dropout_keys(context_, adapter->site, adapter->first_input), adapter->dropout,
                    /*add=*/true, rows_of(x_grad));
     }

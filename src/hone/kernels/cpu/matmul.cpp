@@ -1,13 +1,13 @@
 #include "hone/kernels/cpu/matmul.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <numeric>
+#include <atomic>
+#include <thread>
 #include <vector>
 
 #include "hone/base/error.h"
 #include "hone/base/profile.h"
+#include "hone/kernels/cpu/blocking.h"
 #include "hone/kernels/cpu/threads.h"
 
 // A thread keeps a block of left rows in its second-level cache and streams the right factor past
@@ -16,55 +16,17 @@
 namespace hone::kernels::cpu {
 namespace {
 
-// The deepest pass, in words. Deeper passes write the results fewer times but leave room for
-// fewer rows. It is a constant because where a sum is cut changes its rounding.
-constexpr int64_t kPassWords = 608;
-
-// With fewer rows, a panel is used up before the next one has arrived.
-constexpr int64_t kFewestBlockRows = 96;
-
 // Up to this many rows, packing a panel costs more than using it saves.
 constexpr int64_t kMostDotRows = 2;
 
 // Up to this many rows, a product is bound by reading its weights, as in decoding.
 constexpr int64_t kMostStreamingRows = 12;
 
-// A range of one term's depth.
-struct Slice {
-  const Term* term;
-  int64_t first;
-  int64_t depth;
+// A thread that is done helps with the blocks after its own, up to this many: each look is a miss.
+constexpr size_t kMostHelped = 7;
 
-  Matrix left(int64_t row, int64_t rows) const {
-    return term->left.row_range(row, rows).col_range(first, depth);
-  }
-  Matrix right(int64_t col, int64_t cols) const {
-    return term->right.row_range(first, depth).col_range(col, cols);
-  }
-};
-
-// Slices whose products are summed in registers.
-using Pass = std::vector<Slice>;
-
-std::vector<Pass> plan_passes(std::span<const Term> terms, Type precision) {
-  const int64_t limit = kPassWords * numbers_per_word(precision);
-  std::vector<Pass> passes(1);
-  int64_t used = 0;
-  for (const Term& term : terms) {
-    const int64_t total = term.left.cols;
-    const int64_t even = round_up(ceil_div(total, ceil_div(total, limit)), 32);
-    for (int64_t first = 0; first < total; first += even) {
-      const int64_t depth = std::min(even, total - first);
-      if (used + depth > limit) {
-        passes.emplace_back();
-        used = 0;
-      }
-      passes.back().push_back({&term, first, depth});
-      used += depth;
-    }
-  }
-  return passes;
-}
+// With fewer panels left, their owner is done before a helper has the left rows in its cache.
+constexpr int64_t kFewestSharedPanels = 3;
 
 Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols) {
   if (const StoredFactor* packed = slice.term->packed) {
@@ -76,15 +38,6 @@ Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols) {
   return {static_cast<const char*>(runs.data), runs.cols * size, runs.row_stride * size, runs.rows};
 }
 
-struct Block {
-  int64_t row;
-  int64_t rows;
-  int64_t col;
-  int64_t col_end;
-
-  int64_t panel_cols(int64_t at) const { return std::min(simd().panel_width, col_end - at); }
-};
-
 Panels panel_of(const Slice& slice, const Block& block, int64_t col, Type precision, Word* spare) {
   const int64_t cols = block.panel_cols(col);
   if (const StoredFactor* packed = slice.term->packed) {
@@ -94,77 +47,131 @@ Panels panel_of(const Slice& slice, const Block& block, int64_t col, Type precis
   return pack_right(slice.right(col, cols), precision, spare);
 }
 
-// Adds one pass to a block of the result. `next` is the pass that follows, if any.
-void multiply_pass(const Pass& pass, const Pass* next, const Block& block, Type precision,
-                   const Rows& out, const Epilogue& epilogue) {
-  thread_local arena::Scratch<Word> scratch;
-  thread_local std::vector<Factors> sum;
-  const int64_t width = simd().panel_width;
-  int64_t size = 0;
-  for (const Slice& slice : pass) {
-    size +=
-        left_size(block.rows, slice.depth, precision) + packed_size(slice.depth, width, precision);
-  }
-  Word* spare = scratch.reserve(size);
-  sum.clear();
-  for (const Slice& slice : pass) {
-    sum.push_back({pack_left(slice.left(block.row, block.rows), precision, spare),
-                   {},
-                   words_for(slice.depth, precision)});
-    spare += left_size(block.rows, slice.depth, precision);
+// The work on one block, as steps that threads take in order: each panel of each pass. Cores differ
+// in speed from moment to moment, so equal shares alone would leave the faster ones waiting.
+class alignas(64) BlockWork {
+ public:
+  void assign(const Product& product, std::span<const Pass> passes, const Block& block) {
+    product_ = &product;
+    passes_ = passes;
+    block_ = block;
+    panels_ = ceil_div(block.col_end - block.col, simd().panel_width);
   }
 
-  for (int64_t col = block.col; col < block.col_end; col += width) {
-    const int64_t cols = block.panel_cols(col);
-    Word* panel = spare;
+  int64_t steps_left() const { return steps() - taken_.load(std::memory_order_relaxed); }
+
+  void take_part(Type precision) {
+    thread_local arena::Scratch<Word> scratch;
+    thread_local std::vector<Factors> sum;
+    // Others may wait for a step that is taken, so what can fail comes first.
+    int64_t size = 0;
+    for (const Pass& pass : passes_) {
+      size = std::max(size, spare_words(pass, precision));
+      sum.reserve(pass.size());
+    }
+    Word* const start = scratch.reserve(size);
+
+    for (int64_t step = taken_++; step < steps();) {
+      const int64_t pass = step / panels_;
+      Word* const spare = lay_out_left(passes_[pass], precision, start, sum);
+      while (done_.load(std::memory_order_acquire) < pass * panels_) std::this_thread::yield();
+      int64_t count = 0;
+      for (; step / panels_ == pass; ++count) {
+        const int64_t next = taken_++;
+        multiply_panel(step, next, precision, spare, sum);
+        step = next;
+      }
+      done_.fetch_add(count, std::memory_order_release);
+    }
+  }
+
+ private:
+  int64_t steps() const { return panels_ * std::ssize(passes_); }
+  int64_t col_of(int64_t step) const { return block_.col + step % panels_ * simd().panel_width; }
+
+  int64_t spare_words(const Pass& pass, Type precision) const {
+    int64_t size = 0;
+    for (const Slice& slice : pass) {
+      size += left_size(block_.rows, slice.depth, precision) +
+              packed_size(slice.depth, simd().panel_width, precision);
+    }
+    return size;
+  }
+
+  // Returns the part of `spare` that is left for the panels.
+  Word* lay_out_left(const Pass& pass, Type precision, Word* spare,
+                     std::vector<Factors>& sum) const {
+    sum.clear();
+    for (const Slice& slice : pass) {
+      sum.push_back({pack_left(slice.left(block_.row, block_.rows), precision, spare),
+                     {},
+                     words_for(slice.depth, precision)});
+      spare += left_size(block_.rows, slice.depth, precision);
+    }
+    return spare;
+  }
+
+  void multiply_panel(int64_t step, int64_t next, Type precision, Word* spare,
+                      std::span<Factors> sum) const {
+    const Pass& pass = passes_[step / panels_];
+    const int64_t col = col_of(step);
     for (size_t i = 0; i < pass.size(); ++i) {
-      sum[i].right = panel_of(pass[i], block, col, precision, panel);
-      panel += packed_size(pass[i].depth, width, precision);
+      sum[i].right = panel_of(pass[i], block_, col, precision, spare);
+      spare += packed_size(pass[i].depth, simd().panel_width, precision);
     }
     Upcoming upcoming;
-    if (col + width < block.col_end) {
-      upcoming = memory_of(pass[0], col + width, block.panel_cols(col + width));
-    } else if (next != nullptr) {
-      upcoming = memory_of(next->front(), block.col, block.panel_cols(block.col));
+    if (next < steps()) {
+      const int64_t next_col = col_of(next);
+      upcoming = memory_of(passes_[next / panels_][0], next_col, block_.panel_cols(next_col));
     }
     const auto part = [&](const Rows& rows) {
-      return rows.row_range(block.row, block.rows).col_range(col, cols);
+      return rows.row_range(block_.row, block_.rows).col_range(col, block_.panel_cols(col));
     };
-    const float* bias = epilogue.bias != nullptr ? epilogue.bias + col : nullptr;
-    simd().multiply(sum, precision, {epilogue.scale, part(epilogue.addend), bias}, part(out),
-                    upcoming);
+    const auto& [scale, addend, bias] = product_->epilogue;
+    const Rows out = part(product_->out);
+    const Epilogue first{scale, part(addend), bias != nullptr ? bias + col : nullptr};
+    simd().multiply(sum, precision, step < panels_ ? first : Epilogue{scale, out}, out, upcoming);
   }
-}
 
-// Half of the second-level cache holds the left rows; the rest, two panels and the results. But
-// each block prepares the panels anew, which in a small cache would cost more than the misses.
-int64_t most_block_rows() {
-  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return std::max<int64_t>(cache / 2 / (kPassWords * 4), 256);
-}
+  const Product* product_ = nullptr;
+  std::span<const Pass> passes_;
+  Block block_{};
+  int64_t panels_ = 0;
+  std::atomic<int64_t> taken_ = 0;
+  std::atomic<int64_t> done_ = 0;
+};
 
-// Equal blocks, as many as a multiple of the threads: by rows where there are enough, since a
-// thread then reads only rows that it wrote, and otherwise by columns too.
-std::vector<Block> plan_blocks(int64_t rows, int64_t cols, Type precision) {
-  const int64_t tile_rows = simd().grain(precision).rows;
-  const int64_t threads = thread_count();
-  const int64_t width = simd().panel_width;
-  const int64_t panels = ceil_div(cols, width);
-  const int64_t tiles = ceil_div(rows, tile_rows);
-  int64_t down = ceil_div(rows, most_block_rows());
-  if (rows / round_up(down, threads) >= kFewestBlockRows || panels < threads) {
-    down = std::min(round_up(down, threads), tiles);
-  }
-  const int64_t across = std::min(panels, threads / std::gcd(down, threads));
-  const auto row_at = [&](int64_t i) { return std::min(rows, tiles * i / down * tile_rows); };
-  const auto col_at = [&](int64_t j) { return std::min(cols, panels * j / across * width); };
-  std::vector<Block> blocks;
-  for (int64_t i = 0; i < down; ++i) {
-    for (int64_t j = 0; j < across; ++j) {
-      blocks.push_back({row_at(i), row_at(i + 1) - row_at(i), col_at(j), col_at(j + 1)});
+void multiply_in_blocks(std::span<const Product* const> products, Type precision) {
+  struct Placed {
+    double place;  // Among its product's blocks, from 0 to 1: a thread gets like parts of each.
+    size_t product;
+    Block block;
+  };
+  std::vector<std::vector<Pass>> passes;
+  std::vector<Placed> order;
+  for (const Product* product : products) {
+    const std::vector<Block> blocks = plan_blocks(product->out.rows, product->out.cols, precision);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      order.push_back({(i + 0.5) / blocks.size(), passes.size(), blocks[i]});
     }
+    passes.push_back(plan_passes(product->terms, precision));
   }
-  return blocks;
+  std::ranges::sort(order, {}, [](const Placed& it) { return std::pair(it.place, it.product); });
+  std::vector<BlockWork> works(order.size());
+  for (size_t i = 0; i < order.size(); ++i) {
+    works[i].assign(*products[order[i].product], passes[order[i].product], order[i].block);
+  }
+
+  std::atomic<size_t> begun = 0;
+  parallel_tasks(std::ssize(works), [&](int64_t own) {
+    ++begun;
+    works[own].take_part(precision);
+    if (begun < works.size()) return;
+    for (size_t i = 1; i <= std::min(works.size() - 1, kMostHelped); ++i) {
+      BlockWork& other = works[(own + i) % works.size()];
+      if (other.steps_left() >= kFewestSharedPanels) other.take_part(precision);
+    }
+  });
 }
 
 bool suits_dots(const Term& term) {
@@ -188,12 +195,9 @@ void multiply_by_dots(std::span<const Term> terms, const Rows& out, const Epilog
   });
 }
 
-}  // namespace
-
-void matmul(std::span<const Term> terms, Type precision, const Rows& out,
-            const Epilogue& epilogue) {
-  if (out.rows == 0 || out.cols == 0) return;
-  for (const auto& [left, right, packed] : terms) {
+void check_and_count(const Product& product, Type precision) {
+  const Rows& out = product.out;
+  for (const auto& [left, right, packed] : product.terms) {
     require(
         left.rows == out.rows && left.cols == right.rows && right.cols == out.cols && left.cols > 0,
         "matmul: [{}, {}] times [{}, {}] is not [{}, {}]", left.rows, left.cols, right.rows,
@@ -204,18 +208,28 @@ void matmul(std::span<const Term> terms, Type precision, const Rows& out,
                          (4.0 * left.rows + size_of(right.type) * right.cols) * left.cols);
   }
   profile::Zone::count(0, 4.0 * out.rows * out.cols);
-  if (precision == Type::kFloat32 && std::ranges::all_of(terms, suits_dots)) {
-    multiply_by_dots(terms, out, epilogue);
-    return;
-  }
-  const std::vector<Pass> passes = plan_passes(terms, precision);
-  const std::vector<Block> blocks = plan_blocks(out.rows, out.cols, precision);
-  parallel_tasks(std::ssize(blocks), [&](int64_t block) {
-    for (size_t i = 0; i < passes.size(); ++i) {
-      multiply_pass(passes[i], i + 1 < passes.size() ? &passes[i + 1] : nullptr, blocks[block],
-                    precision, out, i == 0 ? epilogue : Epilogue{epilogue.scale, out});
+}
+
+}  // namespace
+
+void matmul(std::span<const Product> products, Type precision) {
+  std::vector<const Product*> blocked;
+  for (const Product& product : products) {
+    if (product.out.rows == 0 || product.out.cols == 0) continue;
+    check_and_count(product, precision);
+    if (precision == Type::kFloat32 && std::ranges::all_of(product.terms, suits_dots)) {
+      multiply_by_dots(product.terms, product.out, product.epilogue);
+    } else {
+      blocked.push_back(&product);
     }
-  });
+  }
+  multiply_in_blocks(blocked, precision);
+}
+
+void matmul(std::span<const Term> terms, Type precision, const Rows& out,
+            const Epilogue& epilogue) {
+  const Product product{{terms.begin(), terms.end()}, out, epilogue};
+  matmul({&product, 1}, precision);
 }
 
 void add_column_sums(const Rows& values, float* sums) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "hone/kernels/cpu/pack.h"
 
@@ -24,6 +25,15 @@ inline void matmul(const Term& term, Type precision, const Rows& out,
                    const Epilogue& epilogue = {}) {
   matmul({&term, 1}, precision, out, epilogue);
 }
+
+struct Product {
+  std::vector<Term> terms;
+  Rows out;
+  Epilogue epilogue;
+};
+
+// Several, none of which reads or writes another's result, with one wait for the threads.
+void matmul(std::span<const Product> products, Type precision);
 
 // sums[j] += the sum of column j.
 void add_column_sums(const Rows& values, float* sums);

@@ -83,7 +83,7 @@ struct Tile {
   }
 };
 
-struct Product {
+struct TiledProduct {
   std::span<const Factors> sum;
   const Epilogue& epilogue;
   const Rows& out;
@@ -91,7 +91,7 @@ struct Product {
 };
 
 template <int kRows, int kVectors, bool kPairs>
-HWY_NOINLINE void multiply_tile(Product& product, int64_t row, int64_t col) {
+HWY_NOINLINE void multiply_tile(TiledProduct& product, int64_t row, int64_t col) {
   Tile<kRows, kVectors, kPairs> tile;
 #pragma GCC unroll 8
   for (auto& sums : tile.sums) {
@@ -127,78 +127,78 @@ HWY_NOINLINE void multiply_tile(Product& product, int64_t row, int64_t col) {
   tile.finish(product.epilogue, product.out, row, col);
 }
 
-// Leaves registers for widening, and cuts 8 rows evenly.
-constexpr int kStreamingRows = 4;
-
-// The same sums in the same order, from panels of any type, with the next one fetched as fast as
-// this one is read.
+// The same sums in the same order, from panels of any type. The tile fetches its rows' share of
+// the next panel, so that memory stays busy until the last tile.
 template <int kRows, int kVectors>
-HWY_NOINLINE HWY_FLATTEN void stream_tile(Product& product, int64_t row) {
+HWY_NOINLINE HWY_FLATTEN void stream_tile(TiledProduct& product, int64_t row) {
   Tile<kRows, kVectors, false> tile;
   for (auto& sums : tile.sums) sums.fill(hn::Zero(kFloats));
-  Prefetcher prefetcher = product.prefetcher;
+  const Upcoming& next = product.prefetcher.upcoming;
+  const char* ahead = next.runs > 0 ? next.run + next.run_bytes * row / product.out.rows
+                                    : reinterpret_cast<const char*>(product.out.data);
+  int64_t pace = ceil_div(next.run_bytes * kRows, product.out.rows * product.sum[0].words);
   for (const Factors& factors : product.sum) {
     const LeftWords& words = factors.left;
     const Word* left = words.data + row * words.row_stride;
     with_elements({factors.right.data, factors.right.type}, [&](const auto* right) HWY_ATTR {
-      constexpr int64_t kLinesPerPair =
-          ceil_div(2 * kPanelWidth * sizeof(*right), Prefetcher::kLine);
-      for (int64_t word = 0; word < factors.words; ++word) {
-        for (int64_t line = 0; word % 2 == 0 && line < kLinesPerPair; ++line)
-          prefetcher.next_line();
+      constexpr int64_t kLinesPerWord = ceil_div(kPanelWidth * sizeof(*right), Prefetcher::kLine);
+      for (int64_t word = 0; word < factors.words; ++word, ahead += pace) {
+        for (int64_t line = 0; line < kLinesPerWord; ++line) {
+          __builtin_prefetch(ahead + line * Prefetcher::kLine, 0, 2);
+        }
         tile.step(left, words.row_stride, right);
         left += words.depth_stride;
         right += factors.right.width;
       }
     });
+    pace = 0;
   }
-  product.prefetcher = prefetcher;
   tile.finish(product.epilogue, product.out, row, 0);
 }
 
-template <int kRows = kStreamingRows, int kVectors = kTileVectors>
-HWY_INLINE void stream_fitting_tile(Product& product, int64_t row) {
-  if constexpr (kRows > 1) {
-    if (product.out.rows - row < kRows)
-      return stream_fitting_tile<kRows - 1, kVectors>(product, row);
-  }
-  if constexpr (kVectors > 1) {
-    if (product.out.cols <= (kVectors - 1) * kLanes)
-      return stream_fitting_tile<kRows, kVectors - 1>(product, row);
-  }
-  stream_tile<kRows, kVectors>(product, row);
-}
+enum class Loop : uint8_t { kWords, kPairs, kStream };
 
-// Picks the tile that fits what is left of the rows and columns.
-template <bool kPairs, int kRows = kTileRows, int kVectors = kTileVectors>
-HWY_INLINE void multiply_fitting_tile(Product& product, int64_t row, int64_t col) {
+// Picks the tile that fits `rows` and what is left of the columns.
+template <Loop kLoop, int kRows = kTileRows, int kVectors = kTileVectors>
+HWY_INLINE void fitting_tile(TiledProduct& product, int64_t row, int64_t rows, int64_t col) {
   if constexpr (kRows > 1) {
-    if (product.out.rows - row < kRows) {
-      return multiply_fitting_tile<kPairs, kRows - 1, kVectors>(product, row, col);
-    }
+    if (rows < kRows) return fitting_tile<kLoop, kRows - 1, kVectors>(product, row, rows, col);
   }
   if constexpr (kVectors > 1) {
     if (product.out.cols - col <= (kVectors - 1) * kLanes) {
-      return multiply_fitting_tile<kPairs, kRows, kVectors - 1>(product, row, col);
+      return fitting_tile<kLoop, kRows, kVectors - 1>(product, row, rows, col);
     }
   }
-  multiply_tile<kRows, kVectors, kPairs>(product, row, col);
+  if constexpr (kLoop == Loop::kStream) {
+    stream_tile<kRows, kVectors>(product, row);
+  } else {
+    multiply_tile<kRows, kVectors, kLoop == Loop::kPairs>(product, row, col);
+  }
+}
+
+template <Loop kLoop>
+HWY_INLINE void all_tiles(TiledProduct& product) {
+  // With fewer rows, a tile waits for its own sums, so the last two share theirs evenly.
+  constexpr int64_t kFewestRows = 4;
+  for (int64_t col = 0; col < product.out.cols; col += kPanelWidth) {
+    for (int64_t row = 0; row < product.out.rows;) {
+      const int64_t rest = product.out.rows - row;
+      const bool halves = rest > kTileRows && rest < kTileRows + kFewestRows;
+      const int64_t rows = halves ? rest / 2 : HWY_MIN(rest, kTileRows);
+      fitting_tile<kLoop>(product, row, rows, col);
+      row += rows;
+    }
+  }
 }
 
 inline void multiply(std::span<const Factors> sum, Type precision, const Epilogue& epilogue,
                      const Rows& out, Upcoming upcoming) {
-  Product product{sum, epilogue, out, {upcoming}};
+  TiledProduct product{sum, epilogue, out, {upcoming}};
   for (const Factors& factors : sum) {
-    if (factors.right.type == Type::kFloat32) continue;
-    for (int64_t row = 0; row < out.rows; row += kStreamingRows) stream_fitting_tile(product, row);
-    return;
+    if (factors.right.type != Type::kFloat32) return all_tiles<Loop::kStream>(product);
   }
-  for (int64_t col = 0; col < out.cols; col += kPanelWidth) {
-    for (int64_t row = 0; row < out.rows; row += kTileRows) {
-      precision == Type::kBFloat16 ? multiply_fitting_tile<true>(product, row, col)
-                                   : multiply_fitting_tile<false>(product, row, col);
-    }
-  }
+  precision == Type::kBFloat16 ? all_tiles<Loop::kPairs>(product)
+                               : all_tiles<Loop::kWords>(product);
 }
 
 template <int kRows, class T>
