@@ -44,11 +44,19 @@ class Problem {
     }
   }
 
-  Grid solve() {
-    Grid out = addend_;
+  Grid blank() const { return addend_; }
+
+  cpu::Product product(Grid& out) {
     const Rows addend = in_place_ ? out.rows() : addend_.rows();
-    cpu::matmul(terms_, precision_, out.rows(),
-                {scale_, adds_ ? addend : Rows{}, biased_ ? bias_.rows().data : nullptr});
+    return {terms_,
+            out.rows(),
+            {scale_, adds_ ? addend : Rows{}, biased_ ? bias_.rows().data : nullptr}};
+  }
+
+  Grid solve() {
+    Grid out = blank();
+    const auto [terms, rows, epilogue] = product(out);
+    cpu::matmul(terms, precision_, rows, epilogue);
     return out;
   }
 
@@ -162,6 +170,32 @@ TEST_P(Matmul, GivesTheSameBitsOnAnyThreads) {
       cpu::set_thread_count(threads);
       poison_arena();
       EXPECT_TRUE(problem.solve().same_bits(first)) << rows << " rows, " << threads << " threads";
+    }
+  }
+}
+
+// One is far larger and deeper, so the threads that end first help with its passes.
+TEST_P(Matmul, GivesTheSameBitsTogetherAsAlone) {
+  const std::array<std::array<int64_t, 3>, 4> shapes = {
+      {{60, 700, 2500}, {8, 16, 40}, {1, 90, 70}, {200, 20, 9}}};
+  Draws draws(4);
+  std::deque<Problem> problems;
+  std::vector<Grid> alone;
+  cpu::set_thread_count(1);
+  for (const auto& [rows, cols, depth] : shapes) {
+    alone.push_back(
+        problems.emplace_back(draws, rows, cols, std::vector<int64_t>{depth}, precision()).solve());
+  }
+  for (const int threads : {2, 3, 7, 1}) {
+    cpu::set_thread_count(threads);
+    std::deque<Grid> outs;
+    std::vector<cpu::Product> products;
+    for (Problem& problem : problems) {
+      products.push_back(problem.product(outs.emplace_back(problem.blank())));
+    }
+    cpu::matmul(products, precision());
+    for (size_t i = 0; i < outs.size(); ++i) {
+      EXPECT_TRUE(outs[i].same_bits(alone[i])) << "product " << i << ", " << threads << " threads";
     }
   }
 }

@@ -107,7 +107,8 @@ class FusedLinear {
 
  private:
   bool has_adapters() const {
-    return std::ranges::any_of(layers_, [](const Linear& layer) { return layer.adapter.has_value(); });
+    return std::ranges::any_of(layers_,
+                               [](const Linear& layer) { return layer.adapter.has_value(); });
   }
 
   void narrow(const cpu::SharedRows& x) {
@@ -193,8 +194,8 @@ class FusedLinear {
     for (const auto& [term, adapter] : masked) {
       const Tensor unmasked = new_floats(x_grad.sizes());
       cpu::matmul(term, context_.precision, rows_of(unmasked));
-      cpu::dropout(rows_of(unmasked),
-                   dropout_keys(context_, adapter->site, adapter->first_input), adapter->dropout,
+      cpu::dropout(rows_of(unmasked), dropout_keys(context_, adapter->site, adapter->first_input),
+                   adapter->dropout,
                    /*add=*/true, rows_of(x_grad));
     }
     return x_grad;

@@ -19,8 +19,9 @@ namespace {
 // Up to this many rows, packing a panel costs more than using it saves.
 constexpr int64_t kMostDotRows = 2;
 
-// Up to this many rows, a product is bound by reading its weights, as in decoding.
-constexpr int64_t kMostStreamingRows = 12;
+// Up to this many rows, as in decoding, widening a panel in each tile costs less than a pass that
+// does nothing else.
+constexpr int64_t kMostStreamingRows = 36;
 
 // A thread that is done helps with the blocks after its own, up to this many: each look is a miss.
 constexpr size_t kMostHelped = 7;

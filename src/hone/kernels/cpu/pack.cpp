@@ -1,6 +1,7 @@
 #include "hone/kernels/cpu/pack.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "hone/kernels/cpu/threads.h"
 
@@ -23,14 +24,19 @@ void pack_panel(const Matrix& part, Type precision, int64_t width, Word* out) {
             out + padded_words(part.rows, precision) * width, 0.F);
 }
 
-// The same layout for 16-bit numbers, left as they are.
-void gather_panel(const Matrix& part, int64_t width, uint16_t* out) {
-  const auto* numbers = static_cast<const uint16_t*>(part.data);
-  for (int64_t row = 0; row < part.rows; ++row, out += width) {
-    for (int64_t col = 0; col < part.cols; ++col) {
-      out[col] = numbers[row * part.row_stride + col * part.col_stride];
-    }
-    std::fill(out + part.cols, out + width, 0);
+// The same layout for 16-bit numbers, left as they are: read as bf16, any 16 bits go through the
+// vector loops unchanged, as the upper half of a word.
+void gather_panel(Matrix part, int64_t width, uint16_t* out) {
+  constexpr int64_t kRows = 64;  // Their words stay in the first-level cache.
+  thread_local arena::Scratch<Word> scratch;
+  Word* words = scratch.reserve(kRows * width);
+  std::fill_n(words, kRows * width, 0.F);
+  part.type = Type::kBFloat16;
+  for (int64_t row = 0; row < part.rows; row += kRows, out += kRows * width) {
+    const int64_t rows = std::min(kRows, part.rows - row);
+    pack_panel(part.row_range(row, rows), Type::kFloat32, width, words);
+#pragma omp simd
+    for (int64_t i = 0; i < rows * width; ++i) out[i] = std::bit_cast<uint32_t>(words[i]) >> 16;
   }
 }
 

@@ -64,21 +64,37 @@ struct Tile {
 
   HWY_INLINE void finish(const Epilogue& epilogue, const Rows& out, int64_t row,
                          int64_t col) const {
+    // A branch for each vector would show in a shallow product, such as attention's.
+    const bool is_plain = epilogue.bias == nullptr && col + kVectors * kLanes <= out.cols;
+    if (epilogue.addend.data != nullptr) {
+      is_plain ? write<true, true>(epilogue, out, row, col)
+               : write<false, true>(epilogue, out, row, col);
+    } else {
+      is_plain ? write<true, false>(epilogue, out, row, col)
+               : write<false, false>(epilogue, out, row, col);
+    }
+  }
+
+  // By value: a store might otherwise change what the next one reads, for all the compiler knows.
+  template <bool kPlain, bool kAdds>
+  HWY_INLINE void write(Epilogue epilogue, Rows out, int64_t row, int64_t col) const {
     const Vec scale = broadcast(epilogue.scale);
-    const float* bias = epilogue.bias;
-    const Rows addend = epilogue.addend;
-    const Rows result = out;
+    const float* addend = kAdds ? epilogue.addend[row] + col : nullptr;
+    float* result = out[row] + col;
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
+    for (int r = 0; r < kRows; ++r, result += out.stride) {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
-        const int64_t at = col + v * kLanes;
-        const int64_t count = v + 1 < kVectors ? kLanes : result.cols - at;
-        Vec value = hn::Mul(sums[r][v], scale);
-        if (bias != nullptr) value = hn::Add(value, load(bias + at, count));
-        if (addend.data != nullptr) value = hn::Add(value, load(addend[row + r] + at, count));
-        store(value, result.data + (row + r) * result.stride + at, count);
+        const int64_t at = v * kLanes;
+        const int64_t count = kPlain || v + 1 < kVectors ? kLanes : out.cols - col - at;
+        Vec value = kAdds ? hn::MulAdd(sums[r][v], scale, load(addend + at, count))
+                          : hn::Mul(sums[r][v], scale);
+        if (!kPlain && epilogue.bias != nullptr) {
+          value = hn::Add(value, load(epilogue.bias + col + at, count));
+        }
+        store(value, result + at, count);
       }
+      if constexpr (kAdds) addend += epilogue.addend.stride;
     }
   }
 };
@@ -112,14 +128,18 @@ HWY_NOINLINE void multiply_tile(TiledProduct& product, int64_t row, int64_t col)
     for (; words >= kStepsPerPrefetch; words -= kStepsPerPrefetch) {
       if (results.upcoming.runs > 0) {
         results.next_line();
-      } else {
+      } else if (product.prefetcher.upcoming.runs > 0) {
         product.prefetcher.next_line();
+      } else {
+        break;
       }
 #pragma GCC unroll 1
       for (int i = 0; i < kStepsPerPrefetch; ++i, left += depth_stride, right += width) {
         tile.step(left, row_stride, right);
       }
     }
+    // Most steps run here. In pairs they need fewer instructions for the loop itself.
+#pragma GCC unroll 2
     for (; words > 0; --words, left += depth_stride, right += width) {
       tile.step(left, row_stride, right);
     }
