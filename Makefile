@@ -36,7 +36,7 @@ types: build
 
 bench: configure
 	$(RUN) cmake --build $(BUILD) --target program peak $(JOBS:%=-j %)
-	$(RUN) python bench/train.py --build $(BUILD) $(ARGS)
+	$(RUN) python bench/run.py --build $(BUILD) $(ARGS)
 
 env:
 	@scripts/setup-env

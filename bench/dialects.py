@@ -7,20 +7,21 @@ import argparse
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 import yaml
 from huggingface_hub import hf_hub_download
-from turns import Contender
-from workloads import LORA_RANK, SMOLLM
+from results import Findings, Result
+from turns import Contender, alternate, loss_gap
+from workloads import LORA_RANK, LOSS_TOLERANCE, SMOLLM, WORKLOADS
 
-LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-2}
+WORKS = ("full", "gsm8k", "maxtext", "maxtext-blocks")
+WARM_STEPS = 2  # JAX may compile again for the second.
 PEERS = Path(__file__).with_name("dialects")
 # MaxText lists its dependencies under the extra `tpu`. These of them are for TPUs or developers.
 UNNEEDED = ("libtpu", "nvidia", "pynvml", "pytype", "xprof", "tensorboard-plugin", "keras")
@@ -46,15 +47,22 @@ BLOCKS = {
     "qwen3": "model_name=qwen3-0.6b",
     "gpt3": "model_name=gpt3-52k base_num_kv_heads=4",
 }
-# MaxText's default model with an eighth of its layers' size.
-TIMED = (
-    "per_device_batch_size=2 max_target_length=1024 base_emb_dim=1024 base_mlp_dim=3584 "
-    "base_num_query_heads=8 base_num_kv_heads=8 base_num_decoder_layers=8"
-)
+SHAPES = {
+    "full": (  # SmolLM2-135M's.
+        "per_device_batch_size=4 max_target_length=512 base_emb_dim=576 base_mlp_dim=1536 "
+        "base_num_query_heads=9 base_num_kv_heads=3 head_dim=64 base_num_decoder_layers=30 "
+        "vocab_size=49152"
+    ),
+    "maxtext": (  # MaxText's default model with an eighth of its layers' size.
+        "per_device_batch_size=2 max_target_length=1024 base_emb_dim=1024 base_mlp_dim=3584 "
+        "base_num_query_heads=8 base_num_kv_heads=8 base_num_decoder_layers=8"
+    ),
+}
 MAXTEXT_MODES = {
     "scanned": "remat_policy=minimal",
     "unrolled": "remat_policy=none scan_layers=false",
 }
+MODES = (*MAXTEXT_MODES, "tunix")
 
 
 def environment(folder: Path, install: Callable[[list[str], Path], None]) -> str:
@@ -84,112 +92,91 @@ def last_wins(*texts: str) -> list[str]:
     return list({word.split("=")[0]: word for word in " ".join(texts).split()}.values())
 
 
-class Bench:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
-        self.hone = str(args.build / "bin/hone")
+@dataclass(frozen=True)
+class Match:
+    seconds: list[tuple[float, float]]
+    peak_bytes: tuple[int, int]
+    loss_gap: float
 
-    def play(
-        self, name: str, folder: Path, peer: list[str], start: Callable[[], list[str]], steps: int
-    ) -> None:
-        """The peer goes first, since hone starts from what it writes."""
-        metrics = folder / "peer/metrics.jsonl"
-        metrics.parent.mkdir()
-        command = [*peer[:2], str(folder), str(metrics), *peer[2:]]
-        with Contender(command, metrics) as theirs:
-            theirs.take_turn(2)
-            own = [self.hone, *start(), f"output_dir={folder}/run"]
-            with Contender(own, folder / "run/metrics.jsonl") as ours:
-                ours.take_turn(2)
-                is_timed = steps == 2 + self.args.turns
-                turns = self.args.turns if is_timed else 0
-                seconds = [(ours.take_turn(1), theirs.take_turn(1)) for _ in range(turns)]
-                theirs.finish()
-                ours.finish()
-        pairs = [(a["loss"], b["loss"]) for a, b in zip(ours.lines(), theirs.lines(), strict=True)]
-        gap = max(abs(a / b - 1) for a, b in pairs)
-        line = f"{name:<20}loss {pairs[0][1]:.4f} to {pairs[-1][1]:.4f}, within {gap:.1e}"
-        if gap > LOSS_TOLERANCE[self.args.precision]:
-            raise SystemExit(f"{line}; the losses differ: {pairs}")
-        if seconds:
-            medians = [statistics.median(side) for side in zip(*seconds, strict=True)]
-            line += f"; {medians[0]:.2f} s a step against {medians[1]:.2f}, "
-            line += f"{statistics.median(b / a for a, b in seconds):.2f}x; "
-            line += f"{ours.peak_bytes / 2**30:.2f} GiB against {theirs.peak_bytes / 2**30:.2f}"
-        print(line, flush=True)
+    def against(self, peer: str) -> Result:
+        return Result(peer, self.seconds, self.peak_bytes)
 
-    def maxtext(self, name: str, keys: str, steps: int) -> None:
-        python = environment(self.args.peers / "maxtext", install_maxtext)
-        kind = "float32" if self.args.precision == "fp32" else "bfloat16"
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            words = last_wins(MAXTEXT, keys, f"steps={steps} dtype={kind}")
-            words.append(f"base_output_directory={folder}")
 
-            def start() -> list[str]:
-                native = yaml.safe_load(
-                    subprocess.check_output([self.hone, "convert", "maxtext", *words])
-                )
-                (folder / "config.json").write_text(json.dumps(native["model"]["architecture"]))
-                return [
-                    *["maxtext", *words, f"model.source={folder}"],
-                    *[f"data.train={folder}/rows.jsonl", "data.pack=false", "data.shuffle=false"],
-                    f"data.max_length={native['data']['max_length'] + 1}",
-                    f"train.precision={self.args.precision}",
-                ]
+def play(
+    args: argparse.Namespace, folder: Path, peer: list[str], start: Callable[[], list[str]]
+) -> Match:
+    """The peer goes first, since hone starts from what it writes."""
+    metrics = folder / "peer/metrics.jsonl"
+    metrics.parent.mkdir(parents=True)
+    with Contender([*peer[:2], str(folder), str(metrics), *peer[2:]], metrics) as theirs:
+        theirs.take_turn(WARM_STEPS)
+        own = [str(args.build / "bin/hone"), *start(), f"output_dir={folder}/run"]
+        with Contender(own, folder / "run/metrics.jsonl") as ours:
+            ours.take_turn(WARM_STEPS)
+            seconds = alternate(ours, theirs, args.turns)
+    gap = loss_gap(ours, theirs, LOSS_TOLERANCE[args.precision])
+    return Match(seconds, (ours.peak_bytes, theirs.peak_bytes), gap)
 
-            self.play(name, folder, [python, str(PEERS / "maxtext_peer.py"), *words], start, steps)
 
-    def tunix(self, name: str, steps: int, rows: int) -> None:
-        python = environment(self.args.peers / "tunix", install_tunix)
-        source = self.args.peers.resolve() / "smollm"
-        for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-            hf_hub_download(SMOLLM, file, local_dir=source)
-        # Tunix's Llama takes this base for RoPE whatever its config says.
-        shape = json.loads((source / "config.json").read_text()) | {"rope_theta": 1_000_000}
-        (source / "config.json").write_text(json.dumps(shape))
-        words = [
-            *["model_config.mesh.shape=(1,1)", "model_config.lora_config.module_path=.*_proj"],
-            *[f"model_config.lora_config.rank={LORA_RANK}", "model_config.lora_config.alpha=32"],
-            *[f"tokenizer_config.tokenizer_path={source}", f"batch_size={rows}"],
-            *["optimizer_config.opt_type=adamw", "optimizer_config.learning_rate=2e-4"],
-            *[f"training_config.max_steps={steps}", "training_config.eval_every_n_steps=1000"],
+def maxtext(args: argparse.Namespace, folder: Path, keys: str, steps: int) -> Match:
+    python = environment(args.peers_folder / "maxtext", install_maxtext)
+    kind = "float32" if args.precision == "fp32" else "bfloat16"
+    words = last_wins(MAXTEXT, keys, f"steps={steps} dtype={kind}")
+    words.append(f"base_output_directory={folder}")
+
+    def start() -> list[str]:
+        convert = [str(args.build / "bin/hone"), "convert", "maxtext", *words]
+        native = yaml.safe_load(subprocess.check_output(convert))
+        (folder / "config.json").write_text(json.dumps(native["model"]["architecture"]))
+        return [
+            *["maxtext", *words, f"model.source={folder}"],
+            *[f"data.train={folder}/rows.jsonl", "data.pack=false", "data.shuffle=false"],
+            f"data.max_length={native['data']['max_length'] + 1}",
+            f"train.precision={args.precision}",
         ]
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            # GSM8K's questions and answers stand where peft_main has English and French.
-            # transformers 5 cuts a run of spaces otherwise than SmolLM2's tokenizer.json does.
-            lines = re.sub(" +", " ", self.args.gsm8k.read_text()).splitlines()
-            problems = map(json.loads, lines[: 2 * steps * rows])
-            pairs = [{"translation": {"en": it["question"], "fr": it["answer"]}} for it in problems]
-            (folder / "pairs.jsonl").write_text("".join(json.dumps(it) + "\n" for it in pairs))
-            own = ["tunix", "peft_main", "base_config.yaml", *words, "train.precision=fp32"]
-            own += [f"model.source={folder}/adapter", f"data.train={folder}/pairs.jsonl"]
-            peer = [python, str(PEERS / "tunix_peer.py"), *words]
-            self.play(name, folder, peer, lambda: own, steps)
+
+    return play(args, folder, [python, str(PEERS / "maxtext_peer.py"), *words], start)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["blocks", "maxtext", "tunix"])
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--peers", type=Path, default=Path(".toolchain/peers"))
-    parser.add_argument("--precision", choices=LOSS_TOLERANCE, default="fp32", help="of MaxText")
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--gsm8k", type=Path, default=Path("../shared/data/gsm8k/train.jsonl"))
-    args = parser.parse_args()
-    if unknown := set(args.parts) - {"blocks", "maxtext", "tunix", *BLOCKS}:
-        parser.error(f"no part is named {', '.join(unknown)}")
+def tunix(args: argparse.Namespace, folder: Path, steps: int) -> Match:
+    python = environment(args.peers_folder / "tunix", install_tunix)
+    source, rows = args.peers_folder.resolve() / "smollm", WORKLOADS["gsm8k"].rows
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        hf_hub_download(SMOLLM, file, local_dir=source)
+    # Tunix's Llama takes this base for RoPE whatever its config says.
+    shape = json.loads((source / "config.json").read_text()) | {"rope_theta": 1_000_000}
+    (source / "config.json").write_text(json.dumps(shape))
+    words = [
+        *["model_config.mesh.shape=(1,1)", "model_config.lora_config.module_path=.*_proj"],
+        *[f"model_config.lora_config.rank={LORA_RANK}", "model_config.lora_config.alpha=32"],
+        *[f"tokenizer_config.tokenizer_path={source}", f"batch_size={rows}"],
+        *["optimizer_config.opt_type=adamw", "optimizer_config.learning_rate=2e-4"],
+        *[f"training_config.max_steps={steps}", "training_config.eval_every_n_steps=1000"],
+    ]
+    # GSM8K's questions and answers stand where peft_main has English and French.
+    # transformers 5 cuts a run of spaces otherwise than SmolLM2's tokenizer.json does.
+    lines = re.sub(" +", " ", args.gsm8k.read_text()).splitlines()
+    problems = map(json.loads, lines[: 2 * steps * rows])
+    pairs = [{"translation": {"en": it["question"], "fr": it["answer"]}} for it in problems]
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(it) + "\n" for it in pairs))
+    own = ["tunix", "peft_main", "base_config.yaml", *words, "train.precision=fp32"]
+    own += [f"model.source={folder}/adapter", f"data.train={folder}/pairs.jsonl"]
+    return play(args, folder, [python, str(PEERS / "tunix_peer.py"), *words], lambda: own)
+
+
+def measure(work: str, args: argparse.Namespace, folder: Path) -> Findings:
+    if args.device != "cpu":
+        return
     os.environ["JAX_PLATFORMS"] = "cpu"
-    bench = Bench(args)
-    for name, keys in BLOCKS.items():
-        if {name, "blocks"} & set(args.parts):
-            bench.maxtext(f"MaxText, {name}", f"{TINY} {keys}", 20 + args.turns)
-    for mode, keys in MAXTEXT_MODES.items() if "maxtext" in args.parts else ():
-        bench.maxtext(f"MaxText, {mode}", f"{TIMED} {keys}", 2 + args.turns)
-    if "tunix" in args.parts:
-        bench.tunix("Tunix", 2 + args.turns, 8)
-
-
-if __name__ == "__main__":
-    main()
+    steps, modes = WARM_STEPS + args.turns, args.peers or ("scanned", "tunix")
+    if work == "maxtext-blocks":
+        for name, keys in BLOCKS.items():
+            match = maxtext(args, folder / name, f"{TINY} {keys}", 20 + steps)
+            yield f"the losses of {name} agree to {match.loss_gap:.1e}"
+    elif work == "gsm8k":
+        if "tunix" in modes and args.precision == "fp32":
+            yield tunix(args, folder, steps).against("Tunix")
+    else:
+        for mode in filter(modes.__contains__, MAXTEXT_MODES):
+            match = maxtext(args, folder / mode, f"{SHAPES[work]} {MAXTEXT_MODES[mode]}", steps)
+            yield match.against(f"MaxText, {mode}")

@@ -2,12 +2,22 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    words = list(map(str, command))
+    result = subprocess.run(words, check=False, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise SystemExit(f"{' '.join(words)} failed:\n{result.stderr}")
+    return result
 
 
 class Contender:
@@ -72,3 +82,28 @@ class Contender:
 
     def tokens_per_second(self) -> float:
         return statistics.median(self.speeds())
+
+
+def alternate(
+    ours: Contender,
+    theirs: Contender,
+    turns: int,
+    steps: int = 1,
+    between: Callable[[], object] = lambda: None,
+) -> list[tuple[float, float]]:
+    """Plays two warm contenders to their ends. Returns each one's seconds a step, in each turn."""
+    seconds = []
+    for _ in range(turns):
+        between()
+        seconds.append((ours.take_turn(steps) / steps, theirs.take_turn(steps) / steps))
+    theirs.finish()
+    ours.finish()
+    return seconds
+
+
+def loss_gap(ours: Contender, theirs: Contender, tolerance: float) -> float:
+    """The largest relative difference in any step. Past `tolerance` no speed is worth reporting."""
+    pairs = [(a["loss"], b["loss"]) for a, b in zip(ours.lines(), theirs.lines(), strict=True)]
+    if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
+        raise SystemExit(f"{' '.join(theirs.command)}: the losses differ: {pairs}")
+    return max(abs(a / b - 1) for a, b in pairs)

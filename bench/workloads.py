@@ -1,10 +1,16 @@
-"""What bench/train.py measures."""
+"""What the benchmarks train."""
 
 from dataclasses import dataclass, field
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-4
 LORA_RANK = 16
+LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-2}
+
+BETA = {"grpo": 0.04, "dpo": 0.1}
+PROMPTS_PER_STEP = {"grpo": 1, "dpo": 4}
+SAMPLES, NEW_TOKENS = 8, 128
+
 WHOLE = ("batch", "batch-compiled")
 
 
@@ -15,8 +21,8 @@ class Workload:
     lora: bool = False
     architecture: dict[str, object] = field(default_factory=dict)  # If empty, SmolLM2's weights.
     steps_per_turn: int = 1
-    # How the peer cuts a step, as in peer.CUTS; `-compiled` adds torch.compile.
-    peers: tuple[str, ...] = ("batch", "rows", "batch-compiled")
+    # How the peer cuts a step, as in peer.CUTS, or `trl`; `-compiled` adds torch.compile.
+    peers: tuple[str, ...] = ("batch", "batch-compiled", "rows-compiled")
 
 
 def gpt2(**sizes: int) -> dict[str, object]:
@@ -50,7 +56,7 @@ WORKLOADS = {
     "1b-full": Workload(rows=2, length=512, architecture=llama_1b(2), peers=WHOLE),
     "long": Workload(rows=1, length=4096, lora=True, peers=WHOLE),
     "gsm8k": Workload(
-        rows=8, length=None, lora=True, peers=("rows", "grouped", "packed", "grouped-compiled")
+        rows=8, length=None, lora=True, peers=("trl", "trl-compiled", "grouped-compiled", "packed")
     ),
     # So short a step that the time until its end is that of starting.
     "start": Workload(rows=1, length=16, lora=True, peers=("batch",)),

@@ -1,0 +1,33 @@
+"""The figures that hone aims at, each against the peer that comes closest."""
+
+import statistics
+from collections.abc import Iterator
+
+from results import Result, table_head, table_row
+
+SHARE_OF_PEAK = {"fp32": 0.8, "bf16": 0.7}
+# These meet their target either by their share of the peak or by their speed.
+DENSE = ("lora", "full", "1b-lora", "1b-full")
+SPEEDUPS = dict.fromkeys(DENSE, 2.5) | {"long": 2.5, "gsm8k": 3.5, "grpo": 5, "start": 10}
+SPEEDUPS |= {f"decode-{batch}": 1.2 for batch in (1, 8, 32)}
+LORA_MEMORY = 1 / 3
+
+HEAD = table_head(("work", "measure", "against", "target", "result", "met"), texts=3)
+
+
+def rows(label: str, work: str, precision: str, results: list[Result]) -> Iterator[str]:
+    def row(measure: str, peer: str, target: str, result: str, is_met: bool) -> str:
+        return table_row([label, measure, peer, target, result, "yes" if is_met else "no"])
+
+    if work not in SPEEDUPS:
+        return
+    shares = [it.shares_of_peak[0] for it in results if it.shares_of_peak]
+    if work in DENSE and shares:
+        share, least = statistics.median(shares), SHARE_OF_PEAK[precision]
+        yield row("FLOP/s", "the peak", f"{least:.0%}", f"{share:.0%}", share >= least)
+    fastest = min(results, key=Result.speedup)
+    speedup, least = fastest.speedup(), SPEEDUPS[work]
+    yield row("speed", fastest.peer, f"{least}", f"{speedup:.2f}", speedup >= least)
+    if work == "lora":
+        ratio, peer = max((it.memory_ratio() or 0, it.peer) for it in results)
+        yield row("memory", peer, f"{LORA_MEMORY:.2f}", f"{ratio:.2f}", ratio <= LORA_MEMORY)
