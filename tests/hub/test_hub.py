@@ -300,7 +300,7 @@ def test_the_server_cannot_name_a_place_outside_the_cache(hub, fetch):
 
 
 def test_the_real_hub_gives_the_same_blobs(tmp_path):
-    theirs = downloaded(DISTILGPT2)
+    theirs = (downloaded(DISTILGPT2) / "config.json").readlink().parent  # The cache's snapshot.
     env = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
     ours = run(f"{DISTILGPT2}@{theirs.name}", "tokenizer", env=env).folder
     assert {"config.json", "tokenizer.json"} <= contents(ours).keys()

@@ -14,7 +14,7 @@ namespace cpu = kernels::cpu;
 // Times the products' inner loop on one tile. Strides of zero make every step read the same few
 // cache lines, so that only the arithmetic counts.
 double measure_peak_flops(ops::Precision precision, int threads, int attempts) {
-  constexpr int64_t kWords = 400'000;  // Some milliseconds, far longer than waking the threads.
+  constexpr int64_t kWords = 400'000;  // Takes far longer than waking the threads.
   const cpu::Simd& simd = cpu::simd();
   // Without the instruction, 16-bit numbers are multiplied as fp32 ones.
   const bool pairs = precision == ops::Precision::kBFloat16 && simd.native_bf16;

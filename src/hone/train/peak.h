@@ -4,7 +4,10 @@
 
 namespace hone::train {
 
-// This CPU's multiply-add peak in FLOP/s: the best of some attempts, each a few milliseconds long.
+// On a shared machine, a few dozen attempts can all be disturbed.
+inline constexpr int kPeakAttempts = 120;
+
+// This CPU's multiply-add peak in FLOP/s: the best of some attempts, each about a millisecond long.
 double measure_peak_flops(ops::Precision precision, int threads, int attempts);
 
 }  // namespace hone::train

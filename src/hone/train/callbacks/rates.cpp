@@ -27,7 +27,7 @@ class Rates final : public Callback {
 
   void on_start(Run& run) override {
     if (peak_tflops_ || !run.trained.front().value.is_cpu()) return;
-    peak_tflops_ = measure_peak_flops(run.context.precision, run.threads, 24) / kTera;
+    peak_tflops_ = measure_peak_flops(run.context.precision, run.threads, kPeakAttempts) / kTera;
     run.mesh.sum({&*peak_tflops_, 1});
     log::info("measured a multiply-add peak of {:.3g} TFLOP/s", *peak_tflops_);
   }
