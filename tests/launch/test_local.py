@@ -30,7 +30,8 @@ def test_text_arrives_unchanged(user):
 
 def test_a_job_outlives_the_terminal_that_started_it(user):
     script = '"$0" job submit --name=long --command "$1" && kill -HUP 0'
-    shell = user.start("bash", "-c", script, HONE, HOLD + "; echo done", start_new_session=True)
+    bash = ["env", "--default-signal=HUP", "bash", "-c"]  # The tests may be run under nohup.
+    shell = user.start(*bash, script, HONE, HOLD + "; echo done", start_new_session=True)
     assert shell.communicate(timeout=60)[0] == "long\n"
     assert shell.returncode == -signal.SIGHUP
     user.await_state("long", "running")
