@@ -5,7 +5,9 @@
 
 #include "hone/base/error.h"
 #include "hone/base/machine.h"
+#include "hone/kernels/arena.h"
 #include "hone/kernels/cpu/simd.h"
+#include "hone/kernels/cpu/threads.h"
 #include "hone/model/cost.h"
 #include "hone/model/safetensors.h"
 #include "hone/model/spread.h"
@@ -76,6 +78,15 @@ int64_t packed_memory(const model::Decoder& decoder, config::Precision precision
 int64_t micro_batch_tokens_for(const model::Architecture& architecture) {
   const uint64_t tokens = std::clamp<int64_t>((1 << 19) / architecture.hidden_size, 512, 4096);
   return static_cast<int64_t>(std::bit_floor(tokens));
+}
+
+// Threads that lay out one small weight together would all wait for the same fresh huge page.
+void fault_in(int64_t bytes) {
+  constexpr int64_t kPage = 4096;
+  const auto block = kernels::arena::buffer<char>(bytes);
+  kernels::cpu::parallel_ranges(bytes / kPage, kPage, [&](int64_t begin, int64_t end) {
+    for (int64_t page = begin; page < end; ++page) block.get()[page * kPage] = 0;
+  });
 }
 
 }  // namespace
@@ -180,6 +191,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
 Pass make_pass(const config::Config& config, model::Model& model, const Resources& resources) {
   const ops::Context context{.precision = kernel_precision(resources.precision),
                              .fused = config.train.kernels == config::Kernels::kFused};
+  fault_in(resources.memory.packed_weights);
   for (const auto& [name, layer] : model.decoder.linears()) {
     if (!resources.packs_weights() || layer->weight.requires_grad()) continue;
     layer->pack(context.precision);

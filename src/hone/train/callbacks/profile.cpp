@@ -53,7 +53,8 @@ class Profile final : public Callback {
     write_file_atomically(file, recording_->trace());
     recording_.reset();
     const bool is_cpu = run.trained.front().value.is_cpu();
-    print_table(is_cpu ? measure_peak_flops(run.context.precision, run.threads, kPeakAttempts) : NAN);
+    print_table(is_cpu ? measure_peak_flops(run.context.precision, run.threads, kPeakAttempts)
+                       : NAN);
     log::info("wrote a trace for Perfetto to {}", file.string());
   }
 
