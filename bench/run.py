@@ -49,10 +49,10 @@ def entries(args: argparse.Namespace) -> list[Entry]:
     if args.works or args.precision or args.avx2 or args.device != "cpu":
         return chosen
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    if flags & {"avx512_bf16", "amx_bf16"}:
-        chosen += [Entry(work, "bf16", False) for work in targets.DENSE]
     if "avx512f" in flags:
         chosen.append(Entry("lora", "fp32", True))
+    if flags & {"avx512_bf16", "amx_bf16"}:
+        chosen += [Entry(work, "bf16", False) for work in targets.DENSE]
     return chosen
 
 
@@ -108,11 +108,14 @@ def main() -> None:
             print(failure, file=sys.stderr)
             failures.append(entry.label())
             continue
+        except KeyboardInterrupt:
+            failures.append(f"{entry.label()} and all after it")
+            break
         if found and args.device == "cpu":
             verdicts += targets.rows(entry.label(), entry.work, entry.precision, found)
     print("", *remarks, "", *verdicts, sep="\n")
     if failures:
-        sys.exit(f"these failed, and have no verdict: {', '.join(failures)}")
+        sys.exit(f"these did not finish, and have no verdict: {', '.join(failures)}")
 
 
 if __name__ == "__main__":

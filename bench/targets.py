@@ -8,8 +8,9 @@ from results import Result, table_head, table_row
 SHARE_OF_PEAK = {"fp32": 0.8, "bf16": 0.7}
 # These meet their target either by their share of the peak or by their speed.
 DENSE = ("lora", "full", "1b-lora", "1b-full")
-SPEEDUPS = dict.fromkeys(DENSE, 2.5) | {"long": 2.5, "gsm8k": 3.5, "grpo": 5, "start": 10}
-SPEEDUPS |= {f"decode-{batch}": 1.2 for batch in (1, 8, 32)}
+# In the order that they run: the quick ones first.
+SPEEDUPS = {"start": 10} | {f"decode-{batch}": 1.2 for batch in (1, 8, 32)}
+SPEEDUPS |= {"grpo": 5, "gsm8k": 3.5} | dict.fromkeys(DENSE, 2.5) | {"long": 2.5}
 LORA_MEMORY = 1 / 3
 
 HEAD = table_head(("work", "measure", "against", "target", "result", "met"), texts=3)
