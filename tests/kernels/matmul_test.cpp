@@ -181,6 +181,7 @@ TEST_P(Matmul, GivesTheSameBitsTogetherAsAlone) {
   Draws draws(4);
   std::deque<Problem> problems;
   std::vector<Grid> alone;
+  alone.reserve(shapes.size());
   cpu::set_thread_count(1);
   for (const auto& [rows, cols, depth] : shapes) {
     alone.push_back(
@@ -190,6 +191,7 @@ TEST_P(Matmul, GivesTheSameBitsTogetherAsAlone) {
     cpu::set_thread_count(threads);
     std::deque<Grid> outs;
     std::vector<cpu::Product> products;
+    products.reserve(problems.size());
     for (Problem& problem : problems) {
       products.push_back(problem.product(outs.emplace_back(problem.blank())));
     }
