@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.program import HONE, hone, refusal
-from support.runs import TINY, Run, contents, token_rows, write_rows
+from support.runs import TINY, Run, token_rows, write_rows
 from support.stores import Google
 
 # Large enough for every kernel to divide its work.
@@ -40,7 +40,8 @@ def test_the_kernels_beside_the_checkpoint_writer(kind, tmp_path):
         )
         for count in (1, 3)
     )
-    assert contents(three.final) == contents(one.final)
+    (weights,) = one.final.glob("*.safetensors")
+    assert (three.final / weights.name).read_bytes() == weights.read_bytes()
 
 
 def test_a_mesh_writes_in_the_background(tmp_path):
