@@ -62,7 +62,9 @@ def findings(entry: Entry, args: argparse.Namespace) -> results.Findings:
         if entry.work not in works:
             continue
         with tempfile.TemporaryDirectory() as folder:
-            variables = {"HONE_CACHE": f"{folder}/cache"} | (AVX2 if entry.avx2 else {})
+            # torch.compile's cache would hand code for one instruction set to a run with another.
+            caches = {"HONE_CACHE": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch"}
+            variables = caches | (AVX2 if entry.avx2 else {})
             with mock.patch.dict(os.environ, variables):
                 yield from measure(entry.work, own, Path(folder))
 
