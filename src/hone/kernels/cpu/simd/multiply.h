@@ -215,7 +215,10 @@ inline void multiply(std::span<const Factors> sum, Type precision, const Epilogu
                      const Rows& out, Upcoming upcoming) {
   TiledProduct product{sum, epilogue, out, {upcoming}};
   for (const Factors& factors : sum) {
-    if (factors.right.type != Type::kFloat32) return all_tiles<Loop::kStream>(product);
+    if (factors.right.type != Type::kFloat32) {
+      all_tiles<Loop::kStream>(product);
+      return;
+    }
   }
   precision == Type::kBFloat16 ? all_tiles<Loop::kPairs>(product)
                                : all_tiles<Loop::kWords>(product);
