@@ -15,18 +15,17 @@ import pytest
 from support.program import HONE, ROOT, hone, refusal
 from support.runs import TINY, Run
 
-PAGES = [
-    str(page.relative_to(ROOT)) for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [str(page.relative_to(ROOT)) for page in [*sorted(ROOT.glob("*.md")), *MANUAL]]
 # These are run from top to bottom. Of the others, only the flags are checked.
 FOLLOWED = [
     "README.md",
-    "docs/fine-tune.md",
-    "docs/pre-train.md",
-    "docs/reinforce.md",
-    "docs/scale.md",
-    "docs/migrate.md",
-    "docs/extend.md",
+    "docs/guides/fine-tune.md",
+    "docs/guides/pre-train.md",
+    "docs/guides/reinforce.md",
+    "docs/guides/scale.md",
+    "docs/guides/migrate.md",
+    "docs/guides/extend.md",
 ]
 
 BLOCK = re.compile(r"(?:^<!-- needs (.+) -->\n+)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
@@ -74,7 +73,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_index_lists_every_page():
-    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"README.md"}
+    pages = {str(page.relative_to(ROOT / "docs")) for page in MANUAL} - {"README.md"}
     assert pages - set(links_of("docs/README.md")) == set()
 
 
