@@ -19,5 +19,20 @@ def policy(tmp_path_factory):
     return policies.make_policy(tmp_path_factory.mktemp("policy"))
 
 
+# Fixtures that start a real server or a browser, or need a network namespace.
+OUTSIDE_FIXTURES = {"seaweed", "network", "installed", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if OUTSIDE_FIXTURES & {*item.fixturenames, str(parameters.get("bucket"))}:
+            item.add_marker("outside")
+
+
 def pytest_addoption(parser):
-    parser.addoption("--real-gpu", action="store_true", help="run tests/cuda without the stand-in")
+    parser.addoption(
+        "--real-gpu", action="store_true", help="run tests/backends/cuda without the stand-in"
+    )
+    parser.addoption("--record-curves", action="store_true", help="rewrite tests/train/curves.json")
