@@ -13,12 +13,7 @@ option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 include(cmake/settings.cmake)
 include(cmake/layers.cmake)
 
-# In order: a layer may use only those before it. libtorch enters at ops.
-set(HONE_LAYERS base config hub text data kernels report launch ops parallel cuda model generate
-                serve train tasks cli)
-foreach(layer IN LISTS HONE_LAYERS)
-  add_subdirectory(src/hone/${layer})
-endforeach()
+include(src/hone/folders.cmake)
 include(cmake/install.cmake)
 
 if(HONE_PYTHON)

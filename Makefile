@@ -7,7 +7,7 @@ WHEEL := $(abspath $(or $(TORCH),$(if $(filter 1,$(CUDA)),.toolchain/cuda/torch)
 RUN := scripts/in-env
 HONE := $(BUILD)/bin/hone
 
-.PHONY: build quickstart test test-gpu lint format types bench env configure clean
+.PHONY: build all quickstart test test-outside test-gpu lint format types bench env configure clean
 
 build: configure
 	$(RUN) cmake --build $(BUILD) --target program $(JOBS:%=-j %)
@@ -15,15 +15,20 @@ build: configure
 quickstart: build
 	examples/quickstart/run $(HONE)
 
-test: configure
+all: configure
 	$(RUN) cmake --build $(BUILD) $(JOBS:%=-j %)
-	$(RUN) ctest --test-dir $(BUILD) --output-on-failure
-	HONE=$(abspath $(HONE)) $(RUN) pytest
+
+test: all
+	$(RUN) ctest --test-dir $(BUILD) --output-on-failure --parallel
+	HONE=$(abspath $(HONE)) $(RUN) pytest -m 'not outside'
+
+test-outside: all
+	HONE=$(abspath $(HONE)) $(RUN) pytest -m outside
 
 test-gpu:
 	$(MAKE) build CUDA=1
 	$(HONE) devices --check
-	HONE=$(abspath $(HONE)) $(RUN) pytest tests/cuda --real-gpu --numprocesses=0
+	HONE=$(abspath $(HONE)) $(RUN) pytest tests/backends/cuda --real-gpu --numprocesses=0
 
 lint: configure
 	$(RUN) scripts/lint $(BUILD)

@@ -65,6 +65,8 @@ dependencies:
       # The oracle for Lion and LAMB, which torch.optim lacks.
       - optax==0.2.9
       - jax==0.12.1
+      # XLA's plug-in for CPUs, and PJRT's header.
+      - xla-cpu-pjrt==0.0.1
       # Oracles that conda-forge lacks, or has only for CUDA or in old versions.
       - bitsandbytes==0.50.2
       - gguf==0.19.0

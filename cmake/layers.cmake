@@ -1,3 +1,8 @@
+# hone_folder(NAME [USES folders...]) builds src/hone/NAME. tests/test_layers.py checks the rest.
+macro(hone_folder name)
+  add_subdirectory(src/hone/${name})
+endmacro()
+
 # hone_layer(NAME SOURCES ... [PUBLIC libs...] [PRIVATE libs...]) makes the library hone::NAME.
 function(hone_layer name)
   cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})

@@ -22,7 +22,7 @@ nanobind_add_module(hone_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN hone
                     src/own_rows.cpp src/sampler.cpp)
 set_target_properties(hone_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(hone_python PRIVATE HONE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(hone_python PRIVATE hone::tasks hone::launch ${CMAKE_DL_LIBS})
+target_link_libraries(hone_python PRIVATE hone::tasks hone::dialects hone::launch ${CMAKE_DL_LIBS})
 add_dependencies(program hone_python)
 
 # nanobind's own sources are not ours to keep free of warnings.

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections import Counter
@@ -10,25 +11,45 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 RULES = Path(__file__).resolve().parents[1] / ".clang-tidy"
-# Clang reads neither GCC's precompiled headers nor all of its flags.
-GCC_ONLY = re.compile(r" -include \S*cmake_pch\S*| -Winvalid-pch| -fopenmp\S*| -Werror")
+# Clang reads neither GCC's precompiled headers nor all of its flags. Its own precompiled header
+# fits only units that agree on the last of these.
+GCC_ONLY = re.compile(
+    r" -include \S*cmake_pch\S*| -Winvalid-pch| -fopenmp\S*| -Werror| -O\d| -fPI[CE]| -pthread"
+)
+USES_LIBTORCH = re.compile(r'#include "hone/(ops/[^op]|model|generate|train|tasks|backends/xla)')
 UNITY_MEMBER = re.compile(r'^#include "(.*\.cpp)"', re.MULTILINE)
+
+
+def sources_of(unit: Path) -> list[Path]:
+    return [unit, *(Path(member).resolve() for member in UNITY_MEMBER.findall(unit.read_text()))]
+
+
+def precompile(command: str, header: Path, output: Path) -> None:
+    """Parses the header that most units share once, with the flags of GCC's command for it."""
+    compiler, *words = shlex.split(command)
+    flags = words[: words.index("-x")] + words[-2:]
+    clang = ["clang-22", "--driver-mode=g++", "-ccc-install-dir", str(Path(compiler).parent)]
+    source = ["-fpch-instantiate-templates", "-x", "c++-header", str(header), "-o", str(output)]
+    subprocess.run([*clang, *flags, "-w", *source], check=True)
 
 
 def write_database(build: Path) -> dict[Path, Path]:
     """Writes a database for Clang, and returns the file that each source is compiled in."""
     entries = {}
+    precompiled = build.resolve() / "tidy/libtorch.pch"
+    precompiled.parent.mkdir(exist_ok=True)
     # The toolchain's GCC searches its own include folder unasked, so CMake leaves it out.
     for entry in json.loads((build / "compile_commands.json").read_text()):
         entry["command"] = GCC_ONLY.sub("", entry["command"]) + f" -isystem {sys.prefix}/include"
-        entries[Path(entry["file"]).resolve()] = entry
-    (build / "tidy").mkdir(exist_ok=True)
+        unit = Path(entry["file"]).resolve()
+        if unit.name.startswith("cmake_pch"):
+            precompile(entry["command"], unit.with_suffix(""), precompiled)
+            continue
+        if any(USES_LIBTORCH.search(source.read_text()) for source in sources_of(unit)):
+            entry["command"] += f" -include-pch {precompiled}"
+        entries[unit] = entry
     (build / "tidy/compile_commands.json").write_text(json.dumps(list(entries.values())))
-    return {
-        Path(source).resolve(): unit
-        for unit in entries
-        for source in [unit, *UNITY_MEMBER.findall(unit.read_text())]
-    }
+    return {source: unit for unit in entries for source in sources_of(unit)}
 
 
 def is_clean(build: Path, file: Path) -> bool:
@@ -44,7 +65,7 @@ def main() -> int:
     files = [Path(name).resolve() for name in sys.argv[2:] if name.endswith(".cpp")]
     built = write_database(build)
     # Without nvcc, CUDA's headers are missing.
-    files = [file for file in files if file in built or file.parent.name != "cuda"]
+    files = [file for file in files if file in built or file.parent.name != "module"]
     if unbuilt := [str(file) for file in files if file not in built]:
         print("not part of the build:", *unbuilt)
         return 1

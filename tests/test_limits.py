@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md: input past it is refused by a process that has little memory."""
+"""Each limit in the manual: input past it is refused by a process that has little memory."""
 
 import gzip
 import io
@@ -434,7 +434,9 @@ def test_input_past_a_limit_is_refused(row, attempt, message, status):
 
 
 def test_the_page_lists_these_limits():
-    rows = re.findall(r"^\| (.+?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| (.+?) \|", (ROOT / "docs/reference/limits.md").read_text(), re.MULTILINE
+    )
     assert set(rows) - {"what", "---"} == {case.values[0] for case in CASES}
 
 

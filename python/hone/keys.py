@@ -592,8 +592,9 @@ class Config(TypedDict, total=False):
     name."""
     seed: int
     """Decides new weights, the order of rows and dropout."""
-    device: Literal["auto", "cpu", "cuda"]
-    """Where to compute; `auto` takes the GPUs if there are any."""
+    device: Literal["auto", "cpu", "cuda", "xla"]
+    """Where to compute; `auto` takes the GPUs if there are any. `xla` takes the PJRT plug-in that
+    `HONE_PJRT_PLUGIN` names."""
     model: Model | None
     """The model to train."""
     tokenizer: Tokenizer | None

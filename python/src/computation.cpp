@@ -11,9 +11,9 @@
 #include <mutex>
 #include <utility>
 
+#include "hone/backends/cpu/kernels/arena.h"
 #include "hone/base/log.h"
 #include "hone/base/signals.h"
-#include "hone/kernels/arena.h"
 #include "hone/train/task.h"
 
 namespace hone::python {

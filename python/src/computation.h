@@ -21,7 +21,7 @@ auto compute(const Work& work) {
 // From within such work: holds the GIL for the call.
 void call_python(const std::function<void()>& call);
 
-// For work that did not start with ops::start_runtime().
+// For work that did not start with backends::start_runtime().
 void use_threads(int count);
 
 }  // namespace hone::python

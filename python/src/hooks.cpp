@@ -22,7 +22,7 @@ Json ask(nanobind::handle host, const char* method, const Arguments&... argument
   return answer;
 }
 
-class HostCallback final : public train::Callback {
+class HostCallback final : public train::Observer {
  public:
   explicit HostCallback(nanobind::handle host) : host_(host) {}
 

@@ -10,11 +10,13 @@
 #include <cstring>
 
 #include "computation.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/load.h"
+#include "hone/dialects/load.h"
 #include "hone/hub/hub.h"
-#include "hone/tasks/plan.h"
+#include "hone/launch/accelerators.h"
+#include "hone/plan/planner.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/evaluator.h"
 #include "hone/train/trainer.h"
@@ -63,7 +65,7 @@ void bind_config(nb::module_& module) {
           "load",
           [](const std::string& file, const Strings& overrides) {
             config::load_dotenv(".env");
-            return config::load(file, overrides);
+            return dialects::load(file, overrides);
           },
           "file"_a, "overrides"_a)
       .def_static(
@@ -171,9 +173,10 @@ void bind_functions(nb::module_& module) {
   module.def(
       "plan",
       [](const Config& config, const std::optional<std::string>& on) {
-        std::optional<launch::Accelerators> devices;
+        std::optional<config::Accelerators> devices;
         if (on) devices = launch::find_accelerators(*on);
-        return compute([&] { return dump_json(tasks::make_plan(config, devices)); });
+        return compute(
+            [&] { return dump_json(plan::make_plan(config, tasks::needs_of, devices)); });
       },
       "config"_a, "on"_a.none());
   module.def("fit", fit, "config"_a, "host"_a);

@@ -68,23 +68,23 @@ OwnLoop::Figures OwnLoop::forward_backward(const Json& rows, const Json& weights
   if (rows.is_null() && config_.data.train.empty())
     throw InputError("data.train: missing; set it, or give rows to forward_backward");
   if (rows.is_null())
-    return loop.add_gradients(std::bind_front(&train::Task::run_step, &loop.task())).entries();
+    return loop.add_gradients(std::bind_front(&train::Task::make_step, &loop.task())).entries();
   if (!predicts_next_token(config_)) {
     throw InputError("rows: task {} reads only data.train; pass no rows, or use `task: sft`",
                      config_.task);
   }
   const std::vector<data::Example> examples = read_rows(rows, loop.state());
   const auto factors = token_weights(examples, weights, config_.train.loss_reduction);
-  const auto work = [&](int64_t step, const train::Pass& pass, const train::Backward& backward) {
+  const auto work = [&](int64_t step, const train::ModelRunner& runner) {
     const Random noise = Random(config_.seed).fork("dropout").fork(step).fork(passes_++);
-    return learn_from(examples, factors, noise, pass, backward);
+    return learn_from(examples, factors, noise, runner);
   };
   return loop.add_gradients(work).entries();
 }
 
 std::vector<std::vector<float>> OwnLoop::log_probabilities(const Json& rows) {
   const train::Loop& loop = ready();
-  return log_probabilities_of(read_rows(rows, loop.state()), loop.pass());
+  return log_probabilities_of(read_rows(rows, loop.state()), loop.runner());
 }
 
 OwnLoop::Figures OwnLoop::step() {
@@ -114,7 +114,7 @@ Json OwnLoop::sample(Json order) {
         "tokenizer.source: samples are text, and the model has no tokenizer; name one");
   if (order.at("seed").is_null())
     order["seed"] = Random(config_.seed).fork("sample").fork(run.step).bits(samplings_++);
-  return sample_from(run.model, loop.pass().context, *run.tokenizer, order);
+  return sample_from(run.model, loop.runner().context, *run.tokenizer, order);
 }
 
 std::string OwnLoop::save() {

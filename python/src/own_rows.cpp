@@ -5,9 +5,7 @@
 #include "hone/data/encode.h"
 #include "hone/data/splits.h"
 #include "hone/model/cost.h"
-#include "hone/ops/cross_entropy.h"
-#include "hone/tasks/balance.h"
-#include "hone/tasks/scoring.h"
+#include "hone/ops/losses.h"
 
 namespace hone::python {
 namespace {
@@ -25,13 +23,12 @@ class TaskWithoutData final : public train::Task {
   int64_t longest_row() const override { return max_length_; }
   std::string fingerprint() const override { return "the caller's rows"; }
 
-  train::StepResult run_step(int64_t /*step*/, const train::Pass& /*pass*/,
-                             const train::Backward& /*backward*/) override {
+  train::Step make_step(int64_t /*step*/, const train::ModelRunner& /*runner*/) override {
     throw Error("a task without data has no batch of its own");
   }
 
-  train::Evaluation evaluate(const train::Pass& pass) override {
-    return evaluator_->evaluate(pass);
+  train::Evaluation evaluate(const train::ModelRunner& runner) override {
+    return evaluator_->evaluate(runner);
   }
   train::Evaluation blank_evaluation() const override {
     return evaluator_ ? evaluator_->blank_evaluation() : train::Evaluation{};
@@ -107,46 +104,46 @@ std::vector<std::vector<float>> token_weights(std::span<const data::Example> row
   return weights;
 }
 
-train::StepResult learn_from(std::span<const data::Example> rows,
-                             std::span<const std::vector<float>> weights, Random noise,
-                             const train::Pass& pass, const train::Backward& backward) {
-  const model::Flops flops(pass.decoder);
-  train::StepResult result;
-  const std::vector<data::Batch> batches = data::make_batches(rows, pass.micro_batch_tokens, noise);
-  const tasks::Balanced balanced = tasks::balance_experts(pass, batches);
-  double loss = balanced.loss;
-  for (const data::Batch& batch : batches) {
-    std::vector<float> factors;
-    for (const tasks::RowSpan& span : tasks::row_spans(batch))
-      factors.insert(factors.end(), weights[span.row].begin(), weights[span.row].end());
-    const auto [hidden, context] = tasks::training_outputs(balanced.pass, batch);
-    const Tensor total =
-        ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, factors).total;
-    backward(total);
-    loss += total.item<double>();
-    result.flops += flops.of(batch);
-  }
-  int64_t tokens = 0;
-  int64_t scored = 0;
-  for (const data::Example& row : rows) {
-    tokens += row.size();
-    scored += row.scored_count();
-  }
-  result.metrics.set("loss", loss);
-  result.metrics.set("tokens", tokens);
-  result.metrics.set("scored_tokens", scored);
-  return result;
+train::Step learn_from(std::span<const data::Example> rows,
+                       std::span<const std::vector<float>> weights, Random noise,
+                       const train::ModelRunner& runner) {
+  const auto loss = [weights](const train::ModelRunner& own, const ops::Batch& batch) {
+    const Tensor factors =
+        batch.upload_by_prediction([&](int32_t row, int64_t token) { return weights[row][token]; });
+    const auto [hidden, context] = own.forward(batch);
+    const Tensor total = ops::cross_entropy(context, hidden, own.decoder().head, batch.targets,
+                                            factors.to(at::kFloat))
+                             .total;
+    return train::Loss{total, {{"loss", total}}};
+  };
+  const auto report = [rows](const train::StepResults& results) {
+    train::Metrics metrics = results.sums;
+    for (const data::Example& row : rows) {
+      metrics.add("tokens", row.size());
+      metrics.add("scored_tokens", row.scored_count());
+    }
+    return metrics;
+  };
+  return {data::make_batches(rows, runner.micro_batch_tokens, noise), loss, report,
+          /*balances_experts=*/true};
 }
 
 std::vector<std::vector<float>> log_probabilities_of(std::span<const data::Example> rows,
-                                                     const train::Pass& pass) {
-  std::vector<std::vector<float>> by_row(rows.size());
-  for (const data::Batch& batch : data::make_batches(rows, pass.micro_batch_tokens, Random(0))) {
+                                                     const train::ModelRunner& runner) {
+  const auto score = [](const train::ModelRunner& own, const ops::Batch& batch) {
     train::abandon_step_if_stopped();
-    const Tensor all = tasks::plain_log_probabilities(pass, pass.decoder, batch).cpu().contiguous();
-    const auto* values = all.const_data_ptr<float>();
-    for (size_t i = 0; i < batch.rows.size(); ++i) by_row[batch.rows[i]].push_back(values[i]);
-  }
+    return train::Loss{.kept = {own.infer_log_probabilities(own.decoder(), batch)}};
+  };
+  std::vector<std::vector<float>> by_row(rows.size());
+  const auto collect = [&](const train::StepResults& results) {
+    for (const auto& [batch, kept] : results.micro_batches) {
+      for (const auto& [row, first, count] : batch.row_spans())
+        by_row[row].assign(&kept[0][first], &kept[0][first] + count);
+    }
+    return train::Metrics();
+  };
+  train::evaluate_step(
+      runner, {data::make_batches(rows, runner.micro_batch_tokens, Random(0)), score, collect});
   return by_row;
 }
 

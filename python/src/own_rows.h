@@ -20,12 +20,13 @@ std::vector<data::Example> read_rows(const Json& rows, const train::Run& run);
 std::vector<std::vector<float>> token_weights(std::span<const data::Example> rows,
                                               const Json& given, config::LossReduction reduction);
 
-train::StepResult learn_from(std::span<const data::Example> rows,
-                             std::span<const std::vector<float>> weights, Random noise,
-                             const train::Pass& pass, const train::Backward& backward);
+// The rows and the weights outlive it.
+train::Step learn_from(std::span<const data::Example> rows,
+                       std::span<const std::vector<float>> weights, Random noise,
+                       const train::ModelRunner& runner);
 
 // Of each row's scored tokens.
 std::vector<std::vector<float>> log_probabilities_of(std::span<const data::Example> rows,
-                                                     const train::Pass& pass);
+                                                     const train::ModelRunner& runner);
 
 }  // namespace hone::python

@@ -3,11 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include "computation.h"
+#include "hone/backends/runtime.h"
 #include "hone/base/random.h"
 #include "hone/data/tokenizers.h"
 #include "hone/data/user_prompt.h"
+#include "hone/formats/load.h"
 #include "hone/generate/engine.h"
-#include "hone/model/load.h"
 #include "hone/train/task.h"
 
 namespace hone::python {
@@ -34,8 +35,8 @@ std::vector<std::vector<generate::Completion>> answer_all(
 }
 
 model::Model start_and_load(const std::string& source, int threads) {
-  ops::start_runtime(threads);
-  return model::load(source);
+  backends::start_runtime(threads);
+  return formats::load(source);
 }
 
 text::Tokenizer needed_tokenizer(const std::string& source) {

@@ -6,7 +6,7 @@
 
 #include "hone/base/hash.h"
 #include "hone/base/json.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/base/random.h"
 #include "hone/base/strings.h"
 #include "support/support.h"

@@ -11,6 +11,7 @@ from support.outside import SMOLLM, downloaded, shared
 from support.program import HONE, ROOT, hone
 
 
+@pytest.mark.outside
 def test_quickstart_changes_the_answers(tmp_path, monkeypatch):
     downloaded(SMOLLM)
     monkeypatch.setenv("HONE_OUTPUT_DIR", str(tmp_path / "run"))

@@ -33,7 +33,7 @@ def test_every_command_has_examples_with_its_own_flags():
             typed = tuple(shlex.split(example.rstrip(")")))
             assert typed[: len(words)] == words
             if words and "ARGUMENTS" in text.partition("OPTIONS:")[0]:
-                continue  # Another trainer's flags, which tests/config/dialects tries.
+                continue  # Another trainer's flags, which tests/dialects tries.
             flags = helps.get(typed[:2], helps[typed[:1]]).partition("EXAMPLES:")[0]
             known = set(re.findall(r"--?[\w-]+", flags))
             assert {word for word in typed if word.startswith("-")} <= known, example
@@ -101,6 +101,7 @@ SETUP = {
 
 
 @pytest.mark.parametrize("shell", SETUP)
+@pytest.mark.outside
 def test_the_tab_key_completes_commands_flags_keys_and_files(shell, tmp_path):
     if not shutil.which(shell):
         unavailable(f"needs {shell}: apt install {shell}")

@@ -307,7 +307,7 @@ def test_the_schema_accepts_what_hone_does_and_refuses_mistakes():
 
 
 def test_the_reference_page_is_current():
-    page = (ROOT / "docs/reference.md").read_text()
+    page = (ROOT / "docs/reference/keys.md").read_text()
     assert page == hone("schema", "--markdown").stdout, (
-        "run: build/bin/hone schema --markdown > docs/reference.md"
+        "run: build/bin/hone schema --markdown > docs/reference/keys.md"
     )

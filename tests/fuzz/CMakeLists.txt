@@ -37,9 +37,9 @@ hone_fuzzer(messages LIBS hone::text)
 hone_fuzzer(tokenizer LIBS hone::text)
 hone_fuzzer(rows LIBS hone::data_readers)
 hone_fuzzer(yaml LIBS hone::config)
-hone_fuzzer(dialects LIBS hone::config)
-hone_fuzzer(safetensors LIBS hone::torch SOURCES model/safetensors.cpp)
+hone_fuzzer(dialects LIBS hone::dialects)
+hone_fuzzer(safetensors LIBS hone::torch SOURCES formats/safetensors.cpp model/lazy_tensor.cpp)
 hone_fuzzer(manifest LIBS hone::config hone::torch
-  SOURCES model/architecture.cpp model/checkpoint.cpp model/families.cpp model/json_keys.cpp
-          model/own_family.cpp model/peft_config.cpp model/rope.cpp model/safetensors.cpp
+  SOURCES model/architecture.cpp formats/checkpoint.cpp model/families.cpp model/json_keys.cpp
+          model/own_family.cpp model/peft_config.cpp model/rope.cpp formats/safetensors.cpp model/lazy_tensor.cpp
           train/progress.cpp)

@@ -1,8 +1,9 @@
 // Another trainer's file and, after each NUL byte, a word of its command line.
 #include "fuzz/target.h"
 #include "hone/base/error.h"
-#include "hone/config/dialects/key_table.h"
 #include "hone/config/load.h"
+#include "hone/dialects/key_table.h"
+#include "hone/dialects/load.h"
 
 namespace hone::fuzz {
 namespace {
@@ -14,8 +15,8 @@ void read_foreign(std::string_view input) {
   }
   const std::vector<std::string> parts = config::split(input, {"\0", 1});
   const fs::path file =
-      config::is_dialect(parts[0]) ? fs::path(parts[0]) : write_input("foreign.yaml", parts[0]);
-  for (const config::Config& run : config::load_all(file, std::span(parts).subspan(1)).runs) {
+      dialects::is_dialect(parts[0]) ? fs::path(parts[0]) : write_input("foreign.yaml", parts[0]);
+  for (const config::Config& run : dialects::load_all(file, std::span(parts).subspan(1)).runs) {
     try {
       config::load_resolved(write_input("resolved.yaml", config::to_yaml(run)));
     } catch (const InputError& error) {
@@ -55,10 +56,10 @@ std::vector<std::string> foreign_seeds() {
 std::string foreign_words() {
   std::string words = "-1 0 1e12 0.5 true None null [] {} ";
   for (const char* dialect : {"tunix", "maxtext", "cerebras", "pax"}) {
-    for (const auto& table : config::dialects::key_tables(dialect)) {
+    for (const auto& table : dialects::key_tables(dialect)) {
       words += table.name.substr(table.name.rfind(' ') + 1) + ' ';
       for (const auto& [key, known] : table.keys) {
-        if (known.fate == config::dialects::Fate::kHonoured && key.size() < 60) words += key + ' ';
+        if (known.fate == dialects::Fate::kHonoured && key.size() < 60) words += key + ' ';
       }
     }
   }

@@ -3,7 +3,7 @@
 
 #include "fuzz/target.h"
 #include "hone/base/hash.h"
-#include "hone/model/peft.h"
+#include "hone/formats/peft/peft.h"
 #include "hone/train/progress.h"
 
 namespace hone::fuzz {
@@ -22,15 +22,15 @@ void read_checkpoint_folder(std::string_view input) {
       read_file(HONE_SOURCE "/tests/train/released/v1/lora/checkpoints/step-3/model.safetensors");
   static const fs::path folder = write_input("step/model.safetensors", weights).parent_path();
   write_input("step/manifest.json", sealed(input));
-  const auto checkpoint = model::read_checkpoint(folder, model::Files::kAllUnchecked);
-  // What model::load reads. It is not called, since it would fetch an adapter's base.
+  const auto checkpoint = formats::read_checkpoint(folder, formats::Files::kAllUnchecked);
+  // What formats::load reads. It is not called, since it would fetch an adapter's base.
   const Json& manifest = checkpoint.manifest;
   require(checkpoint.files.contains("model"), "the checkpoint has no model");
   if (manifest.contains("adapter")) {
-    model::peft::parse_config(manifest.at("adapter"), "adapter");
+    formats::peft::parse_config(manifest.at("adapter"), "adapter");
     require(manifest.at("base_checksum").is_string(), "the base has no checksum");
     if (manifest.contains("base_quantization")) {
-      model::peft::parse_quantization(manifest.at("base_quantization"), "quantization");
+      formats::peft::parse_quantization(manifest.at("base_quantization"), "quantization");
     }
   } else {
     model::read_architecture(manifest.at("config"), "config", model::UnknownKeys::kAllow);

@@ -1,5 +1,5 @@
 // A safetensors file. An input that starts with { is a header, and gets its length and some data.
-#include "hone/model/safetensors.h"
+#include "hone/formats/safetensors.h"
 
 #include <array>
 #include <bit>
@@ -17,14 +17,14 @@ std::string file_around(std::string_view header) {
 
 void read_tensors(std::string_view input) {
   const std::string bytes = input.starts_with('{') ? file_around(input) : std::string(input);
-  const NamedTensors tensors = model::read_safetensors(write_input("read.safetensors", bytes));
+  const NamedTensors tensors = formats::read_safetensors(write_input("read.safetensors", bytes));
   for (const auto& [name, tensor] : tensors) {
     require(tensor.nbytes() <= bytes.size(), "{} is larger than its file", name);
   }
   // Writing reads every byte.
   const fs::path copy = write_input("written.safetensors", "");
-  model::write_safetensors(copy, tensors);
-  require(model::read_safetensors(copy).size() == tensors.size(), "the copy has other tensors");
+  formats::write_safetensors(copy, tensors);
+  require(formats::read_safetensors(copy).size() == tensors.size(), "the copy has other tensors");
 }
 
 std::vector<std::string> tensor_seeds() {

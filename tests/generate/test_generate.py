@@ -82,6 +82,7 @@ def test_a_bad_flag_is_named(flag):
 @pytest.mark.parametrize(
     ("model_id", "raw"), [(SMOLLM, False), (SMOLLM, True), (DISTILGPT2, False)]
 )
+@pytest.mark.outside
 def test_greedy_text_of_real_models_equals_transformers(model_id, raw):
     folder, prompt = downloaded(model_id), "What is the capital of France?"
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -96,6 +97,7 @@ def test_greedy_text_of_real_models_equals_transformers(model_id, raw):
     assert ours["text"] == tokenizer.decode(expected, skip_special_tokens=True)
 
 
+@pytest.mark.outside
 def test_a_chat_remembers_its_turns_until_it_is_reset():
     folder = downloaded(SMOLLM)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)

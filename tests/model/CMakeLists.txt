@@ -1,1 +1,1 @@
-hone_test_program(logits hone::model)
+hone_test_program(logits hone::generate)

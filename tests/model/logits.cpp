@@ -2,13 +2,15 @@
 
 #include <cstdio>
 
-#include "hone/model/load.h"
-#include "hone/model/safetensors.h"
+#include "hone/backends/runtime.h"
+#include "hone/formats/load.h"
+#include "hone/formats/safetensors.h"
+#include "hone/ops/backend.h"
 
 int main(int argc, char** argv) try {
   using namespace hone;
   if (argc != 4) return 2;
-  ops::start_runtime(2);
+  backends::start_runtime(2);
   data::Batch batch;
   for (const Json& row : parse_json(argv[2], "ROWS")) {
     batch.segments.push_back(
@@ -19,9 +21,9 @@ int main(int argc, char** argv) try {
       batch.positions.push_back(position);
     }
   }
-  const model::Decoder decoder = model::load(argv[1]).decoder;
-  const Tensor logits = ops::linear({}, decoder.forward({}, batch), decoder.head());
-  model::write_safetensors(argv[3], {{"logits", logits}});
+  const model::Decoder decoder = formats::load(argv[1]).decoder;
+  const Tensor logits = ops::logits({}, decoder.forward({}, {ops::host(), batch}), decoder.head);
+  formats::write_safetensors(argv[3], {{"logits", logits}});
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;

@@ -183,6 +183,7 @@ def tuned(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["f16", "q8_0"])
+@pytest.mark.outside
 def test_a_real_qlora_run_gives_the_same_greedy_text(kind, tuned, tmp_path):
     with llama_cpp(export(tuned.path, tmp_path, "--type", kind)) as ask:
         for question in [CHAT[0]["content"], "What is the capital of Italy?"][
@@ -241,11 +242,13 @@ def ollama(tmp_path_factory):
         yield chat
 
 
+@pytest.mark.outside
 def test_ollama_runs_the_modelfile(ollama, tuned, tmp_path):
     ours = hone("generate", tuned.path, "--prompt", CHAT[0]["content"]).stdout
     assert ollama(export(tuned.path, tmp_path), CHAT)["message"]["content"] + "\n" == ours
 
 
+@pytest.mark.outside
 def test_ollama_asks_as_the_run_was_trained(ollama, tmp_path):
     run = tickets.ticket_run(tmp_path, tickets.make_base(tmp_path / "base")).train()
     answer = ollama(export(run.path, tmp_path), CHAT, _debug_render_only=True, truncate=False)
@@ -259,6 +262,7 @@ QUOTES += "{% endfor %}{{ '>' }}"
 
 
 @pytest.mark.parametrize("name", ["gemma3", "llama3", "phi3", "qwen2_5", "smollm2", "quotes"])
+@pytest.mark.outside
 def test_ollama_renders_a_chat_as_the_template_does(name, ollama, tmp_path):
     base = oracle.make_model(tmp_path / "base", vocab_size=257, max_position_embeddings=2048)
     tokenizer = oracle.make_tokenizer(base)

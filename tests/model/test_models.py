@@ -43,6 +43,7 @@ def test_packed_rows_have_the_logits_that_transformers_gives_each_alone(options,
 
 
 @pytest.mark.parametrize("model_id", [SMOLLM, DISTILGPT2])
+@pytest.mark.outside
 def test_real_models(model_id, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(downloaded(model_id))
     texts = ["Café prices rose by 12% in May.", "The quick brown fox jumps over a dog. " * 30]

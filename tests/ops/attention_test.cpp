@@ -3,7 +3,8 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
-#include "hone/ops/paged.h"
+#include <deque>
+
 #include "ops/support.h"
 
 namespace hone::testing {
@@ -37,7 +38,8 @@ struct Heads {
   Tensor attend(const Context& context, const Tensor& all, const Segments& segments,
                 int64_t cached = 0) const {
     const Tensors parts = split(all);
-    return ops::attention(context, parts[0].slice(0, cached), parts[1], parts[2], segments,
+    return ops::attention(context, parts[0].slice(0, cached), parts[1], parts[2],
+                          ops::Segments(segments),
                           {size, 1 / std::sqrt(size), window, soft_cap, dropout});
   }
 };
@@ -100,20 +102,23 @@ TEST_P(Attention, AWindowOfFourSeesThreeEarlierTokens) {
 TEST_P(Attention, PagesGiveWhatRowsDo) {
   for (const Heads& heads : {Heads{4, 2, 18}, Heads{2, 1, 130, 70, 0.7}, Heads{1, 1, 64, 3}}) {
     const Tensor all = draw({150, heads.width()}, 2);
-    const ops::PageLayout layout{2, heads.keys, heads.size};
-    const Tensor pages = draw({4, layout.floats()});
-    std::vector<ops::PagePart> parts;
-    for (const int64_t tokens : {64, 5, 64, 17})
-      parts.push_back({ops::floats_of(pages[std::ssize(parts)]), tokens});
-    std::vector<ops::History> histories;
-    for (int64_t length = 1; length <= 150; ++length) histories.push_back({parts, length});
-    const ops::PagedLayer place{layout, 1, histories};
     const Tensors inputs = heads.split(all);
-    ops::store_in_pages(place, inputs[1], inputs[2]);
     const ops::AttentionShape shape{heads.size, 1 / std::sqrt(heads.size), heads.window,
                                     heads.soft_cap};
-    EXPECT_TRUE(is_close(ops::paged_attention(context, place, inputs[0], shape),
-                         heads.attend({.fused = false}, all, {{0, 150}})));
+    for (const bool fused : {true, false}) {
+      const auto cache =
+          context_on(fused).backend->make_cache(context, {2, heads.keys, heads.size});
+      std::deque<ops::KvCache::Page> pages;
+      std::vector<ops::PagePart> parts;
+      for (const int64_t tokens : {64, 5, 64, 17})
+        parts.push_back({pages.emplace_back(*cache).number(), tokens});
+      std::vector<ops::History> histories;
+      for (int64_t length = 1; length <= 150; ++length) histories.push_back({parts, length});
+      cache->begin_pass(histories, /*only_stores=*/false);
+      cache->store(1, inputs[1], inputs[2]);
+      EXPECT_TRUE(is_close(cache->attend(1, inputs[0], shape),
+                           heads.attend(context_on(false), all, {{0, 150}})));
+    }
   }
 }
 
@@ -123,10 +128,10 @@ TEST_P(Attention, FewerQueriesThanKeysInRowsOfACache) {
   const Tensor filled = cache.narrow(0, 3, 301).copy_(draw({301, heads.width()}, 2));
   for (const Segments& segments :
        {Segments{{0, 301}}, Segments{{0, 270}, {270, 20, 0}, {290, 11, 0}}}) {
-    const Tensor whole = heads.attend({precision(), false}, filled, segments);
+    const Tensor whole = heads.attend(context_on(false, precision()), filled, segments);
     for (const int64_t cached : {300, 299, 270, 255, 201}) {
       for (const bool fused : {true, false}) {
-        EXPECT_TRUE(is_close(heads.attend({precision(), fused}, filled, segments, cached),
+        EXPECT_TRUE(is_close(heads.attend(context_on(fused, precision()), filled, segments, cached),
                              whole.slice(0, cached), precision()))
             << cached;
       }

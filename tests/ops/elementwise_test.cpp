@@ -49,8 +49,7 @@ TEST_P(Elementwise, Rotate) {
   const std::vector<int32_t> positions = {0, 1, 2, 0, 131071};
   for (const int64_t half : {1, 7, 16, 31, 32, 33}) {
     const Tensor frequencies = draw({half});
-    const auto rotation =
-        ops::Rotation::at(positions, {ops::floats_of(frequencies), static_cast<size_t>(half)});
+    const auto rotation = ops::Rotation::at(ops::index_tensor(positions), frequencies);
     const Tensor wide = trained(draw({5, 8 * half}));
     expect_fused_matches({wide}, [&](const Context& c) -> Tensors {
       return {ops::rotate(c, wide.narrow(1, 2 * half, 6 * half), rotation)};
@@ -59,10 +58,11 @@ TEST_P(Elementwise, Rotate) {
 }
 
 TEST_P(Elementwise, RotateTellsLatePositionsApartInBf16) {
-  const auto rotation = ops::Rotation::at(std::array{256, 257}, std::array{1.F, 0.5F});
+  const auto rotation = ops::Rotation::at(ops::index_tensor(std::array{256, 257}),
+                                          ops::float_tensor(std::array{1.F, 0.5F}));
   const Tensor x = ops::float_tensor(std::array{1.F, 0.F, 0.F, 2.F}).repeat({2, 1});
   for (const bool fused : {true, false}) {
-    const Tensor out = ops::rotate({Precision::kBFloat16, fused}, x, rotation);
+    const Tensor out = ops::rotate(context_on(fused, Precision::kBFloat16), x, rotation);
     for (const int row : {0, 1}) {
       const auto at = static_cast<float>(256 + row);
       const std::array expected = {std::cos(at), -2 * std::sin(at / 2), std::sin(at),
@@ -90,8 +90,8 @@ TEST_P(Elementwise, EmbedWithRepeatedIds) {
   for (const Tensor& table :
        {trained(draw({9, 33})), draw({9, 33}).to(at::kBFloat16), draw({9, 1}).to(at::kHalf)}) {
     expect_fused_matches({table},
-                         [&](const Context& c) -> Tensors { return {ops::embed(c, table, ids)}; });
-    EXPECT_TRUE(ops::embed(context, table, ids)[4].equal(table[8].to(at::kFloat)));
+                         [&](const Context& c) -> Tensors { return {embed(c, table, ids)}; });
+    EXPECT_TRUE(embed(context, table, ids)[4].equal(table[8].to(at::kFloat)));
   }
 }
 
@@ -135,12 +135,15 @@ class Update : public OpTest {};
 TEST_P(Update, SumOfSquares) {
   for (const int64_t size : {0, 1, 31, 32, 33, 4096, 4097, 300'001}) {
     const Tensor values = draw({size});
-    const double expected = ops::sum_of_squares({.fused = false}, values);
-    EXPECT_NEAR(ops::sum_of_squares(context, values), expected,
+    const double expected = ops::sum_of_squares(context_on(false), values).item<double>();
+    EXPECT_NEAR(ops::sum_of_squares(context, values).item<double>(), expected,
                 tolerance_of(precision()) * expected);
   }
-  EXPECT_EQ(ops::sum_of_squares({.fused = false}, ops::float_tensor(std::array{3.F, -4.F})), 25);
-  EXPECT_TRUE(std::isnan(ops::sum_of_squares(context, ops::float_tensor(std::array{1.F, NAN}))));
+  EXPECT_EQ(ops::sum_of_squares(context_on(false), ops::float_tensor(std::array{3.F, -4.F}))
+                .item<double>(),
+            25);
+  EXPECT_TRUE(std::isnan(
+      ops::sum_of_squares(context, ops::float_tensor(std::array{1.F, NAN})).item<double>()));
 }
 
 TEST_P(Update, AdamWAndItsReferenceEqualATens) {
@@ -150,8 +153,8 @@ TEST_P(Update, AdamWAndItsReferenceEqualATens) {
       const Tensors theirs = {ours[0].detach().clone(), ours[1].clone(), ours[2].clone()};
       for (int64_t step = 1; step <= 5; ++step) {
         const Tensor grad = draw({size}, 8);
-        ops::adamw({precision(), fused}, {0.1, 0.9, 0.95, 1e-2, 0.2, step, 0.25}, grad, ours[0],
-                   ours[1], ours[2]);
+        ops::adamw(context_on(fused, precision()), {0.1, 0.9, 0.95, 1e-2, 0.2, step, 0.25}, grad,
+                   ours[0], ours[1], ours[2]);
         at::_fused_adamw_({theirs[0]}, {grad.mul(0.25)}, {theirs[1]}, {theirs[2]}, {},
                           {grad.new_full({}, step)}, 0.1, 0.9, 0.95, 0.2, 1e-2, false, false);
       }

@@ -3,9 +3,10 @@
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/linear.h>
 
+#include "hone/backends/runtime.h"
 #include "hone/ops/autograd.h"
-#include "hone/ops/cross_entropy.h"
 #include "hone/ops/elementwise.h"
+#include "hone/ops/losses.h"
 #include "ops/support.h"
 
 namespace hone::testing {
@@ -36,11 +37,11 @@ std::vector<int32_t> ids_below(int64_t bound, int64_t count) {
 }
 
 // Some are zero or negative, as advantages are.
-std::vector<float> loss_weights(int64_t count) {
+Tensor loss_weights(int64_t count) {
   std::vector<float> weights(count);
   for (int64_t i = 0; i < count; ++i) weights[i] = 1 - 0.3F * static_cast<float>(i % 6);
   if (count > 2) weights[2] = 0;
-  return weights;
+  return ops::float_tensor(weights);
 }
 
 class Layers : public OpTest {
@@ -48,12 +49,12 @@ class Layers : public OpTest {
   ops::Linear frozen(const LinearShape& shape, Precision type, bool transposed = false) {
     const Tensor weight =
         draw({shape.out, shape.in}, 1 / std::sqrt(shape.in)).to(ops::scalar_type_of(type));
-    return {transposed ? weight.t().contiguous() : weight, {}, transposed};
+    return {{transposed ? weight.t().contiguous() : weight, transposed}};
   }
 
   ops::Linear full(const LinearShape& shape, bool transposed = false) {
     ops::Linear layer = frozen(shape, Precision::kFloat32, transposed);
-    trained(layer.weight);
+    trained(layer.weight.values);
     return layer;
   }
 
@@ -66,7 +67,8 @@ class Layers : public OpTest {
 
   static Tensors leaves_of(const std::vector<ops::Linear>& layers, Tensors others) {
     for (const ops::Linear& layer : layers) {
-      for (const Tensor& parameter : layer.parameters()) others.push_back(parameter);
+      others.insert(others.end(), {layer.weight.values, layer.bias});
+      if (layer.adapter) others.insert(others.end(), {layer.adapter->a, layer.adapter->b});
     }
     return others;
   }
@@ -100,7 +102,7 @@ TEST_P(Linear, FrozenInEachTypePackedOrNot) {
   for (const LinearShape& shape : kLinearShapes) {
     for (const Precision type : kTypes) {
       ops::Linear layer = frozen(shape, type, turn % 2 == 1);
-      if (turn++ % 4 >= 2) layer.pack(precision());
+      if (turn++ % 4 >= 2) layer.weight.pack(context);
       check(shape, layer);
     }
   }
@@ -114,7 +116,7 @@ TEST_P(Linear, AdaptedWithAndWithoutDropout) {
     ops::Linear layer = adapted(shape, ranks[turn++ % ranks.size()], 0);
     check(shape, layer, draw({shape.rows, shape.out}));
     layer.adapter->dropout = 0.3;
-    layer.pack(precision());
+    layer.weight.pack(context);
     check(shape, layer);
   }
 }
@@ -123,7 +125,7 @@ TEST_P(Linear, SeveralLayersOnAViewWithOneOutputUnused) {
   add_noise(13);
   std::vector layers = {adapted({13, 33, 600}, 8, 0.1), full({13, 33, 31}),
                         adapted({13, 33, 65}, 3, 0), adapted({13, 33, 5}, 4, 0.5)};
-  layers[0].pack(precision());
+  layers[0].weight.pack(context);
   const Tensor wide = trained(draw({13, 50}));
   expect_fused_matches(leaves_of(layers, {wide}), [&](const Context& c) {
     return ops::linear(c, wide.narrow(1, 5, 33), layers);
@@ -153,14 +155,14 @@ TEST_P(Linear, TakesAGradientOfOneNumberWithoutStrides) {
   const ops::Linear layer = full({1, 5, 1});
   const Tensor x = draw({1, 5});
   ops::linear(context, x, layer).sum().backward();
-  EXPECT_TRUE(is_close(layer.weight.grad(), x, precision()));
+  EXPECT_TRUE(is_close(layer.weight.values.grad(), x, precision()));
 }
 
 TEST_P(Linear, RecomputingGivesTheSameGradientsWithDropoutOn) {
   add_noise(21);
   const std::vector layers = {adapted({21, 33, 40}, 4, 0.1), full({21, 40, 33})};
   for (const bool fused : {true, false}) {
-    context.fused = fused;
+    context.backend = context_on(fused).backend;
     for (const Tensor& x : {trained(draw({21, 33})), draw({21, 33})}) {
       const auto block = [&](const Tensor& input) {
         const Tensor hidden =
@@ -184,10 +186,12 @@ TEST_P(Linear, RecomputingGivesTheSameGradientsWithDropoutOn) {
 
 class CrossEntropy : public Layers {
  protected:
-  static ops::CrossEntropy loss(const Context& c, const Tensor& hidden, const ops::Linear& head,
-                                int64_t most_logits = ops::kMostLogitsAtOnce) {
-    return ops::cross_entropy(c, hidden, head, ids_below(head.outputs(), hidden.size(0)),
-                              loss_weights(hidden.size(0)), most_logits);
+  static ops::CrossEntropy loss(Context c, const Tensor& hidden, const ops::Linear& head,
+                                int64_t most_logits = Context().logits_at_once) {
+    c.logits_at_once = most_logits;
+    return ops::cross_entropy(c, hidden, {head},
+                              ops::index_tensor(ids_below(head.outputs(), hidden.size(0))),
+                              loss_weights(hidden.size(0)));
   }
 
   void check(const Tensor& hidden, const ops::Linear& head, int64_t most_logits) {
@@ -203,9 +207,9 @@ TEST_P(CrossEntropy, TrainedFrozenAndAdaptedHeads) {
   for (const LinearShape& shape : kLinearShapes) {
     add_noise(shape.rows);
     const Tensor hidden = trained(draw({shape.rows, shape.in}, 4));
-    check(hidden, full(shape, shape.rows % 3 == 0), ops::kMostLogitsAtOnce);
+    check(hidden, full(shape, shape.rows % 3 == 0), context.logits_at_once);
     ops::Linear packed = frozen(shape, Precision::kFloat16);
-    packed.pack(precision());
+    packed.weight.pack(context);
     check(hidden, packed, 10 * shape.out);
     check(hidden, adapted(shape, 4, 0.1), 4 * shape.out);
   }
@@ -213,8 +217,8 @@ TEST_P(CrossEntropy, TrainedFrozenAndAdaptedHeads) {
 
 TEST_P(CrossEntropy, HeadTiedToTheEmbedding) {
   const ops::Linear head = full({40, 33, 21});
-  expect_fused_matches({head.weight}, [&](const Context& c) -> Tensors {
-    return {loss(c, ops::embed(c, head.weight, ids_below(20, 40)), head, 100).total};
+  expect_fused_matches({head.weight.values}, [&](const Context& c) -> Tensors {
+    return {loss(c, embed(c, head.weight.values, ids_below(20, 40)), head, 100).total};
   });
 }
 
@@ -224,11 +228,11 @@ TEST_P(CrossEntropy, FromEmbeddingToLossGivesTheSameBitsOnAnyThreads) {
   const std::vector<int32_t> ids = ids_below(11, kRows);
   const ops::Linear head = full({kRows, 16, 11});
   const auto run = [&](int threads) {
-    ops::start_runtime(threads);
-    head.weight.mutable_grad().reset();
-    const Tensor total = loss(context, ops::embed(context, head.weight, ids), head).total;
+    backends::start_runtime(threads);
+    head.weight.values.mutable_grad().reset();
+    const Tensor total = loss(context, embed(context, head.weight.values, ids), head).total;
     total.backward();
-    return Tensors{total, head.weight.grad()};
+    return Tensors{total, head.weight.values.grad()};
   };
   const Tensors first = run(1);
   EXPECT_TRUE(std::ranges::equal(run(3), first, &Tensor::equal));
@@ -242,7 +246,7 @@ TEST_P(CrossEntropy, ManyChunksAreAsAccurateAsOne) {
         [&](const Context& c) -> Tensors {
           return {loss(c, hidden, head, 768 * 50 / chunks).total};
         },
-        context, {hidden, head.weight});
+        context, {hidden, head.weight.values});
   };
   expect_all_close(in_chunks(256), in_chunks(1), Precision::kFloat32);
 }
@@ -254,10 +258,11 @@ TEST_P(CrossEntropy, LossScaleKeepsSmallGradients) {
   const auto weighted = [&](float weight) {
     return differentiate(
         [&](const Context& c) -> Tensors {
-          return {ops::cross_entropy(c, hidden, head, ids_below(300, 9), std::vector(9, weight))
+          return {ops::cross_entropy(c, hidden, {head}, ops::index_tensor(ids_below(300, 9)),
+                                     ops::float_tensor(std::vector(9, weight)))
                       .total.mul(c.loss_scale)};
         },
-        context, {hidden, head.weight});
+        context, {hidden, head.weight.values});
   };
   const Tensors plain = weighted(1);
   context.loss_scale = 1 / kSmall;
@@ -273,7 +278,8 @@ TEST_P(CrossEntropy, HugeLogitsStayFinite) {
 TEST_P(CrossEntropy, OnlyTheFirstOfEqualLogitsIsCorrect) {
   const std::vector<int32_t> targets = {0, 1, 39};
   const ops::Linear zeros{draw({40, 8}).zero_()};
-  const auto result = ops::cross_entropy(context, draw({3, 8}), zeros, targets, loss_weights(3));
+  const auto result = ops::cross_entropy(context, draw({3, 8}), {zeros}, ops::index_tensor(targets),
+                                         loss_weights(3));
   EXPECT_TRUE(result.correct.equal(ops::index_tensor(targets).eq(0)));
   EXPECT_FLOAT_EQ(result.losses[2].item<float>(), std::log(40.F));
 }
@@ -282,7 +288,7 @@ TEST_P(CrossEntropy, NanOrInfinityReachesTheLoss) {
   for (const float bad : {NAN, INFINITY}) {
     for (const int64_t token : {0, 17, 68}) {
       const ops::Linear head = frozen({5, 8, 70}, kTypes[token % 3]);
-      head.weight[token][3].fill_(bad);
+      head.weight.values[token][3].fill_(bad);
       EXPECT_FALSE(std::isfinite(loss(context, draw({5, 8}).abs(), head).total.item<float>()))
           << token;
     }
@@ -291,9 +297,9 @@ TEST_P(CrossEntropy, NanOrInfinityReachesTheLoss) {
 
 TEST_P(CrossEntropy, RefusesATargetOutsideTheVocabulary) {
   for (const int32_t target : {-100, 4}) {
-    EXPECT_THROW(
-        ops::cross_entropy(context, draw({1, 3}), full({1, 3, 4}), {&target, 1}, loss_weights(1)),
-        Error);
+    EXPECT_THROW(ops::cross_entropy(context, draw({1, 3}), {full({1, 3, 4})},
+                                    ops::index_tensor({&target, 1}), loss_weights(1)),
+                 Error);
   }
 }
 
@@ -301,13 +307,14 @@ TEST(Reference, LinearEqualsATensOnTheMergedWeight) {
   const Tensor x = trained(random_tensor({7, 33}, 1));
   const ops::Adapter adapter{trained(random_tensor({4, 33}, 2)), trained(random_tensor({9, 4}, 3)),
                              0.5};
-  const ops::Linear layer{trained(random_tensor({33, 9}, 4)), trained(random_tensor({9}, 5)), true,
-                          adapter};
+  const ops::Linear layer{
+      {trained(random_tensor({33, 9}, 4)), true}, trained(random_tensor({9}, 5)), adapter};
   expect_reference_matches(
-      {x, layer.weight, layer.bias, adapter.a, adapter.b},
+      {x, layer.weight.values, layer.bias, adapter.a, adapter.b},
       [&](const Context& c) -> Tensors { return {ops::linear(c, x, layer)}; },
       [&](const Context&) -> Tensors {
-        return {at::linear(x, layer.weight.t().add(adapter.b.mm(adapter.a), 0.5), layer.bias)};
+        return {
+            at::linear(x, layer.weight.values.t().add(adapter.b.mm(adapter.a), 0.5), layer.bias)};
       });
 }
 
@@ -315,17 +322,19 @@ TEST(Reference, CrossEntropyEqualsATens) {
   const Tensor hidden = trained(random_tensor({31, 16}, 1));
   const ops::Linear head{trained(random_tensor({33, 16}, 2))};
   const std::vector<int32_t> targets = ids_below(33, 31);
-  const std::vector<float> weights = loss_weights(31);
+  const Tensor weights = loss_weights(31);
   expect_reference_matches(
-      {hidden, head.weight},
+      {hidden, head.weight.values},
       [&](const Context& c) -> Tensors {
-        const auto result = ops::cross_entropy(c, hidden, head, targets, weights);
+        const auto result =
+            ops::cross_entropy(c, hidden, {head}, ops::index_tensor(targets), weights);
         return {result.total, result.losses};
       },
       [&](const Context&) -> Tensors {
-        const Tensor losses = at::cross_entropy_loss(
-            at::linear(hidden, head.weight), ops::index_tensor(targets), {}, at::Reduction::None);
-        return {losses.mul(ops::float_tensor(weights)).sum(), losses.detach()};
+        const Tensor losses =
+            at::cross_entropy_loss(at::linear(hidden, head.weight.values),
+                                   ops::index_tensor(targets), {}, at::Reduction::None);
+        return {losses.mul(weights).sum(), losses.detach()};
       });
 }
 

@@ -3,17 +3,26 @@
 #include <cmath>
 #include <functional>
 
+#include "backends/cpu/support.h"
+#include "hone/backends/runtime.h"
 #include "hone/base/error.h"
 #include "hone/base/random.h"
-#include "hone/ops/context.h"
-#include "hone/ops/views.h"
-#include "kernels/support.h"
+#include "hone/ops/backend.h"
+#include "hone/ops/host_tensors.h"
 
 namespace hone::testing {
 
 using ops::Context;
 using ops::Precision;
 using Operation = std::function<Tensors(const Context&)>;
+
+inline Context context_on(bool fused, Precision precision = Precision::kFloat32) {
+  return {precision, fused ? &ops::host() : &ops::reference()};
+}
+
+inline Tensor embed(const Context& context, const Tensor& table, std::span<const int32_t> ids) {
+  return ops::look_up(context, {table}, ops::index_tensor(ids));
+}
 
 // Even over (-scale, scale), and a function of the seed alone.
 inline Tensor random_tensor(at::IntArrayRef sizes, uint64_t seed, double scale = 1) {
@@ -82,7 +91,7 @@ inline void expect_all_close(const Tensors& actual, const Tensors& expected,
 // Compares an operation's reference with `oracle`, and their gradients.
 inline void expect_reference_matches(const Tensors& leaves, const Operation& operation,
                                      const Operation& oracle) {
-  const Context plain{.fused = false};
+  const Context plain = context_on(false);
   expect_all_close(differentiate(operation, plain, leaves), differentiate(oracle, plain, leaves));
 }
 
@@ -90,7 +99,8 @@ class OpTest : public KernelTest {
  protected:
   void SetUp() override {
     KernelTest::SetUp();
-    ops::start_runtime(1);
+    backends::start_runtime(1);
+    context.backend = &ops::host();
   }
 
   // Each call gives other values.
@@ -102,12 +112,12 @@ class OpTest : public KernelTest {
   void add_noise(int64_t rows) {
     std::vector<uint64_t> keys(rows);
     for (int64_t row = 0; row < rows; ++row) keys[row] = Random(7).bits(row);
-    context.noise = std::make_shared<std::vector<uint64_t>>(std::move(keys));
+    context.noise = ops::key_tensor(keys);
   }
 
   void expect_fused_matches(const Tensors& leaves, const Operation& operation) const {
     Context plain = context;
-    plain.fused = false;
+    plain.backend = &ops::reference();
     expect_all_close(differentiate(operation, context, leaves),
                      differentiate(operation, plain, leaves), precision());
   }

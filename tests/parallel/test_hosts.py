@@ -150,6 +150,7 @@ class Network:
         subprocess.run([*self.inside(side), *command.split()], check=True, env=os.environ | path)
 
 
+@pytest.mark.outside
 def test_two_hosts_with_disks_of_their_own_outlast_a_cut_link(tmp_path):
     if not shutil.which("ip", path=os.environ["PATH"] + ":/usr/sbin:/sbin"):
         unavailable("the program `ip` is missing")

@@ -97,9 +97,10 @@ def short_problems(count):
     return [json.loads(line) for line in sorted(lines, key=len)[:count]]
 
 
+@pytest.mark.outside
 def test_lora_on_chats_with_a_real_model(tmp_path):
     base = downloaded(SMOLLM)
-    # AutoTokenizer would leave out the file's split at digits; see docs/text.md.
+    # AutoTokenizer would leave out the file's split at digits; see docs/reference/text.md.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(base)
     chats, tokens = [], []
     for problem in short_problems(10):
@@ -126,6 +127,7 @@ def test_lora_on_chats_with_a_real_model(tmp_path):
     assert exported.apply_chat_template(chats[0]["messages"])["input_ids"] == ids[0]
 
 
+@pytest.mark.outside
 def test_every_weight_on_text_with_a_real_model(tmp_path):
     base = downloaded(DISTILGPT2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)

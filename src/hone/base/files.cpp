@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "hone/base/error.h"
+#include "hone/base/os/calls.h"
 #include "hone/base/own_files.h"
 
 namespace hone {
@@ -141,7 +142,7 @@ void MappedFile::evict(std::string_view range) const {
   if (range.empty()) return;
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const auto begin = static_cast<size_t>(range.data() - data_);
-  madvise(data_ + begin / page * page, range.size() + begin % page, MADV_DONTNEED);
+  os::drop_mapped_pages(data_ + begin / page * page, range.size() + begin % page);
 }
 
 std::string read_file(const fs::path& path, size_t max_bytes) {

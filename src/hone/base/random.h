@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <numbers>
@@ -36,12 +37,14 @@ class Random {
     return radius * std::cos(2 * std::numbers::pi * uniform(2 * index + 1));
   }
 
- private:
+  // SplitMix64's constants.
   static constexpr uint64_t kGolden = 0x9e3779b97f4a7c15;
+  static constexpr std::array<uint64_t, 2> kMultipliers = {0xbf58476d1ce4e5b9, 0x94d049bb133111eb};
 
+ private:
   static constexpr uint64_t mix(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+    x = (x ^ (x >> 30)) * kMultipliers[0];
+    x = (x ^ (x >> 27)) * kMultipliers[1];
     return x ^ (x >> 31);
   }
 

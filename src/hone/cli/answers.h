@@ -6,14 +6,15 @@
 #include <cmath>
 #include <cstdio>
 
+#include "hone/backends/runtime.h"
 #include "hone/base/log.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/cli/commands.h"
 #include "hone/data/tokenizers.h"
 #include "hone/data/user_prompt.h"
+#include "hone/formats/load.h"
 #include "hone/generate/engine.h"
 #include "hone/generate/generation_config.h"
-#include "hone/model/load.h"
 
 // What `generate`, `chat` and `serve` share.
 namespace hone::cli {
@@ -115,8 +116,8 @@ struct Speaker {
  private:
   static model::Model load_model(const AnswerArguments& arguments) {
     check_flags(arguments);
-    ops::start_runtime(usable_cores());
-    return model::load(arguments.model);
+    backends::start_runtime(usable_cores());
+    return formats::load(arguments.model);
   }
 
   static text::Tokenizer load_tokenizer(const AnswerArguments& arguments) {

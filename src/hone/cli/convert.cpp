@@ -3,7 +3,9 @@
 #include "hone/cli/commands.h"
 #include "hone/cli/comments.h"
 #include "hone/config/yaml.h"
-#include "hone/tasks/plan.h"
+#include "hone/dialects/load.h"
+#include "hone/launch/accelerators.h"
+#include "hone/plan/planner.h"
 
 namespace hone::cli {
 namespace {
@@ -18,10 +20,10 @@ fs::path file_for(const fs::path& output, size_t index, size_t count) {
 }  // namespace
 
 void hone_convert(const ConvertArguments& arguments) {
-  std::optional<launch::Accelerators> on;
+  std::optional<config::Accelerators> on;
   if (arguments.on) on = launch::find_accelerators(*arguments.on);
   const config::Loaded loaded =
-      config::load_all(arguments.config.file, arguments.config.overrides, tasks::hardware_for(on));
+      dialects::load_all(arguments.config.file, arguments.config.overrides, plan::hardware_for(on));
   std::string notes;
   for (const std::string& note : loaded.notes) notes += comment(note, "note: ", "  ");
 

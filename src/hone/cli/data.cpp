@@ -5,12 +5,13 @@
 #include <cstdio>
 
 #include "hone/base/error.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
 #include "hone/data/preview.h"
 #include "hone/data/splits.h"
+#include "hone/dialects/load.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
 
@@ -93,7 +94,7 @@ void print_counts(std::string_view name, const data::Dataset& dataset, int64_t m
 }  // namespace
 
 void hone_data(const DataArguments& arguments) {
-  const config::Config config = config::load(arguments.config.file, arguments.config.overrides);
+  const config::Config config = dialects::load(arguments.config.file, arguments.config.overrides);
   data::ModelLimits limits = model_limits(config.model);
   data::resolve_max_length(config, limits);  // It refuses a bad one before any download.
   const std::optional<text::Tokenizer> tokenizer = data::load_tokenizer(config);

@@ -1,31 +1,23 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include <fstream>
-
+#include "hone/backends/cpu/kernels/simd.h"
+#include "hone/backends/cuda/self_check.h"
+#include "hone/backends/runtime.h"
 #include "hone/base/error.h"
 #include "hone/base/json.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/calls.h"
+#include "hone/base/os/machine.h"
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
-#include "hone/kernels/cpu/simd.h"
-#include "hone/ops/gpu/self_check.h"
 
 namespace hone::cli {
 namespace {
 
-std::string cpu_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("model name")) return std::string(trim(line.substr(line.find(':') + 1)));
-  }
-  return "a CPU";
-}
-
 Json describe_cpu() {
   Json sets = Json::array();
   for (const kernels::cpu::Simd* set : kernels::cpu::available_simd()) sets.push_back(set->name);
-  return {{"name", cpu_name()},
+  return {{"name", os::cpu_name()},
           {"cores", usable_cores()},
           {"instruction_sets", sets},
           {"in_use", kernels::cpu::simd().name},
@@ -35,8 +27,8 @@ Json describe_cpu() {
 
 Json describe_gpus() {
   Json gpus = Json::array();
-  if (ops::gpu::driver() == nullptr) return gpus;
-  for (const auto& [name, memory, has_bf16] : ops::gpu::driver()->cards()) {
+  if (backends::cuda::driver() == nullptr) return gpus;
+  for (const auto& [name, memory, has_bf16] : backends::cuda::driver()->cards()) {
     gpus.push_back({{"name", name}, {"memory", memory}, {"bf16", has_bf16}});
   }
   return gpus;
@@ -70,14 +62,15 @@ void print_devices(const Json& all) {
 
 void hone_devices(const DevicesArguments& arguments) {
   Json all = {{"cpu", describe_cpu()},
-              {"built_with_cuda", ops::gpu::driver() != nullptr},
+              {"built_with_cuda", backends::cuda::driver() != nullptr},
               {"gpus", describe_gpus()}};
   int faults = 0;
   if (arguments.check) {
     if (all["gpus"].empty())
       throw InputError("--check: there is no GPU to check; see `hone devices`");
-    ops::start_runtime(1);
-    for (const auto& [kernel, fault] : ops::gpu::self_check(ops::gpu::driver()->select(0))) {
+    backends::start_runtime(1);
+    backends::cuda::Cuda gpu(backends::cuda::driver()->select(0), all["gpus"][0]["name"]);
+    for (const auto& [kernel, fault] : backends::cuda::self_check(gpu)) {
       all["checks"].push_back(
           {{"kernel", kernel}, {"fault", fault.empty() ? Json() : Json(fault)}});
       faults += fault.empty() ? 0 : 1;

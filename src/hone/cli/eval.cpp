@@ -3,6 +3,7 @@
 #include "hone/base/log.h"
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
+#include "hone/dialects/load.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/evaluator.h"
 
@@ -43,7 +44,8 @@ void print_table(const Json& rows) {
 }  // namespace
 
 void hone_eval(const EvalArguments& arguments) {
-  const config::Loaded loaded = config::load_all(arguments.config.file, arguments.config.overrides);
+  const config::Loaded loaded =
+      dialects::load_all(arguments.config.file, arguments.config.overrides);
   loaded.log_notes();
   const config::Config& config = loaded.runs.back();
   const std::vector<std::string> sources = train::select_models(

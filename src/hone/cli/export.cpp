@@ -1,14 +1,16 @@
-#include "hone/model/gguf/export.h"
+#include "hone/formats/gguf/export.h"
 
 #include <map>
 
+#include "hone/backends/runtime.h"
 #include "hone/base/log.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/cli/commands.h"
 #include "hone/data/tokenizers.h"
+#include "hone/formats/load.h"
+#include "hone/formats/save.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/source.h"
-#include "hone/model/load.h"
 
 namespace hone::cli {
 
@@ -25,7 +27,7 @@ std::string name_of_model(const std::string& source) {
 
 void save_gguf(const model::Model& model, const text::Tokenizer* tokenizer,
                const ExportArguments& arguments, const fs::path& folder) {
-  using model::gguf::Type;
+  using formats::gguf::Type;
   if (tokenizer == nullptr) {
     throw InputError("{}: has no tokenizer, which a GGUF file needs; use --format hf",
                      arguments.run);
@@ -35,8 +37,8 @@ void save_gguf(const model::Model& model, const text::Tokenizer* tokenizer,
                                              {"bf16", Type::kBF16},
                                              {"f32", Type::kF32},
                                              {"q8_0", Type::kQ8}};
-  model::gguf::save(model, *tokenizer, folder, types.at(arguments.type),
-                    name_of_model(arguments.run));
+  formats::gguf::save(model, *tokenizer, folder, types.at(arguments.type),
+                      name_of_model(arguments.run));
 }
 
 // Returns what it saved.
@@ -48,12 +50,12 @@ const char* save_as_asked(const model::Model& model, const text::Tokenizer* toke
   }
   if (model.lora && !arguments.merge) {
     if (!arguments.type.empty()) throw InputError("--type: an adapter stays in f32; add --merge");
-    model::save(model, tokenizer, folder);
+    formats::save(model, tokenizer, folder);
     return "a PEFT adapter";
   }
   const std::map<std::string, at::ScalarType> types = {
       {"", at::kFloat}, {"f32", at::kFloat}, {"bf16", at::kBFloat16}, {"f16", at::kHalf}};
-  model::save_whole(model, tokenizer, folder, types.at(arguments.type));
+  formats::save_whole(model, tokenizer, folder, types.at(arguments.type));
   return "a whole model";
 }
 
@@ -69,8 +71,8 @@ void hone_export(const ExportArguments& arguments) {
     throw InputError("{}: this exists and is not an empty folder; name a new one",
                      arguments.folder);
   }
-  ops::start_runtime(usable_cores());
-  const model::Model model = model::load(arguments.run);
+  backends::start_runtime(usable_cores());
+  const model::Model model = formats::load(arguments.run);
   const std::optional<text::Tokenizer> tokenizer = data::tokenizer_of(arguments.run);
 
   StagedFolder staged(folder);

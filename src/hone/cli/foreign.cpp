@@ -4,6 +4,7 @@
 
 #include "hone/cli/examples.h"
 #include "hone/config/load.h"
+#include "hone/dialects/load.h"
 
 namespace hone::cli {
 namespace {
@@ -50,13 +51,13 @@ Names route_foreign_words(const CLI::App& app, Names words) {
     return word == "-h" || word == "--help";
   };
   if (words.empty() || std::ranges::any_of(words, asks_for_help)) return words;
-  if (config::is_dialect(words[0])) {
-    const bool evaluates = config::asks_to_evaluate(words[0], {words.begin() + 1, words.end()});
+  if (dialects::is_dialect(words[0])) {
+    const bool evaluates = dialects::asks_to_evaluate(words[0], {words.begin() + 1, words.end()});
     words.insert(words.begin(), evaluates ? "eval" : "train");
   }
   const CLI::App* command = app.get_subcommand_no_throw(words[0]);
   if (command == nullptr || command->get_option_no_throw("CONFIG") == nullptr) return words;
-  if (std::ranges::none_of(words, config::is_dialect) &&
+  if (std::ranges::none_of(words, dialects::is_dialect) &&
       std::ranges::none_of(words, is_foreign_flag))
     return words;
 

@@ -1,11 +1,13 @@
-#include "hone/tasks/plan.h"
-
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
 #include "hone/cli/comments.h"
+#include "hone/dialects/load.h"
+#include "hone/launch/accelerators.h"
+#include "hone/plan/planner.h"
+#include "hone/tasks/tasks.h"
 #include "hone/train/resume.h"
 
 namespace hone::cli {
@@ -83,12 +85,12 @@ void print_run(const config::Config& config, const Json& plan) {
 }  // namespace
 
 void hone_plan(const PlanArguments& arguments) {
-  std::optional<launch::Accelerators> on;
+  std::optional<config::Accelerators> on;
   if (arguments.on) on = launch::find_accelerators(*arguments.on);
   config::Loaded loaded =
-      config::load_all(arguments.config.file, arguments.config.overrides, tasks::hardware_for(on));
+      dialects::load_all(arguments.config.file, arguments.config.overrides, plan::hardware_for(on));
   for (config::Config& run : loaded.runs) run = train::as_begun(run);
-  const Json plan = tasks::make_plan(loaded, on);
+  const Json plan = plan::make_plan(loaded, tasks::needs_of, on);
   if (arguments.json) {
     fmt::print("{}\n", dump_json(plan, 2));
     return;

@@ -3,12 +3,13 @@
 #include "hone/base/error.h"
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
+#include "hone/dialects/load.h"
 
 namespace hone::cli {
 
 void hone_schema(const SchemaArguments& arguments) {
   if (arguments.dialects) {
-    fmt::print("{}", config::dialect_page());
+    fmt::print("{}", dialects::dialect_page());
   } else if (arguments.markdown) {
     fmt::print("{}", config::reference_page());
   } else {

@@ -31,7 +31,9 @@ void hone_serve(const ServeArguments& arguments) {
                            .defaults = speaker.request,
                            .most_answers = arguments.batch_size};
   generate::Engine engine(speaker.model.decoder, {},
-                          {.tokenizer = &speaker.tokenizer, .packs_weights = true});
+                          {.tokenizer = &speaker.tokenizer,
+                           .most_sequences = arguments.batch_size,
+                           .packs_weights = true});
   serve::Scheduler scheduler(
       engine, offer, {arguments.batch_size, arguments.queue_size, cache_bytes_of(arguments)});
 

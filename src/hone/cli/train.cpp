@@ -1,15 +1,16 @@
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
+#include "hone/dialects/load.h"
+#include "hone/plan/budget.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/callbacks/builtin.h"
-#include "hone/train/device.h"
 #include "hone/train/trainer.h"
 
 namespace hone::cli {
 
 void hone_train(const TrainArguments& arguments) {
   const config::Loaded loaded =
-      config::load_all(arguments.config.file, arguments.config.overrides, train::find_hardware);
+      dialects::load_all(arguments.config.file, arguments.config.overrides, plan::find_hardware);
   loaded.log_notes();
   for (const config::Config& run : loaded.runs) {
     train::Trainer trainer(run, tasks::make_task);

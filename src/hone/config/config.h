@@ -62,8 +62,10 @@ struct Config {
         .path()
         .free_on_resume();
     field("seed", seed, "Decides new weights, the order of rows and dropout.").at_least(0);
-    field("device", device, "Where to compute; `auto` takes the GPUs if there are any.")
-        .choices({"auto", "cpu", "cuda"})
+    field("device", device,
+          "Where to compute; `auto` takes the GPUs if there are any. `xla` takes the PJRT plug-in "
+          "that `HONE_PJRT_PLUGIN` names.")
+        .choices({"auto", "cpu", "cuda", "xla"})
         .free_on_resume();
     field("model", model, "The model to train.");
     field("tokenizer", tokenizer, "How text becomes tokens.");

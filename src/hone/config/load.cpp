@@ -10,7 +10,6 @@
 #include "hone/base/strings.h"
 #include "hone/config/convert.h"
 #include "hone/config/defaults.h"
-#include "hone/config/dialects/dialects.h"
 #include "hone/config/text_file.h"
 #include "hone/config/variables.h"
 #include "hone/config/yaml.h"
@@ -114,40 +113,6 @@ Setting parse_override(std::string_view text) {
   return setting;
 }
 
-Config resolve(const Node& root) {
-  Config config;
-  read_into(slot_of(config), root, "");
-  note_defaults(config, root);
-  return config;
-}
-
-// `content` is the file's, which may be a pipe and is read once.
-Layers all_layers(const fs::path& file, Node content, std::span<const std::string> overrides) {
-  Layers layers(file);
-  layers.add_layer(std::move(content), file);
-  std::vector<Setting> settings;
-  for (const std::string& text : overrides) {
-    Setting setting = parse_override(text);
-    if (setting.key == kOverrideFile) {
-      layers.add_file(expand_home(setting.value));
-    } else {
-      settings.push_back(std::move(setting));
-    }
-  }
-  layers.add_environment();
-  layers.add_settings(settings);
-  return layers;
-}
-
-void translate(dialects::Command command, const FindHardware& find_hardware, Loaded& loaded) {
-  Node overrides = all_layers({}, {}, dialects::take_overrides(command)).merged();
-  std::erase_if(overrides.children, [](const Node& child) { return child.strength == 0; });
-  loaded.dialect = command.dialect;
-  dialects::Door door(std::move(command.words), std::move(overrides), find_hardware, loaded);
-  dialects::translate(door);
-  loaded.written = door.take_runs();
-}
-
 }  // namespace
 
 Node nest_under(const std::string& key, Node value) {
@@ -164,66 +129,33 @@ Node nest_under(const std::string& key, Node value) {
   return value;
 }
 
-void Loaded::log_notes() const {
-  for (const std::string& note : notes) log::warn("{}", note);
+Config resolve(const Node& merged) {
+  Config config;
+  read_into(slot_of(config), merged, "");
+  note_defaults(config, merged);
+  return config;
 }
 
-Names Loaded::idle_notes() const {
-  Names lines;
-  for (const bool from_base : {false, true}) {
-    Named<Names> by_reason;
-    for (const auto& [key, reason, is_from_base] : idle_keys) {
-      if (is_from_base != from_base) continue;
-      auto group = std::ranges::find(by_reason, reason, &Named<Names>::value_type::first);
-      if (group == by_reason.end()) group = by_reason.insert(group, {reason, {}});
-      group->second.push_back(key);
-    }
-    for (const auto& [reason, keys] : by_reason) {
-      lines.push_back(fmt::format("no effect here{} ({}): {}",
-                                  from_base ? ", from the base file" : "", reason,
-                                  fmt::join(keys, ", ")));
+Node merge_layers(const fs::path& file, Node content, std::span<const std::string> overrides) {
+  Layers layers(file);
+  layers.add_layer(std::move(content), file);
+  std::vector<Setting> settings;
+  for (const std::string& text : overrides) {
+    Setting setting = parse_override(text);
+    if (setting.key == kOverrideFile) {
+      layers.add_file(expand_home(setting.value));
+    } else {
+      settings.push_back(std::move(setting));
     }
   }
-  return lines;
-}
-
-Loaded load_all(const fs::path& file, std::span<const std::string> overrides,
-                const FindHardware& find_hardware) {
-  if (file.empty()) throw InputError("the config's path is empty; name a YAML file");
-  std::error_code ignored;
-  std::optional<Node> content;
-  if (fs::exists(file, ignored) && !fs::is_directory(file, ignored)) content = read_yaml_file(file);
-  Loaded loaded;
-  if (auto command = dialects::recognize(file, content ? &*content : nullptr,
-                                         {overrides.begin(), overrides.end()})) {
-    translate(std::move(*command), find_hardware, loaded);
-  } else {
-    loaded.written = {
-        all_layers(file, content ? *content : read_yaml_file(file), overrides).merged()};
-  }
-  std::ranges::transform(loaded.written, std::back_inserter(loaded.runs), resolve);
-  return loaded;
+  layers.add_environment();
+  layers.add_settings(settings);
+  return layers.merged();
 }
 
 Config load(const fs::path& file, std::span<const std::string> overrides) {
-  Loaded loaded = load_all(file, overrides);
-  if (loaded.runs.size() > 1) {
-    throw InputError(
-        "{}: lists {} runs, and this takes one; `hone convert` writes each as a config",
-        file.string(), loaded.runs.size());
-  }
-  loaded.log_notes();
-  return std::move(loaded.runs.at(0));
-}
-
-Node merge_layers(const fs::path& file, std::span<const std::string> overrides) {
-  const Node content = file.empty() ? Node() : read_yaml_file(file);
-  if (const auto command = dialects::recognize(file, &content, {})) {
-    throw InputError(
-        "{0}: is a {1} config; make a native one with `hone convert {0} --on MACHINE -o run.yaml`",
-        file.string(), command->dialect);
-  }
-  return all_layers(file, content, overrides).merged();
+  if (file.empty()) throw InputError("the config's path is empty; name a YAML file");
+  return resolve(merge_layers(file, read_yaml_file(file), overrides));
 }
 
 Config load_resolved(const fs::path& file) {

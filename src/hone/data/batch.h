@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace hone::data {
@@ -18,7 +19,29 @@ struct Segment {
   bool operator==(const Segment&) const = default;
 };
 
-// What the model computes on: one run of tokens without padding.
+// For each token, how many others it attends to.
+inline std::vector<int32_t> places_in_rows(std::span<const Segment> segments) {
+  std::vector<int32_t> places;
+  std::vector<int32_t> ends;
+  for (const Segment& segment : segments) {
+    int32_t place = segment.parent == Segment::kNoParent ? 0 : ends[segment.parent];
+    for (int32_t i = 0; i < segment.length; ++i) places.push_back(place++);
+    ends.push_back(place);
+  }
+  return places;
+}
+
+// In a padded batch, the token of a position and the row of a prediction that only fill it up.
+inline constexpr int32_t kPadding = -1;
+
+// A run of a batch's predictions that belong to one example.
+struct RowSpan {
+  int32_t row = 0;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// What the model computes on: one run of tokens. Only a back end with fixed shapes pads it.
 struct Batch {
   // One entry per token.
   std::vector<int32_t> tokens;
@@ -35,8 +58,20 @@ struct Batch {
   // The tokens of the step's longest document, which decide between LongRoPE's two scalings. With
   // 0, the batch's own positions decide.
   int64_t longest = 0;
+  // Unless 0, the batch is this many equal parts that are each padded; see lanes.h.
+  int64_t lanes = 0;
 
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
+
+  std::vector<RowSpan> row_spans() const {
+    std::vector<RowSpan> spans;
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      if (rows[i] == kPadding) continue;
+      if (spans.empty() || spans.back().row != rows[i]) spans.push_back({rows[i], i, 0});
+      ++spans.back().count;
+    }
+    return spans;
+  }
 };
 
 }  // namespace hone::data

@@ -7,7 +7,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/base/strings.h"
 #include "hone/data/combine.h"
 #include "hone/data/digest.h"

@@ -1,5 +1,4 @@
 hone_layer(generate
-  SOURCES cache.cpp device_cache.cpp engine.cpp generate.cpp generation_config.cpp penalties.cpp
-          sampling.cpp
-  PUBLIC hone::model)
+  SOURCES cache.cpp engine.cpp generate.cpp generation_config.cpp penalties.cpp sampling.cpp
+  PUBLIC hone::formats hone::backends hone::data)
 target_precompile_headers(hone_generate REUSE_FROM hone_ops)

@@ -3,28 +3,17 @@
 #include <algorithm>
 #include <utility>
 
-#include "hone/kernels/arena.h"
-
 namespace hone::generate {
 
-CachedSequence::CachedSequence(const ops::PageLayout& layout)
-    : new_page_([floats = layout.floats()] {
-        std::shared_ptr<float> page = kernels::arena::buffer<float>(floats);
-        // Products read whole vectors of keys, and stale bits may be denormals, which are slow.
-        std::fill_n(page.get(), floats, 0.F);
-        return page;
-      }) {}
-
 void CachedSequence::grow(int64_t tokens) {
-  constexpr int64_t kPageTokens = ops::PageLayout::kTokens;
   length_ += tokens;
   bool has_room = !std::exchange(is_sealed_, false) && !pages_.empty();
   for (; tokens > 0; has_room = false) {
     if (!has_room) {
-      pages_.push_back(new_page_());
-      parts_.push_back({pages_.back().get(), 0});
+      pages_.push_back(std::make_shared<ops::KvCache::Page>(*cache_));
+      parts_.push_back({pages_.back()->number(), 0});
     }
-    const int64_t taken = std::min(tokens, kPageTokens - parts_.back().tokens);
+    const int64_t taken = std::min(tokens, ops::kPageTokens - parts_.back().tokens);
     parts_.back().tokens += taken;
     tokens -= taken;
   }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
-#include "hone/ops/paged.h"
+#include "hone/ops/kv_cache.h"
 
 namespace hone::generate {
 
@@ -12,11 +11,7 @@ namespace hone::generate {
 // last sequence that has it.
 class CachedSequence {
  public:
-  using NewPage = std::function<std::shared_ptr<float>()>;
-
-  // With pages in this process's own memory.
-  explicit CachedSequence(const ops::PageLayout& layout);
-  explicit CachedSequence(NewPage new_page) : new_page_(std::move(new_page)) {}
+  explicit CachedSequence(ops::KvCache& cache) : cache_(&cache) {}
 
   int64_t length() const { return length_; }
   // Makes room for more tokens. It ends the validity of every History.
@@ -27,8 +22,8 @@ class CachedSequence {
   ops::History up_to(int64_t length) const { return {parts_, length}; }
 
  private:
-  NewPage new_page_;
-  std::vector<std::shared_ptr<float>> pages_;
+  ops::KvCache* cache_;
+  std::vector<std::shared_ptr<ops::KvCache::Page>> pages_;
   std::vector<ops::PagePart> parts_;
   int64_t length_ = 0;
   bool is_sealed_ = true;

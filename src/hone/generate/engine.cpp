@@ -1,36 +1,44 @@
 #include "hone/generate/engine.h"
 
 #include <algorithm>
-#include <utility>
 
+#include "hone/backends/cpu/kernels/paged.h"
 #include "hone/base/error.h"
+#include "hone/base/integers.h"
 #include "hone/base/random.h"
-#include "hone/kernels/cpu/threads.h"
-#include "hone/model/safetensors.h"
-#include "hone/ops/views.h"
+#include "hone/data/lanes.h"
+#include "hone/model/sharding.h"
+#include "hone/ops/backend.h"
+#include "hone/ops/host_tensors.h"
+#include "hone/ops/threads.h"
 
 namespace hone::generate {
-
 namespace {
-
-ops::PageLayout layout_of(const model::Architecture& architecture) {
-  return {architecture.layers, architecture.kv_heads, architecture.head_size};
-}
 
 int64_t longest_of(const Request& request) {
   return std::ssize(request.prompt) + std::min<int64_t>(request.max_tokens, INT32_MAX);
 }
 
 std::span<const float> row_of(const Tensor& logits, int64_t row) {
-  return {ops::rows_of(logits)[row], static_cast<size_t>(logits.size(1))};
+  return {ops::floats_of(logits) + row * logits.size(1), static_cast<size_t>(logits.size(1))};
 }
 
 }  // namespace
 
+struct Engine::Job {
+  const Request& request;
+  size_t number;
+  OnToken on_token;
+  int64_t longest;         // That its sequences may become, which decides LongRoPE's frequencies.
+  CachedSequence prompt;   // Until its last sample has started.
+  Tensor first_logits;     // Likewise.
+  int64_t started = 0;     // Samples.
+  bool is_prefix = false;  // Its answer stays in the cache.
+};
+
 struct Engine::Sample {
-  const Request* request;
-  Place place;
-  Sampling sampling;
+  std::shared_ptr<const Job> job;
+  int64_t index;
   CachedSequence cache;  // Has every token but the newest.
   std::optional<text::StreamDecoder> reader;
   std::string text;
@@ -38,12 +46,15 @@ struct Engine::Sample {
   bool has_ended = false;
 
   Choice choose_from(std::span<const float> logits) const {
+    const Request& request = job->request;
     std::vector<float> penalized;
-    if (request->penalties != Penalties()) {
+    if (request.penalties != Penalties()) {
       penalized.assign(logits.begin(), logits.end());
-      penalize(penalized, request->penalties, request->prompt, answer.tokens);
+      penalize(penalized, request.penalties, request.prompt, answer.tokens);
       logits = penalized;
     }
+    Sampling sampling = request.sampling;
+    if (index > 0) sampling.seed = Random(sampling.seed).bits(index);
     return choose(logits, sampling, std::ssize(answer.tokens));
   }
 
@@ -51,35 +62,43 @@ struct Engine::Sample {
     if (!reader) return false;
     const size_t old_size = text.size();
     text += reader->push(token);
-    return std::ranges::any_of(request->stop_strings, [&](const std::string& stop) {
+    return std::ranges::any_of(job->request.stop_strings, [&](const std::string& stop) {
       return text.find(stop, old_size - std::min(old_size, stop.size())) != std::string::npos;
     });
+  }
+
+  std::optional<Ending> ending_at(int32_t token, int64_t max_positions) {
+    if (std::ranges::count(job->request.stop_ids, token) > 0) return Ending::kStopToken;
+    if (completes_stop_string(token)) return Ending::kStopString;
+    if (std::ssize(answer.tokens) >= job->request.max_tokens) return Ending::kMaxTokens;
+    if (cache.length() >= max_positions) return Ending::kLastPosition;
+    return std::nullopt;
   }
 };
 
 Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
-    : decoder_(std::move(decoder)),
-      context_(std::move(context)),
-      options_(std::move(options)),
-      layout_{decoder_.architecture().layers, decoder_.own_kv_heads(),
-              decoder_.architecture().head_size},
-      on_device_(decoder_.device().is_cpu()
-                     ? nullptr
-                     : std::make_unique<DeviceCache>(layout_, context_, decoder_.device())),
-      last_cache_(new_sequence()) {
-  context_.noise = nullptr;
-  if (!decoder_.keeps_weights()) return;
+    : decoder_(std::move(decoder)), context_(std::move(context)), options_(std::move(options)) {
+  context_.noise.reset();
+  const int tp = decoder_.sharding ? decoder_.sharding->mesh().shape().tp : 1;
+  cache_ = context_.backend->make_cache(context_,
+                                        model::Attention::cache_shape(decoder_.architecture(), tp));
+  if (!keeps_weights(decoder_)) return;
   for (const auto& [name, layer] : decoder_.linears()) {
-    if (options_.packs_weights && context_.fused && !layer->packed) {
-      layer->pack(context_.precision, /*for_backward=*/false);
-      model::evict(layer->weight);
+    ops::Weight& weight = layer->weight;
+    if (options_.packs_weights && !weight.packed) {
+      weight.pack(context_, /*for_backward=*/false);
+      if (weight.packed) model::evict(weight.values);
     }
-    layer->settle(context_);
+    ops::freeze_adapter(context_, *layer);
   }
 }
 
-CachedSequence Engine::new_sequence() const {
-  return on_device_ ? on_device_->new_sequence() : CachedSequence(layout_);
+Engine::~Engine() = default;
+
+int64_t Engine::cache_bytes(const model::Architecture& architecture, int64_t length) {
+  const auto [layers, heads, head_size] = model::Attention::cache_shape(architecture, 1);
+  return ceil_div(length, ops::kPageTokens) *
+         kernels::cpu::PageLayout{layers, heads, head_size}.floats() * 4;
 }
 
 bool Engine::rotates_alike(int64_t longest, int64_t other) const {
@@ -88,47 +107,84 @@ bool Engine::rotates_alike(int64_t longest, int64_t other) const {
   });
 }
 
-int64_t Engine::cache_bytes(const model::Architecture& architecture, int64_t length) {
-  return kernels::ceil_div(length, ops::PageLayout::kTokens) * layout_of(architecture).floats() * 4;
+Engine::Job& Engine::enqueue(const Request& request, size_t number, OnToken on_token) {
+  require(request.max_tokens > 0 && request.samples > 0, "a request must ask for something");
+  require(request.stop_strings.empty() || options_.tokenizer != nullptr,
+          "stop strings need a tokenizer");
+  check_prompt(request.prompt, decoder_.architecture());
+  return *waiting_.emplace_back(std::make_shared<Job>(
+      request, number, std::move(on_token), longest_of(request), CachedSequence(*cache_)));
 }
 
-Tensor Engine::forward(data::Batch batch, std::span<const ops::History> histories,
-                       bool starts) const {
-  const at::NoGradGuard no_graph;
-  batch.longest = longest_;
-  if (on_device_) on_device_->prepare(histories, starts);
-  const auto attend = [&](int64_t layer, const Tensors& inputs, const ops::AttentionShape& shape) {
-    const ops::PagedLayer place{layout_, layer, histories};
-    on_device_ ? on_device_->store(layer, inputs[1], inputs[2])
-               : ops::store_in_pages(place, inputs[1], inputs[2]);
-    // Many queries at once are faster in blocks.
-    if (starts)
-      return ops::attention(context_, inputs[0], inputs[1], inputs[2], batch.segments, shape);
-    return on_device_ ? on_device_->attend(layer, inputs[0], shape)
-                      : ops::paged_attention(context_, place, inputs[0], shape);
-  };
-  return ops::linear(context_, decoder_.forward(context_, batch, {.attend = attend}),
-                     decoder_.head())
-      .cpu();
+void Engine::add(const Request& request, size_t number, OnToken on_token) {
+  enqueue(request, number, std::move(on_token));
 }
 
-Tensor Engine::read_prompt(CachedSequence& cache, std::span<const int32_t> prompt) const {
-  const auto known = static_cast<int32_t>(cache.length());
+void Engine::drop(size_t number) {
+  std::erase_if(waiting_, [&](const auto& job) { return job->number == number; });
+  for (std::vector<Sample>& samples : batches_)
+    std::erase_if(samples, [&](const Sample& sample) { return sample.job->number == number; });
+}
+
+bool Engine::is_idle() const {
+  return waiting_.empty() && std::ranges::all_of(batches_, &std::vector<Sample>::empty);
+}
+
+void Engine::step() {
+  admit();
+  for (std::vector<Sample>& samples : batches_) {
+    if (samples.empty()) continue;
+    if (options_.before_step) options_.before_step();
+    decode(samples);
+  }
+}
+
+// A request's samples share its prompt's pages, and choose their first tokens from the same logits.
+void Engine::admit() {
+  int64_t running = 0;
+  for (const std::vector<Sample>& samples : batches_) running += std::ssize(samples);
+  while (!waiting_.empty() && running < options_.most_sequences) {
+    const std::shared_ptr<Job> job = waiting_.front();
+    if (job->started == 0) job->first_logits = prefill(*job);
+    const Tensor logits = job->first_logits;
+    Sample sample{job, job->started++, job->prompt};
+    if (job->started == job->request.samples) {
+      waiting_.pop_front();
+      job->prompt = CachedSequence(*cache_);
+      job->first_logits.reset();
+    }
+    if (!job->request.stop_strings.empty()) sample.reader.emplace(*options_.tokenizer);
+    extend(sample, sample.choose_from(row_of(logits, 0)), row_of(logits, 0));
+    if (sample.has_ended) continue;
+    const auto fitting = std::ranges::find_if(batches_, [&](const std::vector<Sample>& samples) {
+      return samples.empty() || rotates_alike(samples[0].job->longest, job->longest);
+    });
+    (fitting != batches_.end() ? *fitting : batches_.emplace_back()).push_back(std::move(sample));
+    ++running;
+  }
+}
+
+Tensor Engine::prefill(Job& job) const {
+  const std::vector<int32_t>& prompt = job.request.prompt;
+  const auto known = static_cast<int32_t>(job.prompt.length());
   const auto count = static_cast<int32_t>(prompt.size()) - known;
   data::Batch batch{.tokens = {prompt.begin() + known, prompt.end()},
                     .segments = {{0, count}},
-                    .scored = {count - 1}};
-  cache.grow(count);
+                    .scored = {count - 1},
+                    .longest = job.longest};
+  job.prompt.grow(count);
+  if (!job.is_prefix) job.prompt.seal();
   std::vector<ops::History> histories;
   for (int32_t position = known; position < known + count; ++position) {
     batch.positions.push_back(position);
-    histories.push_back(cache.up_to(position + 1));
+    histories.push_back(job.prompt.up_to(position + 1));
   }
-  return forward(std::move(batch), histories, known == 0);
+  // Many queries at once are faster in blocks.
+  return forward(std::move(batch), histories, /*reads_cache=*/known > 0);
 }
 
-Tensor Engine::advance(std::vector<Sample>& samples) const {
-  data::Batch batch;
+void Engine::decode(std::vector<Sample>& samples) {
+  data::Batch batch{.longest = samples[0].job->longest};
   std::vector<ops::History> histories;
   for (Sample& sample : samples) {
     batch.scored.push_back(static_cast<int32_t>(batch.size()));
@@ -137,91 +193,74 @@ Tensor Engine::advance(std::vector<Sample>& samples) const {
     sample.cache.grow(1);
     histories.push_back(sample.cache.up_to(sample.cache.length()));
   }
-  return forward(std::move(batch), histories, false);
+  const Tensor logits = forward(std::move(batch), histories, /*reads_cache=*/true);
+  std::vector<Choice> choices(samples.size());
+  ops::parallel_ranges(std::ssize(samples), logits.size(1), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row)
+      choices[row] = samples[row].choose_from(row_of(logits, row));
+  });
+  for (int64_t row = 0; row < std::ssize(samples); ++row)
+    extend(samples[row], choices[row], row_of(logits, row));
+  std::erase_if(samples, [](const Sample& sample) { return sample.has_ended; });
 }
 
-Engine::Sample Engine::start(const Request& request, Place place, CachedSequence cache) const {
-  Sample sample{&request, place, request.sampling, std::move(cache)};
-  if (place.sample > 0) sample.sampling.seed = Random(request.sampling.seed).bits(place.sample);
-  if (!request.stop_strings.empty()) {
-    require(options_.tokenizer != nullptr, "stop strings need a tokenizer");
-    sample.reader.emplace(*options_.tokenizer);
-  }
-  return sample;
+Tensor Engine::forward(data::Batch batch, std::span<const ops::History> histories,
+                       bool reads_cache) const {
+  const at::NoGradGuard no_graph;
+  if (context_.backend->lanes() > 0) batch = data::padded(batch);
+  cache_->begin_pass(histories, /*only_stores=*/!reads_cache);
+  const Tensor hidden = decoder_.forward(context_, ops::Batch(*context_.backend, std::move(batch)),
+                                         {.cache = cache_.get(), .reads_cache = reads_cache});
+  return ops::logits(context_, hidden, decoder_.head).cpu().contiguous();
 }
 
-void Engine::extend(Sample& sample, const Choice& choice) const {
+void Engine::extend(Sample& sample, const Choice& choice, std::span<const float> logits) {
+  const Job& job = *sample.job;
   Completion& answer = sample.answer;
   answer.tokens.push_back(choice.token);
   answer.log_probabilities.push_back(choice.log_probability);
   answer.entropy += choice.entropy;
-  sample.has_ended = true;
-  if (std::ranges::count(sample.request->stop_ids, choice.token) > 0) {
-    answer.ending = Ending::kStopToken;
-  } else if (sample.completes_stop_string(choice.token)) {
-    answer.ending = Ending::kStopString;
-  } else if (std::ssize(answer.tokens) >= sample.request->max_tokens) {
-    answer.ending = Ending::kMaxTokens;
-  } else if (sample.cache.length() >= decoder_.architecture().max_positions) {
-    answer.ending = Ending::kLastPosition;
-  } else {
-    sample.has_ended = false;
+  const auto ending = sample.ending_at(choice.token, decoder_.architecture().max_positions);
+  if (ending) answer.ending = *ending;
+  const bool goes_on =
+      job.on_token({{job.number, sample.index}, answer, logits, ending.has_value()});
+  sample.has_ended = ending || !goes_on;
+  if (!sample.has_ended || !job.is_prefix) return;
+  prefix_ = {job.request.prompt, sample.cache, job.longest};
+  prefix_->tokens.insert(prefix_->tokens.end(), answer.tokens.begin(), answer.tokens.end());
+}
+
+void Engine::finish_all() {
+  try {
+    while (!is_idle()) step();
+  } catch (...) {
+    waiting_.clear();
+    batches_.clear();
+    throw;
   }
 }
 
-Tensor Engine::extend_all(std::vector<Sample>& samples) const {
-  Tensor logits = advance(samples);
-  std::vector<Choice> choices(samples.size());
-  kernels::cpu::parallel_tasks(std::ssize(samples), [&](int64_t row) {
-    choices[row] = samples[row].choose_from(row_of(logits, row));
-  });
-  for (size_t row = 0; row < samples.size(); ++row) extend(samples[row], choices[row]);
-  return logits;
-}
-
-void Engine::run(std::span<const Request> requests, const OnAnswer& on_answer) {
-  longest_ = 0;
+// As in transformers, the longest of a call's requests decides LongRoPE's frequencies for all.
+void Engine::run(std::span<const Request> requests,
+                 const std::function<void(Place, const Completion&)>& on_answer) {
+  int64_t longest = 0;
   for (const Request& request : requests) {
-    require(request.max_tokens > 0 && request.samples > 0, "a request must ask for something");
     check_prompt(request.prompt, decoder_.architecture());
-    longest_ = std::max(longest_, longest_of(request));
+    longest = std::max(longest, longest_of(request));
   }
-  std::vector<Sample> active;
-  const auto retire = [&] {
-    for (Sample& sample : active) {
-      if (sample.has_ended) on_answer(sample.place, std::move(sample.answer));
-    }
-    std::erase_if(active, [](const Sample& sample) { return sample.has_ended; });
+  const auto report = [&](const Progress& progress) {
+    if (progress.has_ended) on_answer(progress.place, progress.answer);
+    return true;
   };
-
-  Place next;
-  CachedSequence prompt = new_sequence();
-  Tensor first_logits;
-  while (next.request < requests.size() || !active.empty()) {
-    while (next.request < requests.size() && std::ssize(active) < options_.most_sequences) {
-      const Request& request = requests[next.request];
-      if (next.sample == 0) {
-        prompt = new_sequence();
-        first_logits = read_prompt(prompt, request.prompt);
-        prompt.seal();
-      }
-      Sample& sample = active.emplace_back(start(request, next, prompt));
-      extend(sample, sample.choose_from(row_of(first_logits, 0)));
-      retire();
-      if (++next.sample == request.samples) next = {next.request + 1, 0};
-    }
-    if (active.empty()) continue;
-    if (options_.before_step) options_.before_step();
-    extend_all(active);
-    retire();
-  }
+  for (size_t i = 0; i < requests.size(); ++i) enqueue(requests[i], i, report).longest = longest;
+  finish_all();
 }
 
 std::vector<std::vector<Completion>> Engine::run(std::span<const Request> requests) {
   std::vector<std::vector<Completion>> answers;
   for (const Request& request : requests) answers.emplace_back(request.samples);
-  run(requests, [&](Place place, Completion answer) {
-    answers[place.request][place.sample] = std::move(answer);
+  run(requests, [&](Place place, const Completion& answer) {
+    answers[place.request][place.sample] = answer;
   });
   return answers;
 }
@@ -229,71 +268,25 @@ std::vector<std::vector<Completion>> Engine::run(std::span<const Request> reques
 Completion Engine::complete(const Request& request, const std::function<void(int32_t)>& on_token) {
   check_prompt(request.prompt, decoder_.architecture());
   if (request.max_tokens < 1) return {};
-  const int64_t shared =
-      std::ranges::mismatch(last_tokens_, request.prompt).in1 - last_tokens_.begin();
-  const bool keeps = rotates_alike(longest_, longest_of(request));
-  last_cache_.shorten(keeps ? std::min(shared, std::ssize(request.prompt) - 1) : 0);
-  last_tokens_.clear();
-  longest_ = longest_of(request);
-
-  Tensor logits = read_prompt(last_cache_, request.prompt);
-  std::vector<Sample> alone;
-  Sample& sample =
-      alone.emplace_back(start(request, {}, std::exchange(last_cache_, new_sequence())));
-  while (true) {
-    extend(sample, sample.choose_from(row_of(logits, 0)));
-    if (on_token && sample.answer.ending != Ending::kStopToken)
-      on_token(sample.answer.tokens.back());
-    if (sample.has_ended) break;
-    logits = advance(alone);
-  }
-  last_tokens_ = request.prompt;
-  last_tokens_.insert(last_tokens_.end(), sample.answer.tokens.begin(), sample.answer.tokens.end());
-  last_cache_ = std::move(sample.cache);
-  return std::move(sample.answer);
-}
-
-Engine::OpenBatch::OpenBatch(Engine& engine, OnToken on_token)
-    : engine_(engine), on_token_(std::move(on_token)) {}
-
-Engine::OpenBatch::~OpenBatch() = default;
-
-void Engine::OpenBatch::add(const Request& request, size_t number) {
-  require(request.max_tokens > 0 && request.samples > 0, "a request must ask for something");
-  check_prompt(request.prompt, engine_.decoder_.architecture());
-  engine_.longest_ = longest_of(request);
-  CachedSequence prompt = engine_.new_sequence();
-  const Tensor logits = engine_.read_prompt(prompt, request.prompt);
-  prompt.seal();
-  const auto fitting = std::ranges::find_if(passes_, [&](const std::vector<Sample>& pass) {
-    return pass.empty() || engine_.rotates_alike(longest_of(*pass[0].request), engine_.longest_);
+  Request one = request;
+  one.samples = 1;
+  Completion answer;
+  Job& job = enqueue(one, 0, [&](const Progress& progress) {
+    if (on_token && progress.answer.ending != Ending::kStopToken)
+      on_token(progress.answer.tokens.back());
+    if (progress.has_ended) answer = progress.answer;
+    return true;
   });
-  std::vector<Sample>& pass = fitting != passes_.end() ? *fitting : passes_.emplace_back();
-  for (int64_t i = 0; i < request.samples; ++i) {
-    Sample sample = engine_.start(request, {number, i}, prompt);
-    engine_.extend(sample, sample.choose_from(row_of(logits, 0)));
-    report(sample, row_of(logits, 0));
-    if (!sample.has_ended) pass.push_back(std::move(sample));
+  job.is_prefix = true;
+  if (auto last = std::exchange(prefix_, std::nullopt);
+      last && rotates_alike(last->longest, job.longest)) {
+    const int64_t shared =
+        std::ranges::mismatch(last->tokens, one.prompt).in1 - last->tokens.begin();
+    job.prompt = std::move(last->cache);
+    job.prompt.shorten(std::min(shared, std::ssize(one.prompt) - 1));
   }
-}
-
-void Engine::OpenBatch::drop(size_t number) {
-  for (std::vector<Sample>& pass : passes_)
-    std::erase_if(pass, [&](const Sample& sample) { return sample.place.request == number; });
-}
-
-void Engine::OpenBatch::step() {
-  for (std::vector<Sample>& pass : passes_) {
-    if (pass.empty()) continue;
-    engine_.longest_ = longest_of(*pass[0].request);
-    const Tensor logits = engine_.extend_all(pass);
-    for (int64_t row = 0; row < std::ssize(pass); ++row) report(pass[row], row_of(logits, row));
-    std::erase_if(pass, [](const Sample& sample) { return sample.has_ended; });
-  }
-}
-
-void Engine::OpenBatch::report(Sample& sample, std::span<const float> logits) const {
-  if (!on_token_({sample.place, sample.answer, logits, sample.has_ended})) sample.has_ended = true;
+  finish_all();
+  return answer;
 }
 
 }  // namespace hone::generate

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "hone/backends/cpu/kernels/simd.h"
 #include "hone/base/error.h"
 #include "hone/base/random.h"
-#include "hone/kernels/cpu/simd.h"
 
 namespace hone::generate {
 namespace {

@@ -7,5 +7,6 @@ hone_layer(launch
           kubernetes/pathways.cpp kubernetes/pod.cpp kubernetes/pod_logs.cpp kubernetes/queues.cpp
           slurm/script.cpp slurm/slurm.cpp
           tpu_vm/node.cpp tpu_vm/scripts.cpp tpu_vm/tpu_vm.cpp
-  PUBLIC hone::config)
+  PUBLIC hone::config
+  PRIVATE hone::dialects)
 target_compile_options(hone_launch PRIVATE -O0)  # It mostly waits for other programs.

@@ -54,7 +54,7 @@ constexpr int64_t kMostDevices = 1 << 16;
 
 }  // namespace
 
-Accelerators find_accelerators(const std::string& name) {
+config::Accelerators find_accelerators(const std::string& name) {
   const config::Names parts = config::split(lowercase(name), ":");
   if (parts.empty() || parts.size() > 2) refuse_accelerators(name);
   const Chip* chip = std::ranges::find(kChips, parts[0], &Chip::name);

@@ -3,22 +3,11 @@
 #include <cstdint>
 #include <string>
 
+#include "hone/config/accelerators.h"
+
 namespace hone::launch {
 
-// Devices of one kind, with their makers' published figures.
-struct Accelerators {
-  std::string name;  // As it was asked for.
-  std::string kind;  // TPU v6e
-  int64_t count = 1;
-  bool is_tpu = false;
-  double peak_flops = 0;  // Each one's, of dense bf16 products.
-  int64_t memory = 0;
-  int64_t linked = 1;       // So many share fast links: a host's GPUs, or a slice's chips.
-  double link_rate = 0;     // Bytes a second that a device sends over those,
-  double network_rate = 0;  // and to any other.
-};
-
 // `h100:8`, or a machine as a job names it, such as `v6e-256`. Any other name is an InputError.
-Accelerators find_accelerators(const std::string& name);
+config::Accelerators find_accelerators(const std::string& name);
 
 }  // namespace hone::launch

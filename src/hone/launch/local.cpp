@@ -7,7 +7,7 @@
 #include <list>
 
 #include "hone/base/error.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/base/strings.h"
 #include "hone/config/load.h"
 #include "hone/launch/shell.h"

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <thread>
 
 #include "hone/base/error.h"
+#include "hone/base/os/calls.h"
 #include "hone/base/strings.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/node.h"
@@ -70,7 +70,7 @@ pid_t spawn(const Arguments& arguments, std::array<int, 3> streams, const Variab
   const pid_t id = fork();
   int error = errno;
   if (id == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    os::signal_when_orphaned(SIGTERM);
     if (new_group) setpgid(0, 0);
     for (int stream = 0; stream < 3; ++stream) dup2(streams[stream], stream);
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -103,9 +103,9 @@ std::string Finished::complaint() const {
 // Files in memory never fill up as pipes do, so neither side has to wait for the other.
 Finished run_program(const Arguments& arguments, std::string_view input,
                      const Variables& variables) {
-  const Descriptor in(memfd_create("input", MFD_CLOEXEC));
-  const Descriptor out(memfd_create("output", MFD_CLOEXEC));
-  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
+  const Descriptor in(os::memory_file("input"));
+  const Descriptor out(os::memory_file("output"));
+  const Descriptor errors(os::memory_file("errors"));
   const ssize_t count = input.empty() ? 0 : pwrite(in.number(), input.data(), input.size(), 0);
   require(std::cmp_equal(count, input.size()), "cannot write the input of {}", arguments[0]);
   const int status =
@@ -120,7 +120,7 @@ Child::Child(const Arguments& arguments, const Options& options)
   if (leads_group_) {
     ends[1] = open(options.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     // Orphans become ours to collect; uncollected, they would keep the group alive.
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    os::adopt_orphans();
   } else if (pipe2(ends.data(), O_CLOEXEC) == 0) {
     output_ = ends[0];
     fcntl(output_, F_SETFL, O_NONBLOCK);

@@ -9,6 +9,7 @@
 #include "hone/config/convert.h"
 #include "hone/config/load.h"
 #include "hone/config/secrets.h"
+#include "hone/dialects/load.h"
 #include "hone/launch/secrets.h"
 #include "hone/launch/shipping.h"
 #include "hone/launch/sweep.h"
@@ -141,11 +142,12 @@ void put(Node& map, const config::Names& path, Node value) {
 }
 
 Place read_place(const Request& request) {
-  return Place(job_section(request, config::merge_layers(request.file, request.overrides)));
+  return Place(
+      job_section(request, dialects::merge_native_layers(request.file, request.overrides)));
 }
 
 std::vector<JobSpec> read_jobs(const Request& request) {
-  const Node base = config::merge_layers(request.file, request.overrides);
+  const Node base = dialects::merge_native_layers(request.file, request.overrides);
   std::vector<JobSpec> jobs;
   for (const SweepPoint& point : sweep_points(request.sweeps)) {
     Node root = base;

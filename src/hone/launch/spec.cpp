@@ -6,6 +6,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/os/calls.h"
 #include "hone/config/convert.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/secrets.h"
@@ -238,6 +239,6 @@ std::optional<std::string> name_problem(const std::string& name) {
   return fmt::format("too long at {} characters; use at most {}", name.size(), kLongest);
 }
 
-std::string own_program() { return fs::read_symlink("/proc/self/exe"); }
+std::string own_program() { return os::own_program(); }
 
 }  // namespace hone::launch

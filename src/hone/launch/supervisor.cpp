@@ -8,6 +8,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/os/calls.h"
 #include "hone/base/signals.h"
 #include "hone/launch/log_files.h"
 #include "hone/launch/quantities.h"
@@ -21,11 +22,7 @@ bool is_supervised(const Record& record) { return !File(life_lock(record)).try_l
 
 // Whoever reads the submitter's output would otherwise wait for the job to end.
 void leave_terminal(const fs::path& notes) {
-  std::vector<int> descriptors;
-  for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
-    descriptors.push_back(std::stoi(entry.path().filename()));
-  }
-  for (const int descriptor : descriptors) {
+  for (const int descriptor : os::open_descriptors()) {
     if (fcntl(descriptor, F_GETFD) == 0) close(descriptor);  // Ours all close on exec.
   }
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);

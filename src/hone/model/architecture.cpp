@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "hone/base/error.h"
-#include "hone/model/families.h"
+#include "hone/model/families/families.h"
 
 namespace hone::model {
 namespace {

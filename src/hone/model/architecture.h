@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "hone/base/json.h"
-#include "hone/kernels/options.h"
 #include "hone/model/rope.h"
+#include "hone/ops/options.h"
 
 namespace hone::model {
 
@@ -80,9 +80,9 @@ struct Architecture {
   int64_t head_size = 0;
   int64_t padding_id = -1;  // Looking this token up adds nothing to its row's gradient.
 
-  kernels::NormKind norm = kernels::NormKind::kRms;
+  ops::NormKind norm = ops::NormKind::kRms;
   double norm_eps = 0;
-  kernels::Activation activation = kernels::Activation::kSilu;
+  ops::Activation activation = ops::Activation::kSilu;
   bool norm_adds_one = false;
   bool gated_mlp = true;
   double embedding_scale = 1;

@@ -2,18 +2,18 @@
 
 #include <c10/util/accumulate.h>
 
-#include "hone/model/spread.h"
+#include "hone/model/sharding.h"
 
 namespace hone::model {
 namespace {
 
-// Of the whole parameter, however it is spread.
+// Of the whole parameter, however it is sharded.
 int64_t size_of(const Decoder& decoder, const Parameter& parameter) {
-  const Spread* spread = decoder.spread();
-  if (spread == nullptr) return parameter.value.numel();
-  const parallel::Placement* placement = spread->placement_of(parameter.name);
+  const Sharding* sharding = decoder.sharding.get();
+  if (sharding == nullptr) return parameter.value.numel();
+  const parallel::Placement* placement = sharding->placement_of(parameter.name);
   return placement != nullptr ? c10::multiply_integers(placement->shape)
-                              : parameter.value.numel() * spread->mesh().shape().tp;
+                              : parameter.value.numel() * sharding->mesh().shape().tp;
 }
 
 double flops_of(const Tensor& weight, int64_t size) {
@@ -33,7 +33,7 @@ ParameterCounts count_parameters(const Decoder& decoder) {
 
 Flops::Flops(const Decoder& decoder) {
   const Architecture& a = decoder.architecture();
-  per_prediction = flops_of(decoder.head().weight, a.vocab_size * a.hidden_size);
+  per_prediction = flops_of(decoder.head.projection.weight.values, a.vocab_size * a.hidden_size);
   const std::map<std::string, double> usage = decoder.usage();
   for (const Parameter& parameter : decoder.parameters()) {
     const auto& [name, value, role] = parameter;

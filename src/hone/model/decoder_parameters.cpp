@@ -1,11 +1,20 @@
-#include "hone/base/error.h"
+#include <span>
+
 #include "hone/model/decoder.h"
-#include "hone/model/spread.h"
+#include "hone/model/sharding.h"
 
-// The decoder's tensors by name: listing them, replacing them, and telling the base's from LoRA's.
+// The decoder's tensors, under the names that transformers and peft give them.
 namespace hone::model {
+namespace {
 
-class Decoder::Slots {
+struct Slot {
+  std::string name;
+  const Tensor* value;
+  Role role;
+  double usage = 1;
+};
+
+class Slots {
  public:
   void add(const std::string& name, const Tensor& value, Role role) {
     if (value.defined()) slots_.push_back({name, &value, role});
@@ -17,7 +26,7 @@ class Decoder::Slots {
   }
 
   void add(const std::string& name, const ops::Linear& layer) {
-    add(name + ".weight", layer.weight, Role::kLinear);
+    add(name + ".weight", layer.weight.values, Role::kLinear);
     add(name + ".bias", layer.bias, Role::kBias);
     add_adapter(name, layer);
   }
@@ -31,12 +40,12 @@ class Decoder::Slots {
     }
   }
 
-  void add_table(const std::string& name, const ops::Linear& table, Role role) {
-    add(name + ".weight", table.weight, role);
+  void add_table(const std::string& name, const ops::Embedding& table) {
+    add(name + ".weight", table.weight, Role::kEmbedding);
     if (table.rows) add(name + kRowsSuffix, table.rows->values, Role::kTokenRows);
-    if (!table.embedding_adapter) return;
-    add(name + kEmbeddingASuffix, table.embedding_adapter->a, Role::kAdapter);
-    add(name + kEmbeddingBSuffix, table.embedding_adapter->b, Role::kAdapter);
+    if (!table.adapter) return;
+    add(name + kEmbeddingASuffix, table.adapter->a, Role::kAdapter);
+    add(name + kEmbeddingBSuffix, table.adapter->b, Role::kAdapter);
   }
 
   void add(const Module& module) {
@@ -48,7 +57,9 @@ class Decoder::Slots {
     for (Slot& slot : std::span(slots_).subspan(first)) slot.usage = module.usage;
   }
 
-  void add(const std::vector<Slot>& more) { slots_.insert(slots_.end(), more.begin(), more.end()); }
+  void add_layer(const Decoder& decoder, size_t index) {
+    for (const Module& module : const_cast<Decoder&>(decoder).modules(index)) add(module);
+  }
 
   std::vector<Slot> take() { return std::move(slots_); }
 
@@ -56,36 +67,36 @@ class Decoder::Slots {
   std::vector<Slot> slots_;
 };
 
-std::vector<Decoder::Slot> Decoder::layer_slots(size_t index) const {
+std::vector<Slot> slots_of(const Decoder& decoder) {
+  const ModuleNames& names = decoder.architecture().names;
+  const ops::Head& head = decoder.head;
   Slots list;
-  for (const Module& module : const_cast<Decoder*>(this)->modules(index)) list.add(module);
+  list.add_table(names.body + names.tokens, decoder.tokens);
+  list.add_table(names.body + names.positions, decoder.positions);
+  for (size_t index = 0; index < decoder.layers.size(); ++index) list.add_layer(decoder, index);
+  list.add(names.body + names.final_norm, decoder.final_norm);
+  if (!decoder.architecture().tied_head) {
+    list.add(names.head + ".weight", head.projection.weight.values, Role::kHead);
+    if (head.rows) list.add(names.head + kRowsSuffix, head.rows->values, Role::kTokenRows);
+  }
+  list.add(names.head + ".bias", head.projection.bias, Role::kBias);
+  list.add_adapter(names.head, head.projection);
   return list.take();
 }
 
-std::vector<Decoder::Slot> Decoder::slots() const {
-  const ModuleNames& names = architecture_.names;
-  Slots list;
-  list.add_table(names.body + names.tokens, tokens_, Role::kEmbedding);
-  list.add_table(names.body + names.positions, positions_, Role::kEmbedding);
-  for (size_t index = 0; index < layers_.size(); ++index) list.add(layer_slots(index));
-  list.add(names.body + names.final_norm, final_norm_);
-  if (!architecture_.tied_head) list.add_table(names.head, head_, Role::kHead);
-  list.add(names.head + ".bias", head_.bias, Role::kBias);
-  list.add_adapter(names.head, head_);
-  return list.take();
-}
+}  // namespace
 
-std::map<std::string, Tensor*> Decoder::tensors_by_name() {
+std::map<std::string, Tensor*> Decoder::slots() {
   std::map<std::string, Tensor*> tensors;
-  for (const Slot& slot : slots()) tensors[slot.name] = const_cast<Tensor*>(slot.value);
+  for (const Slot& slot : slots_of(*this)) tensors[slot.name] = const_cast<Tensor*>(slot.value);
   return tensors;
 }
 
 std::vector<Parameter> Decoder::parameters() const {
   std::vector<Parameter> all;
-  for (const Slot& slot : slots()) {
+  for (const Slot& slot : slots_of(*this)) {
     Parameter& parameter = all.emplace_back(slot.name, *slot.value, slot.role);
-    if (spread_) parameter.value = spread_->piece_of(parameter);
+    if (sharding) parameter.value = sharding->piece_of(parameter);
   }
   return all;
 }
@@ -97,71 +108,20 @@ std::vector<Parameter> Decoder::trained_parameters() const {
   return trained;
 }
 
+Tensors Decoder::tensors_of_layer(size_t layer) const {
+  Slots list;
+  list.add_layer(*this, layer);
+  Tensors all;
+  for (const Slot& slot : list.take()) all.push_back(*slot.value);
+  return all;
+}
+
 std::map<std::string, double> Decoder::usage() const {
   std::map<std::string, double> shares;
-  for (const Slot& slot : slots()) {
+  for (const Slot& slot : slots_of(*this)) {
     if (slot.usage != 1) shares[slot.name] = slot.usage;
   }
   return shares;
-}
-
-bool Decoder::is_adaptation(const Parameter& parameter) const {
-  return model::is_adaptation(parameter.role) || is_copy(parameter.name);
-}
-
-void Decoder::replace(const std::string& name, const Tensor& value) {
-  require(!spread_, "{} cannot be replaced once the model is spread", name);
-  const at::ScalarType type =
-      value.dim() == 1 || value.element_size() > 4 ? at::kFloat : value.scalar_type();
-  *tensors_by_name().at(name) = value.detach().to(device(), type);
-  if (architecture_.tied_head) head_.weight = tokens_.weight;
-}
-
-void Decoder::replace_by_copy(const std::string& name, const Tensor& value) {
-  const ModuleNames& names = architecture_.names;
-  if (name == names.body + names.tokens + ".weight" || name == names.head + ".weight") {
-    is_untied_by_copy_ |= architecture_.tied_head;
-    untie_head();
-  }
-  Tensor& own = *tensors_by_name().at(name);
-  originals_.try_emplace(name, own);
-  // The storage is shared until the copy is marked as trained.
-  own = own.tensor_data();
-  if (value.defined()) replace(name, value);
-}
-
-Decoder Decoder::without_adapters() const {
-  require(!spread_ || originals_.empty(), "a model that is spread has lost its copies' originals");
-  Decoder base = *this;
-  for (const auto& [name, layer] : base.linears()) layer->adapter.reset();
-  for (const auto& [name, table] : base.tables()) table->embedding_adapter.reset();
-  base.set_trained_rows({}, {});
-  const std::map<std::string, Tensor*> tensors = base.tensors_by_name();
-  for (const auto& [name, original] : originals_) *tensors.at(name) = original;
-  base.originals_.clear();
-  if (std::exchange(base.is_untied_by_copy_, false)) {
-    base.architecture_.config["tie_word_embeddings"] = base.architecture_.tied_head = true;
-    base.head_.weight = base.tokens_.weight;
-  }
-  return base;
-}
-
-Decoder Decoder::with_adapters_of(Decoder other) const {
-  Decoder mixed = *this;
-  const std::vector<NamedLinear> layers = mixed.linears();
-  const std::vector<NamedLinear> theirs = other.linears();
-  for (size_t i = 0; i < layers.size(); ++i) {
-    layers[i].layer->adapter = theirs.at(i).layer->adapter;
-    if (is_copy(layers[i].name + ".weight")) layers[i].layer->packed.reset();
-  }
-  mixed.tokens_.embedding_adapter = other.tokens_.embedding_adapter;
-  mixed.positions_.embedding_adapter = other.positions_.embedding_adapter;
-  mixed.set_trained_rows(other.tokens_.rows, other.head_.rows);
-  const std::map<std::string, Tensor*> own = mixed.tensors_by_name();
-  for (const Slot& slot : other.slots()) {
-    if (is_copy(slot.name)) *own.at(slot.name) = *slot.value;
-  }
-  return mixed;
 }
 
 }  // namespace hone::model

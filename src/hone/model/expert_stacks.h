@@ -4,7 +4,7 @@
 #include <string>
 
 #include "hone/model/architecture.h"
-#include "hone/model/safetensors.h"
+#include "hone/model/lazy_tensor.h"
 
 // In hone each expert has linear layers of its own, such as `experts.3.down_proj`. transformers has
 // one tensor for a layer's experts, `experts.down_proj`, which is [experts, out, in].

@@ -6,9 +6,10 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/model/adaptation.h"
 #include "hone/model/expert_stacks.h"
 #include "hone/model/lora_modules.h"
-#include "hone/ops/views.h"
+#include "hone/ops/host_tensors.h"
 
 namespace hone::model {
 namespace {
@@ -55,17 +56,18 @@ void add_matrices(Decoder& decoder, const config::Lora& lora, Random random) {
   };
   for (const auto& [name, table] : decoder.tables()) {
     if (!is_selected(name, /*has_dora=*/false)) continue;
-    table->embedding_adapter = initial_embedding_adapter(table->weight, sizes.rank(name),
-                                                         sizes.scale(name), random.fork(name));
+    table->adapter = initial_embedding_adapter(table->weight, sizes.rank(name), sizes.scale(name),
+                                               random.fork(name));
   }
-  const Tensor& like = decoder.tokens().weight;  // Which is never deferred.
+  const Tensor& like = decoder.tokens.weight;  // Which is never deferred.
   for (const auto& [name, layer] : decoder.linears()) {
-    const bool has_dora = layer != &decoder.head() && !stack_of(decoder.architecture(), name);
+    const bool has_dora =
+        layer != &decoder.head.projection && !stack_of(decoder.architecture(), name);
     if (!is_selected(name, has_dora)) continue;
     const int64_t rank = sizes.rank(name);
     layer->adapter = {initial_a(*layer, rank, lora, random.fork(name), like),
                       like.new_zeros({layer->outputs(), rank}, at::kFloat), sizes.scale(name)};
-    if (lora.dora) layer->adapter->magnitude = ops::initial_magnitude(*layer);
+    if (lora.dora) layer->adapter->magnitude = ops::initial_magnitude(layer->weight);
   }
 }
 
@@ -109,7 +111,7 @@ std::vector<std::vector<Parameter>> sharing_adapters(const std::vector<Parameter
 
 void add_adapters(Model& model, const config::Lora& lora, Random random) {
   add_matrices(model.decoder, lora, random);
-  if (!model.decoder.tokens().weight.is_meta()) tell_of_fused_layers(model.decoder, lora);
+  if (model.decoder.has_storage()) tell_of_fused_layers(model.decoder, lora);
   const auto groups = sharing_adapters(model.decoder.parameters(), lora);
   if (groups.empty() && !lora.shared_a.empty()) {
     throw InputError(
@@ -165,13 +167,13 @@ void add_copies(Decoder& decoder, const config::Lora& lora) {
           "model.lora.modules_to_save: experts cannot be trained whole beside adapters; put them "
           "in the targets, or train every weight with model.freeze for the rest");
     }
-    decoder.replace_by_copy(name);
+    replace_by_copy(decoder, name);
   }
 }
 
 void refuse_quantized_copies(Decoder& decoder, const std::string& origin) {
   for (const auto& [name, layer] : decoder.linears()) {
-    if (!layer->quantized || !decoder.is_copy(name + ".weight")) continue;
+    if (!layer->weight.quantized || !is_copy(decoder, name + ".weight")) continue;
     throw InputError(
         "{}: {} is quantised, and so cannot be one of modules_to_save; use a base in "
         "which it is plain, as model.quantize.modules can leave it",

@@ -8,6 +8,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
+#include "hone/model/adaptation.h"
 #include "hone/model/expert_stacks.h"
 #include "hone/model/image_encoder.h"
 
@@ -30,15 +31,16 @@ Names distinct_last_parts(const Names& modules) {
   return {parts.begin(), parts.end()};
 }
 
-std::vector<NamedLinear> adaptable(Decoder& decoder) {
-  std::vector<NamedLinear> all = decoder.tables();
-  for (NamedLinear& linear : decoder.linears()) all.push_back(std::move(linear));
-  return all;
-}
-
 Names names_in(const std::vector<NamedLinear>& layers) {
   Names names;
   for (const NamedLinear& layer : layers) names.push_back(layer.name);
+  return names;
+}
+
+Names adaptable(Decoder& decoder) {
+  Names names;
+  for (const NamedTable& table : decoder.tables()) names.push_back(table.name);
+  for (const NamedLinear& linear : decoder.linears()) names.push_back(linear.name);
   return names;
 }
 
@@ -126,7 +128,7 @@ Names select_modules(Decoder& decoder, const config::Lora& lora) {
     selected = names_in(decoder.linears());
     selected.pop_back();  // The head.
   } else {
-    const Names modules = names_in(adaptable(decoder));
+    const Names modules = adaptable(decoder);
     selected = targets.names.empty() ? select_by_pattern(a, modules, targets.pattern)
                                      : select_by_names(a, modules, targets.names);
   }
@@ -140,8 +142,11 @@ Names select_modules(Decoder& decoder, const config::Lora& lora) {
 
 Names adapted_modules(Decoder& decoder) {
   Names modules;
-  for (const auto& [name, layer] : adaptable(decoder)) {
-    if (layer->adapter || layer->embedding_adapter) modules.push_back(name);
+  for (const auto& [name, table] : decoder.tables()) {
+    if (table->adapter) modules.push_back(name);
+  }
+  for (const auto& [name, layer] : decoder.linears()) {
+    if (layer->adapter) modules.push_back(name);
   }
   return modules;
 }
@@ -172,7 +177,7 @@ Names parameters_to_save(const Decoder& decoder, const Names& endings, Ending ki
 Names copied_parameters(const Decoder& decoder) {
   Names names;
   for (const Parameter& parameter : decoder.parameters()) {
-    if (decoder.is_copy(parameter.name)) names.push_back(parameter.name);
+    if (is_copy(decoder, parameter.name)) names.push_back(parameter.name);
   }
   return names;
 }
@@ -183,8 +188,8 @@ Names target_modules_of(Decoder& decoder) {
   Names modules = adapted_modules(decoder);
   std::erase_if(modules, [&](const std::string& name) { return stack_of(a, name).has_value(); });
   const Names brief = distinct_last_parts(modules);
-  const bool is_enough = a.whole_config.is_null() &&
-                         select_by_names(a, names_in(adaptable(decoder)), brief) == modules;
+  const bool is_enough =
+      a.whole_config.is_null() && select_by_names(a, adaptable(decoder), brief) == modules;
   return is_enough ? brief : in_memory(a, modules);
 }
 

@@ -3,6 +3,8 @@
 #include <set>
 
 #include "hone/base/error.h"
+#include "hone/model/deferred.h"
+#include "hone/model/quantization.h"
 #include "hone/model/weights.h"
 
 namespace hone::model {
@@ -25,50 +27,60 @@ void refuse_extra_biases(const Merged& plain) {
 }  // namespace
 
 Merged merged(Decoder decoder) {
-  if (decoder.head().adapter || decoder.tokens().embedding_adapter) decoder.untie_head();
-  Merged plain{decoder.architecture(), {}, decoder.image_encoder()};
+  if (decoder.head.projection.adapter || decoder.tokens.adapter) decoder.untie_head();
+  Merged plain{decoder.architecture(), {}, decoder.image_encoder};
   plain.architecture.spared_by_nf4.reset();
   if (plain.image_encoder.empty()) plain.architecture.whole_config = nullptr;
   const auto source = std::make_shared<const Decoder>(decoder);
   for (const Parameter& parameter : decoder.parameters()) {
-    if (!is_adaptation(parameter.role)) plain.weights[parameter.name] = decoder.whole(parameter);
+    if (!is_adaptation(parameter.role))
+      plain.weights[parameter.name] = whole_tensor(decoder, parameter);
   }
-  const auto merge = [&](const std::string& name, const ops::Linear& layer) {
+  // A tied head has no entry of its own.
+  const auto merge = [&](const std::string& name, std::function<Tensor()> make) {
     const auto entry = plain.weights.find(name + ".weight");
-    const bool is_changed =
-        layer.adapter || layer.embedding_adapter || layer.quantized || layer.rows;
-    if (entry == plain.weights.end() || !is_changed) return;
-    entry->second.type = at::kFloat;
-    entry->second.make = [source, name, layer] {
-      const ops::Linear whole = source->filled(name, layer);
-      Tensor matrix = whole.merged();
-      evict(whole.weight);
-      return matrix;
-    };
+    if (entry != plain.weights.end())
+      entry->second = {entry->second.shape, at::kFloat, std::move(make)};
   };
-  for (const auto& [name, table] : decoder.tables()) merge(name, *table);
-  for (const auto& [name, layer] : decoder.linears()) merge(name, *layer);
+  for (const auto& [name, table] : decoder.tables()) {
+    if (!table->adapter && !table->rows) continue;
+    merge(name, [own = *table] {
+      Tensor matrix = ops::merged_weight(own);
+      evict(own.weight);
+      return matrix;
+    });
+  }
+  for (const auto& [name, layer] : decoder.linears()) {
+    const auto rows = layer == &decoder.head.projection ? decoder.head.rows : std::nullopt;
+    if (!layer->adapter && !layer->weight.quantized && !rows) continue;
+    merge(name, [source, module = name, own = *layer, rows] {
+      const ops::Linear whole = filled(*source, module, own);
+      Tensor matrix = ops::merged_weight(ops::Head{whole, rows});
+      evict(whole.weight.values);
+      return matrix;
+    });
+  }
   refuse_extra_biases(plain);
   return plain;
 }
 
 void merge_adapters(Model& model, const std::optional<config::Quantize>& quantize) {
   Merged plain = merged(model.decoder);
-  if (model.decoder.tokens().weight.is_meta()) {
+  if (!model.decoder.has_storage()) {
     model.decoder = shapes_only(std::move(plain.architecture));
-    if (quantize) model.decoder.quantize(*quantize);
-  } else if (model.decoder.is_deferred()) {
+    if (quantize) quantize_layers(model.decoder, *quantize);
+  } else if (is_deferred(model.decoder)) {
     model.decoder = deferred_decoder(
         std::move(plain.architecture),
         [&](const WeightRequest& request) { return plain.weights.at(request.name); });
-    if (quantize) model.decoder.quantize(*quantize);
+    if (quantize) quantize_layers(model.decoder, *quantize);
   } else {
     const auto make = [&](const WeightRequest& request) {
       return plain.weights.at(request.name).make();
     };
     model.decoder = Decoder(std::move(plain.architecture), make, quantize);
   }
-  model.decoder.set_image_encoder(std::move(plain.image_encoder));
+  model.decoder.image_encoder = std::move(plain.image_encoder);
   model.lora.reset();
   model.stored_adapter.reset();
   model.base = {};

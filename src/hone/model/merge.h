@@ -1,7 +1,7 @@
 #pragma once
 
+#include "hone/model/lazy_tensor.h"
 #include "hone/model/model.h"
-#include "hone/model/safetensors.h"
 
 namespace hone::model {
 

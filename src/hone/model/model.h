@@ -40,12 +40,4 @@ struct Model {
 // end of turn. `tokenizer` may be null.
 std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer);
 
-// Writes a Hugging Face model into an existing folder, with any adapter merged in.
-void save_whole(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
-                at::ScalarType type);
-
-// Writes a Hugging Face model in fp32, or a PEFT adapter, into an existing folder. For a model that
-// is spread, all processes call it, and only the leader writes.
-void save(const Model& model, const text::Tokenizer* tokenizer, const fs::path& folder);
-
 }  // namespace hone::model

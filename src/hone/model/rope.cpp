@@ -45,8 +45,8 @@ void scale_as_yarn(JsonKeys& keys, double stretch, Rope& rope) {
   rope.has_custom_ramp = fast != 32 || slow != 1 || !truncates || rope.amplitude != sharpening(1);
 
   const auto pairs = static_cast<double>(rope.frequencies.size());
-  const auto pair_with = [&](double turns) {
-    return pairs * std::log(rope.trained_positions / (2 * std::numbers::pi * turns)) /
+  const auto pair_with = [&](double scheduler) {
+    return pairs * std::log(rope.trained_positions / (2 * std::numbers::pi * scheduler)) /
            std::log(rope.theta);
   };
   const double first = std::max(truncates ? std::floor(pair_with(fast)) : pair_with(fast), 0.0);

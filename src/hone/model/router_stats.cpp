@@ -1,53 +1,52 @@
 #include "hone/model/router_stats.h"
 
-#include <algorithm>
-#include <numeric>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 
 namespace hone::model {
+namespace {
 
-RouterStats::RouterStats(const Architecture& architecture)
-    : experts_(architecture.experts),
-      experts_per_token_(architecture.experts_per_token),
-      sums_((1 + architecture.layers) * experts_) {}
-
-void RouterStats::add(int64_t layer, std::span<const int64_t> counts, const Tensor& logits) {
-  const Tensor probabilities = logits.detach().softmax(1).sum({0}, false, at::kDouble).cpu();
-  for (int64_t expert = 0; expert < experts_; ++expert) {
-    sums_[expert] += probabilities.const_data_ptr<double>()[expert];
-    sums_[(1 + layer) * experts_ + expert] += counts[expert];
-  }
-}
+// [layers, experts]
+Tensor counts_in(const Tensor& sums) { return sums.slice(0, 1); }
 
 // At least 1, so that a step without tokens has figures of 0.
-double RouterStats::choices() const {
-  return std::max(1.0, std::reduce(counts().begin(), counts().end()));
+Tensor all_choices(const Tensor& sums) { return counts_in(sums).sum().clamp_min(1); }
+
+}  // namespace
+
+RouterStats::RouterStats(const Architecture& architecture, at::Device device)
+    : probabilities_(architecture.layers,
+                     at::zeros({architecture.experts}, at::device(device).dtype(at::kDouble))),
+      counts_(probabilities_) {}
+
+void RouterStats::add(int64_t layer, const Tensor& chosen, const Tensor& logits,
+                      const Tensor& token_mask) {
+  Tensor counted = logits.new_ones({logits.size(0), 1}, at::kDouble);
+  if (token_mask.defined()) counted = counted.mul(token_mask.unsqueeze(1));
+  probabilities_[layer] = probabilities_[layer].add(logits.detach().softmax(1).mul(counted).sum(0));
+  counts_[layer] =
+      counts_[layer].index_add(0, chosen.flatten(), counted.expand_as(chosen).flatten());
 }
 
-std::vector<double> RouterStats::loads() const {
-  std::vector<double> shares(experts_);
-  for (size_t i = 0; i < counts().size(); ++i) shares[i % experts_] += counts()[i];
-  const double all = choices();
-  for (double& share : shares) share /= all;
-  return shares;
+Tensor RouterStats::sums() const {
+  return at::cat({at::stack(probabilities_).sum(0, /*keepdim=*/true), at::stack(counts_)});
 }
 
-double RouterStats::highest_load() const {
-  return std::ranges::max(counts()) * counts().size() / choices();
+Tensor expert_loads(const Tensor& sums) { return counts_in(sums).sum(0).div(all_choices(sums)); }
+
+Tensor highest_load(const Tensor& sums) {
+  const Tensor counts = counts_in(sums);
+  return counts.amax().mul(counts.numel()).div(all_choices(sums));
 }
 
-double RouterStats::balance_loss() const {
-  const std::vector<float> gradient = balance_gradient(1);
-  return std::inner_product(gradient.begin(), gradient.end(), sums_.begin(), 0.0);
+Tensor balance_loss(const Tensor& sums, int64_t experts_per_token) {
+  return balance_gradient(sums, experts_per_token).mul(sums[0]).sum();
 }
 
-std::vector<float> RouterStats::balance_gradient(double weight) const {
-  const double routed_tokens = choices() / experts_per_token_;
-  std::vector<float> gradient;
-  for (const double load : loads()) {
-    gradient.push_back(
-        static_cast<float>(weight * experts_ * load * experts_per_token_ / routed_tokens));
-  }
-  return gradient;
+Tensor balance_gradient(const Tensor& sums, int64_t experts_per_token) {
+  const Tensor routed_tokens = all_choices(sums).div(experts_per_token);
+  return expert_loads(sums).mul(sums.size(1) * experts_per_token).div(routed_tokens);
 }
 
 }  // namespace hone::model

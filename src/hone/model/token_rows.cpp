@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "hone/ops/views.h"
+#include "hone/model/adaptation.h"
+#include "hone/ops/host_tensors.h"
 
 namespace hone::model {
 
@@ -26,26 +27,27 @@ ops::TrainedRows starting_rows(const Tensor& table, std::span<const int32_t> ids
 
 void prepare_rows(Decoder& decoder, std::span<const int32_t> ids, int64_t first_new, bool apart) {
   first_new = std::min(first_new, decoder.architecture().vocab_size);
-  decoder.grow_vocabulary(std::ranges::max(ids) + 1);
+  decoder.resize_vocabulary(
+      std::max<int64_t>(std::ranges::max(ids) + 1, decoder.architecture().vocab_size));
   const auto prepare = [&](const std::string& name,
                            const Tensor& table) -> std::optional<ops::TrainedRows> {
     ops::TrainedRows rows = starting_rows(table, ids, first_new);
-    if (apart && !decoder.is_copy(name + ".weight")) return rows;
+    if (apart && !is_copy(decoder, name + ".weight")) return rows;
     if (!table.is_meta()) table.set_data(table.to(at::kFloat).index_copy(0, rows.ids, rows.values));
     return std::nullopt;
   };
   const ModuleNames& names = decoder.architecture().names;
-  const auto tokens = prepare(names.body + names.tokens, decoder.tokens().weight);
-  decoder.set_trained_rows(tokens, prepare(names.head, decoder.head().weight));
+  const auto tokens = prepare(names.body + names.tokens, decoder.tokens.weight);
+  set_trained_rows(decoder, tokens, prepare(names.head, decoder.head.projection.weight.values));
 }
 
 void start_at_mean(const Tensor& table, int64_t first_new) {
   if (!table.is_meta()) table.slice(0, first_new).copy_(mean_row(table, first_new));
 }
 
-std::vector<int32_t> trained_ids(const ops::Linear& table) {
-  if (!table.rows) return {};
-  const Tensor ids = table.rows->ids.cpu();
+std::vector<int32_t> trained_ids(const std::optional<ops::TrainedRows>& rows) {
+  if (!rows) return {};
+  const Tensor ids = rows->ids.cpu();
   return {ids.const_data_ptr<int64_t>(), ids.const_data_ptr<int64_t>() + ids.numel()};
 }
 

@@ -16,6 +16,6 @@ void prepare_rows(Decoder& decoder, std::span<const int32_t> ids, int64_t first_
 void start_at_mean(const Tensor& table, int64_t first_new);
 
 // The ids of the embedding's or the head's trained rows.
-std::vector<int32_t> trained_ids(const ops::Linear& table);
+std::vector<int32_t> trained_ids(const std::optional<ops::TrainedRows>& rows);
 
 }  // namespace hone::model

@@ -10,19 +10,14 @@
 #include <utility>
 
 #include "hone/base/error.h"
-#include "hone/hub/hub.h"
-#include "hone/kernels/cpu/threads.h"
-#include "hone/model/bitsandbytes.h"
-#include "hone/model/expert_stacks.h"
-#include "hone/model/image_encoder.h"
-#include "hone/model/safetensors.h"
-#include "hone/ops/views.h"
+#include "hone/model/deferred.h"
+#include "hone/model/lazy_tensor.h"
+#include "hone/model/quantization.h"
+#include "hone/ops/host_tensors.h"
+#include "hone/ops/threads.h"
 
 namespace hone::model {
 namespace {
-
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 // At a deviation of 1.
 double draw(const WeightRequest& request, Random random, int64_t index) {
@@ -43,7 +38,7 @@ Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType
   for (const Tensor& piece : weight.view(-1).split(kPiece)) {
     const Tensor drawn = ops::new_floats_like(piece);
     float* values = ops::floats_of(drawn);
-    kernels::cpu::parallel_ranges(piece.numel(), 64, [&](int64_t begin, int64_t end) {
+    ops::parallel_ranges(piece.numel(), 64, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         values[i] = static_cast<float>(request.deviation *
                                        draw(request, random, piece.storage_offset() + i));
@@ -54,70 +49,6 @@ Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType
   return weight;
 }
 
-// Old checkpoints hold masks and tables that are computed, not learned.
-bool is_buffer(const std::string& name) {
-  constexpr std::array kEndings = {".attn.bias",  ".masked_bias", "inv_freq",     ".cos_cached",
-                                   ".sin_cached", "position_ids", ".embed_scale", "._extra_state"};
-  return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
-}
-
-// Gives the tensors the decoder's names, and returns those of an image encoder apart.
-NamedTensors rename_for_decoder(const Architecture& architecture, NamedTensors& tensors,
-                                const std::string& origin) {
-  const ModuleNames& names = architecture.names;
-  const bool is_bare_body = tensors.contains(names.tokens + ".weight");
-  NamedTensors encoder;
-  for (auto& [name, tensor] : std::exchange(tensors, {})) {
-    if (is_buffer(name)) continue;
-    if (!architecture.whole_config.is_null() && is_of_image_encoder(name)) {
-      encoder[name.substr(name.starts_with(names.body) ? names.body.size() : 0)] =
-          std::move(tensor);
-    } else {
-      const bool lacks_body = is_bare_body && !name.starts_with(names.head);
-      tensors[lacks_body ? names.body + name : text_name(name)] = std::move(tensor);
-    }
-  }
-  unstack_experts(architecture, tensors, origin);
-  return encoder;
-}
-
-void refuse_strays(const NamedTensors& strays, const std::string& origin) {
-  if (strays.empty()) return;
-  throw InputError(
-      "{}: no part of the model that config.json describes reads {} ({} such in all); correct "
-      "config.json, or if the model needs none of them, load it in transformers and save it again",
-      origin, strays.begin()->first, strays.size());
-}
-
-LazyTensors lazy_encoder(NamedTensors tensors, const std::string& origin) {
-  LazyTensors lazy;
-  for (const auto& [name, packed] : bitsandbytes::take_packed(tensors, origin)) {
-    lazy[name] = {
-        {packed.rows, packed.cols}, packed.type, [matrix = packed] { return matrix.expanded(); }};
-  }
-  for (const auto& [name, tensor] : tensors) lazy[name] = LazyTensor::of(tensor);
-  return lazy;
-}
-
-// The layers' matrices in NF4 stay so: they are returned, and leave only their shapes in `tensors`.
-// Any other packed matrix is expanded there.
-std::map<std::string, bitsandbytes::PackedMatrix> unpack(const Architecture& architecture,
-                                                         NamedTensors& tensors,
-                                                         const std::string& origin) {
-  std::map<std::string, bitsandbytes::PackedMatrix> kept;
-  for (auto& [name, packed] : bitsandbytes::take_packed(tensors, origin)) {
-    const bool is_of_layer =
-        name.starts_with(architecture.names.body + architecture.names.layer + ".");
-    const bool stays = is_of_layer && packed.is_nf4;
-    Tensor matrix =
-        stays ? packed.scales.new_zeros({}).expand({packed.rows, packed.cols}) : packed.expanded();
-    if (is_of_layer && architecture.transposed_weights) matrix = matrix.t();
-    tensors[name] = stays ? matrix : matrix.contiguous();
-    if (stays) kept[name] = std::move(packed);
-  }
-  return kept;
-}
-
 // By the rule of transformers' llm_int8_skip_modules.
 bool is_spared(const Architecture& architecture, const std::string& module) {
   for (const std::string& name : spellings_of(architecture, module)) {
@@ -126,35 +57,6 @@ bool is_spared(const Architecture& architecture, const std::string& module) {
     }
   }
   return false;
-}
-
-// Only the names count. Empty if the folder does not tell.
-NamedTensors stored_names(const fs::path& folder) {
-  try {
-    if (fs::exists(folder / kSingleFile)) return read_safetensors(folder / kSingleFile);
-  } catch (const InputError&) {
-    return {};  // Such as a pointer of Git LFS. It is reported when the weights are needed.
-  }
-  NamedTensors names;
-  if (!fs::exists(folder / kIndexFile)) return names;
-  const Json weight_map = read_json_object(folder / kIndexFile)["weight_map"];
-  for (const auto& entry : weight_map.items()) names.try_emplace(entry.key());
-  return names;
-}
-
-// Settles whether the head is tied as transformers does: by the tensors, where they disagree with
-// the config.
-void settle_head(Architecture& architecture, NamedTensors& tensors) {
-  const std::string head = architecture.names.head + ".weight";
-  const std::string tokens = architecture.names.body + architecture.names.tokens + ".weight";
-  if (!architecture.tied_head || !tensors.contains(head)) return;
-  const Tensor& table = tensors.try_emplace(tokens, tensors.at(head)).first->second;
-  if (table.scalar_type() == tensors.at(head).scalar_type() && table.equal(tensors.at(head))) {
-    tensors.erase(head);
-  } else {
-    architecture.tied_head = false;
-    architecture.config["tie_word_embeddings"] = false;
-  }
 }
 
 }  // namespace
@@ -173,24 +75,12 @@ Decoder shapes_only(Architecture architecture, at::ScalarType type) {
   if (!decoder.architecture().spared_by_nf4) return decoder;
   constexpr int64_t kUsualBlock = 64;  // transformers has no way to ask for another.
   for (const NamedLinear& linear : decoder.linears()) {
-    if (linear.layer == &decoder.head() || is_spared(decoder.architecture(), linear.name)) continue;
-    const ops::QuantizedWeight codes(linear.layer->out_by_in(), ops::Quantization::kNf4,
-                                     kUsualBlock);
-    decoder.set_stored_codes(linear, codes.parts());
+    if (linear.layer == &decoder.head.projection || is_spared(decoder.architecture(), linear.name))
+      continue;
+    const auto codes = ops::QuantizedWeight::of(linear.layer->weight.out_by_in(),
+                                                ops::Quantization::kNf4, kUsualBlock);
+    set_stored_codes(decoder, linear, codes);
   }
-  return decoder;
-}
-
-Decoder stored_shapes(Architecture architecture, const fs::path& folder,
-                      const std::string& origin) {
-  NamedTensors strays = stored_names(folder);
-  rename_for_decoder(architecture, strays, origin);
-  strays.erase(architecture.names.head + ".weight");
-  std::erase_if(strays, [](const auto& entry) { return bitsandbytes::is_state(entry.first); });
-  const at::ScalarType type = stated_type(architecture);
-  Decoder decoder = shapes_only(std::move(architecture), type);
-  for (const Parameter& parameter : decoder.parameters()) strays.erase(parameter.name);
-  refuse_strays(strays, origin);
   return decoder;
 }
 
@@ -217,73 +107,8 @@ Decoder deferred_decoder(Architecture architecture,
     matrices[request.name] = source(request);
     return at::empty(request.shape, at::kMeta);
   });
-  decoder.defer(std::move(matrices));
+  defer(decoder, std::move(matrices));
   return decoder;
-}
-
-void defer_stored(Decoder& decoder) {
-  LazyTensors matrices;
-  for (const auto& [name, value, role] : decoder.parameters()) {
-    if (role == Role::kLinear) matrices[name] = LazyTensor::of(value);
-  }
-  decoder.defer(std::move(matrices));
-}
-
-Decoder stored_decoder(Architecture architecture, NamedTensors tensors, const std::string& origin) {
-  NamedTensors encoder = rename_for_decoder(architecture, tensors, origin);
-  const auto in_nf4 = unpack(architecture, tensors, origin);
-  settle_head(architecture, tensors);
-  Decoder decoder(std::move(architecture), [&](const WeightRequest& request) {
-    const auto entry = tensors.extract(request.name);
-    if (entry.empty()) {
-      throw InputError("{}: the weights lack {}; check that they belong to this config.json",
-                       origin, request.name);
-    }
-    const Tensor& tensor = entry.mapped();
-    if (tensor.sizes() != request.shape) {
-      throw InputError("{}: {} has the shape {}, but config.json implies {}; make the two agree",
-                       origin, request.name, tensor.sizes().vec(), request.shape);
-    }
-    if (!tensor.is_floating_point()) {
-      throw InputError("{}: {} holds integers; use weights that are not quantised", origin,
-                       request.name);
-    }
-    return tensor.scalar_type() == at::kDouble ? tensor.to(at::kFloat) : tensor;
-  });
-  refuse_strays(tensors, origin);
-  for (const NamedLinear& linear : decoder.linears()) {
-    const auto packed = in_nf4.find(linear.name + ".weight");
-    if (packed != in_nf4.end()) decoder.set_stored_codes(linear, packed->second.parts());
-  }
-  decoder.set_image_encoder(lazy_encoder(std::move(encoder), origin));
-  return decoder;
-}
-
-NamedTensors read_model_tensors(const fs::path& folder) {
-  const fs::path index_path = folder / kIndexFile;
-  if (fs::exists(folder / kSingleFile)) return read_safetensors(folder / kSingleFile);
-  if (!fs::exists(index_path)) {
-    const bool pickled = std::ranges::any_of(fs::directory_iterator(folder), [](const auto& entry) {
-      return hub::is_pickle(entry.path().string());
-    });
-    throw InputError(
-        "{}: {}; load the model in transformers and call save_pretrained, which writes safetensors",
-        folder.string(),
-        pickled ? "has only pickled weights, which can run code and are never read"
-                : "no model.safetensors");
-  }
-  const Json weight_map = read_json_object(index_path)["weight_map"];
-  std::set<std::string> shards;
-  for (const Json& shard : weight_map) {
-    if (!shard.is_string() || fs::path(shard.get<std::string>()).has_parent_path()) {
-      throw InputError("{}: {} is not the name of a file beside it; save the model again",
-                       index_path.string(), dump_json(shard));
-    }
-    shards.insert(shard.get<std::string>());
-  }
-  NamedTensors tensors;
-  for (const std::string& shard : shards) tensors.merge(read_safetensors(folder / shard));
-  return tensors;
 }
 
 }  // namespace hone::model

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "hone/data/batch.h"
 #include "hone/ops/context.h"
@@ -14,17 +15,27 @@ struct AttentionShape {
   double soft_cap = 0;     // Unless 0, a score s becomes soft_cap * tanh(s / soft_cap).
   double dropout = 0;      // Of the softmax's weights.
   uint64_t site = 0;       // Tells this dropout's masks from all others.
-  int64_t first_head = 0;  // Of a layer with a share of the heads, for its dropout mask.
+  int64_t first_head = 0;  // Of a layer with a shard of the heads, for its dropout mask.
 };
 
-// The context for dropout on weights laid out as [heads * queries, keys]: one key for each row.
-Context with_noise_by_head(Context context, int64_t heads, int64_t first_head);
+// Which tokens see which. Backend::place() makes one, with what its kernels need on the device.
+class Segments {
+ public:
+  explicit Segments(std::span<const data::Segment> all) : list(all.begin(), all.end()) {}
+  Segments(const Segments&) = delete;
+  Segments& operator=(const Segments&) = delete;
+  virtual ~Segments() = default;
+
+  const std::vector<data::Segment> list;
+};
+
+// [heads * queries]: the dropout keys for each row of attention's weights.
+Tensor attention_dropout_keys(const Context& context, int64_t heads, const AttentionShape& shape);
 
 // Causal attention within the segments, over [tokens, heads * head size] inputs. Query heads share
 // key-value heads in equal groups. With fewer queries than keys, they belong to the last tokens,
 // and there is no backward pass.
 Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
-                 const Tensor& value, std::span<const data::Segment> segments,
-                 AttentionShape shape);
+                 const Tensor& value, const Segments& segments, const AttentionShape& shape);
 
 }  // namespace hone::ops

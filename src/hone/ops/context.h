@@ -1,33 +1,33 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <vector>
-
-#include "hone/kernels/matrix.h"
+#include "hone/ops/options.h"
 #include "hone/ops/tensor.h"
 
-// Differentiable operations on fp32 activations, one row per token. Each exists twice: a reference
-// in plain ATen, which defines it, and a fused path on the kernels.
+// Differentiable operations on activations that have one row for each token. Each checks its
+// arguments and leaves the arithmetic to the context's back end.
 namespace hone::ops {
 
-using Precision = kernels::Type;
+class Backend;
+
+// Plain ATen on the CPU, which defines every operation.
+const Backend& reference();
+// The back end for tensors in main memory. It is the reference until the runtime is started.
+const Backend& host();
+void set_host(const Backend& backend);
 
 struct Context {
   Precision precision = Precision::kFloat32;  // What the factors of products are rounded to.
-  bool fused = true;
+  const Backend* backend = &host();
   // The factor that the backward pass will start with. An op that computes gradients ahead of
   // time applies it early, so that they do not underflow in fp16.
   double loss_scale = 1;
-  // A dropout key for each row. Null outside training, which turns dropout off.
-  std::shared_ptr<const std::vector<uint64_t>> noise;
+  // [rows] of int64: a dropout key for each. Undefined outside training, which turns dropout off.
+  Tensor noise;
+  int64_t logits_at_once = int64_t{1} << 25;  // For a loss that takes the rows in chunks.
 
-  bool fuses(const Tensor& input) const { return fused && input.is_cpu(); }
-  bool drops(double rate) const { return noise != nullptr && rate > 0; }
+  bool drops(double rate) const { return noise.defined() && rate > 0; }
+  // The same back end, in fp32 and without dropout.
+  Context exact() const { return {.backend = backend}; }
 };
-
-// Sets the threads of libtorch and the kernels, and gives tensors their memory from the arena.
-// Throws InputError if HONE_ISA names no instruction set of this CPU.
-void start_runtime(int threads);
 
 }  // namespace hone::ops

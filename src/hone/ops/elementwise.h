@@ -1,39 +1,30 @@
 #pragma once
 
-#include <span>
-
-#include "hone/kernels/options.h"
 #include "hone/ops/context.h"
 
-// Operations that treat each token's row alone.
+// Operations that treat each token's row alone. x is [rows, width].
 namespace hone::ops {
-
-using kernels::Activation;
-using kernels::NormKind;
-
-// Rows of `table`, as fp32.
-Tensor embed(const Context& context, const Tensor& table, std::span<const int32_t> ids);
 
 struct Norm {
   NormKind kind = NormKind::kRms;
   double eps = 0;
-  Tensor weight;
-  Tensor bias;            // May be undefined.
+  Tensor weight;          // [width]
+  Tensor bias;            // [width], or undefined
   bool adds_one = false;  // Scales by 1 + weight, as in Gemma.
 };
 
 // A weight narrower than the rows normalises each head of its width alone.
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer);
 
-// Each token's angles, [tokens, pairs].
+// Each token's angles.
 struct Rotation {
-  Tensor cos;
-  Tensor sin;
+  Tensor cos;             // [tokens, pairs]
+  Tensor sin;             // [tokens, pairs]
   int64_t head_size = 0;  // If it is more than twice the pairs, the rest is not turned.
 
-  static Rotation at(std::span<const int32_t> positions, std::span<const float> frequencies,
-                     double amplitude = 1, int64_t head_size = 0);
-  Rotation to(c10::Device device) const { return {cos.to(device), sin.to(device), head_size}; }
+  // `positions` is [tokens], and `frequencies` is [pairs].
+  static Rotation at(const Tensor& positions, const Tensor& frequencies, double amplitude = 1,
+                     int64_t head_size = 0);
 };
 
 // Rotary position embedding. Element i of each head pairs with element i + pairs.
@@ -46,6 +37,9 @@ Tensor activate(const Context& context, Activation kind, const Tensor& x, const 
 // x may be the columns from `first_column` on of wider rows.
 Tensor dropout(const Context& context, const Tensor& x, double rate, uint64_t site,
                int64_t first_column = 0);
-std::vector<uint64_t> dropout_keys(const Context& context, uint64_t site, int64_t first_column = 0);
+// [rows] of int64, for is_kept().
+Tensor dropout_keys(const Context& context, uint64_t site, int64_t first_column = 0);
+// is_kept() on tensors, which are broadcast together.
+Tensor dropout_mask(const Tensor& keys, const Tensor& columns, double rate);
 
 }  // namespace hone::ops

@@ -1,37 +1,33 @@
 #include "hone/ops/quantized.h"
 
+#include <ATen/ops/bucketize.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/stack.h>
 
 #include <numeric>
 
-#include "hone/ops/gpu/rowwise.h"
-#include "hone/ops/views.h"
+#include "hone/ops/backend.h"
+#include "hone/ops/host_tensors.h"
 
 namespace hone::ops {
 namespace {
 
-using Parts = QuantizedWeight::Parts;
-
-kernels::QuantizedMatrix matrix_in(const Parts& parts) {
-  kernels::QuantizedMatrix matrix{parts.kind, parts.rows, parts.cols, parts.block_size};
-  if (!parts.codes.defined() || parts.codes.is_meta()) return matrix;
-  matrix.codes = parts.codes.data_ptr<uint8_t>();
-  matrix.scales = parts.scales.data_ptr<float>();
-  return matrix;
+QuantizedWeight with_room(QuantizedWeight weight, const Tensor& like) {
+  const QuantizedMatrix sizes{weight.kind, weight.rows, weight.cols, weight.block_size};
+  weight.codes = like.new_empty({sizes.bytes_for(sizes.size())}, at::kByte);
+  weight.scales = like.new_empty({sizes.blocks()}, at::kFloat);
+  return weight;
 }
 
-Parts with_room(Parts parts, const Tensor& like) {
-  const kernels::QuantizedMatrix matrix = matrix_in(parts);
-  parts.codes = like.new_empty({matrix.bytes_for(matrix.size())}, at::kByte);
-  parts.scales = like.new_empty({matrix.blocks()}, at::kFloat);
-  return parts;
+Tensor as_matrix(const Tensor& values, const QuantizedWeight& weight) {
+  return values.flatten()
+      .slice(0, 0, weight.rows * weight.cols)
+      .reshape({weight.rows, weight.cols});
 }
 
-Tensor one_code_a_byte(const Parts& parts) {
-  const Tensor both =
-      at::stack({parts.codes.bitwise_right_shift(4), parts.codes.bitwise_and(15)}, 1);
-  return both.view(-1).slice(0, 0, parts.rows * parts.cols).view({parts.rows, parts.cols});
+Tensor one_code_a_byte(const QuantizedWeight& weight) {
+  return as_matrix(
+      at::stack({weight.codes.bitwise_right_shift(4), weight.codes.bitwise_and(15)}, 1), weight);
 }
 
 Tensor two_codes_a_byte(const Tensor& codes) {
@@ -39,63 +35,69 @@ Tensor two_codes_a_byte(const Tensor& codes) {
   return pairs.select(1, 0).bitwise_left_shift(4).bitwise_or(pairs.select(1, 1));
 }
 
-Tensor scale_of_each_value(const Parts& parts) {
-  const Tensor scales = parts.scales.unsqueeze(1).expand({-1, parts.block_size}).flatten();
-  return scales.slice(0, 0, parts.rows * parts.cols).reshape({parts.rows, parts.cols});
-}
-
-Tensor plainly_expanded(const Parts& parts) {
-  const Tensor levels = parts.kind == Quantization::kNf4
-                            ? float_tensor(kernels::kNf4Levels)
-                                  .to(parts.codes.device())
-                                  .take(one_code_a_byte(parts).to(at::kLong))
-                            : parts.codes.view(at::kChar).view({parts.rows, parts.cols});
-  return scale_of_each_value(parts).mul(levels);
+Tensor scale_of_each_value(const QuantizedWeight& weight) {
+  return as_matrix(weight.scales.unsqueeze(1).expand({-1, weight.block_size}), weight);
 }
 
 }  // namespace
 
-QuantizedWeight::QuantizedWeight(const Tensor& weight, Quantization kind, int64_t block_size)
-    : QuantizedWeight(with_room({kind, weight.size(0), weight.size(1),
-                                 kind == Quantization::kNf4 ? block_size : weight.size(1)},
-                                weight)) {
-  if (!weight.is_meta()) kernels::cpu::quantize(matrix_of(weight.contiguous()), matrix_);
+QuantizedWeight QuantizedWeight::of(const Tensor& matrix, Quantization kind, int64_t block_size) {
+  const int64_t cols = matrix.size(1);
+  QuantizedWeight weight = with_room(
+      {kind, matrix.size(0), cols, kind == Quantization::kNf4 ? block_size : cols}, matrix);
+  if (!matrix.is_meta()) host().quantize(matrix, weight);
+  return weight;
 }
 
-QuantizedWeight::QuantizedWeight(const Parts& parts)
-    : codes_(parts.codes),
-      scales_(parts.scales),
-      matrix_(matrix_in(parts)),
-      forward_(matrix_, /*transposed=*/true),
-      backward_(matrix_, /*transposed=*/false) {}
-
-Parts QuantizedWeight::parts() const {
-  return {matrix_.kind, matrix_.rows, matrix_.cols, matrix_.block, codes_, scales_};
-}
-
-Parts QuantizedWeight::cut(const std::function<Tensor(const Tensor&)>& cut) const {
-  const Parts all = parts();
-  const Tensor shape = cut(scales_.new_empty({all.rows, all.cols}, at::kMeta));
-  const bool is_nf4 = all.kind == Quantization::kNf4;
+QuantizedWeight QuantizedWeight::cut(const std::function<Tensor(const Tensor&)>& cut) const {
+  const Tensor shape = cut(scales.new_empty({rows, cols}, at::kMeta));
   // Blocks become small enough that no cut goes through one, and repeat their scales.
-  Parts part{all.kind, shape.size(0), shape.size(1), std::gcd(all.block_size, shape.size(1))};
-  if (codes_.is_meta()) return with_room(part, codes_);
-  part.codes = is_nf4 ? two_codes_a_byte(cut(one_code_a_byte(all)))
-                      : cut(codes_.view({all.rows, all.cols})).flatten().contiguous();
-  part.scales =
-      cut(scale_of_each_value(all)).slice(1, 0, part.cols, part.block_size).flatten().contiguous();
+  QuantizedWeight part{kind, shape.size(0), shape.size(1), std::gcd(block_size, shape.size(1))};
+  if (codes.is_meta()) return with_room(part, codes);
+  part.codes = kind == Quantization::kNf4 ? two_codes_a_byte(cut(one_code_a_byte(*this)))
+                                          : cut(codes.view({rows, cols})).flatten().contiguous();
+  part.scales = cut(scale_of_each_value(*this))
+                    .slice(1, 0, part.cols, part.block_size)
+                    .flatten()
+                    .contiguous();
   return part;
 }
 
-Tensor QuantizedWeight::expanded(at::ScalarType type) const {
-  const bool has_kernel = gpu::uses(gpu::Kernel::kExpand, {}, codes_);
-  if (!has_kernel && !codes_.is_cpu() && !codes_.is_meta())
-    return plainly_expanded(parts()).to(type);
-  const Tensor values = scales_.new_empty({matrix_.rows, matrix_.cols},
-                                          has_kernel && type == at::kBFloat16 ? type : at::kFloat);
-  if (has_kernel) gpu::expand(matrix_, values);
-  if (values.is_cpu()) kernels::cpu::dequantize(matrix_, rows_of(values));
-  return values.to(type);
+Tensor QuantizedWeight::expanded() const {
+  if (codes.is_meta()) return scales.new_empty({rows, cols});
+  return (codes.is_cpu() ? host() : reference()).dequantize(*this, at::kFloat);
+}
+
+QuantizedMatrix QuantizedWeight::matrix() const {
+  return {kind, rows, cols, block_size, codes.data_ptr<uint8_t>(), scales.data_ptr<float>()};
+}
+
+void Backend::quantize(const Tensor& matrix, const QuantizedWeight& out) const {
+  const int64_t spare = out.scales.numel() * out.block_size - matrix.numel();
+  const Tensor blocks =
+      at::constant_pad_nd(matrix.to(at::kFloat).flatten(), {0, spare}).view({-1, out.block_size});
+  const Tensor largest = blocks.abs().amax(1, /*keepdim=*/true);
+  // bitsandbytes multiplies by the reciprocal, which rounds otherwise than dividing does.
+  const Tensor factors = largest.clamp_min(1e-36).reciprocal();
+  if (out.kind == Quantization::kInt8) {
+    out.codes.copy_(blocks.mul(factors.mul(127)).round().to(at::kChar).view(at::kByte).flatten());
+    out.scales.copy_(largest.div(127).flatten());
+    return;
+  }
+  const Tensor levels = upload(float_tensor(kNf4Levels));
+  const Tensor borders = levels.slice(0, 0, -1).add(levels.slice(0, 1)).div(2);
+  const Tensor codes = at::bucketize(blocks.mul(factors), borders).to(at::kByte).flatten();
+  out.codes.copy_(two_codes_a_byte(codes).slice(0, 0, out.codes.numel()));
+  out.scales.copy_(largest.flatten());
+}
+
+Tensor Backend::dequantize(const QuantizedWeight& weight, at::ScalarType type) const {
+  const Tensor levels = weight.kind == Quantization::kNf4
+                            ? float_tensor(kNf4Levels)
+                                  .to(weight.codes.device())
+                                  .take(one_code_a_byte(weight).to(at::kLong))
+                            : as_matrix(weight.codes.to(at::kChar), weight);
+  return scale_of_each_value(weight).mul(levels).to(type);
 }
 
 }  // namespace hone::ops

@@ -2,46 +2,30 @@
 
 #include <functional>
 
-#include "hone/kernels/cpu/quantize.h"
+#include "hone/ops/quantized_matrix.h"
 #include "hone/ops/tensor.h"
 
 namespace hone::ops {
 
-using kernels::Quantization;
+// A frozen [rows, cols] matrix in 4 or 8 bits. QuantizedMatrix describes the layout.
+struct QuantizedWeight {
+  Quantization kind = Quantization::kNf4;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t block_size = 0;
+  Tensor codes;   // [bytes] of uint8
+  Tensor scales;  // [blocks]
 
-// A frozen [out, in] matrix in 4 or 8 bits.
-class QuantizedWeight {
- public:
-  // Only NF4 has a block size; int8 scales each row. A weight without storage gives codes without.
-  QuantizedWeight(const Tensor& weight, Quantization kind, int64_t block_size);
+  // Only NF4 has a block size; int8 scales each row. A matrix without storage gives codes without.
+  static QuantizedWeight of(const Tensor& matrix, Quantization kind, int64_t block_size);
 
-  // Where the parts of one lie. They may be filled later.
-  struct Parts {
-    Quantization kind;
-    int64_t rows, cols, block_size;
-    Tensor codes, scales;
-  };
-  explicit QuantizedWeight(const Parts& parts);
-
-  Parts parts() const;
   // The same numbers in the rows and columns that `cut` keeps of a matrix. Columns must be kept in
   // one of several equal runs.
-  Parts cut(const std::function<Tensor(const Tensor&)>& cut) const;
-
-  const Tensor& codes() const { return codes_; }
-  const Tensor& scales() const { return scales_; }
-  // The fused products on a CPU never call this.
-  Tensor expanded(at::ScalarType type = at::kFloat) const;
-
-  const kernels::cpu::StoredFactor& forward() const { return forward_; }
-  const kernels::cpu::StoredFactor& backward() const { return backward_; }
-
- private:
-  Tensor codes_;
-  Tensor scales_;
-  kernels::QuantizedMatrix matrix_;
-  kernels::cpu::QuantizedFactor forward_;
-  kernels::cpu::QuantizedFactor backward_;
+  QuantizedWeight cut(const std::function<Tensor(const Tensor&)>& cut) const;
+  // In fp32, for work outside a step.
+  Tensor expanded() const;
+  // For kernels.
+  QuantizedMatrix matrix() const;
 };
 
 }  // namespace hone::ops

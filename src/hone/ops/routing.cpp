@@ -1,32 +1,20 @@
 #include "hone/ops/routing.h"
 
-#include <numeric>
+#include <ATen/ops/arange.h>
 
 #include "hone/base/profile.h"
 #include "hone/ops/autograd.h"
-#include "hone/ops/views.h"
 
 namespace hone::ops {
 
-Routes::Routes(const Tensor& chosen, int64_t experts) : counts_(experts) {
-  const Tensor on_host = chosen.cpu().contiguous();
-  const std::span<const int64_t> ids(on_host.const_data_ptr<int64_t>(), on_host.numel());
-  for (const int64_t expert : ids) ++counts_[expert];
-  std::vector<int64_t> next(experts);
-  std::exclusive_scan(counts_.begin(), counts_.end(), next.begin(), int64_t{0});
-  std::vector<int32_t> choices(ids.size());
-  std::vector<int32_t> tokens(ids.size());
-  std::vector<int32_t> routes(ids.size());
-  const int64_t per_token = chosen.size(1);
-  for (int32_t choice = 0; choice < std::ssize(ids); ++choice) {
-    const int32_t route = routes[choice] = static_cast<int32_t>(next[ids[choice]]++);
-    choices[route] = choice;
-    tokens[route] = static_cast<int32_t>(choice / per_token);
-  }
-  choices_ = index_tensor(choices).to(chosen.device());
-  tokens_ = index_tensor(tokens).to(chosen.device());
-  routes_ = index_tensor(routes).view(chosen.sizes()).to(chosen.device());
-}
+Routes::Routes(const Tensor& chosen, int64_t experts)
+    : choices_(chosen.flatten().argsort(/*stable=*/true, 0)),
+      tokens_(choices_.div(chosen.size(1), "trunc")),
+      routes_(choices_.new_empty(choices_.sizes())
+                  .scatter(0, choices_, at::arange(choices_.numel(), chosen.options()))
+                  .view(chosen.sizes())),
+      counts_(chosen.new_zeros({experts}).index_add(0, chosen.flatten(),
+                                                    chosen.new_ones({chosen.numel()}))) {}
 
 Tensor Routes::gathered(const Tensor& x) const {
   const profile::Zone zone("routing");
@@ -59,13 +47,7 @@ Tensor Routes::sorted(const Tensor& values) const {
 }
 
 Context Routes::context_for(Context context) const {
-  if (!context.noise) return context;
-  const Tensor tokens = tokens_.cpu();
-  std::vector<uint64_t> noise;
-  noise.reserve(tokens.numel());
-  for (const int64_t token : std::span(tokens.const_data_ptr<int64_t>(), tokens.numel()))
-    noise.push_back((*context.noise)[token]);
-  context.noise = std::make_shared<const std::vector<uint64_t>>(std::move(noise));
+  if (context.noise.defined()) context.noise = context.noise.index_select(0, tokens_);
   return context;
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
-#include <vector>
 
 #include "hone/ops/context.h"
 
@@ -12,11 +10,11 @@ namespace hone::ops {
 // A route is a token at one of its experts. Routes are sorted by expert, and then by token.
 class Routes {
  public:
-  // `chosen` is [tokens, experts per token], and holds the experts' numbers.
+  // `chosen` is [tokens, experts per token] of int64, and holds the experts' numbers.
   Routes(const Tensor& chosen, int64_t experts);
 
-  // How many routes each expert has.
-  std::span<const int64_t> counts() const { return counts_; }
+  // [experts] of int64: how many routes each has.
+  const Tensor& counts() const { return counts_; }
 
   // [tokens, width] to [routes, width].
   Tensor dispatch(const Tensor& x) const;
@@ -31,10 +29,10 @@ class Routes {
   Tensor gathered(const Tensor& x) const;
   Tensor summed(const Tensor& y) const;
 
-  std::vector<int64_t> counts_;
   Tensor choices_;  // [routes]: places in the flattened `chosen`.
   Tensor tokens_;   // [routes]
   Tensor routes_;   // [tokens, experts per token]
+  Tensor counts_;
 };
 
 // make() times `factors`, which is [rows, 1]. The backward pass calls make() again.

@@ -1,17 +1,19 @@
 #pragma once
 
-#include "hone/kernels/options.h"
-#include "hone/ops/context.h"
+#include "hone/ops/backend.h"
 
 // Operations on whole fp32 parameters, outside autograd.
 namespace hone::ops {
 
-using kernels::AdamWStep;
-
-double sum_of_squares(const Context& context, const Tensor& values);
+// One fp64 number, whose bits do not depend on the number of threads.
+inline Tensor sum_of_squares(const Context& context, const Tensor& values) {
+  return context.backend->sum_of_squares(values);
+}
 
 // One step of torch.optim.AdamW, in place on `weight`, `mean` and `variance`.
-void adamw(const Context& context, const AdamWStep& step, const Tensor& grad, const Tensor& weight,
-           const Tensor& mean, const Tensor& variance);
+inline void adamw(const Context& context, const AdamWStep& step, const Tensor& grad,
+                  const Tensor& weight, const Tensor& mean, const Tensor& variance) {
+  context.backend->adamw(step, grad, weight, mean, variance);
+}
 
 }  // namespace hone::ops

@@ -26,7 +26,7 @@ void require_same(const Json& leaders, const Json& own, int rank) {
 }
 
 void agree_on(const Mesh& mesh, const Json& terms) {
-  const std::vector<Json> all = mesh.exchange(terms);
+  const std::vector<Json> all = mesh.all_gather_object(terms);
   for (int rank = 1; rank < mesh.size(); ++rank) require_same(all[0], all[rank], rank);
 }
 

@@ -15,17 +15,17 @@ Transport& Group::transport_for(const Tensor& values) const {
 }
 
 Wait Group::watched(Wait wait) const {
-  return [wait = std::move(wait), pulse = links_.pulse] {
-    const Waiting waiting(pulse);
+  return [wait = std::move(wait), heartbeat = links_.heartbeat] {
+    const Waiting waiting(heartbeat);
     wait();
   };
 }
 
-void Group::sum(const Tensor& values) const {
-  if (size() > 1) watched(transport_for(values).sum(values))();
+void Group::all_reduce(const Tensor& values) const {
+  if (size() > 1) watched(transport_for(values).all_reduce(values))();
 }
 
-void Group::sum_each(const Tensors& all) const {
+void Group::all_reduce_each(const Tensors& all) const {
   if (size() == 1) return;
   constexpr int64_t kWorthAMessage = 1 << 18;
   constexpr int64_t kFullBucket = 1 << 22;
@@ -34,7 +34,7 @@ void Group::sum_each(const Tensors& all) const {
   int64_t filled = 0;
   const auto send_bucket = [&] {
     const Tensor flat = at::cat(bucket);
-    sum(flat);
+    all_reduce(flat);
     for (const Tensor& values : std::exchange(bucket, {})) {
       values.copy_(flat.narrow(0, flat.numel() - filled, values.numel()));
       filled -= values.numel();
@@ -42,7 +42,7 @@ void Group::sum_each(const Tensors& all) const {
   };
   for (const Tensor& values : all) {
     if (values.numel() >= kWorthAMessage) {
-      waits.push_back(watched(transport_for(values).sum(values)));
+      waits.push_back(watched(transport_for(values).all_reduce(values)));
     } else if (values.numel() > 0) {
       bucket.push_back(values.view(-1));
       filled += values.numel();
@@ -53,12 +53,12 @@ void Group::sum_each(const Tensors& all) const {
   for (const Wait& wait : waits) wait();
 }
 
-Tensor Group::gather(const Tensor& values) const {
+Tensor Group::all_gather(const Tensor& values) const {
   std::vector<int64_t> shape = values.sizes().vec();
   shape.insert(shape.begin(), size());
   Tensor all = values.new_empty(shape);
   all[rank()].copy_(values);
-  if (size() > 1) start_gather(all.view({size(), -1}))();
+  if (size() > 1) start_all_gather(all.view({size(), -1}))();
   return all;
 }
 
@@ -66,11 +66,11 @@ void Group::broadcast(const Tensor& values, int from) const {
   if (size() > 1 && values.numel() > 0) watched(transport_for(values).broadcast(values, from))();
 }
 
-void Group::pass(const Tensor& values, int from, int to) const {
-  if (values.numel() > 0) watched(transport_for(values).pass(values, from, to))();
+void Group::send_recv(const Tensor& values, int from, int to) const {
+  if (values.numel() > 0) watched(transport_for(values).send_recv(values, from, to))();
 }
 
-std::vector<Json> Group::exchange(const Json& value) const {
+std::vector<Json> Group::all_gather_object(const Json& value) const {
   if (size() == 1) return {value};
   const std::vector<uint8_t> own = Json::to_cbor(value);
   // Each sends its length and as much as fits. Most messages fit the first time.
@@ -78,7 +78,7 @@ std::vector<Json> Group::exchange(const Json& value) const {
     const Tensor message = at::zeros({room + 8}, at::kByte);
     *static_cast<int64_t*>(message.data_ptr()) = std::ssize(own);
     std::memcpy(message.data_ptr<uint8_t>() + 8, own.data(), std::min(room, std::ssize(own)));
-    const Tensor all = gather(message);
+    const Tensor all = all_gather(message);
     const Tensor lengths = all.view(at::kLong).select(1, 0);
     if (const auto longest = lengths.max().item<int64_t>(); longest > room) {
       room = (longest + 7) / 8 * 8;
@@ -93,12 +93,12 @@ std::vector<Json> Group::exchange(const Json& value) const {
   }
 }
 
-Wait Group::start_gather(const Tensor& parts) const {
-  return watched(transport_for(parts).gather(parts));
+Wait Group::start_all_gather(const Tensor& parts) const {
+  return watched(transport_for(parts).all_gather(parts));
 }
 
-Wait Group::start_adding_own_parts(const Tensor& parts, const Tensor& total) const {
-  return watched(transport_for(parts).add_own_parts(parts, total));
+Wait Group::start_reduce_scatter(const Tensor& parts, const Tensor& total) const {
+  return watched(transport_for(parts).reduce_scatter(parts, total));
 }
 
 }  // namespace hone::parallel

@@ -3,22 +3,22 @@
 #include <nlohmann/json.hpp>
 
 #include "hone/base/json.h"
-#include "hone/ops/share.h"
-#include "hone/parallel/pulse.h"
+#include "hone/ops/tensor_parallel.h"
+#include "hone/parallel/heartbeat.h"
 #include "hone/parallel/transport.h"
 
 namespace hone::parallel {
 
 // Some of a run's processes. Each makes the same calls in the same order, and in a group of one
 // they cost nothing. Tensors are contiguous.
-class Group final : public ops::Peers {
+class Group final : public ops::TpGroup {
  public:
   struct Links {
     int rank = 0;
     int size = 1;
     std::unique_ptr<Transport> cpu;
     std::function<std::unique_ptr<Transport>(Transport& cpu)> join_on_gpu;  // On first use.
-    Pulse* pulse = nullptr;  // Where waits are marked.
+    Heartbeat* heartbeat = nullptr;  // Where waits are marked.
   };
 
   Group() = default;
@@ -27,18 +27,18 @@ class Group final : public ops::Peers {
   int rank() const { return links_.rank; }
   int size() const override { return links_.size; }
 
-  void sum(const Tensor& values) const override;
-  void sum_each(const Tensors& all) const;
-  Tensor gather(const Tensor& values) const override;
+  void all_reduce(const Tensor& values) const override;
+  void all_reduce_each(const Tensors& all) const;
+  Tensor all_gather(const Tensor& values) const override;
   void broadcast(const Tensor& values, int from) const;
   // Only the two call it.
-  void pass(const Tensor& values, int from, int to) const;
+  void send_recv(const Tensor& values, int from, int to) const;
   // Everyone's value, in order. NaN and bytes that are not UTF-8 arrive unchanged.
-  std::vector<Json> exchange(const Json& value) const;
+  std::vector<Json> all_gather_object(const Json& value) const;
 
   // As Transport's, on [size, n], in a group of several.
-  Wait start_gather(const Tensor& parts) const;
-  Wait start_adding_own_parts(const Tensor& parts, const Tensor& total) const;
+  Wait start_all_gather(const Tensor& parts) const;
+  Wait start_reduce_scatter(const Tensor& parts, const Tensor& total) const;
 
  private:
   Transport& transport_for(const Tensor& values) const;

@@ -3,20 +3,20 @@
 #include <span>
 
 #include "hone/data/batching.h"
+#include "hone/parallel/pass_scheduler.h"
 #include "hone/parallel/shape.h"
-#include "hone/parallel/turns.h"
 
 namespace hone::parallel {
 
 // Some process gave up the work that all were doing.
-struct Withdrawal : std::exception {
-  explicit Withdrawal(std::string why) : reason(std::move(why)) {}
+struct Abort : std::exception {
+  explicit Abort(std::string why) : reason(std::move(why)) {}
 
   std::string reason;  // The first that is not empty, if any is.
 };
 
 // This process among the others that its machine runs.
-struct Seat {
+struct LocalRank {
   int index = 0;       // Among those that see the same GPUs.
   int cores = 1;       // Its part of them.
   int64_t memory = 0;  // Its part of the machine's, on the machine where that is least.
@@ -28,7 +28,7 @@ class Mesh {
   // Links this process to a group. `rank` and `size` count within it.
   using Join = std::function<Group::Links(const Store::Member& member)>;
 
-  Mesh(Shape shape, int rank, int hosts, Pulse* pulse, const Join& join);
+  Mesh(Shape shape, int rank, int hosts, Heartbeat* heartbeat, const Join& join);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh() = default;
@@ -41,35 +41,37 @@ class Mesh {
   // Rank 0, which writes the run's logs and speaks to the user.
   bool is_leader() const { return rank_ == 0; }
   int first_rank_of_host() const { return rank_ - rank_ % (size() / hosts_); }
-  const Seat& seat() const { return seat_; }
-  // Which of a step's rows are this process's, and those of its peers.
+  const LocalRank& local_rank() const { return local_rank_; }
+  // Which of a step's rows are this process's, and those of its tp ranks.
   data::Portion portion() const { return {rank_ / shape_.tp, shape_.dp * shape_.fsdp}; }
 
   const Group& everyone() const { return everyone_; }
-  const Group& replicas() const { return replicas_; }  // Along dp.
-  const Group& shards() const { return shards_; }      // Along fsdp.
-  const Group& peers() const { return peers_; }        // Along tp.
+  const Group& dp() const { return dp_; }
+  const Group& fsdp() const { return fsdp_; }
+  const Group& tp() const { return tp_; }
   // Everyone again, for the thread that writes checkpoints.
   const Group& writers() const { return writers_; }
-  Turns& turns() const { return turns_; }
+  PassScheduler& scheduler() const { return scheduler_; }
 
-  // Each of the following is a meeting of all processes, whatever passes each has run since the
-  // last. If one has withdrawn instead, the others get a Withdrawal.
-  std::vector<Json> exchange(const Json& value) const;
-  void meet() const { exchange(nullptr); }
-  Json leaders(const Json& value) const { return exchange(value)[0]; }
-  // One value for each portion, from the first of its peers.
+  // Each of the following is a collective of all processes, whatever passes each has run since the
+  // last. If one has withdrawn instead, the others get a Abort.
+  std::vector<Json> all_gather_object(const Json& value) const;
+  void barrier() const { all_gather_object(nullptr); }
+  Json broadcast(const Json& value) const { return all_gather_object(value)[0]; }
+  // One value for each portion, from the first of its tp ranks.
   std::vector<Json> by_portion(const Json& value) const;
   void sum(std::span<double> values) const;
   void sum_over_portions(std::span<double> values) const;
-  // Gives the Withdrawal's reason.
-  std::string withdraw(const std::string& reason) const;
+  // The same for a tensor, in place and on its device.
+  void sum_over_portions(const Tensor& values) const;
+  // Gives the Abort's reason.
+  std::string abort(const std::string& reason) const;
 
   // The leader does the work before the others, who then find its downloads and caches. It alone
   // meets an error that all would.
   void leader_first(const std::function<void()>& work) const;
   // Work that waits for a disk or a network, and for which the timeout is longer.
-  void patiently(const std::function<void()>& work) const;
+  void with_long_timeout(const std::function<void()>& work) const;
   // From now on, a signal to any host saves the run.
   void mark_begun() const;
 
@@ -77,14 +79,14 @@ class Mesh {
   Shape shape_;
   int rank_;
   int hosts_;
-  Pulse* pulse_;
+  Heartbeat* heartbeat_;
   Group everyone_;
-  Group replicas_;
-  Group shards_;
-  Group peers_;
+  Group dp_;
+  Group fsdp_;
+  Group tp_;
   Group writers_;
-  mutable Turns turns_{shards_};
-  Seat seat_;
+  mutable PassScheduler scheduler_{fsdp_};
+  LocalRank local_rank_;
 };
 
 }  // namespace hone::parallel

@@ -13,13 +13,13 @@ void deliver(const Group& group, const Tensor& values, int from, int to) {
   if (to == kAll) {
     group.broadcast(values, from);
   } else if (from != to) {
-    group.pass(values, from, to);
+    group.send_recv(values, from, to);
   }
 }
 
 // This peer's part, flat, for the shard `to`.
 Tensor join_runs(const Placement& placement, const Tensor& piece, int to) {
-  const Group& shards = placement.mesh->shards();
+  const Group& shards = placement.mesh->fsdp();
   const std::vector<int64_t>& borders = placement.borders;
   const Tensor own = piece.detach().flatten();
   if (borders.empty()) return receives(shards, to) ? own : Tensor();
@@ -38,7 +38,7 @@ Tensor join_runs(const Placement& placement, const Tensor& piece, int to) {
 
 // The whole tensor, for the peer `to`.
 Tensor join_parts(const Placement& placement, const Tensor& own, int to) {
-  const Group& peers = placement.mesh->peers();
+  const Group& peers = placement.mesh->tp();
   const Cut& cut = placement.cut;
   if (cut.runs.empty()) return own.view(placement.shape);
   if (!receives(peers, to)) {
@@ -79,26 +79,27 @@ Tensor Cut::part(const Tensor& whole, int peer, int peers) const {
 }
 
 bool Placement::is_first_copy() const {
-  return mesh->replicas().rank() == 0 && (!borders.empty() || mesh->shards().rank() == 0) &&
-         (!cut.runs.empty() || mesh->peers().rank() == 0);
+  return mesh->dp().rank() == 0 && (!borders.empty() || mesh->fsdp().rank() == 0) &&
+         (!cut.runs.empty() || mesh->tp().rank() == 0);
 }
 
 Tensor Placement::piece(const Tensor& whole) const {
-  Tensor part = cut.part(whole.detach(), mesh->peers().rank(), mesh->peers().size());
+  Tensor part = cut.part(whole.detach(), mesh->tp().rank(), mesh->tp().size());
   if (borders.empty()) return part;
-  const int shard = mesh->shards().rank();
+  const int shard = mesh->fsdp().rank();
   return part.reshape(-1).slice(0, borders[shard], borders[shard + 1]);
 }
 
 Tensor Placement::whole(const Tensor& piece) const {
+  if (!is_divided()) return piece.detach();
   return join_parts(*this, join_runs(*this, piece, kAll), kAll);
 }
 
 // Only the replica that `rank` belongs to takes part.
 Tensor Placement::whole_at(int rank, const Tensor& piece) const {
   const auto [dp, fsdp, tp] = mesh->shape();
-  if (rank / (fsdp * tp) != mesh->replicas().rank()) return {};
-  if (cut.runs.empty() && rank % tp != mesh->peers().rank()) return {};
+  if (rank / (fsdp * tp) != mesh->dp().rank()) return {};
+  if (cut.runs.empty() && rank % tp != mesh->tp().rank()) return {};
   const Tensor part = join_runs(*this, piece, rank / tp % fsdp);
   return part.defined() ? join_parts(*this, part, rank % tp) : part;
 }

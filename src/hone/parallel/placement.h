@@ -4,8 +4,8 @@
 
 namespace hone::parallel {
 
-// How peers divide a tensor: along one dimension, on which one or more runs lie end to end, such as
-// queries, keys and values. Each peer has an even part of each run.
+// How tp ranks divide a tensor: along one dimension, on which one or more runs lie end to end, such
+// as queries, keys and values. Each peer has an even part of each run.
 struct Cut {
   int64_t dim = 0;
   std::vector<int64_t> runs;  // None: every peer has the whole tensor.
@@ -17,8 +17,8 @@ struct Cut {
   Tensor part(const Tensor& whole, int peer, int peers) const;
 };
 
-// Which of a tensor's values a process keeps: first peers cut it, and then shards each keep a run
-// of the part's flat values.
+// Which of a tensor's values a process keeps: first tp ranks cut it, and then shards each keep a
+// run of the part's flat values.
 struct Placement {
   const Mesh* mesh;
   std::vector<int64_t> shape;  // Of the whole.

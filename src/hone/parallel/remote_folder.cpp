@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "hone/base/hash.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 
 namespace hone::parallel {
 namespace {
@@ -53,18 +53,19 @@ void send_file(const Mesh& mesh, const fs::path& source, int64_t size, std::opti
 RemoteFolder::RemoteFolder(const Mesh& mesh, const fs::path& root,
                            const std::vector<fs::path>& parts, const fs::path& witness) {
   const Json offer =
-      mesh.leaders(!mesh.is_leader() ? Json()
-                                     : Json{{"root", fs::absolute(root).string()},
-                                            {"witness", fs::absolute(witness).string()},
-                                            {"hash", hash_if_readable(witness)},
-                                            {"files", sizes_by_name(root, parts)}});
+      mesh.broadcast(!mesh.is_leader() ? Json()
+                                       : Json{{"root", fs::absolute(root).string()},
+                                              {"witness", fs::absolute(witness).string()},
+                                              {"hash", hash_if_readable(witness)},
+                                              {"files", sizes_by_name(root, parts)}});
   const fs::path original = offer["root"].get<std::string>();
   if (mesh.rank() == mesh.first_rank_of_host() &&
       offer["hash"] != hash_if_readable(offer["witness"].get<std::string>())) {
     copy_.emplace(cache_folder().value_or(fs::temp_directory_path()) / "received" /
                   std::to_string(mesh.rank()));
   }
-  const std::vector<Json> copies = mesh.exchange(copy_ ? Json(copy_->path().string()) : Json());
+  const std::vector<Json> copies =
+      mesh.all_gather_object(copy_ ? Json(copy_->path().string()) : Json());
   const Json& here = copies[mesh.first_rank_of_host()];
   path_ = here.is_null() ? original : fs::path(here.get<std::string>());
   if (std::ranges::all_of(copies, &Json::is_null)) return;
@@ -73,7 +74,7 @@ RemoteFolder::RemoteFolder(const Mesh& mesh, const fs::path& root,
     send_file(mesh, original / name, size,
               copy_ ? std::optional<File>(path_ / name) : std::nullopt);
   }
-  mesh.meet();
+  mesh.barrier();
 }
 
 }  // namespace hone::parallel

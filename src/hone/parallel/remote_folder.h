@@ -9,8 +9,8 @@ namespace hone::parallel {
 // the leader's disk is sent a copy, which lasts as long as this object.
 class RemoteFolder {
  public:
-  // A meeting, at which the leader's arguments count. `parts` are files or folders within `root`,
-  // and may be absent. Where `witness` reads as it does for the leader, nothing is sent.
+  // A collective, at which the leader's arguments count. `parts` are files or folders within
+  // `root`, and may be absent. Where `witness` reads as it does for the leader, nothing is sent.
   RemoteFolder(const Mesh& mesh, const fs::path& root, const std::vector<fs::path>& parts,
                const fs::path& witness);
 

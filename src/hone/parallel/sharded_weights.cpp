@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "hone/kernels/matrix.h"
+#include "hone/base/integers.h"
 
 namespace hone::parallel {
 namespace {
@@ -28,21 +28,20 @@ void complete(Wait& wait) {
 
 }  // namespace
 
-ShardedWeights::ShardedWeights(const Group& shards, Turns& turns, at::Device device,
+ShardedWeights::ShardedWeights(const Group& shards, PassScheduler& scheduler, at::Device device,
                                const std::vector<Entries>& units)
-    : shards_(shards), turns_(turns), id_(turns.add(*this)), units_(units.size()) {
+    : shards_(shards), scheduler_(scheduler), id_(scheduler.add(*this)), units_(units.size()) {
   const auto zeros = [&](int64_t bytes) {
     return at::zeros({bytes}, at::TensorOptions(device).dtype(at::kByte));
   };
   for (int64_t unit = 0; unit <= layers(); ++unit) {
     std::array<int64_t, kKinds> totals{};
     for (const Entry& entry : units[unit]) {
-      totals[entry.is_trained ? kTrained : kFrozen] +=
-          kernels::round_up(bytes_of(entry), kAlignment);
+      totals[entry.is_trained ? kTrained : kFrozen] += round_up(bytes_of(entry), kAlignment);
     }
     totals[kGradients] = totals[kTrained];
     for (int kind = 0; kind < kKinds; ++kind) {
-      const int64_t all = kernels::round_up(totals[kind], kAlignment * shards.size());
+      const int64_t all = round_up(totals[kind], kAlignment * shards.size());
       units_[unit].shards[kind] = zeros(all / shards.size());
       Tensor& buffer = buffer_of(unit).bytes[kind];
       if (!buffer.defined() || buffer.numel() < all) buffer = zeros(all);
@@ -51,7 +50,7 @@ ShardedWeights::ShardedWeights(const Group& shards, Turns& turns, at::Device dev
   for (int64_t unit = 0; unit <= layers(); ++unit) lay_out(unit, units[unit]);
 }
 
-ShardedWeights::~ShardedWeights() { turns_.remove(id_); }
+ShardedWeights::~ShardedWeights() { scheduler_.remove(id_); }
 
 void ShardedWeights::lay_out(int64_t unit, const Entries& entries) {
   std::array<int64_t, kKinds> filled{};
@@ -59,7 +58,7 @@ void ShardedWeights::lay_out(int64_t unit, const Entries& entries) {
     const Kind kind = entry.is_trained ? kTrained : kFrozen;
     const int64_t begin = filled[kind];
     const int64_t end = begin + bytes_of(entry);
-    filled[kind] = kernels::round_up(end, kAlignment);
+    filled[kind] = round_up(end, kAlignment);
     const int64_t each = units_[unit].shards[kind].numel();
     const int64_t own = each * shards_.rank();
     const auto in_buffer = [&](Kind of) {
@@ -95,7 +94,7 @@ void ShardedWeights::request(int64_t unit) {
     const Tensor parts = parts_of(unit, kind);
     if (parts.numel() == 0) continue;
     parts[shards_.rank()].copy_(units_[unit].shards[kind]);
-    buffer.arriving.push_back(shards_.start_gather(parts));
+    buffer.arriving.push_back(shards_.start_all_gather(parts));
   }
 }
 
@@ -107,8 +106,8 @@ void ShardedWeights::await(int64_t unit) {
 void ShardedWeights::send_gradients(int64_t unit) {
   const Tensor parts = parts_of(unit, kGradients);
   if (parts.numel() == 0) return;
-  const Wait wait = shards_.start_adding_own_parts(
-      parts.view(at::kFloat), units_[unit].shards[kGradients].view(at::kFloat));
+  const Wait wait = shards_.start_reduce_scatter(parts.view(at::kFloat),
+                                                 units_[unit].shards[kGradients].view(at::kFloat));
   buffer_of(unit).leaving = [wait, parts] {
     wait();
     parts.view(at::kFloat).zero_();
@@ -145,7 +144,7 @@ void ShardedWeights::forget() {
 void ShardedWeights::enter(int64_t layer, Direction direction) {
   const int64_t place = direction == Direction::kForward ? layer : layers() - 1 - layer;
   if (direction_ != direction || place < visited_) {
-    turns_.take(id_, direction);
+    scheduler_.take(id_, direction);
     begin_pass(direction);
   }
   while (visited_ <= place) advance();

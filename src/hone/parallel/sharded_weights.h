@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "hone/parallel/turns.h"
+#include "hone/parallel/pass_scheduler.h"
 
 namespace hone::parallel {
 
@@ -27,7 +27,7 @@ class ShardedWeights {
   };
 
   // The last of `units` is the tables, and the others are the layers.
-  ShardedWeights(const Group& shards, Turns& turns, at::Device device,
+  ShardedWeights(const Group& shards, PassScheduler& scheduler, at::Device device,
                  const std::vector<Entries>& units);
   ShardedWeights(const ShardedWeights&) = delete;
   ShardedWeights& operator=(const ShardedWeights&) = delete;
@@ -42,7 +42,7 @@ class ShardedWeights {
   void reduce_table_gradients();
 
  private:
-  friend class Turns;
+  friend class PassScheduler;
 
   enum Kind { kFrozen, kTrained, kGradients, kKinds };
 
@@ -73,7 +73,7 @@ class ShardedWeights {
   void forget();
 
   const Group& shards_;
-  Turns& turns_;
+  PassScheduler& scheduler_;
   int id_;
   std::vector<Unit> units_;
   std::array<Buffer, 3> buffers_;

@@ -6,9 +6,9 @@
 
 #include "hone/base/log.h"
 #include "hone/base/signals.h"
-#include "hone/parallel/crew.h"
 #include "hone/parallel/host_link.h"
 #include "hone/parallel/network.h"
+#include "hone/parallel/worker_group.h"
 
 namespace hone::parallel {
 namespace {
@@ -44,7 +44,7 @@ class Supervisor {
   Supervisor(const Job& job, int listener)
       : job_(job),
         timeout_(std::llround(job.timeout_seconds * kTicksPerSecond)),
-        crew_(job, listener),
+        workers_(job, listener),
         link_(job.hosts, listener),
         reports_(job.hosts.count),
         silences_(job.hosts.count) {}
@@ -55,7 +55,7 @@ class Supervisor {
       tick();
       verdict = judge();
     }
-    crew_.kill_all();
+    workers_.kill_all();
     own().verdict = verdict;
     link_.tell(own());
     for (int64_t ticks = 0; ticks < kGrace && !may_leave(); ++ticks) listen();
@@ -82,17 +82,17 @@ class Supervisor {
 
   void tick() {
     listen();
-    crew_.observe();
+    workers_.observe();
     Report report{own().tick + 1, StopSignals::received() || any(&Report::should_stop),
                   any(&Report::has_begun)};
-    for (const Crew::Member& member : crew_.members()) {
-      Pulse& pulse = *member.pulse;
-      if (report.should_stop) pulse.should_stop = true;
-      report.should_stop |= pulse.should_stop;
-      report.has_begun |= pulse.has_begun;
-      report.is_slow |= pulse.slow_jobs > 0;
+    for (const WorkerGroup::Member& member : workers_.members()) {
+      Heartbeat& heartbeat = *member.heartbeat;
+      if (report.should_stop) heartbeat.should_stop = true;
+      report.should_stop |= heartbeat.should_stop;
+      report.has_begun |= heartbeat.has_begun;
+      report.is_slow |= heartbeat.slow_jobs > 0;
       if (member.ending != Ending::kNotYet) continue;
-      if (pulse.is_waiting()) {
+      if (heartbeat.is_waiting()) {
         report.longest_wait = std::max(report.longest_wait, member.waits.ticks());
       } else {
         report.busy.push_back(member.rank);
@@ -123,16 +123,17 @@ class Supervisor {
   }
 
   Verdict judge_endings() {
-    const std::vector<Crew::Member>& members = crew_.members();
+    const std::vector<WorkerGroup::Member>& members = workers_.members();
     const auto with = [&](auto is_wanted) {
-      return std::ranges::find_if(members, is_wanted, &Crew::Member::ending);
+      return std::ranges::find_if(members, is_wanted, &WorkerGroup::Member::ending);
     };
     if (const auto failed = with(is_fault); failed != members.end()) {
       // An error that all meet is told as the leader's, who may be a moment behind.
       if (members[0].rank == 0 && members[0].ending == Ending::kNotYet &&
           ++ticks_failing_ < kTicksPerSecond / 2)
         return {};
-      const bool is_leaders_word = failed->rank == 0 && failed->pulse->ending != Ending::kNotYet;
+      const bool is_leaders_word =
+          failed->rank == 0 && failed->heartbeat->ending != Ending::kNotYet;
       return {failed->ending, is_leaders_word || failed->message.find("rank ") != std::string::npos
                                   ? failed->message
                                   : fmt::format("rank {}: {}", failed->rank, failed->message)};
@@ -150,7 +151,7 @@ class Supervisor {
 
   Verdict judge_silence() const {
     const int64_t limit = std::min(timeout_, kLongestSilence);
-    for (const Crew::Member& member : crew_.members()) {
+    for (const WorkerGroup::Member& member : workers_.members()) {
       if (member.ending != Ending::kNotYet || member.beats.ticks() <= limit) continue;
       return {Ending::kFailed, fmt::format("rank {} has shown no sign of life for {} s",
                                            member.rank, limit / kTicksPerSecond)};
@@ -202,7 +203,7 @@ class Supervisor {
 
   const Job& job_;
   int64_t timeout_;
-  Crew crew_;  // Forked before the link starts its thread.
+  WorkerGroup workers_;  // Forked before the link starts its thread.
   HostLink link_;
   std::vector<Report> reports_;
   std::vector<Stillness> silences_;

@@ -11,6 +11,8 @@ struct Job {
   Shape shape;
   double timeout_seconds = 0;
   Json terms;  // What all hosts must agree on.
+  // Asked for in a worker, once it has tensors on a device.
+  std::function<ops::Collectives*()> device_collectives;
   std::function<void(const Mesh&)> work;
 
   int processes_per_host() const { return shape.size() / hosts.count; }

@@ -7,7 +7,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "hone/base/strings.h"
-#include "hone/ops/gpu/driver.h"
+#include "hone/ops/backend.h"
 
 namespace hone::parallel {
 namespace {
@@ -41,7 +41,7 @@ class BackendTransport : public Transport {
   explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend)
       : backend_(std::move(backend)) {}
 
-  Wait sum(const Tensor& values) final {
+  Wait all_reduce(const Tensor& values) final {
     Tensors one = {values};
     return waiter({backend_->allreduce(one)});
   }
@@ -50,7 +50,7 @@ class BackendTransport : public Transport {
     return waiter({start_broadcast(values, from)});
   }
 
-  Wait pass(const Tensor& values, int from, int to) final {
+  Wait send_recv(const Tensor& values, int from, int to) final {
     Tensors one = {values.view(-1).view(at::kByte)};
     return waiter({or_cut_off([&] {
       return from == backend_->getRank() ? backend_->send(one, to, 0)
@@ -75,7 +75,7 @@ class GlooTransport final : public BackendTransport {
  public:
   using BackendTransport::BackendTransport;
 
-  Wait gather(const Tensor& parts) override {
+  Wait all_gather(const Tensor& parts) override {
     std::vector<Work> works;
     works.reserve(backend().getSize());
     for (int from = 0; from < backend().getSize(); ++from) {
@@ -84,7 +84,7 @@ class GlooTransport final : public BackendTransport {
     return waiter(std::move(works));
   }
 
-  Wait add_own_parts(const Tensor& parts, const Tensor& total) override {
+  Wait reduce_scatter(const Tensor& parts, const Tensor& total) override {
     const int own = backend().getRank();
     const int size = backend().getSize();
     const Tensor received = parts.new_empty({size - 1, parts.size(1)});
@@ -115,13 +115,13 @@ class NcclTransport final : public BackendTransport {
  public:
   using BackendTransport::BackendTransport;
 
-  Wait gather(const Tensor& parts) override {
+  Wait all_gather(const Tensor& parts) override {
     Tensor all = parts.view(-1).view(at::kByte);
     Tensor own = parts[backend().getRank()].view(at::kByte);
     return waiter({backend()._allgather_base(all, own)});
   }
 
-  Wait add_own_parts(const Tensor& parts, const Tensor& total) override {
+  Wait reduce_scatter(const Tensor& parts, const Tensor& total) override {
     Tensor all = parts.view(-1);
     Tensor own = parts[backend().getRank()];
     return [wait = waiter({backend()._reduce_scatter_base(own, all)}), own, total] {
@@ -135,21 +135,21 @@ class StagedTransport final : public Transport {
  public:
   explicit StagedTransport(Transport& on_cpu) : on_cpu_(on_cpu) {}
 
-  Wait sum(const Tensor& values) override {
-    return staged(values, [&](const Tensor& copy) { return on_cpu_.sum(copy); });
+  Wait all_reduce(const Tensor& values) override {
+    return staged(values, [&](const Tensor& copy) { return on_cpu_.all_reduce(copy); });
   }
   Wait broadcast(const Tensor& values, int from) override {
     return staged(values, [&](const Tensor& copy) { return on_cpu_.broadcast(copy, from); });
   }
-  Wait pass(const Tensor& values, int from, int to) override {
-    return staged(values, [&](const Tensor& copy) { return on_cpu_.pass(copy, from, to); });
+  Wait send_recv(const Tensor& values, int from, int to) override {
+    return staged(values, [&](const Tensor& copy) { return on_cpu_.send_recv(copy, from, to); });
   }
-  Wait gather(const Tensor& parts) override {
-    return staged(parts, [&](const Tensor& copy) { return on_cpu_.gather(copy); });
+  Wait all_gather(const Tensor& parts) override {
+    return staged(parts, [&](const Tensor& copy) { return on_cpu_.all_gather(copy); });
   }
-  Wait add_own_parts(const Tensor& parts, const Tensor& total) override {
+  Wait reduce_scatter(const Tensor& parts, const Tensor& total) override {
     return staged(total,
-                  [&](const Tensor& copy) { return on_cpu_.add_own_parts(parts.cpu(), copy); });
+                  [&](const Tensor& copy) { return on_cpu_.reduce_scatter(parts.cpu(), copy); });
   }
 
  private:
@@ -217,10 +217,10 @@ std::unique_ptr<Transport> Store::join_on_cpu(const Member& member, const std::s
 }
 
 std::unique_ptr<Transport> Store::join_on_gpu(const Member& member, Transport& on_cpu,
+                                              ops::Collectives& library,
                                               std::chrono::seconds timeout) {
   c10::intrusive_ptr<c10d::Backend> backend;
-  ops::gpu::driver()->join(impl_->below(member.group + " on gpus"), member.rank, member.size,
-                           timeout, backend);
+  library.join(impl_->below(member.group + " on gpus"), member.rank, member.size, timeout, backend);
   if (!backend) return std::make_unique<StagedTransport>(on_cpu);
   return std::make_unique<NcclTransport>(std::move(backend));
 }

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "hone/base/error.h"
-#include "hone/ops/tensor.h"
+#include "hone/ops/backend.h"
 #include "hone/parallel/hosts.h"
 
 // All that hone asks of c10d, whose headers no other file includes.
@@ -30,14 +30,14 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  virtual Wait sum(const Tensor& values) = 0;
+  virtual Wait all_reduce(const Tensor& values) = 0;
   virtual Wait broadcast(const Tensor& values, int from) = 0;
   // Only the two processes call it.
-  virtual Wait pass(const Tensor& values, int from, int to) = 0;
+  virtual Wait send_recv(const Tensor& values, int from, int to) = 0;
   // Each process has its own one of `parts` already, and gets the others.
-  virtual Wait gather(const Tensor& parts) = 0;
+  virtual Wait all_gather(const Tensor& parts) = 0;
   // Adds to `total` the sum of everyone's part for this process. It may spoil `parts`.
-  virtual Wait add_own_parts(const Tensor& parts, const Tensor& total) = 0;
+  virtual Wait reduce_scatter(const Tensor& parts, const Tensor& total) = 0;
 };
 
 // The key-value store through which processes find each other. Calls wait without a limit, which
@@ -64,7 +64,7 @@ class Store {
   // NCCL, for the selected GPU. Without it, tensors go through memory and `on_cpu`. A wait for a
   // GPU looks like work to the supervisor, so this has a timeout of its own.
   std::unique_ptr<Transport> join_on_gpu(const Member& member, Transport& on_cpu,
-                                         std::chrono::seconds timeout);
+                                         ops::Collectives& library, std::chrono::seconds timeout);
 
  private:
   struct Impl;

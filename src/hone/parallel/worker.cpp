@@ -13,11 +13,11 @@
 namespace hone::parallel {
 namespace {
 
-[[noreturn]] void beat(Pulse& pulse) {
+[[noreturn]] void beat(Heartbeat& heartbeat) {
   while (true) {
-    ++pulse.beats;
-    if (StopSignals::received()) pulse.should_stop = true;
-    if (pulse.should_stop) StopSignals::request();
+    ++heartbeat.beats;
+    if (StopSignals::received()) heartbeat.should_stop = true;
+    if (heartbeat.should_stop) StopSignals::request();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
 }
@@ -35,29 +35,30 @@ std::string own_address(const Job& job, int rank, Store& store) {
   return is_loopback(address) ? address_toward(store.wait_for("last address")) : address;
 }
 
-std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& store) {
+std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Heartbeat& heartbeat, Store& store) {
   const std::chrono::seconds longest(std::llround(kPatience * job.timeout_seconds));
   std::string address;
   {
-    const Waiting waiting(&pulse);
+    const Waiting waiting(&heartbeat);
     if (rank == 0) store.set("terms", dump_json(job.terms));
     require_same(Json::parse(store.wait_for("terms")), Json::parse(dump_json(job.terms)), rank);
     address = own_address(job, rank, store);
   }
   return std::make_unique<Mesh>(
-      job.shape, rank, job.hosts.count, &pulse, [&](const Store::Member& member) {
-        const Waiting waiting(&pulse);
+      job.shape, rank, job.hosts.count, &heartbeat, [&](const Store::Member& member) {
+        const Waiting waiting(&heartbeat);
         return Group::Links{member.rank, member.size, store.join_on_cpu(member, address),
-                            [&store, member, longest](Transport& cpu) {
-                              return store.join_on_gpu(member, cpu, longest);
+                            [&job, &store, member, longest](Transport& cpu) {
+                              return store.join_on_gpu(member, cpu, *job.device_collectives(),
+                                                       longest);
                             },
-                            &pulse};
+                            &heartbeat};
       });
 }
 
-[[noreturn]] void end_as(Ending ending, std::string_view message, Pulse& pulse) {
-  message.copy(pulse.message.data(), pulse.message.size() - 1);
-  pulse.ending = ending;
+[[noreturn]] void end_as(Ending ending, std::string_view message, Heartbeat& heartbeat) {
+  message.copy(heartbeat.message.data(), heartbeat.message.size() - 1);
+  heartbeat.ending = ending;
   log::clear_bar();
   std::fflush(nullptr);
   _exit(0);  // The caller's stack and its handlers at exit belong to the supervisor.
@@ -65,30 +66,30 @@ std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Pulse& pulse, Store& s
 
 }  // namespace
 
-void live_as_worker(const Job& job, int rank, Pulse& pulse) {
+void live_as_worker(const Job& job, int rank, Heartbeat& heartbeat) {
   // These outlive an error, so that no other process is cut off before its cause is known.
   std::optional<Store> store;
   std::unique_ptr<Mesh> mesh;
   try {
     if (rank > 0) log::mute();
     if (job.hosts.are_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-    std::thread(beat, std::ref(pulse)).detach();
+    std::thread(beat, std::ref(heartbeat)).detach();
     store.emplace(job.hosts);
-    mesh = join_mesh(job, rank, pulse, *store);
+    mesh = join_mesh(job, rank, heartbeat, *store);
     job.work(*mesh);
-    mesh->patiently([&] { mesh->meet(); });
-    end_as(Ending::kDone, "", pulse);
+    mesh->with_long_timeout([&] { mesh->barrier(); });
+    end_as(Ending::kDone, "", heartbeat);
   } catch (const Interrupted& stop) {
-    end_as(Ending::kStopped, stop.what(), pulse);
+    end_as(Ending::kStopped, stop.what(), heartbeat);
   } catch (const InputError& error) {
-    end_as(Ending::kBadInput, error.what(), pulse);
+    end_as(Ending::kBadInput, error.what(), heartbeat);
   } catch (const CutOff& error) {
-    end_as(Ending::kCutOff, error.what(), pulse);
+    end_as(Ending::kCutOff, error.what(), heartbeat);
   } catch (const std::bad_alloc&) {
     end_as(Ending::kFailed, "out of memory; lower train.micro_batch_tokens or raise mesh.fsdp",
-           pulse);
+           heartbeat);
   } catch (const std::exception& error) {
-    end_as(Ending::kFailed, error.what(), pulse);
+    end_as(Ending::kFailed, error.what(), heartbeat);
   }
 }
 

@@ -87,16 +87,14 @@ void Scheduler::Ticket::give_up() {
 }
 
 Scheduler::Scheduler(generate::Engine& engine, const Offer& offer, Limits limits)
-    : offer_(offer),
-      limits_(limits),
-      batch_(engine, [this](const generate::Engine::Progress& made) { return deliver(made); }) {}
+    : offer_(offer), limits_(limits), engine_(engine) {}
 
 void Scheduler::run(const std::function<bool()>& should_stop) {
   while (!should_stop()) {
     try {
       // One prompt between two steps, so that a burst does not stall the answers under way.
       if (const std::shared_ptr<Job> job = next_to_start()) start(job);
-      batch_.step();
+      engine_.step();
     } catch (const std::exception& error) {
       log::warn("the answers under way are lost: {}", error.what());
       fail_running(ApiError({500}, "{}", error.what()));
@@ -142,7 +140,7 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
   int64_t first_choice = 0;
   for (const generate::Request& request : order.requests) {
     started_[++next_number_] = {job, first_choice};
-    batch_.add(request, next_number_);
+    engine_.add(request, next_number_, std::bind_front(&Scheduler::deliver, this));
     first_choice += request.samples;
   }
 }
@@ -166,7 +164,7 @@ void Scheduler::retire() {
   const std::scoped_lock lock(mutex_);
   std::erase_if(started_, [&](const auto& entry) {
     if (!is_over(entry.second.job)) return false;
-    batch_.drop(entry.first);
+    engine_.drop(entry.first);
     return true;
   });
   std::erase_if(running_, is_over);

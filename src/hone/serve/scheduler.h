@@ -72,7 +72,7 @@ class Scheduler {
   };
   std::map<size_t, Started> started_;
   size_t next_number_ = 0;
-  generate::Engine::OpenBatch batch_;
+  generate::Engine& engine_;
 
   mutable std::mutex mutex_;  // Guards what follows, and what jobs share with their tickets.
   std::condition_variable has_work_;

@@ -1,9 +1,8 @@
 hone_layer(tasks
-  SOURCES balance.cpp blank_rows.cpp data_task.cpp distill.cpp dpo.cpp next_token.cpp plan.cpp
-          reference.cpp scoring.cpp tasks.cpp
+  SOURCES blank_rows.cpp data_task.cpp distill.cpp dpo.cpp next_token.cpp reference.cpp tasks.cpp
           grpo/experience.cpp grpo/grpo.cpp grpo/journal.cpp grpo/objective.cpp grpo/rollout.cpp
-          rewards/built_in.cpp rewards/cell_values.cpp rewards/gsm8k.cpp rewards/http.cpp rewards/judge.cpp
-          rewards/python.cpp rewards/reward.cpp
+          rewards/built_in.cpp rewards/cell_values.cpp rewards/gsm8k.cpp rewards/http.cpp
+          rewards/judge.cpp rewards/python.cpp rewards/reward.cpp
   PUBLIC hone::train hone::data
   PRIVATE hone::data_readers)
 target_precompile_headers(hone_tasks REUSE_FROM hone_ops)

@@ -6,29 +6,28 @@
 
 namespace hone::tasks {
 
-void BlankRowWatch::look_at(const model::Decoder& decoder, std::span<const int32_t> tokens) {
-  if (decoder.tokens().weight.requires_grad() || decoder.tokens().embedding_adapter) return;
-  if (seen_.empty()) {
-    seen_.resize(decoder.architecture().vocab_size);
-    for (const int32_t id : model::trained_ids(decoder.tokens())) seen_.at(id) = true;
-  }
-  std::vector<int32_t> fresh;
-  for (const int32_t id : tokens) {
-    if (!seen_.at(id)) fresh.push_back(id);
-    seen_[id] = true;
-  }
-  if (fresh.empty()) return;
-  const Tensor is_learned = ops::look_up({}, decoder.tokens(), fresh).ne(0).any(1).cpu();
-  for (size_t i = 0; i < fresh.size(); ++i) {
-    // transformers starts the padding row at zero on purpose.
-    if (is_learned.const_data_ptr<bool>()[i] || fresh[i] == decoder.architecture().padding_id)
-      continue;
-    const std::string text =
-        tokenizer_ != nullptr ? dump_json(tokenizer_->token_text(fresh[i])) : "";
-    log::warn(
-        "the data uses token {} {}, whose embedding is all zeros and is not trained; use a "
-        "model that knows it, or train every weight",
-        fresh[i], text);
+Tensors BlankRowWatch::probe(const train::ModelRunner& runner, const ops::Batch& batch) {
+  const ops::Embedding& table = runner.decoder().tokens;
+  if (table.weight.requires_grad() || table.adapter) return {};
+  const at::NoGradGuard no_graph;
+  return {ops::look_up(runner.context, table, batch.tokens).eq(0).all(1)};
+}
+
+void BlankRowWatch::warn(const model::Decoder& decoder, const train::StepResults& results) {
+  for (const auto& [batch, kept] : results.micro_batches) {
+    for (size_t i = 0; !kept.empty() && i < batch.tokens.size(); ++i) {
+      const int32_t id = batch.tokens[i];
+      // transformers starts the padding row at zero on purpose.
+      if (kept[0][i] == 0 || id == data::kPadding || id == decoder.architecture().padding_id)
+        continue;
+      if (!named_.insert(id).second ||
+          std::ranges::count(model::trained_ids(decoder.tokens.rows), id) > 0)
+        continue;
+      log::warn(
+          "the data uses token {} {}, whose embedding is all zeros and is not trained; use a "
+          "model that knows it, or train every weight",
+          id, tokenizer_ != nullptr ? dump_json(tokenizer_->token_text(id)) : "");
+    }
   }
 }
 

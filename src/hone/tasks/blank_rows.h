@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "hone/model/decoder.h"
 #include "hone/text/tokenizer.h"
+#include "hone/train/step.h"
 
 namespace hone::tasks {
 
@@ -14,13 +14,15 @@ class BlankRowWatch {
  public:
   explicit BlankRowWatch(const text::Tokenizer* tokenizer) : tokenizer_(tokenizer) {}
 
-  // Warns once for each token whose row is frozen and all zeros. Call it after a forward pass,
-  // while the embedding is gathered.
-  void look_at(const model::Decoder& decoder, std::span<const int32_t> tokens);
+  // [tokens] of bool: whether each one's row is frozen and all zeros. Nothing if the embedding is
+  // trained. Call it after a forward pass, while the embedding is gathered.
+  static Tensors probe(const train::ModelRunner& runner, const ops::Batch& batch);
+  // Warns once for each such token, from what the step kept of probe().
+  void warn(const model::Decoder& decoder, const train::StepResults& results);
 
  private:
   const text::Tokenizer* tokenizer_;
-  std::vector<bool> seen_;
+  std::set<int32_t> named_;
 };
 
 }  // namespace hone::tasks

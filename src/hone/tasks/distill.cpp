@@ -1,18 +1,18 @@
 #include "hone/tasks/distill.h"
 
+#include "hone/formats/load.h"
 #include "hone/hub/runs.h"
-#include "hone/model/load.h"
-#include "hone/model/spread.h"
-#include "hone/ops/divergence.h"
-#include "hone/tasks/scoring.h"
+#include "hone/model/quantization.h"
+#include "hone/model/sharding.h"
+#include "hone/ops/losses.h"
 
 namespace hone::tasks {
 
 namespace {
 
-model::Decoder load_teacher(const config::Distill& keys, model::Content content) {
-  model::Decoder teacher = model::load(keys.teacher, content).decoder;
-  if (keys.quantize && !teacher.quantization()) teacher.quantize(*keys.quantize);
+model::Decoder load_teacher(const config::Distill& keys, formats::Content content) {
+  model::Decoder teacher = formats::load(keys.teacher, content).decoder;
+  if (keys.quantize && !teacher.quantization.requested) quantize_layers(teacher, *keys.quantize);
   return teacher;
 }
 
@@ -44,7 +44,7 @@ void check_tokens(const train::TaskSetup& setup, const model::Architecture& teac
 Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
   if (setup.evaluation_only) return;
   const config::Distill& keys = config().distill.value();
-  const model::Decoder shapes = load_teacher(keys, model::Content::kShapes);
+  const model::Decoder shapes = load_teacher(keys, formats::Content::kShapes);
   check_tokens(setup, shapes.architecture());
   if (splits().train.stats().longest > shapes.architecture().max_positions) {
     throw InputError("distill.teacher: {} has only {} positions; set data.max_length to that",
@@ -57,26 +57,26 @@ Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
 
 int64_t Distill::teacher_memory(const config::Distill& keys) {
   int64_t bytes = 0;
-  for (const Tensor& weight : load_teacher(keys, model::Content::kShapes).base_storage())
+  for (const Tensor& weight : base_storage(load_teacher(keys, formats::Content::kShapes)))
     bytes += weight.nbytes();
   return bytes;
 }
 
-NextToken::Loss Distill::loss_of(const train::Pass& pass, const data::Batch& batch,
-                                 std::span<const float> weights) {
+NextToken::TokenLosses Distill::loss_of(const train::ModelRunner& runner, const ops::Batch& batch,
+                                        const Tensor& weights) {
   const config::Distill& keys = *config().distill;
-  const ops::Teacher teacher{plain_outputs(pass, *teacher_, batch).hidden, teacher_->head(),
+  const ops::Teacher teacher{runner.infer(*teacher_, batch).hidden, teacher_->head,
                              keys.temperature, keys.divergence == "reverse"};
-  const auto [hidden, context] = training_outputs(pass, batch);
+  const auto [hidden, context] = runner.forward(batch);
   // The square keeps the gradient's size as the temperature changes (Hinton et al., 2015).
   const double share = keys.alpha * keys.temperature * keys.temperature;
   const ops::Divergence kl =
-      ops::divergence(context, hidden, pass.decoder.head(), teacher, weights);
+      ops::divergence(context, hidden, runner.decoder().head, teacher, weights);
   if (keys.alpha == 1)
     return {kl.total.mul(share), {{"loss", kl.by_row.mul(share)}, {"kl", kl.by_row}}};
 
   const ops::CrossEntropy hard =
-      ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, weights);
+      ops::cross_entropy(context, hidden, runner.decoder().head, batch.targets, weights);
   return {kl.total.mul(share).add(hard.total, 1 - keys.alpha),
           {{"loss", kl.by_row.mul(share).add(hard.losses, 1 - keys.alpha)},
            {"kl", kl.by_row},

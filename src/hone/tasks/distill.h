@@ -12,8 +12,8 @@ class Distill final : public NextToken {
   static int64_t teacher_memory(const config::Distill& keys);
 
  private:
-  Loss loss_of(const train::Pass& pass, const data::Batch& batch,
-               std::span<const float> weights) override;
+  TokenLosses loss_of(const train::ModelRunner& runner, const ops::Batch& batch,
+                      const Tensor& weights) override;
 
   std::optional<model::Decoder> teacher_;
 };

@@ -13,19 +13,20 @@ class Dpo final : public DataTask {
  public:
   explicit Dpo(const train::TaskSetup& setup) : DataTask(setup), reference_(setup) {}
 
-  train::StepResult run_step(int64_t step, const train::Pass& pass,
-                             const train::Backward& backward) override;
-  train::Evaluation evaluate(const train::Pass& pass) override;
+  train::Step make_step(int64_t step, const train::ModelRunner& runner) override;
+  train::Evaluation evaluate(const train::ModelRunner& runner) override;
   train::Evaluation blank_evaluation() const override;
   std::unique_ptr<train::Callback> make_callback() override;
 
  private:
   struct Tally;
 
-  // Without `backward`, there is no dropout and no graph.
-  Tally score(const train::Pass& pass, std::span<const data::Example> pairs, Random noise,
-              const train::Backward& backward);
-  std::array<double, 2> reference_sums(const train::Pass& pass, const data::Example& pair);
+  // Its report has the sums that a Tally takes.
+  train::Step compare(const train::ModelRunner& runner, std::span<const data::Example> pairs,
+                      Random noise);
+  // [pairs, 2] of fp64, with zeros for the pairs that are in none of the batches.
+  Tensor reference_sums(const train::ModelRunner& runner, std::span<const data::Example> pairs,
+                        std::span<const std::string> keys, std::span<const data::Batch> batches);
 
   Reference reference_;
   // By the pair's hash: each side's log-probability under the reference.

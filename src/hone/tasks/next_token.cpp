@@ -4,10 +4,7 @@
 #include <numeric>
 
 #include "hone/data/batching.h"
-#include "hone/model/cost.h"
-#include "hone/ops/cross_entropy.h"
-#include "hone/tasks/balance.h"
-#include "hone/tasks/scoring.h"
+#include "hone/ops/losses.h"
 
 namespace hone::tasks {
 namespace {
@@ -53,75 +50,49 @@ struct Tally {
   }
 };
 
-Tally tally_of(const train::Pass& pass, std::span<const data::Example> examples) {
-  const at::NoGradGuard no_graph;
-  Tally tally;
-  for (const data::Batch& batch :
-       data::make_batches(examples, pass.micro_batch_tokens, Random(0), pass.mesh->portion())) {
-    const std::vector<float> ones(batch.targets.size(), 1);
-    const auto [hidden, context] = plain_outputs(pass, pass.decoder, batch);
+Tally tally_of(const train::ModelRunner& runner, std::span<const data::Example> examples) {
+  const auto score = [count = std::ssize(examples)](const train::ModelRunner& own,
+                                                    const ops::Batch& batch) {
+    const auto [hidden, context] = own.forward(batch);
+    const Tensor ones = hidden.new_ones({hidden.size(0)});
     const ops::CrossEntropy result =
-        ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, ones);
-    tally.add({result.losses.sum(at::kDouble).item<double>(), result.correct.sum().item<double>(),
-               static_cast<double>(ones.size())});
-  }
-  sum_over_portions(pass, {&tally.loss, &tally.correct, &tally.tokens});
-  return tally;
-}
-
-// A process without rows does not even know the figures' names.
-void add_other_portions(const train::Pass& pass, train::Metrics& figures) {
-  const std::vector<Json> all = pass.mesh->by_portion(std::exchange(figures, {}).entries());
-  for (const Json& entries : all) {
-    for (const Json& entry : entries) {
-      const std::string name = entry[0];
-      figures.set(name, figures.find(name).value_or(0) + entry[1].get<double>());
-    }
-  }
+        ops::cross_entropy(context, hidden, own.decoder().head, batch.targets, ones);
+    const auto total = [&](const Tensor& values) {
+      return batch.sum_by_example(values, count).sum();
+    };
+    return train::Loss{.sums = {{"loss", total(result.losses)},
+                                {"correct", total(result.correct)},
+                                {"tokens", total(ones)}}};
+  };
+  const train::Metrics sums = train::evaluate_step(
+      runner,
+      {data::make_batches(examples, runner.micro_batch_tokens, Random(0), runner.mesh.portion()),
+       score});
+  return {sums.find("loss").value_or(0), sums.find("correct").value_or(0),
+          sums.find("tokens").value_or(0)};
 }
 
 }  // namespace
 
-NextToken::Loss NextToken::loss_of(const train::Pass& pass, const data::Batch& batch,
-                                   std::span<const float> weights) {
-  const auto [hidden, context] = training_outputs(pass, batch);
+NextToken::TokenLosses NextToken::loss_of(const train::ModelRunner& runner, const ops::Batch& batch,
+                                          const Tensor& weights) {
+  const auto [hidden, context] = runner.forward(batch);
   const ops::CrossEntropy result =
-      ops::cross_entropy(context, hidden, pass.decoder.head(), batch.targets, weights);
+      ops::cross_entropy(context, hidden, runner.decoder().head, batch.targets, weights);
   return {result.total, {{"loss", result.losses}}};
 }
 
-train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
-                                      const train::Backward& backward) {
+train::Step NextToken::make_step(int64_t step, const train::ModelRunner& runner) {
   const std::vector<data::Example> rows = examples(step);
-  const std::vector<double> by_example = example_weights(rows, config().train);
-  const model::Flops flops(pass.decoder);
-
-  train::StepResult result;
-  result.metrics.set("loss", 0);
-  const std::vector<data::Batch> batches =
-      data::make_batches(rows, pass.micro_batch_tokens, dropout_noise(step), pass.mesh->portion());
-  const Balanced balanced = balance_experts(pass, batches);
-  for (const data::Batch& batch : batches) {
-    std::vector<float> weights;
-    weights.reserve(batch.rows.size());
-    for (const int32_t row : batch.rows) weights.push_back(static_cast<float>(by_example[row]));
-
-    const Loss part = loss_of(balanced.pass, batch, weights);
-    blank_rows_.look_at(pass.decoder, batch.tokens);
-    backward(part.total);
-    for (const auto& [name, figure] : part.figures) {
-      double sum = result.metrics.find(name).value_or(0);
-      const Tensor on_cpu = figure.cpu();
-      const auto* values = on_cpu.const_data_ptr<float>();
-      for (size_t i = 0; i < batch.rows.size(); ++i) sum += by_example[batch.rows[i]] * values[i];
-      result.metrics.set(name, sum);
-    }
-    result.flops += flops.of(batch);
-  }
-
-  add_other_portions(pass, result.metrics);
-  sum_over_portions(pass, {&result.flops});
-  result.metrics.set("loss", result.metrics.find("loss").value_or(0) + balanced.loss);
+  const Tensor weights = runner.upload(example_weights(rows, config().train));  // [examples]
+  const auto loss = [this, weights](const train::ModelRunner& own, const ops::Batch& batch) {
+    const auto [total, figures] = loss_of(own, batch, batch.by_prediction(weights).to(at::kFloat));
+    train::Loss result{total, {}, BlankRowWatch::probe(own, batch)};
+    for (const auto& [name, values] : figures)
+      result.sums.emplace_back(name,
+                               batch.sum_by_example(values, weights.size(0)).mul(weights).sum());
+    return result;
+  };
 
   int64_t tokens = 0;
   int64_t scored = 0;
@@ -130,16 +101,25 @@ train::StepResult NextToken::run_step(int64_t step, const train::Pass& pass,
     tokens += std::min(example.size(), config().data.max_length.value_or(example.size()));
     scored += example.scored_count();
   }
-  result.metrics.set("tokens", tokens);
-  result.metrics.set("scored_tokens", scored);
-  return result;
+  const auto report = [this, &decoder = runner.decoder(), tokens,
+                       scored](const train::StepResults& results) {
+    blank_rows_.warn(decoder, results);
+    train::Metrics metrics = results.sums;
+    metrics.add("loss", 0);
+    metrics.set("tokens", tokens);
+    metrics.set("scored_tokens", scored);
+    return metrics;
+  };
+  return {data::make_batches(rows, runner.micro_batch_tokens, dropout_noise(step),
+                             runner.mesh.portion()),
+          loss, report, /*balances_experts=*/true};
 }
 
-train::Evaluation NextToken::evaluate(const train::Pass& pass) {
+train::Evaluation NextToken::evaluate(const train::ModelRunner& runner) {
   return evaluate_sets([&](const data::Dataset& dataset) {
     Tally tally;
     for_each_part(dataset, kEvaluatedAtOnce,
-                  [&](int64_t /*first*/, const auto& part) { tally.add(tally_of(pass, part)); });
+                  [&](int64_t /*first*/, const auto& part) { tally.add(tally_of(runner, part)); });
     return tally;
   });
 }

@@ -11,20 +11,20 @@ class NextToken : public DataTask {
   explicit NextToken(const train::TaskSetup& setup)
       : DataTask(setup), blank_rows_(setup.tokenizer) {}
 
-  train::StepResult run_step(int64_t step, const train::Pass& pass,
-                             const train::Backward& backward) override;
-  train::Evaluation evaluate(const train::Pass& pass) override;
+  train::Step make_step(int64_t step, const train::ModelRunner& runner) override;
+  train::Evaluation evaluate(const train::ModelRunner& runner) override;
   train::Evaluation blank_evaluation() const override;
 
  protected:
-  struct Loss {
+  struct TokenLosses {
     Tensor total;  // Weighted; it has the gradient.
-    // Figures for each prediction, whose weighted sums are logged. The first is `loss`.
+    // Each is [predictions], whose weighted sums are logged. The first is `loss`.
     config::Named<Tensor> figures;
   };
 
-  virtual Loss loss_of(const train::Pass& pass, const data::Batch& batch,
-                       std::span<const float> weights);
+  // `weights` is [predictions].
+  virtual TokenLosses loss_of(const train::ModelRunner& runner, const ops::Batch& batch,
+                              const Tensor& weights);
 
  private:
   BlankRowWatch blank_rows_;

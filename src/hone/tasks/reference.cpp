@@ -1,7 +1,11 @@
 #include "hone/tasks/reference.h"
 
 #include "hone/base/hash.h"
-#include "hone/model/initial.h"
+#include "hone/formats/initial.h"
+#include "hone/model/adaptation.h"
+#include "hone/model/deferred.h"
+#include "hone/model/quantization.h"
+#include "hone/model/sharding.h"
 
 namespace hone::tasks {
 
@@ -10,7 +14,8 @@ namespace {
 // Whether the policy without its adapters may be another model than the run began with.
 bool starts_adapted(const config::Config& config) {
   return !config.tokenizer.special_tokens.empty() || !config.model.lora->modules_to_save.empty() ||
-         (config.model.source && model::load(*config.model.source, model::Content::kShapes).lora);
+         (config.model.source &&
+          formats::load(*config.model.source, formats::Content::kShapes).lora);
 }
 
 }  // namespace
@@ -22,15 +27,15 @@ const model::Decoder& Reference::of(const model::Decoder& policy) {
 
 model::Decoder Reference::make(const model::Decoder& policy) {
   const bool shares = setup_.config.model.lora.has_value();
-  if (shares && !starts_adapted(setup_.config)) return policy.without_adapters();
+  if (shares && !starts_adapted(setup_.config)) return without_adapters(policy);
 
   model::Decoder start =
-      model::initial_model(setup_.config, setup_.tokenizer, setup_.content()).decoder;
+      formats::initial_model(setup_.config, setup_.tokenizer, setup_.content()).decoder;
   setup_.place(start);
   Hasher hasher;
   for (const model::Parameter& parameter : start.parameters()) {
-    if (shares && !start.is_adaptation(parameter)) continue;
-    const Tensor value = start.whole(parameter).make();
+    if (shares && !is_adaptation(start, parameter)) continue;
+    const Tensor value = whole_tensor(start, parameter).make();
     hasher.add({static_cast<const char*>(value.const_data_ptr()), value.nbytes()});
   }
   if (!checksum_.empty() && checksum_ != hasher.hex()) {
@@ -40,8 +45,8 @@ model::Decoder Reference::make(const model::Decoder& policy) {
   }
   checksum_ = hasher.hex();
   // Sharded tensors arrive a layer at a time, and only with the rest of their own decoder.
-  if (!shares || !policy.keeps_weights()) return start;
-  return policy.with_adapters_of(std::move(start));
+  if (!shares || !keeps_weights(policy)) return start;
+  return with_adapters_of(policy, std::move(start));
 }
 
 void Reference::save(Json& state) const {
@@ -53,7 +58,7 @@ void Reference::load(const Json& state) { checksum_ = state.value("reference_che
 int64_t Reference::memory(const model::Model& policy) {
   if (policy.lora) return 0;
   int64_t bytes = 0;
-  for (const Tensor& weight : policy.decoder.base_storage()) bytes += weight.nbytes();
+  for (const Tensor& weight : base_storage(policy.decoder)) bytes += weight.nbytes();
   return bytes;
 }
 

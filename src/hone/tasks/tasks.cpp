@@ -5,6 +5,7 @@
 #include "hone/tasks/dpo.h"
 #include "hone/tasks/grpo/grpo.h"
 #include "hone/tasks/next_token.h"
+#include "hone/train/idle_keys.h"
 
 namespace hone::tasks {
 
@@ -22,7 +23,15 @@ int64_t memory_beside(const config::Config& config, const model::Model& model) {
   if (config.task == "distill") return Distill::teacher_memory(*config.distill);
   if (config.task == "dpo") return config.dpo->needs_reference() ? Reference::memory(model) : 0;
   if (config.task != "grpo") return 0;
-  return Roller::memory(config, model) + (config.grpo->beta > 0 ? Reference::memory(model) : 0);
+  return RolloutSampler::memory(config, model) +
+         (config.grpo->beta > 0 ? Reference::memory(model) : 0);
+}
+
+plan::Needs needs_of(const config::Config& config, const model::Model& shapes) {
+  train::make_callbacks(config);
+  return {{train::Optimizer::state_bytes(config.optimizer, shapes.decoder.trained_parameters()),
+           memory_beside(config, shapes)},
+          train::find_idle_key(config)};
 }
 
 }  // namespace hone::tasks

@@ -33,6 +33,8 @@ class Callback {
   virtual void load(const CallbackState& /*state*/) {}
   virtual void on_start(Run& /*run*/) {}
 
+  // If no callback does, the gradient's norm is read from the device together with the loss.
+  virtual bool may_change_gradients() const { return true; }
   // The step's gradients are whole and may be changed; `loss`, `learning_rate` and `tokens` are
   // set. A step whose fp16 gradients overflowed skips this, before_update() and the update.
   virtual void after_backward(Run& /*run*/, Metrics& /*metrics*/) {}
@@ -48,6 +50,12 @@ class Callback {
   virtual CallbackState save() { return {}; }
   // After the last step, unless a signal or an error ended the run.
   virtual void on_finish(Run& /*run*/) {}
+};
+
+// A callback that leaves the gradients as they are.
+class Observer : public Callback {
+ public:
+  bool may_change_gradients() const final { return false; }
 };
 
 // Reads the entry's options with config::parse_into(), whose prefix is `key`, and does no more.

@@ -2,16 +2,17 @@
 
 #include <c10/util/accumulate.h>
 
+#include "hone/formats/safetensors.h"
 #include "hone/train/progress.h"
 
 namespace hone::train {
 
-CheckpointParts::CheckpointParts(const Run& run, model::Checkpoint pieces, const fs::path& folder)
+CheckpointParts::CheckpointParts(const Run& run, formats::Checkpoint pieces, const fs::path& folder)
     : mesh_(run.mesh), manifest_(std::move(pieces.manifest)) {
   if (mesh_.is_leader()) staged_.emplace(folder);
-  staging_ = mesh_.leaders(staged_ ? staged_->path().string() : "").get<std::string>();
+  staging_ = mesh_.broadcast(staged_ ? staged_->path().string() : "").get<std::string>();
   std::error_code unseen;
-  const std::vector<Json> sees = mesh_.exchange(fs::is_directory(staging_, unseen));
+  const std::vector<Json> sees = mesh_.all_gather_object(fs::is_directory(staging_, unseen));
   for (int rank = 0; rank < mesh_.size(); ++rank) {
     if (sees[rank]) loads_.emplace_back(0, rank);
   }
@@ -34,10 +35,10 @@ void CheckpointParts::deal(const Run& run, const std::string& file, const NamedT
                            [](const auto& entry) { return entry.second.element_size(); });
   for (size_t i = 0; i < placed.size(); ++i) {
     const auto& [name, piece] = placed[i];
-    const size_t seat = i % loads_.size();
-    if (seat == 0) deal.rounds.emplace_back();
-    std::ranges::sort(loads_.begin() + seat, loads_.end());
-    auto& [load, writer] = loads_[seat];
+    const size_t local_rank = i % loads_.size();
+    if (local_rank == 0) deal.rounds.emplace_back();
+    std::ranges::sort(loads_.begin() + local_rank, loads_.end());
+    auto& [load, writer] = loads_[local_rank];
     const parallel::Placement* placement = placement_in(run, file, name);
     load += c10::multiply_integers(placement->shape) * piece.element_size();
     deal.rounds.back().push_back({piece, placement, writer});
@@ -70,8 +71,8 @@ Json CheckpointParts::write_own_files() {
   Json checksums = Json::object();
   for (auto& [file, deal] : deals_) {
     if (!deal.own.empty()) {
-      const std::string name = model::name_of_part(file, mesh_.rank());
-      checksums[name] = model::write_lazily(staging_ / name, deal.own);
+      const std::string name = formats::name_of_part(file, mesh_.rank());
+      checksums[name] = formats::write_lazily(staging_ / name, deal.own);
     }
     while (deal.played < deal.rounds.size()) deal.play_round();
   }
@@ -81,11 +82,11 @@ Json CheckpointParts::write_own_files() {
 }
 
 void CheckpointParts::write() {
-  const std::vector<Json> all = mesh_.writers().exchange(write_own_files());
+  const std::vector<Json> all = mesh_.writers().all_gather_object(write_own_files());
   if (!staged_) return;
   Json checksums = Json::object();
   for (const Json& some : all) checksums.update(some);
-  model::write_manifest(manifest_, checksums, staged_->path());
+  formats::write_manifest(manifest_, checksums, staged_->path());
   staged_->commit();
 }
 

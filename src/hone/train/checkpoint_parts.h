@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "hone/model/checkpoint.h"
+#include "hone/formats/checkpoint.h"
 #include "hone/train/run.h"
 
 namespace hone::train {
@@ -11,8 +11,8 @@ namespace hone::train {
 // the files do not depend on the mesh's shape. The writers are those that see the leader's folder.
 class CheckpointParts {
  public:
-  // A meeting. The tensors are this process's pieces.
-  CheckpointParts(const Run& run, model::Checkpoint pieces, const fs::path& folder);
+  // A collective. The tensors are this process's pieces.
+  CheckpointParts(const Run& run, formats::Checkpoint pieces, const fs::path& folder);
 
   // Copies this process's tensors, after which the run may go on beside write().
   void collect();

@@ -11,13 +11,13 @@ bool CheckpointWriter::is_due(int64_t step) const {
          (config_.every_minutes > 0 && since_last_.seconds() >= 60 * config_.every_minutes);
 }
 
-void CheckpointWriter::write(const model::Checkpoint& checkpoint, int64_t step) {
+void CheckpointWriter::write(const formats::Checkpoint& checkpoint, int64_t step) {
   wait();
   write_and_rotate(checkpoint, step);
   since_last_ = {};
 }
 
-void CheckpointWriter::write_in_background(model::Checkpoint checkpoint, int64_t step) {
+void CheckpointWriter::write_in_background(formats::Checkpoint checkpoint, int64_t step) {
   wait();
   for (auto& [file, tensors] : checkpoint.files) {
     for (auto& [name, tensor] : tensors)
@@ -29,7 +29,7 @@ void CheckpointWriter::write_in_background(model::Checkpoint checkpoint, int64_t
   since_last_ = {};
 }
 
-void CheckpointWriter::write_together(const Run& run, model::Checkpoint pieces,
+void CheckpointWriter::write_together(const Run& run, formats::Checkpoint pieces,
                                       bool in_background) {
   wait();
   const int64_t step = run.step;
@@ -41,7 +41,7 @@ void CheckpointWriter::write_together(const Run& run, model::Checkpoint pieces,
   auto finish = [this, &mesh = run.mesh, step, parts = std::move(parts)]() mutable {
     explain_failure(step, [&] { std::exchange(parts, nullptr)->write(); });
     if (mesh.is_leader()) publish_and_rotate(step);
-    mesh.writers().exchange(nullptr);  // Nobody ends the run before that is done.
+    mesh.writers().all_gather_object(nullptr);  // Nobody ends the run before that is done.
   };
   if (in_background) {
     pending_ = std::async(std::launch::async, std::move(finish));
@@ -61,8 +61,8 @@ void CheckpointWriter::wait() {
   if (pending_.valid()) pending_.get();
 }
 
-void CheckpointWriter::write_and_rotate(const model::Checkpoint& checkpoint, int64_t step) const {
-  explain_failure(step, [&] { model::write_checkpoint(checkpoint, run_.checkpoint(step)); });
+void CheckpointWriter::write_and_rotate(const formats::Checkpoint& checkpoint, int64_t step) const {
+  explain_failure(step, [&] { formats::write_checkpoint(checkpoint, run_.checkpoint(step)); });
   publish_and_rotate(step);
 }
 

@@ -5,8 +5,8 @@
 
 #include "hone/base/stopwatch.h"
 #include "hone/config/checkpoint.h"
+#include "hone/formats/checkpoint.h"
 #include "hone/hub/runs.h"
-#include "hone/model/checkpoint.h"
 #include "hone/train/run.h"
 
 namespace hone::train {
@@ -21,19 +21,19 @@ class CheckpointWriter {
 
   bool is_due(int64_t step) const;
 
-  void write(const model::Checkpoint& checkpoint, int64_t step);
+  void write(const formats::Checkpoint& checkpoint, int64_t step);
   // Holds the caller up only to copy the tensors, and for a write that is still under way.
-  void write_in_background(model::Checkpoint checkpoint, int64_t step);
+  void write_in_background(formats::Checkpoint checkpoint, int64_t step);
 
   // The same two for a run on a mesh, whose processes all call it with their pieces.
-  void write_together(const Run& run, model::Checkpoint pieces, bool in_background);
+  void write_together(const Run& run, formats::Checkpoint pieces, bool in_background);
 
   // Both throw what a write in the background threw.
   void poll();
   void wait();
 
  private:
-  void write_and_rotate(const model::Checkpoint& checkpoint, int64_t step) const;
+  void write_and_rotate(const formats::Checkpoint& checkpoint, int64_t step) const;
   void explain_failure(int64_t step, const std::function<void()>& write) const;
   void publish_and_rotate(int64_t step) const;
 

@@ -4,13 +4,15 @@
 
 #include <cstring>
 
+#include "hone/backends/runtime.h"
 #include "hone/base/log.h"
+#include "hone/base/os/calls.h"
 #include "hone/data/splits.h"
+#include "hone/formats/initial.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
-#include "hone/model/initial.h"
+#include "hone/plan/resources.h"
 #include "hone/train/inputs.h"
-#include "hone/train/resources.h"
 #include "hone/train/resume.h"
 
 namespace hone::train {
@@ -18,7 +20,6 @@ namespace {
 
 constexpr const char* kUntrained = "base";
 
-// In the order in which people count: step-9 before step-10.
 std::vector<std::string> folders_matching(const std::string& pattern) {
   glob_t found{};
   std::vector<std::string> folders;
@@ -27,8 +28,7 @@ std::vector<std::string> folders_matching(const std::string& pattern) {
   }
   globfree(&found);
   std::erase_if(folders, [](const std::string& path) { return !fs::is_directory(path); });
-  std::ranges::sort(
-      folders, [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  std::ranges::sort(folders, os::counts_before);
   return folders;
 }
 
@@ -92,10 +92,10 @@ void check_held_out_rows(const config::Config& config, const std::string& source
 class Evaluator {
  public:
   Evaluator(const config::Config& config, const TaskFactory& make_task)
-      : config_(config),
-        make_task_(make_task),
-        threads_(start_device(config)),
-        device_(open_device(config, 0)) {}
+      : config_(config), make_task_(make_task), budget_(plan::Budget::of(config)) {
+    backends::start_runtime(budget_.threads);
+    backend_ = &backends::open(config, 0);
+  }
 
   Evaluation evaluate(const std::string& source) {
     const auto identity = [](const auto& tokenizer) {
@@ -106,35 +106,36 @@ class Evaluator {
       tokenizer_ = std::move(next);
     }
     const text::Tokenizer* tokenizer = tokenizer_ ? &*tokenizer_ : nullptr;
-    const auto content = device_.is_cpu() ? model::Content::kWeights : model::Content::kDeferred;
+    const auto content =
+        backend_->device().is_cpu() ? formats::Content::kWeights : formats::Content::kDeferred;
     model::Model model = source == kUntrained
-                             ? model::initial_model(config_, tokenizer, content)
-                             : model::load(source, content, config_.model.source.value_or(""));
+                             ? formats::initial_model(config_, tokenizer, content)
+                             : formats::load(source, content, config_.model.source.value_or(""));
     const model::Architecture& architecture = model.decoder.architecture();
     const std::pair limits{architecture.vocab_size, architecture.max_positions};
     const TaskSetup setup{config_,
                           architecture,
                           tokenizer,
-                          threads_,
+                          budget_.threads,
                           /*evaluation_only=*/true,
                           parallel::Mesh::alone(),
-                          device_};
+                          *backend_};
     if (!task_ || limits != limits_) {
       task_ = make_task_(setup);
       limits_ = limits;
     }
     check_held_out_rows(config_, source, *task_);
-    const Resources resources =
-        plan_resources(config_, model, nullptr, task_->longest_row(), task_->memory(model));
+    const plan::Resources resources = plan::plan_resources(
+        config_, model, {.task_bytes = task_->memory(model)}, task_->longest_row(), budget_);
     setup.place(model.decoder);
-    return task_->evaluate(make_pass(config_, model, resources));
+    return task_->evaluate(make_runner(config_, *backend_, model, resources));
   }
 
  private:
   const config::Config& config_;
   const TaskFactory& make_task_;
-  int threads_;
-  at::Device device_;
+  plan::Budget budget_;
+  const ops::Backend* backend_;
   // The data is read again only for a model that would see it differently.
   std::optional<text::Tokenizer> tokenizer_;
   std::pair<int64_t, int64_t> limits_;
@@ -174,9 +175,9 @@ std::vector<ModelScores> evaluate_models(const config::Config& config,
     try {
       ModelScores own{.source = source, .evaluation = evaluator.evaluate(source)};
       if (hub::is_checkpoint(source))
-        own.step = model::read_manifest(source).at("step").get<int64_t>();
+        own.step = formats::read_manifest(source).at("step").get<int64_t>();
       scores.push_back(std::move(own));
-    } catch (const model::DamagedCheckpoint& damage) {
+    } catch (const formats::DamagedCheckpoint& damage) {
       log::warn("skipping a damaged checkpoint: {}", damage.what());
     }
   }

@@ -1,8 +1,8 @@
 #include "hone/train/inputs.h"
 
 #include "hone/base/hash.h"
+#include "hone/formats/identity.h"
 #include "hone/hub/runs.h"
-#include "hone/model/identity.h"
 
 namespace hone::train {
 namespace {
@@ -51,20 +51,20 @@ std::string checksum_of_text_source(const std::string& source) {
   return hasher.hex();
 }
 
-Json record_of(const model::Identity& identity) {
+Json record_of(const formats::Identity& identity) {
   Json record = {{"checksum", identity.checksum}};
   if (!identity.commit.empty()) record["commit"] = identity.commit;
   return record;
 }
 
 // Checkpoints before format 3 have none.
-std::optional<model::Identity> recorded(const Progress& saved, const char* key) {
+std::optional<formats::Identity> recorded(const Progress& saved, const char* key) {
   const Json record = saved.inputs.value(key, Json());
   const auto text = [&](const char* name) {
     return record.contains(name) && record[name].is_string() ? record[name].get<std::string>() : "";
   };
   if (text("checksum").empty()) return std::nullopt;
-  return model::Identity{text("checksum"), text("commit")};
+  return formats::Identity{text("checksum"), text("commit")};
 }
 
 // The run goes on with its own copy of the tokenizer, so only another name needs a look.
@@ -80,20 +80,20 @@ void check_text_source(const char* key, const Spelling& began_with, const Spelli
 
 // For a source under a new name, which has to prove its content even if it is on the hub.
 std::optional<std::string> find_renamed(const std::string& source,
-                                        const model::Identity& identity) {
-  if (fs::is_directory(source)) return model::find_again(source, identity);
-  return model::identify(source).checksum == identity.checksum ? std::optional(source)
-                                                               : std::nullopt;
+                                        const formats::Identity& identity) {
+  if (fs::is_directory(source)) return formats::find_again(source, identity);
+  return formats::identify(source).checksum == identity.checksum ? std::optional(source)
+                                                                 : std::nullopt;
 }
 
 std::string pin_model(const char* key, const std::string& began_with, const std::string& source,
                       const config::Config& config, const Progress& saved) {
   const bool is_renamed = !is_same_place(began_with, source);
-  std::optional<model::Identity> identity = recorded(saved, key);
+  std::optional<formats::Identity> identity = recorded(saved, key);
   if (!identity && !is_renamed) return source;
-  if (!identity) identity = model::identify(began_with);
+  if (!identity) identity = formats::identify(began_with);
   const auto found =
-      is_renamed ? find_renamed(source, *identity) : model::find_again(source, *identity);
+      is_renamed ? find_renamed(source, *identity) : formats::find_again(source, *identity);
   if (!found) refuse_source(key, began_with, source, config);
   return *found;
 }
@@ -117,9 +117,9 @@ void pin_base_and_reference(config::Config& config, const Progress& saved) {
     return;
   }
   if (is_same_place(began_with, source) && (!has_reference(config) || config.model.lora)) {
-    // A checkpoint has all trained weights, and model::load() finds and checks an adapter's base.
+    // A checkpoint has all trained weights, and formats::load() finds and checks an adapter's base.
     if (identity && config.model.lora && has_reference(config))
-      source = model::find_again(source, *identity).value_or(source);
+      source = formats::find_again(source, *identity).value_or(source);
     return;
   }
   source = pin_model(kModelKey, began_with, source, config, saved);
@@ -148,9 +148,9 @@ void check_reward(const std::string& file, const Json& began_with, const Json& n
 
 Json identify_sources(const config::Config& config) {
   Json inputs = Json::object();
-  if (config.model.source) inputs[kModelKey] = record_of(model::identify(*config.model.source));
+  if (config.model.source) inputs[kModelKey] = record_of(formats::identify(*config.model.source));
   if (has_teacher(config))
-    inputs[kTeacherKey] = record_of(model::identify(config.distill->teacher));
+    inputs[kTeacherKey] = record_of(formats::identify(config.distill->teacher));
   if (const Spelling& source = config.tokenizer.source)
     inputs[kTokenizerKey] = record_of({checksum_of_text_source(*source)});
   if (const Spelling& source = config.tokenizer.chat_template)

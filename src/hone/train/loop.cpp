@@ -3,29 +3,55 @@
 #include <cmath>
 
 #include "hone/base/log.h"
-#include "hone/base/profile.h"
 #include "hone/base/signals.h"
-#include "hone/model/spread.h"
-#include "hone/ops/autograd.h"
 #include "hone/ops/update.h"
+#include "hone/train/gradients.h"
 
 namespace hone::train {
+namespace {
+
+// The routers' figures, which are computed now and read when they are reported.
+class RoutingFigures {
+ public:
+  RoutingFigures(const ModelRunner& runner, ops::Readback& readback) : readback_(readback) {
+    const Tensor sums = runner.options.router_stats->sums();
+    runner.mesh.sum_over_portions(sums);
+    balance_loss_ =
+        readback.add(model::balance_loss(sums, runner.decoder().architecture().experts_per_token));
+    highest_load_ = readback.add(model::highest_load(sums));
+    loads_ = readback.add(model::expert_loads(sums));
+  }
+
+  void report(Metrics& metrics) const {
+    metrics.set("balance_loss", readback_[balance_loss_][0]);
+    metrics.set("max_expert_load", readback_[highest_load_][0]);
+    for (int expert = 0; const double load : readback_[loads_])
+      metrics.set(fmt::format("expert_load/{}", expert++), load);
+  }
+
+ private:
+  ops::Readback& readback_;
+  ops::Readback::Ticket balance_loss_, highest_load_, loads_;
+};
+
+}  // namespace
+
 Loop::Loop(Parts parts)
     : run_(parts.run),
       task_(parts.task),
       callbacks_(parts.callbacks),
       schedule_(std::move(parts.schedule)),
-      pass_(std::move(parts.pass)),
+      runner_(std::move(parts.runner)),
       progress_(std::move(parts.progress)),
       saves_in_background_(parts.saves_in_background),
       saved_step_(
-          run_.mesh.leaders(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1)),
+          run_.mesh.broadcast(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1)),
       finished_step_(run_.step),
       writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
 
 void Loop::begin() {
   call(&Callback::on_start);
-  confer();
+  synchronize();
   since_step_ = {};
 }
 
@@ -40,40 +66,136 @@ void Loop::run() {
       break;
     } catch (const TaskError& error) {
       run_.step = finished_step_;
-      confer();
+      synchronize();
       if (is_stopped_) break;  // The signal may have caused it.
       save(/*in_background=*/false);
       throw Error("{}; the run is saved at step {}, and the same command resumes it", error.what(),
                   run_.step);
     }
-    settle();
+    between_steps();
   }
   if (end()) return;
   throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",
                     run_.step, run_.last_step);
 }
 
-Metrics Loop::add_gradients(const Work& work) {
-  std::optional<StepResult> sum = std::exchange(added_, std::nullopt);
-  if (!sum) {
-    zero_gradients();
-    sum.emplace();
+void Loop::step() {
+  const Stopwatch watch;
+  ops::Readback readback(runner_.backend());
+  begin_step();
+  TakenStep taken =
+      take_micro_batches(run_.step, std::bind_front(&Task::make_step, &task_), readback);
+  const auto report = [&] {
+    Metrics metrics = taken.report();
+    run_.step_flops = taken.flops();
+    return metrics;
+  };
+  complete_step(report, readback, watch);
+}
+
+void Loop::begin_step() {
+  zero_gradients(run_);
+  runner_.context.loss_scale = progress_.loss_scale.factor;
+  const model::Architecture& architecture = runner_.decoder().architecture();
+  if (architecture.experts == 0) return;
+  runner_.options.router_stats =
+      std::make_shared<model::RouterStats>(architecture, runner_.backend().device());
+}
+
+TakenStep Loop::take_micro_batches(int64_t step, const MakeStep& make_step,
+                                   ops::Readback& readback) {
+  std::optional<TakenStep> taken;
+  together([&] { taken.emplace(runner_, make_step(step, runner_), readback); });
+  return *std::move(taken);
+}
+
+Metrics Loop::complete_step(const std::function<Metrics()>& report, ops::Readback& readback,
+                            const Stopwatch& watch) {
+  Metrics metrics = update(report, readback);
+  metrics.set("seconds", watch.seconds());
+  call(&Callback::after_update, metrics);
+  synchronize();
+  const int64_t every = run_.config.train.eval_every;
+  std::exception_ptr failure;
+  try {
+    if (run_.is_ending() || (every > 0 && run_.step % every == 0)) evaluate(metrics);
+  } catch (const TaskError&) {
+    failure = std::current_exception();
   }
-  const StepResult part = compute_gradients(run_.step + 1, work);
-  for (const auto& [name, value] : part.metrics.entries())
-    sum->metrics.set(name, sum->metrics.find(name).value_or(0) + value);
-  sum->flops += part.flops;
+  call(&Callback::after_step, metrics);
+  finished_step_ = run_.step;
+  if (failure) std::rethrow_exception(failure);
+  return metrics;
+}
+
+Metrics Loop::update(const std::function<Metrics()>& report, ops::Readback& readback) {
+  const at::NoGradGuard no_graph;
+  const LossScale& scale = progress_.loss_scale;
+  const bool is_scaled = scale.kind != LossScale::Kind::kNone;
+  const bool may_change = std::ranges::any_of(callbacks_, [](const NamedCallback& named) {
+    return named.callback->may_change_gradients();
+  });
+  reduce_gradients(run_, scale.factor);
+  std::optional<RoutingFigures> routing;
+  if (runner_.options.router_stats) routing.emplace(runner_, readback);
+  std::optional<GradientNorm> pending_norm;
+  if (is_scaled || !may_change) pending_norm.emplace(run_, readback);
+
+  Metrics metrics = report();  // The one wait for the device.
+  if (routing) routing->report(metrics);
+  const double rate_factor = schedule_(run_.step - 1);
+  metrics.set("learning_rate", rate_factor * run_.config.optimizer.learning_rate);
+  if (is_scaled) {
+    metrics.set("loss_scale", scale.factor);
+    if (has_overflowed(pending_norm->value())) return metrics;
+  }
+  call(&Callback::after_backward, metrics);
+  if (may_change) pending_norm.emplace(run_, readback);
+  const double norm = pending_norm->value();
+  metrics.set("grad_norm", norm);
+  call(&Callback::before_update, metrics);
+  run_.optimizer.step(run_.context, {++progress_.updates, rate_factor, clip_gradients(run_, norm)});
+  runner_.backend().flush();
+  return metrics;
+}
+
+// If so, the update is skipped.
+bool Loop::has_overflowed(double norm) {
+  LossScale& scale = progress_.loss_scale;
+  if (std::isfinite(norm) || !scale.can_skip()) {
+    scale.record_success();
+    return false;
+  }
+  if (scale.kind == LossScale::Kind::kStatic)
+    log::warn("step {} is skipped: its gradients overflowed; lower train.loss_scale", run_.step);
+  scale.record_overflow();
+  return true;
+}
+
+Metrics Loop::add_gradients(const MakeStep& make_step) {
+  std::optional<Metrics> sum = std::exchange(added_, std::nullopt);
+  if (!sum) {
+    begin_step();
+    sum.emplace();
+    added_flops_ = 0;
+  }
+  ops::Readback readback(runner_.backend());
+  TakenStep taken = take_micro_batches(run_.step + 1, make_step, readback);
+  Metrics part = taken.report();
+  for (const auto& [name, value] : part.entries()) sum->add(name, value);
+  added_flops_ += taken.flops();
   added_ = std::move(sum);
-  return part.metrics;
+  return part;
 }
 
 Metrics Loop::apply_gradients() {
   if (!added_) throw InputError("the step has no gradients yet; call forward_backward first");
-  auto [metrics, flops] = *std::exchange(added_, std::nullopt);
   ++run_.step;
-  run_.step_flops = flops;
-  complete_step(metrics, since_step_);
-  settle();
+  run_.step_flops = added_flops_;
+  ops::Readback readback(runner_.backend());
+  Metrics metrics = complete_step([sum = *std::exchange(added_, std::nullopt)] { return sum; },
+                                  readback, since_step_);
+  between_steps();
   since_step_ = {};
   return metrics;
 }
@@ -86,17 +208,16 @@ bool Loop::end() {
   return true;
 }
 
-// Between two steps.
-void Loop::settle() {
+void Loop::between_steps() {
   writer_.poll();
-  confer();
+  synchronize();
   if (is_save_due_ && !run_.is_ending()) save(saves_in_background_);
 }
 
 // Signals, clocks and callbacks may differ between the processes; what follows from them must not.
-void Loop::confer() {
-  const std::vector<Json> all =
-      run_.mesh.exchange({StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason});
+void Loop::synchronize() {
+  const std::vector<Json> all = run_.mesh.all_gather_object(
+      {StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason});
   is_save_due_ = all[0][1];
   run_.stop_reason.clear();
   for (const Json& wishes : all) {
@@ -110,147 +231,44 @@ void Loop::together(const std::function<void()>& work) const {
   std::string failure;
   try {
     work();
-    run_.mesh.meet();
+    run_.mesh.barrier();
     return;
   } catch (const StepAbandoned&) {
-    failure = run_.mesh.withdraw("");
+    failure = run_.mesh.abort("");
   } catch (const TaskError& error) {
-    failure = run_.mesh.withdraw(error.what());
-  } catch (const parallel::Withdrawal& withdrawal) {
-    failure = withdrawal.reason;
+    failure = run_.mesh.abort(error.what());
+  } catch (const parallel::Abort& abort) {
+    failure = abort.reason;
   }
   if (failure.empty()) throw StepAbandoned();
   throw TaskError("{}", failure);
 }
 
-void Loop::step() {
-  const Stopwatch watch;
-  zero_gradients();
-  auto [metrics, flops] = compute_gradients(run_.step, std::bind_front(&Task::run_step, &task_));
-  run_.step_flops = flops;
-  complete_step(metrics, watch);
-}
-
-void Loop::complete_step(Metrics& metrics, const Stopwatch& watch) {
-  if (const model::Spread* spread = run_.model.decoder.spread()) spread->sum_gradients();
-  report_routing(metrics);
-  update(metrics);
-  metrics.set("seconds", watch.seconds());
-  call(&Callback::after_update, metrics);
-  confer();
-  const int64_t every = run_.config.train.eval_every;
-  std::exception_ptr failure;
-  try {
-    if (run_.is_ending() || (every > 0 && run_.step % every == 0)) evaluate(metrics);
-  } catch (const TaskError&) {
-    failure = std::current_exception();
-  }
-  call(&Callback::after_step, metrics);
-  finished_step_ = run_.step;
-  if (failure) std::rethrow_exception(failure);
-}
-
-void Loop::zero_gradients() {
-  const profile::Zone zone("zeroing gradients");
-  for (const model::Parameter& parameter : run_.trained) ops::gradient_of(parameter.value).zero_();
-  if (const model::Architecture& architecture = pass_.decoder.architecture();
-      architecture.experts > 0)
-    pass_.options.router_stats = std::make_shared<model::RouterStats>(architecture);
-}
-
-void Loop::report_routing(Metrics& metrics) const {
-  const auto& stats = pass_.options.router_stats;
-  if (!stats) return;
-  run_.mesh.sum_over_portions(stats->sums());
-  metrics.set("balance_loss", stats->balance_loss());
-  metrics.set("max_expert_load", stats->highest_load());
-  for (int expert = 0; const double load : stats->loads())
-    metrics.set(fmt::format("expert_load/{}", expert++), load);
-}
-
-StepResult Loop::compute_gradients(int64_t step, const Work& work) {
-  const double scale = pass_.context.loss_scale = progress_.loss_scale.factor;
-  const Backward backward = [&](const Tensor& loss) {
-    abandon_step_if_stopped(run_.mesh);
-    loss.backward(loss.new_full({}, scale));
-  };
-  StepResult result;
-  together([&] { result = work(step, pass_, backward); });
-  return result;
-}
-
-void Loop::update(Metrics& metrics) {
-  const at::NoGradGuard no_graph;
-  const double rate_factor = schedule_(run_.step - 1);
-  metrics.set("learning_rate", rate_factor * run_.config.optimizer.learning_rate);
-  if (progress_.loss_scale.kind != LossScale::Kind::kNone) {
-    metrics.set("loss_scale", progress_.loss_scale.factor);
-    if (!unscale_gradients()) return;
-  }
-  call(&Callback::after_backward, metrics);
-  const double norm = gradient_norm();
-  metrics.set("grad_norm", norm);
-  call(&Callback::before_update, metrics);
-  run_.optimizer.step(run_.context, {++progress_.updates, rate_factor, clip_gradients(norm)});
-}
-
-// False if they overflowed and the update is to be skipped.
-bool Loop::unscale_gradients() {
-  LossScale& scale = progress_.loss_scale;
-  for (const model::Parameter& parameter : run_.trained) parameter.value.grad().div_(scale.factor);
-  if (std::isfinite(gradient_norm()) || !scale.can_skip()) {
-    scale.record_success();
-    return true;
-  }
-  if (scale.kind == LossScale::Kind::kStatic) {
-    log::warn("step {} is skipped: its gradients overflowed; lower train.loss_scale", run_.step);
-  }
-  scale.record_overflow();
-  return false;
-}
-
-double Loop::gradient_norm() const {
-  double sum = 0;
-  for (const model::Parameter& parameter : run_.trained) {
-    sum += run_.own_squares(run_.placement_of(parameter.name), parameter.value.grad());
-  }
-  run_.mesh.sum({&sum, 1});
-  return std::sqrt(sum);
-}
-
-// Returns the factor that the optimizer still has to apply, which it does in its own pass.
-double Loop::clip_gradients(double norm) const {
-  const config::Optimizer& limits = run_.config.optimizer;
-  const double most = limits.max_grad_norm.value_or(0);
-  const double factor = most > 0 ? std::min(1.0, most / (norm + 1e-6)) : 1;  // As in PyTorch.
-  if (!limits.max_grad_value) return factor;
-  for (const model::Parameter& parameter : run_.trained) {
-    parameter.value.grad().mul_(factor).clamp_(-*limits.max_grad_value, *limits.max_grad_value);
-  }
-  return 1;
-}
-
 void Loop::evaluate(Metrics& metrics) {
   if (run_.evaluation_metrics.empty()) return;
   Metrics scores;
-  together([&] { scores = task_.evaluate(pass_).flat(); });
+  together([&] { scores = task_.evaluate(runner_).flat(); });
   for (const auto& [name, value] : scores.entries()) metrics.set(name, value);
   call(&Callback::after_evaluation, metrics);
 }
 
 void Loop::save(bool in_background) {
-  run_.mesh.patiently([&] {
+  run_.mesh.with_long_timeout([&] {
     if (saved_step_ != run_.step) write_checkpoint(in_background);
     if (!in_background) writer_.wait();
-    run_.mesh.meet();
+    run_.mesh.barrier();
   });
 }
 
 void Loop::write_checkpoint(bool in_background) {
   // A finite loss does not vouch for the weights after the update, and good checkpoints would be
   // removed to make room for this one.
-  for (const auto& [name, value, role] : run_.trained) {
-    if (std::isfinite(ops::sum_of_squares(run_.context, value))) continue;
+  Tensors squares;
+  for (const model::Parameter& parameter : run_.trained)
+    squares.push_back(ops::sum_of_squares(run_.context, parameter.value));
+  for (size_t i = 0; const std::vector<double>& sum : runner_.backend().read(squares)) {
+    const std::string& name = run_.trained[i++].name;
+    if (std::isfinite(sum[0])) continue;
     throw Error(
         "step {}: {} is no longer finite, so the step is not saved; lower "
         "optimizer.learning_rate",
@@ -258,7 +276,7 @@ void Loop::write_checkpoint(bool in_background) {
   }
   progress_.step = saved_step_ = run_.step;
   progress_.stop_reason = run_.stop_reason;
-  model::Checkpoint checkpoint = capture(progress_, run_, callbacks_);
+  formats::Checkpoint checkpoint = capture(progress_, run_, callbacks_);
   if (run_.mesh.size() > 1) {
     writer_.write_together(run_, std::move(checkpoint), in_background);
   } else if (in_background) {

@@ -15,7 +15,7 @@ class Loop {
     Task& task;
     const std::vector<NamedCallback>& callbacks;
     Schedule schedule;
-    Pass pass;
+    ModelRunner runner;
     Progress progress;
     bool saves_in_background = true;
     std::function<void()> publish;
@@ -28,10 +28,10 @@ class Loop {
 
   // For a caller that takes the steps itself: begin(), then for each step add_gradients() once or
   // more and apply_gradients(), and at last end().
-  using Work = std::function<StepResult(int64_t step, const Pass&, const Backward&)>;
+  using MakeStep = std::function<Step(int64_t step, const ModelRunner&)>;
   void begin();
   // The step logs the sum of each metric over these calls. If one fails, all of them are undone.
-  Metrics add_gradients(const Work& work);
+  Metrics add_gradients(const MakeStep& make_step);
   // The rest of the step: the update, the callbacks, and an evaluation or checkpoint that is due.
   Metrics apply_gradients();
   // Of the last whole step.
@@ -40,22 +40,21 @@ class Loop {
   bool end();
 
   const Run& state() const { return run_; }
-  const Pass& pass() const { return pass_; }
+  const ModelRunner& runner() const { return runner_; }
   Task& task() const { return task_; }
 
  private:
   void step();
-  void complete_step(Metrics& metrics, const Stopwatch& watch);
-  void settle();
+  void begin_step();
+  TakenStep take_micro_batches(int64_t step, const MakeStep& make_step, ops::Readback& readback);
+  // `report` gives the task's figures, from the same read of the device as the trainer's own.
+  Metrics complete_step(const std::function<Metrics()>& report, ops::Readback& readback,
+                        const Stopwatch& watch);
+  Metrics update(const std::function<Metrics()>& report, ops::Readback& readback);
+  bool has_overflowed(double norm);
+  void between_steps();
+  void synchronize();
   void together(const std::function<void()>& work) const;
-  void confer();
-  void zero_gradients();
-  void report_routing(Metrics& metrics) const;
-  StepResult compute_gradients(int64_t step, const Work& work);
-  void update(Metrics& metrics);
-  bool unscale_gradients();
-  double gradient_norm() const;
-  double clip_gradients(double norm) const;
   void evaluate(Metrics& metrics);
   void save(bool in_background);
   void write_checkpoint(bool in_background);
@@ -69,7 +68,7 @@ class Loop {
   Task& task_;
   const std::vector<NamedCallback>& callbacks_;
   Schedule schedule_;
-  Pass pass_;
+  ModelRunner runner_;
   Progress progress_;
   bool saves_in_background_;
   int64_t saved_step_;
@@ -77,7 +76,9 @@ class Loop {
   // As all processes have agreed.
   bool is_stopped_ = false;
   bool is_save_due_ = false;
-  std::optional<StepResult> added_;  // By add_gradients(), since the last step.
+  // By add_gradients(), since the last step.
+  std::optional<Metrics> added_;
+  double added_flops_ = 0;
   Stopwatch since_step_;
   CheckpointWriter writer_;
 };

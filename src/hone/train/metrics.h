@@ -23,6 +23,8 @@ class Metrics {
     }
   }
 
+  void add(const std::string& name, double value) { set(name, find(name).value_or(0) + value); }
+
   std::optional<double> find(std::string_view name) const {
     const auto entry = std::ranges::find(entries_, name, &Entry::first);
     return entry == entries_.end() ? std::nullopt : std::optional(entry->second);

@@ -8,7 +8,7 @@
 namespace hone::train {
 namespace {
 
-const NamedTensors& file_of(const model::Checkpoint& checkpoint, const char* name) {
+const NamedTensors& file_of(const formats::Checkpoint& checkpoint, const char* name) {
   static const NamedTensors none;
   const auto file = checkpoint.files.find(name);
   return file == checkpoint.files.end() ? none : file->second;
@@ -54,7 +54,7 @@ class SavedValues {
   }
 
   [[noreturn]] void refuse(const char* key) const {
-    throw model::DamagedCheckpoint("{} has no valid `{}`", file_.string(), key);
+    throw formats::DamagedCheckpoint("{} has no valid `{}`", file_.string(), key);
   }
 
   const Json& values_;
@@ -67,12 +67,12 @@ class SavedValues {
 
 }  // namespace
 
-model::Checkpoint capture(const Progress& progress, const Run& run,
-                          const std::vector<NamedCallback>& callbacks) {
+formats::Checkpoint capture(const Progress& progress, const Run& run,
+                            const std::vector<NamedCallback>& callbacks) {
   Json run_config = config::to_json(progress.config);
   run_config.erase("output_dir");  // Equal runs then write equal bytes, wherever they are.
-  const model::Checkpoint weights = model::checkpoint_of(run.model);
-  model::Checkpoint checkpoint{
+  const formats::Checkpoint weights = formats::checkpoint_of(run.model);
+  formats::Checkpoint checkpoint{
       {{"step", progress.step},
        {"last_step", progress.last_step},
        {"updates", progress.updates},
@@ -107,7 +107,7 @@ const parallel::Placement* placement_in(const Run& run, const std::string& file,
   return run.placement_of(file == "callbacks" ? name.substr(name.rfind('/') + 1) : name);
 }
 
-Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder) {
+Progress read_progress(const formats::Checkpoint& checkpoint, const fs::path& folder) {
   const SavedValues saved(checkpoint.manifest, folder / hub::kManifest);
   const SavedValues scale(saved.map("loss_scale"), folder / hub::kManifest);
   // Not in braces: GCC 15 would free the default config's loggers twice if a later member threw.
@@ -130,7 +130,7 @@ Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& fold
   return progress;
 }
 
-void restore(const model::Checkpoint& checkpoint, Run& run,
+void restore(const formats::Checkpoint& checkpoint, Run& run,
              const std::vector<NamedCallback>& callbacks) {
   const auto piece_of = [&](const char* file, const std::string& name, const Tensor& whole) {
     const parallel::Placement* placement = placement_in(run, file, name);

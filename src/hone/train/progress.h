@@ -3,7 +3,7 @@
 #include <string>
 
 #include "hone/config/config.h"
-#include "hone/model/checkpoint.h"
+#include "hone/formats/checkpoint.h"
 #include "hone/train/callback.h"
 #include "hone/train/loss_scale.h"
 
@@ -26,17 +26,17 @@ struct Progress {
 };
 
 // The tensors are shared with the run.
-model::Checkpoint capture(const Progress& progress, const Run& run,
-                          const std::vector<NamedCallback>& callbacks);
+formats::Checkpoint capture(const Progress& progress, const Run& run,
+                            const std::vector<NamedCallback>& callbacks);
 
 // Of a tensor in one of that checkpoint's files. Null if it is whole, and the leader's to save.
 const parallel::Placement* placement_in(const Run& run, const std::string& file,
                                         const std::string& name);
 
-Progress read_progress(const model::Checkpoint& checkpoint, const fs::path& folder);
+Progress read_progress(const formats::Checkpoint& checkpoint, const fs::path& folder);
 
 // The optimizer's and the callbacks' state. The model is loaded from the checkpoint apart.
-void restore(const model::Checkpoint& checkpoint, Run& run,
+void restore(const formats::Checkpoint& checkpoint, Run& run,
              const std::vector<NamedCallback>& callbacks);
 
 }  // namespace hone::train

@@ -6,7 +6,7 @@
 
 #include "hone/config/defaults.h"
 #include "hone/config/load.h"
-#include "hone/model/load.h"
+#include "hone/formats/load.h"
 #include "hone/train/inputs.h"
 
 namespace hone::train {
@@ -28,8 +28,8 @@ config::Names migrate(Resume& resume, const config::Config& now) {
                   {"data.hold_out", "data.split_chats", "tokenizer.train_template_tokens"});
   if (!saved.data.max_length) {
     constexpr int64_t kLongestFormerAuto = 2048;
-    const model::Model shapes = model::load(resume.checkpoint, resume.folder,
-                                            model::Content::kShapes, now.model.source.value_or(""));
+    const model::Model shapes = formats::load(
+        resume.checkpoint, resume.folder, formats::Content::kShapes, now.model.source.value_or(""));
     saved.data.max_length =
         std::clamp<int64_t>(shapes.decoder.architecture().max_positions, 2, kLongestFormerAuto);
     left_out.emplace_back("data.max_length");
@@ -86,7 +86,7 @@ std::optional<Resume> peek_at_run(const fs::path& folder) {
   for (const int64_t step : run.saved_steps() | std::views::reverse) {
     try {
       Resume resume{run.checkpoint(step)};
-      resume.checkpoint = model::read_checkpoint(resume.folder, model::Files::kModelUnchecked);
+      resume.checkpoint = formats::read_checkpoint(resume.folder, formats::Files::kModelUnchecked);
       resume.progress = read_progress(resume.checkpoint, resume.folder);
       return resume;
     } catch (const InputError&) {

@@ -1,18 +1,22 @@
 #include "hone/train/run.h"
 
-#include "hone/model/spread.h"
-#include "hone/train/callbacks/squares.h"
+#include "hone/model/sharding.h"
+#include "hone/ops/update.h"
 
 namespace hone::train {
 
 const parallel::Placement* Run::placement_of(const std::string& parameter) const {
-  const model::Spread* spread = model.decoder.spread();
-  return spread != nullptr ? spread->placement_of(parameter) : nullptr;
+  const model::Sharding* sharding = model.decoder.sharding.get();
+  return sharding != nullptr ? sharding->placement_of(parameter) : nullptr;
+}
+
+bool Run::counts_here(const parallel::Placement* placement) const {
+  return placement != nullptr ? placement->is_first_copy() : mesh.is_leader();
 }
 
 double Run::own_squares(const parallel::Placement* placement, const Tensor& piece) const {
-  const bool counts = placement != nullptr ? placement->is_first_copy() : mesh.is_leader();
-  return counts ? squares_of(context, piece) : 0;
+  if (!counts_here(placement) || !piece.defined()) return 0;
+  return ops::sum_of_squares(context, piece.detach().to(at::kFloat).contiguous()).item<double>();
 }
 
 }  // namespace hone::train

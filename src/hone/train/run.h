@@ -34,8 +34,10 @@ struct Run {
 
   const parallel::Mesh& mesh = parallel::Mesh::alone();
 
-  // Null unless the model is spread.
+  // Null unless the model is sharded.
   const parallel::Placement* placement_of(const std::string& parameter) const;
+  // Whether this is the one rank that counts a piece which lies so.
+  bool counts_here(const parallel::Placement* placement) const;
   // The sum of squares of a piece that lies as `placement` says, or 0 if another process counts it.
   // Mesh::sum() then gives that of the whole tensor.
   double own_squares(const parallel::Placement* placement, const Tensor& piece) const;

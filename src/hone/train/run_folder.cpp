@@ -7,6 +7,7 @@
 #include "hone/base/log.h"
 #include "hone/base/own_files.h"
 #include "hone/config/load.h"
+#include "hone/formats/save.h"
 #include "hone/hub/run_mark.h"
 #include "hone/hub/source.h"
 
@@ -120,10 +121,10 @@ std::optional<Resume> RunFolder::find_resume() {
     const int64_t step = *untried;
     const fs::path folder = layout_.checkpoint(step);
     try {
-      model::Checkpoint checkpoint = model::read_checkpoint(folder, model::Files::kAll);
+      formats::Checkpoint checkpoint = formats::read_checkpoint(folder, formats::Files::kAll);
       Progress progress = read_progress(checkpoint, folder);
       return Resume{folder, std::move(checkpoint), std::move(progress)};
-    } catch (const model::DamagedCheckpoint& damage) {
+    } catch (const formats::DamagedCheckpoint& damage) {
       log::warn("the checkpoint of step {} is damaged: {}", step, damage.what());
       damaged_steps_.push_back(step);
     }
@@ -183,7 +184,7 @@ void RunFolder::begin(const text::Tokenizer* tokenizer, bool resumes) {
 
 void RunFolder::finish(const model::Model& model, const text::Tokenizer* tokenizer) const {
   StagedFolder staged(layout_.final_model());
-  model::save(model, tokenizer, staged.path());
+  formats::save(model, tokenizer, staged.path());
   staged.commit();
   publish();
 }

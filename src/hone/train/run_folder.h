@@ -11,7 +11,7 @@ namespace hone::train {
 
 struct Resume {
   fs::path folder;
-  model::Checkpoint checkpoint;
+  formats::Checkpoint checkpoint;
   Progress progress;
 };
 

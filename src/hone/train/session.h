@@ -1,14 +1,14 @@
 #pragma once
 
-#include "hone/parallel/remote_folder.h"
+#include <memory>
+
 #include "hone/train/callback.h"
 #include "hone/train/loop.h"
-#include "hone/train/resources.h"
-#include "hone/train/run_folder.h"
+#include "hone/train/preflight.h"
 
 namespace hone::train {
 
-// One process's part in Trainer::fit(), from the config to final/.
+// One rank's part in Trainer::fit(), from the config to final/.
 class Session {
  public:
   Session(const config::Config& config, std::vector<NamedCallback>& callbacks,
@@ -27,44 +27,21 @@ class Session {
 
  private:
   class TaskCallback;
+  struct State;
 
-  const text::Tokenizer* tokenizer() const { return tokenizer_ ? &*tokenizer_ : nullptr; }
+  bool check_inputs(const TaskFactory& make_task);
 
-  // False if the run has finished already.
-  bool prepare(const TaskFactory& make_task);
-  void find_resume();
-  void settle_config();
-  void read_inputs(const TaskFactory& make_task);
-  model::Model load_model(model::Content content) const;
-  void load_weights();
-  void begin();
-
-  config::Config config_;  // On a resume, with the run's values in place of defaults.
-  config::Config pinned_;  // The same, but for sources that have moved on; see pin_sources().
+  config::Config config_;
   std::vector<NamedCallback>& callbacks_;
   const parallel::Mesh& mesh_;
-  Allotment allotment_;
-  at::Device device_ = at::kCPU;
+  plan::Budget budget_;
+  const ops::Backend& backend_;
 
-  std::optional<RunFolder> folder_;  // The leader's.
-  hub::RunLayout layout_;
-  std::optional<parallel::RemoteFolder> saved_run_;
-  std::optional<Resume> resume_;
-
-  std::optional<text::Tokenizer> tokenizer_;
-  std::optional<model::Model> shapes_;
-  std::optional<TaskSetup> setup_;
-  std::unique_ptr<Task> task_;
-  Progress progress_;
-
-  std::optional<model::Model> model_;
-  std::optional<model::Model> unspread_;  // Until its base is pinned.
-  Resources resources_;
-
-  std::optional<Optimizer> optimizer_;
-  std::optional<Run> run_;
-  std::unique_ptr<TaskCallback> task_callback_;
-  std::optional<Loop> loop_;
+  // Each is made from those before it.
+  std::unique_ptr<RunStore> store_;
+  std::unique_ptr<Preflight> preflight_;
+  std::unique_ptr<State> state_;
+  std::unique_ptr<Loop> loop_;
 };
 
 }  // namespace hone::train

@@ -2,24 +2,20 @@
 
 #include <fmt/format.h>
 
-#include "hone/base/signals.h"
-#include "hone/model/spread.h"
+#include "hone/model/deferred.h"
+#include "hone/model/sharding.h"
 #include "hone/train/callback.h"
 
 namespace hone::train {
 
-void abandon_step_if_stopped(const parallel::Mesh& mesh) {
-  // Peers compute one micro-batch together, so they leave it together.
-  const std::vector<Json> stops = mesh.peers().exchange(StopSignals::received());
-  if (std::ranges::count(stops, Json(true)) > 0) throw StepAbandoned();
+formats::Content TaskSetup::content() const {
+  return mesh.size() == 1 && backend.device().is_cpu() ? formats::Content::kWeights
+                                                       : formats::Content::kDeferred;
 }
 
-model::Content TaskSetup::content() const {
-  return mesh.size() == 1 && device.is_cpu() ? model::Content::kWeights : model::Content::kDeferred;
-}
-
-void TaskSetup::place(model::Decoder& decoder) const {
-  if (decoder.is_deferred()) model::spread_over(decoder, mesh, device);
+model::Decoder& TaskSetup::place(model::Decoder& decoder) const {
+  if (is_deferred(decoder)) model::shard(decoder, mesh, backend);
+  return decoder;
 }
 
 std::unique_ptr<Callback> Task::make_callback() { return nullptr; }

@@ -7,10 +7,10 @@
 
 #include "hone/base/error.h"
 #include "hone/config/config.h"
-#include "hone/model/load.h"
+#include "hone/formats/load.h"
 #include "hone/parallel/mesh.h"
 #include "hone/text/tokenizer.h"
-#include "hone/train/metrics.h"
+#include "hone/train/step.h"
 
 namespace hone::train {
 
@@ -23,11 +23,6 @@ class TaskError : public Error {
   using Error::Error;
 };
 
-// Until the update a step has changed nothing, so a signal need not wait for the rest of it. A task
-// calls this between the parts of long work in run_step().
-struct StepAbandoned : std::exception {};
-void abandon_step_if_stopped(const parallel::Mesh& mesh = parallel::Mesh::alone());
-
 // What a task is made from. The config and the tokenizer outlive it.
 struct TaskSetup {
   const config::Config& config;
@@ -36,30 +31,11 @@ struct TaskSetup {
   int threads = 1;
   bool evaluation_only = false;
   const parallel::Mesh& mesh = parallel::Mesh::alone();
-  at::Device device = at::kCPU;
+  const ops::Backend& backend = ops::host();
 
   // How to load a model of the task's own, and what to do with it then.
-  model::Content content() const;
-  void place(model::Decoder& decoder) const;
-};
-
-// How a task is to run the model.
-struct Pass {
-  const model::Decoder& decoder;
-  ops::Context context;
-  model::ForwardOptions options;
-  int64_t micro_batch_tokens = 0;
-  const model::Model* model = nullptr;  // That the decoder belongs to.
-  const parallel::Mesh* mesh = &parallel::Mesh::alone();
-  double balance_weight = 0;  // Of the experts' balance loss.
-};
-
-// Takes one micro-batch's share of the step's loss.
-using Backward = std::function<void(const Tensor& loss)>;
-
-struct StepResult {
-  Metrics metrics;  // At least `loss` and `tokens`.
-  double flops = 0;
+  formats::Content content() const;
+  model::Decoder& place(model::Decoder& decoder) const;
 };
 
 struct Evaluation {
@@ -70,7 +46,7 @@ struct Evaluation {
   Metrics flat() const;
 };
 
-// What is trained for: a task makes batches and gives a loss.
+// What is trained for: a task makes each step's batches, and gives a loss for each of them.
 class Task {
  public:
   Task() = default;
@@ -85,9 +61,9 @@ class Task {
 
   // A function of the step and the weights alone, so that a resume needs nothing from the task but
   // what its callback saves.
-  virtual StepResult run_step(int64_t step, const Pass& pass, const Backward& backward) = 0;
+  virtual Step make_step(int64_t step, const ModelRunner& runner) = 0;
 
-  virtual Evaluation evaluate(const Pass& pass) = 0;
+  virtual Evaluation evaluate(const ModelRunner& runner) = 0;
   // Has the names that evaluate() gives; no sets if there is nothing to evaluate on.
   virtual Evaluation blank_evaluation() const = 0;
 

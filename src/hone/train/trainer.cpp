@@ -1,8 +1,8 @@
 #include "hone/train/trainer.h"
 
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/config/load.h"
-#include "hone/model/checkpoint.h"
+#include "hone/formats/checkpoint.h"
 #include "hone/parallel/supervisor.h"
 #include "hone/train/session.h"
 
@@ -14,7 +14,7 @@ Json terms_of(const config::Config& config) {
   Json terms = config::to_json(config);
   for (const char* key : {"output_dir", "loggers", "job"}) terms.erase(key);
   terms["train"].erase("threads");
-  terms["checkpoint format"] = model::kCheckpointVersion;
+  terms["checkpoint format"] = formats::kCheckpointVersion;
   return terms;
 }
 
@@ -29,7 +29,12 @@ void check_crowding(const parallel::Job& job) {
 }
 
 parallel::Shape shape_of(const config::Config& config, const parallel::Hosts& hosts) {
-  return parallel::resolve(config.mesh, hosts, std::max(count_gpus_apart(config), 1));
+  if (config.device == "xla") {  // Its mesh is the devices of one process.
+    if (hosts.count == 1) return {};
+    throw InputError("device: xla runs on one host, but {} says that {} were started; start one",
+                     hosts.launcher, hosts.count);
+  }
+  return parallel::resolve(config.mesh, hosts, std::max(backends::count_gpus_apart(config), 1));
 }
 
 }  // namespace
@@ -55,6 +60,7 @@ void Trainer::fit() {
                           .shape = shape_of(config_, hosts),
                           .timeout_seconds = config_.mesh.timeout_seconds,
                           .terms = terms_of(config_),
+                          .device_collectives = backends::device_collectives,
                           .work = [&](const parallel::Mesh& mesh) {
                             Session(config_, callbacks_, mesh).run(make_task_);
                           }};

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "hone/backends/runtime.h"
 #include "hone/base/error.h"
 #include "hone/config/load.h"
 #include "hone/ops/autograd.h"
@@ -26,7 +27,7 @@ char* bytes_of(const Tensor& tensor) { return static_cast<char*>(tensor.data_ptr
 
 // `input` holds the weights and then each step's gradients; `output` gets each step's weights.
 Json optimize(const config::Config& config, const Json& job) {
-  ops::start_runtime(job.at("threads"));
+  backends::start_runtime(job.at("threads"));
   std::ifstream input(job.at("input").get<std::string>(), std::ios::binary);
   std::ofstream output(job.at("output").get<std::string>(), std::ios::binary);
   const auto fill = [&](const Tensor& tensor) { input.read(bytes_of(tensor), tensor.nbytes()); };
@@ -36,7 +37,8 @@ Json optimize(const config::Config& config, const Json& job) {
     fill(value);
     parameters.push_back({entry.at("name"), value.requires_grad_(), entry.at("role")});
   }
-  const ops::Context context{.precision = job.at("precision"), .fused = job.at("fused")};
+  const ops::Context context{.precision = job.at("precision"),
+                             .backend = job.at("fused") ? &ops::host() : &ops::reference()};
   const train::Schedule schedule = train::make_schedule(config.schedule, job.at("steps"));
   auto optimizer = std::make_unique<train::Optimizer>(config.optimizer, parameters);
   for (int64_t step = 1; step <= job.at("steps"); ++step) {

@@ -4,7 +4,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/base/strings.h"
 #include "hone/config/defaults.h"
 #include "hone/data/columns.h"
@@ -12,9 +12,10 @@
 #include "hone/data/readers/reader.h"
 #include "hone/data/settings.h"
 #include "hone/data/splits.h"
-#include "hone/model/initial.h"
-#include "hone/tasks/plan.h"
-#include "hone/train/notes.h"
+#include "hone/formats/initial.h"
+#include "hone/plan/planner.h"
+#include "hone/tasks/tasks.h"
+#include "hone/train/idle_keys.h"
 
 namespace hone::cli {
 namespace {
@@ -97,7 +98,7 @@ bool packs(const config::Config& config) {
 }
 
 data::ModelLimits limits_of(const config::Config& config, const text::Tokenizer* tokenizer) {
-  const model::Model model = model::initial_model(config, tokenizer, model::Content::kShapes);
+  const model::Model model = formats::initial_model(config, tokenizer, formats::Content::kShapes);
   return {model.decoder.architecture().vocab_size, model.decoder.architecture().max_positions};
 }
 
@@ -115,7 +116,7 @@ data::Dataset read_rows(Draft draft, const text::Tokenizer* tokenizer, data::Mod
 
 struct Fit {
   explicit Fit(const config::Config& config) {
-    const Json plan = tasks::make_plan(config);
+    const Json plan = plan::make_plan(config, tasks::needs_of);
     needed = plan["memory"]["total"];
     limit = plan["memory"]["limit"];
     notes = plan["notes"].get<std::vector<std::string>>();

@@ -10,6 +10,7 @@
 #include "hone/config/keys.h"
 #include "hone/config/load.h"
 #include "hone/config/yaml.h"
+#include "hone/dialects/load.h"
 
 namespace hone::cli {
 namespace {
@@ -39,7 +40,7 @@ void sort_keys(Node& map, std::string_view prefix, std::span<const config::Key> 
 }  // namespace
 
 Draft::Draft(std::span<const std::string> overrides)
-    : layers_(config::merge_layers({}, overrides)) {
+    : layers_(dialects::merge_native_layers({}, overrides)) {
   // Without an origin it is the default, which is made from a file's name.
   std::erase_if(layers_.children, [](const Node& child) { return child.origin.empty(); });
   given_ = layers_;

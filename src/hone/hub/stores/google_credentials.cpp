@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "hone/base/base64.h"
+#include "hone/base/os/calls.h"
 #include "hone/base/strings.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/text_file.h"
@@ -88,11 +89,7 @@ Fields token_for_machine(const std::string& host) {
       "the machine's service account");
 }
 
-bool runs_at_google() {
-  std::string product;
-  std::ifstream("/sys/class/dmi/id/product_name") >> product;
-  return product == "Google";
-}
+bool runs_at_google() { return os::product_name() == "Google"; }
 
 // A run may last for days, and a token for an hour.
 Credentials renewed_by(std::function<Fields()> fetch) {

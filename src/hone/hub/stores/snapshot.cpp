@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "hone/base/hash.h"
-#include "hone/base/machine.h"
+#include "hone/base/os/machine.h"
 #include "hone/hub/needs.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/selection.h"

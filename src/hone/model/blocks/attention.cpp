@@ -100,8 +100,15 @@ Tensor Attention::attend(const LayerPass& pass, Tensors projected) const {
       .dropout = batch.options.dropout.attention,
       .site = static_cast<uint64_t>(2 * a.layers + 1 + pass.index),  // After those of the branches.
       .first_head = batch.tp_rank * queries.size(1) / a.head_size};
-  if (batch.options.attend) return batch.options.attend(pass.index, inputs, shape);
-  return ops::attention(batch.context, inputs[0], inputs[1], inputs[2], batch.segments, shape);
+  if (ops::KvCache* cache = batch.options.cache) {
+    cache->store(pass.index, inputs[1], inputs[2]);
+    if (batch.options.reads_cache) return cache->attend(pass.index, inputs[0], shape);
+  }
+  return ops::attention(batch.context, inputs[0], inputs[1], inputs[2], *batch.segments, shape);
+}
+
+ops::CacheShape Attention::cache_shape(const Architecture& architecture, int tp) {
+  return {architecture.layers, architecture.kv_heads / tp, architecture.head_size};
 }
 
 int64_t Attention::kept_values(const Architecture& architecture, bool has_dora) {

@@ -13,6 +13,8 @@ class Attention {
 
   void list(const Architecture& architecture, const std::string& prefix, Modules& modules);
   Tensor forward(const LayerPass& pass, const Tensor& x) const;
+  // Its state in generation, on each of `tp` ranks.
+  static ops::CacheShape cache_shape(const Architecture& architecture, int tp);
   // The numbers that it keeps of each token for the backward pass.
   static int64_t kept_values(const Architecture& architecture, bool has_dora);
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "hone/model/safetensors.h"
+#include "hone/model/lazy_tensor.h"
 
 namespace hone::model {
 
@@ -28,9 +28,9 @@ ops::Linear Builder::linear(const std::string& name, Matrix kind, int64_t in, in
   const auto shape = a.transposed_weights ? std::vector{in, out} : std::vector{out, in};
   // One matrix for query, key and value starts as the query's would.
   const int64_t fan_out = kind == Matrix::kQuery ? a.heads * a.head_size : out;
-  ops::Linear layer{matrix({name + ".weight", shape, Role::kLinear}, kind, in, fan_out),
-                    has_bias ? vector(name + ".bias", out, Role::kBias) : Tensor(),
-                    a.transposed_weights};
+  ops::Linear layer{
+      {matrix({name + ".weight", shape, Role::kLinear}, kind, in, fan_out), a.transposed_weights},
+      has_bias ? vector(name + ".bias", out, Role::kBias) : Tensor()};
   if (quantize_ && quantize_->covers(name)) quantize_layer(layer, *quantize_);
   return layer;
 }
@@ -61,16 +61,17 @@ Tensor Builder::matrix(WeightRequest request, Matrix kind, int64_t in, int64_t o
 void measure_rows(ops::Linear& layer) {
   if (!layer.adapter || !layer.adapter->magnitude) return;
   ops::Magnitude& magnitude = *layer.adapter->magnitude;
-  const ops::Magnitude measured = ops::initial_magnitude(layer);
+  const ops::Magnitude measured = ops::initial_magnitude(layer.weight);
   magnitude.frozen_squares = measured.frozen_squares;
   if (magnitude.lengths.is_meta() && !measured.lengths.is_meta())
     magnitude.lengths = measured.lengths;
 }
 
 void quantize_layer(ops::Linear& layer, const config::Quantize& quantize) {
-  const Tensor plain = layer.weight;
-  layer.quantize(quantize.is_nf4() ? ops::Quantization::kNf4 : ops::Quantization::kInt8,
-                 quantize.block_size);
+  const Tensor plain = layer.weight.values;
+  layer.weight.set_quantized(ops::QuantizedWeight::of(
+      layer.weight.out_by_in(),
+      quantize.is_nf4() ? ops::Quantization::kNf4 : ops::Quantization::kInt8, quantize.block_size));
   measure_rows(layer);
   evict(plain);
 }

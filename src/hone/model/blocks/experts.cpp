@@ -1,20 +1,16 @@
 #include "hone/model/blocks/experts.h"
 
 #include "hone/model/expert_stacks.h"
-#include "hone/ops/affine.h"
 #include "hone/ops/autograd.h"
-#include "hone/ops/views.h"
 
 namespace hone::model {
 namespace {
 
 // The balance loss joins the backward pass here, so a recomputed layer has no second output.
 Tensor with_balance_loss(const BatchPass& batch, const Tensor& gates, const Tensor& logits) {
-  if (batch.options.balance_gradient.empty()) return gates;
-  const Tensor gradient = ops::float_tensor(batch.options.balance_gradient)
-                              .mul(batch.context.loss_scale)
-                              .to(logits.device())
-                              .expand_as(logits);
+  if (!batch.options.balance_gradient.defined()) return gates;
+  Tensor gradient = batch.options.balance_gradient.mul(batch.context.loss_scale).expand_as(logits);
+  if (batch.token_mask.defined()) gradient = gradient.mul(batch.token_mask.unsqueeze(1));
   return ops::with_backward(
       {gates}, {gates, logits.softmax(1)}, {},
       [gradient](const Tensors& grads) -> Tensors { return {grads[0], gradient}; })[0];
@@ -54,16 +50,16 @@ void Experts::list(const Architecture& architecture, const std::string& prefix, 
 }
 
 Experts::Choice Experts::route(const LayerPass& pass, const Tensor& normed,
-                               const ops::Thrift& thrift) const {
+                               const ops::RematHints& hints) const {
   const BatchPass& batch = pass.batch;
   // In fp32 under any precision, since rounding would send tokens to other experts.
   const Tensor logits =  // [tokens, experts]
-      ops::linear({.fused = batch.context.fused}, normed, ops::Linear{router_}, {}, thrift);
+      ops::linear(batch.context.exact(), normed, ops::Linear{{router_}}, {}, hints);
   const auto [best, experts] = logits.topk(batch.architecture.experts_per_token, 1);
   Choice choice{ops::Routes(experts, batch.architecture.experts),
                 with_balance_loss(batch, best.softmax(1), logits)};
   if (batch.options.router_stats && !pass.is_recomputed)
-    batch.options.router_stats->add(pass.index, choice.routes.counts(), logits);
+    batch.options.router_stats->add(pass.index, experts, logits, batch.token_mask);
   return choice;
 }
 
@@ -74,16 +70,16 @@ Tensor Experts::forward(const LayerPass& pass, const Tensor& x) const {
   Choice choice = route(pass, input, {normed});
   const ops::Routes& routes = choice.routes;
   // Under tp each rank has a slice of every expert, so the ranks meet once and not for each expert.
-  const ops::Peers* peers = down_[0].share ? down_[0].share->peers : nullptr;
-  if (peers != nullptr) {
-    input = ops::handed_out(*peers, input);
-    choice.gates = ops::handed_out(*peers, choice.gates);
+  const ops::TpGroup* group = down_[0].shard ? down_[0].shard->group : nullptr;
+  if (group != nullptr) {
+    input = ops::copy_to_tp(*group, input);
+    choice.gates = ops::copy_to_tp(*group, choice.gates);
   }
 
   // From here a row is a token at one of its experts. Only `wide` is kept for the backward pass.
   const ops::Context routed = routes.context_for(context);
   const Tensors wide =  // Each is [routes, mlp size].
-      ops::grouped_affine(routed, routes.dispatch(input), gate_up_, routes.counts(),
+      ops::grouped_linear(routed, routes.dispatch(input), gate_up_, routes.counts(),
                           {[routes, normed] { return routes.dispatch(normed()); }})
           .chunk(2, 1);
   const auto activated = [context, kind = pass.batch.architecture.activation, wide] {
@@ -91,12 +87,12 @@ Tensor Experts::forward(const LayerPass& pass, const Tensor& x) const {
   };
   // The gates come before the last product, where the rows are narrower.
   const Tensor gates = routes.sorted(choice.gates);
-  const Tensor outputs = ops::grouped_affine(
+  const Tensor outputs = ops::grouped_linear(
       routed, ops::scale_rows(activated, gates), down_, routes.counts(),
       {[activated, gates] { return activated().mul_(gates); }, pass.is_recomputed});
 
   Tensor y = routes.combine(outputs);  // [tokens, hidden]
-  if (peers != nullptr && !pass.is_recomputed) y = ops::summed(*peers, y);
+  if (group != nullptr && !pass.is_recomputed) y = ops::reduce_from_tp(*group, y);
   return pass.add(LayerPass::Branch::kFeedForward, x, y);
 }
 

@@ -22,7 +22,7 @@ class Experts {
     Tensor gates;  // [tokens, experts per token]
   };
 
-  Choice route(const LayerPass& pass, const Tensor& normed, const ops::Thrift& thrift) const;
+  Choice route(const LayerPass& pass, const Tensor& normed, const ops::RematHints& hints) const;
 
   ops::Norm norm_;
   Tensor router_;  // [experts, hidden]

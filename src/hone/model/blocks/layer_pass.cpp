@@ -10,14 +10,14 @@ Tensors LayerPass::project(const Tensor& x, const ops::Norm& norm,
 
 Tensor LayerPass::add_projected(Branch branch, const Tensor& residual, const Tensor& x,
                                 const ops::Linear& projection, const ops::Norm& norm,
-                                const ops::Thrift& thrift) const {
+                                const ops::RematHints& hints) const {
   const ops::Context& context = batch.context;
   const bool has_norm = norm.weight.defined();
   if (!has_norm && !context.drops(batch.options.dropout.residual) &&
       batch.architecture.residual_scale == 1) {
-    return ops::linear(context, x, projection, residual, thrift);
+    return ops::linear(context, x, projection, residual, hints);
   }
-  const Tensor y = ops::linear(context, x, projection, {}, {thrift.remake_input});
+  const Tensor y = ops::linear(context, x, projection, {}, {hints.remake_input});
   return add(branch, residual, has_norm ? ops::norm(context, y, norm) : y);
 }
 

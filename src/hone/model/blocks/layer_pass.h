@@ -5,26 +5,25 @@
 #include <span>
 #include <vector>
 
-#include "hone/data/batch.h"
 #include "hone/model/architecture.h"
 #include "hone/model/router_stats.h"
-#include "hone/ops/attention.h"
 #include "hone/ops/elementwise.h"
+#include "hone/ops/kv_cache.h"
 #include "hone/ops/linear.h"
 
 namespace hone::model {
 
-// A layer's attention, from its query, key and value.
-using Attend =
-    std::function<Tensor(int64_t layer, const Tensors& inputs, const ops::AttentionShape& shape)>;
-
 struct ForwardOptions {
   Dropout dropout;
   int64_t recomputed_layers = 0;  // This many keep no activations for the backward pass.
-  Attend attend;                  // If set, in place of attention within the batch's segments.
+  // In generation, the layers add their tokens to it. With `reads_cache`, each token attends to its
+  // history there, and not to the batch's segments.
+  ops::KvCache* cache = nullptr;
+  bool reads_cache = false;
   std::shared_ptr<RouterStats> router_stats;  // If set, the routers add their choices to it.
-  // If not empty, the loss's gradient at each expert's probability, for every token and layer.
-  std::vector<float> balance_gradient;
+  // [experts], or undefined: the loss's gradient at each expert's probability, for every token and
+  // layer.
+  Tensor balance_gradient;
 };
 
 // What the layers share in one pass over a batch.
@@ -32,7 +31,8 @@ struct BatchPass {
   const Architecture& architecture;
   ops::Context context;
   ForwardOptions options;
-  std::vector<data::Segment> segments;
+  std::shared_ptr<const ops::Segments> segments;
+  Tensor token_mask;                     // As in ops::Batch.
   std::vector<ops::Rotation> rotations;  // One for each of the architecture's ropes.
   int tp_rank = 0;
   int tp_size = 1;
@@ -53,7 +53,7 @@ struct LayerPass {
   // residual + norm(projection(x)), with the branch's dropout and scale.
   Tensor add_projected(Branch branch, const Tensor& residual, const Tensor& x,
                        const ops::Linear& projection, const ops::Norm& norm,
-                       const ops::Thrift& thrift = {}) const;
+                       const ops::RematHints& hints = {}) const;
   // residual + y, likewise.
   Tensor add(Branch branch, const Tensor& residual, const Tensor& y) const;
   // `make`, if this model computes cheap activations again rather than keep them.

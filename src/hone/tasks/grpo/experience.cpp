@@ -1,9 +1,8 @@
 #include "hone/tasks/grpo/experience.h"
 
-#include <ATen/ops/tensor.h>
-
 #include <cmath>
 
+#include "hone/ops/host_tensors.h"
 #include "hone/tasks/grpo/objective.h"
 
 namespace hone::tasks {
@@ -51,22 +50,14 @@ std::vector<data::Group> Experience::groups(const config::Grpo& keys,
 
 void Experience::share(const parallel::Mesh& mesh) {
   if (mesh.portion().count == 1) return;
-  const auto numbers = [](const Tensor& tensor) {
-    if (!tensor.defined()) return Json();
-    return Json(std::span(tensor.const_data_ptr<double>(), tensor.numel()));
-  };
-  const auto tensor = [](const Json& list) {
-    return list.is_null() ? Tensor() : at::tensor(list.get<std::vector<double>>(), at::kDouble);
-  };
   Json own = Json::array();
   for (size_t i = 0; i < entries.size(); ++i) {
-    if (entries[i].old.defined())
-      own.push_back({i, numbers(entries[i].old), numbers(entries[i].reference)});
+    if (!entries[i].old.empty()) own.push_back({i, entries[i].old, entries[i].reference});
   }
   for (const Json& filled : mesh.by_portion(own)) {
     for (const Json& one : filled) {
-      entries.at(one[0]).old = tensor(one[1]);
-      entries.at(one[0]).reference = tensor(one[2]);
+      one[1].get_to(entries.at(one[0]).old);
+      one[2].get_to(entries.at(one[0]).reference);
     }
   }
 }
@@ -78,8 +69,9 @@ void Experience::save(train::CallbackState& state) const {
     const auto& [tokens, advantage, is_masked, old, reference] = entries[i];
     state.values["samples"].push_back(
         {{"tokens", tokens}, {"advantage", advantage}, {"masked", is_masked}});
-    if (old.defined()) state.tensors[fmt::format("old/{}", i)] = old;
-    if (reference.defined()) state.tensors[fmt::format("reference/{}", i)] = reference;
+    if (!old.empty()) state.tensors[fmt::format("old/{}", i)] = ops::double_tensor(old);
+    if (!reference.empty())
+      state.tensors[fmt::format("reference/{}", i)] = ops::double_tensor(reference);
   }
 }
 
@@ -90,12 +82,13 @@ Experience Experience::load(const train::CallbackState& state) {
     experience.metrics.set(name, value.is_null() ? NAN : value.get<double>());
   }
   for (const Json& sample : state.values.at("samples")) {
-    const auto tensor = [&](const char* kind) {
+    const auto values = [&](const char* kind) -> std::vector<double> {
       const auto found = state.tensors.find(fmt::format("{}/{}", kind, experience.entries.size()));
-      return found == state.tensors.end() ? Tensor() : found->second;
+      if (found == state.tensors.end()) return {};
+      return ops::host().read({found->second})[0];
     };
     experience.entries.push_back({sample.at("tokens"), sample.at("advantage"), sample.at("masked"),
-                                  tensor("old"), tensor("reference")});
+                                  values("old"), values("reference")});
   }
   return experience;
 }

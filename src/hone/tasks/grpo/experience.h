@@ -12,9 +12,9 @@ struct Experience {
     std::vector<int32_t> tokens;  // The answer's.
     double advantage = 0;
     bool is_masked = false;
-    // Log-probabilities in fp64, which the rollout's first step fills in.
-    Tensor old;
-    Tensor reference;
+    // The tokens' log-probabilities, which the rollout's first step fills in.
+    std::vector<double> old;
+    std::vector<double> reference;
   };
 
   std::vector<Entry> entries;  // By prompt, then by sample.
@@ -29,7 +29,7 @@ struct Experience {
   std::vector<data::Group> groups(const config::Grpo& keys,
                                   std::span<const data::Example> prompts) const;
 
-  // A meeting, after which every process has the log-probabilities that any has filled in.
+  // A collective, after which every process has the log-probabilities that any has filled in.
   void share(const parallel::Mesh& mesh);
 
   void save(train::CallbackState& state) const;

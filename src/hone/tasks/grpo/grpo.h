@@ -16,11 +16,10 @@ class Grpo final : public DataTask {
     return DataTask::steps_per_epoch() * keys_.num_iterations;
   }
   int64_t longest_row() const override;
-  Json reward_files() override { return roller_.judge().files(); }
+  Json reward_files() override { return rollouts_.judge().files(); }
 
-  train::StepResult run_step(int64_t step, const train::Pass& pass,
-                             const train::Backward& backward) override;
-  train::Evaluation evaluate(const train::Pass& pass) override;
+  train::Step make_step(int64_t step, const train::ModelRunner& runner) override;
+  train::Evaluation evaluate(const train::ModelRunner& runner) override;
   train::Evaluation blank_evaluation() const override;
   std::unique_ptr<train::Callback> make_callback() override;
 
@@ -33,15 +32,22 @@ class Grpo final : public DataTask {
   };
 
  private:
-  struct Totals;
+  // Each is [samples] of fp64.
+  struct Samples {
+    Tensor advantages;
+    Tensor lengths;
+    Tensor weights;  // Of each of its tokens' losses.
+  };
 
-  void learn(const train::Pass& pass, const data::Batch& batch, const train::Backward& backward,
-             Totals& totals);
+  train::Loss loss_of(const Samples& samples, const train::ModelRunner& runner,
+                      const ops::Batch& batch);
+  // Returns the widest gap between the sampler's log-probabilities and the trainer's.
+  double keep_log_probabilities(const parallel::Mesh& mesh, const train::StepResults& results);
   int64_t eval_samples() const { return keys_.eval_samples.value_or(keys_.num_generations); }
   void count_passes(RolloutTally& tally, double share) const;
 
   const config::Grpo& keys_;
-  Roller roller_;
+  RolloutSampler rollouts_;
   State state_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 Json or_null(const Score& score) { return score ? Json(*score) : Json(); }
 
-class Journal final : public train::Callback {
+class Journal final : public train::Observer {
  public:
   Journal(const config::Grpo& keys, Grpo::State& state, std::vector<std::string> reward_names)
       : keys_(keys), state_(state), reward_names_(std::move(reward_names)) {}

@@ -11,7 +11,7 @@ namespace {
 // Beyond this an exponential would overflow the gradients, long after the run has gone wrong.
 constexpr double kLargestLogRatio = 20;
 
-Tensor kl_estimate(const config::Grpo& keys, const SampleTerms& terms) {
+Tensor kl_estimate(const config::Grpo& keys, const TokenTerms& terms) {
   const Tensor gap = terms.reference.sub(terms.policy);
   if (keys.kl == "plain") return gap.neg();
   const Tensor bounded = gap.clamp_max(kLargestLogRatio);
@@ -39,22 +39,23 @@ GroupStanding compare_rewards(const config::Grpo& keys,
   return standing;
 }
 
-SampleLoss sample_loss(const config::Grpo& keys, const SampleTerms& terms) {
+TokenLoss token_loss(const config::Grpo& keys, const TokenTerms& terms) {
   const Tensor change = terms.policy.sub(terms.old);
-  const Tensor log_ratio = keys.ratio == "sequence" ? change.mean().expand_as(change) : change;
+  const Tensor log_ratio = keys.ratio == "sequence" ? terms.mean_of_sample(change) : change;
   const Tensor ratio = log_ratio.clamp_max(kLargestLogRatio).exp();
   // Of the clipped and the plain objective the worse one counts, so only one bound can bind.
-  const bool is_better = terms.advantage > 0;
-  const double bound = is_better ? 1 + keys.epsilon_high.value_or(keys.epsilon) : 1 - keys.epsilon;
-  const Tensor is_clipped = is_better ? ratio.gt(bound) : ratio.lt(bound);
-  SampleLoss result{.loss = ratio.masked_fill(is_clipped, bound).sum().mul(-terms.advantage),
-                    .clipped = terms.advantage != 0 ? is_clipped.sum().item<double>() : 0};
+  const double upper = 1 + keys.epsilon_high.value_or(keys.epsilon);
+  const double lower = 1 - keys.epsilon;
+  const Tensor is_above = terms.advantage.gt(0).logical_and(ratio.gt(upper));
+  const Tensor is_below = terms.advantage.lt(0).logical_and(ratio.lt(lower));
+  TokenLoss result{
+      ratio.masked_fill(is_above, upper).masked_fill(is_below, lower).mul(terms.advantage.neg()),
+      ratio.new_zeros(ratio.sizes()), is_above.logical_or(is_below)};
   if (!terms.reference.defined()) return result;
 
-  Tensor kl = kl_estimate(keys, terms);
-  if (keys.kl_times_ratio) kl = kl.mul(change.clamp_max(kLargestLogRatio).exp());
-  result.loss = result.loss.add(kl.sum(), keys.beta);
-  result.kl = kl.sum().item<double>();
+  result.kl = kl_estimate(keys, terms);
+  if (keys.kl_times_ratio) result.kl = result.kl.mul(change.clamp_max(kLargestLogRatio).exp());
+  result.loss = result.loss.add(result.kl, keys.beta);
   return result;
 }
 

@@ -16,22 +16,23 @@ struct GroupStanding {
 GroupStanding compare_rewards(const config::Grpo& keys,
                               std::span<const std::optional<double>> rewards);
 
-// One sample's log-probabilities, in fp64.
-struct SampleTerms {
-  Tensor policy;
+// Each is [predictions] of fp64.
+struct TokenTerms {
+  Tensor policy;     // Log-probabilities.
   Tensor old;        // When it was sampled.
   Tensor reference;  // Undefined if beta is 0.
-  double advantage = 0;
+  Tensor advantage;
+  std::function<Tensor(const Tensor&)> mean_of_sample;  // Gives each token its sample's mean.
 };
 
-// Each is summed over the sample's tokens.
-struct SampleLoss {
+// Likewise.
+struct TokenLoss {
   Tensor loss;
-  double kl = 0;
-  double clipped = 0;
+  Tensor kl;
+  Tensor is_clipped;
 };
 
-SampleLoss sample_loss(const config::Grpo& keys, const SampleTerms& terms);
+TokenLoss token_loss(const config::Grpo& keys, const TokenTerms& terms);
 
 // What a sample's summed loss is divided by.
 double loss_divisor(const config::Grpo& keys, int64_t own_tokens, int64_t all_tokens,

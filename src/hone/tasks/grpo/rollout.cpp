@@ -9,8 +9,7 @@ namespace {
 // A sample's own pages, and one more for its share of a prompt.
 int64_t sequence_bytes(const config::Grpo& keys, const model::Architecture& architecture) {
   return generate::Engine::cache_bytes(
-      architecture,
-      std::min(keys.max_new_tokens, architecture.max_positions) + ops::PageLayout::kTokens);
+      architecture, std::min(keys.max_new_tokens, architecture.max_positions) + ops::kPageTokens);
 }
 
 // From about 64 rows on, products run near their peak.
@@ -62,33 +61,33 @@ std::vector<Score> Rollout::rewards_of(int64_t prompt) const {
   return rewards;
 }
 
-Roller::Roller(const train::TaskSetup& setup)
+RolloutSampler::RolloutSampler(const train::TaskSetup& setup)
     : config_(setup.config), tokenizer_(required(setup.tokenizer)), judge_(setup.config) {}
 
-Rollout Roller::roll(const train::Pass& pass, std::span<const data::Example> prompts,
-                     const Order& order) {
-  if (pass.mesh->size() == 1) return roll_here(pass, prompts, order);
-  const auto [index, count] = pass.mesh->portion();
+Rollout RolloutSampler::roll(const train::ModelRunner& runner,
+                             std::span<const data::Example> prompts, const Order& order) {
+  if (runner.mesh.size() == 1) return roll_here(runner, prompts, order);
+  const auto [index, count] = runner.mesh.portion();
   const int64_t begin = std::ssize(prompts) * index / count;
   Order own_order = order;
   own_order.first += begin;
   const Rollout own = roll_here(
-      pass, prompts.subspan(begin, std::ssize(prompts) * (index + 1) / count - begin), own_order);
+      runner, prompts.subspan(begin, std::ssize(prompts) * (index + 1) / count - begin), own_order);
 
   Rollout all{.group_size = order.samples};
   for (const data::Example& prompt : prompts) all.prompts.push_back(data::Prompt::of(prompt));
-  for (const Json& samples : pass.mesh->by_portion(scored_samples(own))) {
+  for (const Json& samples : runner.mesh.by_portion(scored_samples(own))) {
     for (const Json& sample : samples) add_sample(all, sample);
   }
   return all;
 }
 
-Rollout Roller::roll_here(const train::Pass& pass, std::span<const data::Example> prompts,
-                          const Order& order) {
+Rollout RolloutSampler::roll_here(const train::ModelRunner& runner,
+                                  std::span<const data::Example> prompts, const Order& order) {
   const config::Grpo& keys = *config_.grpo;
   Rollout rollout{.group_size = order.samples};
   const std::vector<int32_t> stop_ids =
-      keys.stop_ids.empty() ? model::stop_ids(*pass.model, &tokenizer_)
+      keys.stop_ids.empty() ? model::stop_ids(runner.model, &tokenizer_)
                             : std::vector<int32_t>(keys.stop_ids.begin(), keys.stop_ids.end());
   std::vector<generate::Request> requests;
   for (const data::Example& prompt : prompts) {
@@ -101,8 +100,8 @@ Rollout Roller::roll_here(const train::Pass& pass, std::span<const data::Example
                         order.samples});
     rollout.prompts.push_back(data::Prompt::of(prompt));
   }
-  generate::Engine engine(pass.decoder, pass.context,
-                          {&tokenizer_, most_sequences(keys, pass.decoder.architecture()),
+  generate::Engine engine(runner.decoder(), runner.context,
+                          {&tokenizer_, most_sequences(keys, runner.decoder().architecture()),
                            /*packs_weights=*/true, order.before_token});
   std::vector<Sample> samples;
   for (std::vector<generate::Completion>& group : engine.run(requests)) {
@@ -114,13 +113,13 @@ Rollout Roller::roll_here(const train::Pass& pass, std::span<const data::Example
       rollout.answers.push_back(std::move(answer));
     }
   }
-  // Peers have the same samples, and a reward may be slow or random.
-  if (pass.mesh->peers().rank() == 0 && !samples.empty())
+  // The ranks of a tp group have the same samples, and a reward may be slow or random.
+  if (runner.mesh.tp().rank() == 0 && !samples.empty())
     rollout.verdicts = judge_.score(samples, order.steps_done);
   return rollout;
 }
 
-int64_t Roller::memory(const config::Config& config, const model::Model& model) {
+int64_t RolloutSampler::memory(const config::Config& config, const model::Model& model) {
   const config::Grpo& keys = *config.grpo;
   const model::Architecture& architecture = model.decoder.architecture();
   const int64_t sequences =

@@ -22,9 +22,9 @@ struct Rollout {
 };
 
 // Samples from the policy and has the samples scored.
-class Roller {
+class RolloutSampler {
  public:
-  explicit Roller(const train::TaskSetup& setup);
+  explicit RolloutSampler(const train::TaskSetup& setup);
 
   Judge& judge() { return judge_; }
   const Judge& judge() const { return judge_; }
@@ -38,13 +38,14 @@ class Roller {
   };
 
   // On a mesh, each process samples and scores a portion of the prompts, and all get the whole.
-  Rollout roll(const train::Pass& pass, std::span<const data::Example> prompts, const Order& order);
+  Rollout roll(const train::ModelRunner& runner, std::span<const data::Example> prompts,
+               const Order& order);
 
   // The cache, and the layout of weights that training does not keep.
   static int64_t memory(const config::Config& config, const model::Model& model);
 
  private:
-  Rollout roll_here(const train::Pass& pass, std::span<const data::Example> prompts,
+  Rollout roll_here(const train::ModelRunner& runner, std::span<const data::Example> prompts,
                     const Order& order);
 
   const config::Config& config_;

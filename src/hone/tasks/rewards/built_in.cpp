@@ -3,6 +3,7 @@
 #include "hone/base/strings.h"
 #include "hone/data/readers/cells.h"
 #include "hone/data/readers/reader.h"
+#include "hone/model/deferred.h"
 #include "hone/tasks/rewards/gsm8k.h"
 #include "hone/tasks/rewards/reward.h"
 #include "hone/text/pattern.h"

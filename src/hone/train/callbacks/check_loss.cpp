@@ -15,7 +15,7 @@ struct CheckLossOptions {
   }
 };
 
-class CheckLoss final : public Callback {
+class CheckLoss final : public Observer {
  public:
   explicit CheckLoss(CheckLossOptions options) : options_(options) {}
 

@@ -17,7 +17,7 @@ struct EarlyStoppingOptions {
   }
 };
 
-class EarlyStopping final : public Callback {
+class EarlyStopping final : public Observer {
  public:
   EarlyStopping(const EarlyStoppingOptions& options, const std::string& place)
       : best_(options.goal, place), patience_(options.patience), place_(place) {}

@@ -4,7 +4,9 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/os/calls.h"
 #include "hone/base/own_files.h"
+#include "hone/formats/save.h"
 #include "hone/train/callbacks/best_score.h"
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
@@ -35,14 +37,13 @@ void settle(const fs::path& best) {
 }
 
 void replace_with_successor(const fs::path& best) {
-  const bool swapped =
-      renameat2(AT_FDCWD, successor_of(best).c_str(), AT_FDCWD, best.c_str(), RENAME_EXCHANGE) == 0;
+  const bool swapped = os::exchange_paths(successor_of(best), best);
   // Network file systems cannot swap. There, for a moment, only the successor exists.
   if (!swapped && fs::exists(best)) remove_replaced(best, successor_of(best));
   settle(best);
 }
 
-class KeepBest final : public Callback {
+class KeepBest final : public Observer {
  public:
   KeepBest(Goal goal, std::string place) : best_(std::move(goal), std::move(place)) {}
 
@@ -67,19 +68,19 @@ class KeepBest final : public Callback {
       settle(folder);
       if (owns_folder_ && fs::exists(folder / kRecord)) record = read_json_object(folder / kRecord);
     }
-    record = run.mesh.leaders(record);
+    record = run.mesh.broadcast(record);
     if (!record.is_null()) best_.restore(record);
   }
 
   void after_evaluation(Run& run, Metrics& metrics) override {
     if (!best_.offer(run.step, metrics)) return;
-    run.mesh.patiently([&] {
+    run.mesh.with_long_timeout([&] {
       if (run.mesh.is_leader()) {
         replace(run);
       } else {
-        model::save(run.model, run.tokenizer, {});
+        formats::save(run.model, run.tokenizer, {});
       }
-      run.mesh.meet();
+      run.mesh.barrier();
     });
   }
 
@@ -99,7 +100,7 @@ class KeepBest final : public Callback {
   void replace(const Run& run) const {
     const fs::path folder = run.folder.best_model();
     StagedFolder staged(successor_of(folder));
-    model::save(run.model, run.tokenizer, staged.path());
+    formats::save(run.model, run.tokenizer, staged.path());
     write_json(staged.path() / kRecord, best_.record());
     staged.commit();
     replace_with_successor(folder);

@@ -34,7 +34,7 @@ struct Layer {
   std::vector<model::Parameter> parameters;
 };
 
-class Norms final : public Callback {
+class Norms final : public Observer {
  public:
   explicit Norms(NormsOptions options) : options_(options) {}
 

@@ -18,7 +18,7 @@ struct OptimizerValuesOptions {
   }
 };
 
-class OptimizerValues final : public Callback {
+class OptimizerValues final : public Observer {
  public:
   explicit OptimizerValues(OptimizerValuesOptions options) : options_(options) {}
 

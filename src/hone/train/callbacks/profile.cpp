@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "hone/backends/cpu/peak.h"
 #include "hone/base/log.h"
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
 #include "hone/train/loggers/log_file.h"
-#include "hone/train/peak.h"
 
 namespace hone::train {
 namespace {
@@ -28,7 +28,7 @@ int64_t count_page_faults() {
   return usage.ru_minflt + usage.ru_majflt;
 }
 
-class Profile final : public Callback {
+class Profile final : public Observer {
  public:
   void check(const Run& run) override { check_log_file(run, kTraceFile); }
 
@@ -58,7 +58,8 @@ class Profile final : public Callback {
     write_file_atomically(file, recording_->trace());
     recording_.reset();
     const bool is_cpu = run.trained.front().value.is_cpu();
-    print_table(is_cpu ? measure_peak_flops(run.context.precision, run.threads, kPeakAttempts)
+    print_table(is_cpu ? backends::cpu::measure_peak_flops(run.context.precision, run.threads,
+                                                           backends::cpu::kPeakAttempts)
                        : NAN);
     log::info("wrote a trace for Perfetto to {}", file.string());
   }

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "hone/backends/cpu/peak.h"
 #include "hone/base/log.h"
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
-#include "hone/train/peak.h"
 
 namespace hone::train {
 namespace {
@@ -21,13 +21,15 @@ struct RatesOptions {
   }
 };
 
-class Rates final : public Callback {
+class Rates final : public Observer {
  public:
   explicit Rates(const RatesOptions& options) : peak_tflops_(options.peak_tflops) {}
 
   void on_start(Run& run) override {
     if (peak_tflops_ || !run.trained.front().value.is_cpu()) return;
-    peak_tflops_ = measure_peak_flops(run.context.precision, run.threads, kPeakAttempts) / kTera;
+    peak_tflops_ = backends::cpu::measure_peak_flops(run.context.precision, run.threads,
+                                                     backends::cpu::kPeakAttempts) /
+                   kTera;
     run.mesh.sum({&*peak_tflops_, 1});
     log::info("measured a multiply-add peak of {:.3g} TFLOP/s", *peak_tflops_);
   }

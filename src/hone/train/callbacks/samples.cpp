@@ -38,7 +38,7 @@ struct SamplesOptions {
   }
 };
 
-class Samples final : public Callback {
+class Samples final : public Observer {
  public:
   Samples(SamplesOptions options, std::string place)
       : options_(std::move(options)), place_(std::move(place)) {}

@@ -10,7 +10,7 @@
 namespace hone::train {
 namespace {
 
-class ShowModel final : public Callback {
+class ShowModel final : public Observer {
  public:
   void on_start(Run& run) override {
     std::string table = fmt::format("a {} model:", run.model.decoder.architecture().model_type);

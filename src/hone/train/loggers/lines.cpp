@@ -71,7 +71,7 @@ void check_numbered_files(const Run& run, const fs::path& pattern) {
 }
 
 // Lines in a format of the user's, such as another program's log.
-class Lines final : public Callback {
+class Lines final : public Observer {
  public:
   Lines(LinesOptions options, std::string place)
       : outputs_(std::move(options.outputs)), place_(std::move(place)) {}

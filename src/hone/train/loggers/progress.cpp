@@ -13,7 +13,7 @@ constexpr double kSecondsPerLine = 10;
 constexpr double kSecondsPerRedraw = 0.1;
 constexpr double kRateMemory = 0.9;  // The rate is that of about the last ten steps.
 
-class ProgressLogger final : public Callback {
+class ProgressLogger final : public Observer {
  public:
   ~ProgressLogger() override { log::clear_bar(); }
 

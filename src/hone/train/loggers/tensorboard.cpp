@@ -45,7 +45,7 @@ struct TensorBoardOptions {
   }
 };
 
-class TensorBoard final : public Callback {
+class TensorBoard final : public Observer {
  public:
   explicit TensorBoard(TensorBoardOptions options) : options_(std::move(options)) {}
 

@@ -86,10 +86,13 @@ void adamw(const Move& move) {
     return;
   }
   const Tensor direction = adam_direction(move);
-  const double excess =
-      config.max_update_rms ? rms_of(move, direction) / *config.max_update_rms : 1;
   decay_weight(move);
-  move.weight.add_(direction, -move.rate / std::max(1.0, excess));
+  if (!config.max_update_rms) {
+    move.weight.add_(direction, -move.rate);
+    return;
+  }
+  const Tensor excess = rms_of(move, direction).div(*config.max_update_rms).clamp_min(1);
+  descend(move, direction, excess.reciprocal().mul(move.rate));
 }
 
 void adam(const Move& move) {
@@ -115,11 +118,11 @@ void adamax(const Move& move) {
 void lamb(const Move& move) {
   const Tensor direction = adam_direction(move);
   if (move.decay != 0) direction.add_(move.weight, move.decay);
-  const double size =
-      std::min(norm_of(move, move.weight), move.config.max_weight_norm.value_or(INFINITY));
-  const double length = norm_of(move, direction);
-  const double trust = size == 0 || length == 0 ? 1 : size / length;
-  move.weight.add_(direction, -move.rate * trust);
+  const Tensor size =
+      norm_of(move, move.weight).clamp_max(move.config.max_weight_norm.value_or(INFINITY));
+  const Tensor length = norm_of(move, direction);
+  const Tensor trust = size.div(length).masked_fill(size.eq(0).logical_or(length.eq(0)), 1);
+  descend(move, direction, trust.mul(move.rate));
 }
 
 // As in cerebras-pytorch, which counts this step's momentum twice in the next one's product.

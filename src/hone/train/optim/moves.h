@@ -10,13 +10,18 @@ namespace hone::train {
 
 inline Tensor zeros_like(const Tensor& weight) { return weight.new_zeros(weight.sizes()); }
 
-// Unlike Tensor::norm(), this gives the same bits on any number of threads.
-inline double norm_of(const Move& move, const Tensor& values) {
-  return std::sqrt(ops::sum_of_squares(move.context, values));
+// One fp64 number. Unlike Tensor::norm(), this gives the same bits on any number of threads.
+inline Tensor norm_of(const Move& move, const Tensor& values) {
+  return ops::sum_of_squares(move.context, values).sqrt();
 }
 
-inline double rms_of(const Move& move, const Tensor& values) {
-  return norm_of(move, values) / std::sqrt(static_cast<double>(values.numel()));
+inline Tensor rms_of(const Move& move, const Tensor& values) {
+  return norm_of(move, values).div(std::sqrt(static_cast<double>(values.numel())));
+}
+
+// By a rate that is one number on the device.
+inline void descend(const Move& move, const Tensor& direction, const Tensor& rate) {
+  move.weight.addcmul_(direction, rate.to(at::kFloat), -1);
 }
 
 inline Tensor clipped_gradient(const Move& move) {

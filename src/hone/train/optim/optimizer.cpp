@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "hone/base/profile.h"
-#include "hone/model/spread.h"
+#include "hone/model/sharding.h"
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/rules.h"
 #include "hone/train/optim/selection.h"
@@ -52,18 +52,18 @@ std::vector<ParameterGroup> make_groups(const config::Optimizer& config,
 }  // namespace
 
 Optimizer::Optimizer(const config::Optimizer& config, const Parameters& parameters,
-                     const model::Spread* spread)
-    : config_(config), groups_(make_groups(config, parameters)), spread_(spread) {
+                     const model::Sharding* sharding)
+    : config_(config), groups_(make_groups(config, parameters)), sharding_(sharding) {
   for (const model::Parameter& parameter : parameters) {
     const Tensor& piece = parameter.value;
     const UpdateRule& rule = rule_for(config, parameter);
     NamedTensors& state = states_[parameter.name];
-    if (spread == nullptr) {
+    if (sharding == nullptr) {
       state = rule.make_state(config, piece);
       continue;
     }
     // State with a value for each weight lies where the weight does.
-    const parallel::Placement* placement = spread->placement_of(parameter.name);
+    const parallel::Placement* placement = sharding->placement_of(parameter.name);
     for (const auto& [slot, whole] :
          rule.make_state(config, piece.new_empty(placement->shape, at::kMeta))) {
       const bool follows = whole.sizes() == placement->shape;
@@ -71,6 +71,12 @@ Optimizer::Optimizer(const config::Optimizer& config, const Parameters& paramete
       if (follows) placements_[fmt::format("{}.{}", parameter.name, slot)] = placement;
     }
   }
+}
+
+int64_t Optimizer::state_bytes(const config::Optimizer& config, const Parameters& shapes) {
+  int64_t bytes = 0;
+  for (const auto& [name, state] : Optimizer(config, shapes).state()) bytes += state.nbytes();
+  return bytes;
 }
 
 void Optimizer::step(const ops::Context& context, const Update& update) {
@@ -89,8 +95,8 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
                       .gradient = gradient,
                       .state = states_.at(parameter.name)};
       const UpdateRule& rule = rule_for(config_, parameter);
-      if ((rule.needs_whole || config_.max_update_rms) && spread_ != nullptr &&
-          spread_->placement_of(parameter.name)->is_divided()) {
+      if ((rule.needs_whole || config_.max_update_rms) && sharding_ != nullptr &&
+          sharding_->placement_of(parameter.name)->is_divided()) {
         apply_to_whole(rule, parameter.name, move);
       } else {
         rule.apply(move);
@@ -102,7 +108,7 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
 // Every process that has a piece computes the whole step, one tensor at a time, and keeps its own.
 void Optimizer::apply_to_whole(const UpdateRule& rule, const std::string& parameter,
                                const Move& move) const {
-  const parallel::Placement& placement = *spread_->placement_of(parameter);
+  const parallel::Placement& placement = *sharding_->placement_of(parameter);
   const auto follows = [&](const std::string& slot) {
     return placements_.contains(parameter + "." + slot);
   };

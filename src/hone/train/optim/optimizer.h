@@ -10,7 +10,7 @@
 #include "hone/parallel/placement.h"
 
 namespace hone::model {
-class Spread;
+class Sharding;
 }  // namespace hone::model
 
 namespace hone::train {
@@ -35,11 +35,14 @@ struct Update {
 class Optimizer {
  public:
   // A group that matches no parameter is an InputError. The state is made on each parameter's
-  // device, so parameters without storage cost nothing. With `spread`, they are its pieces.
+  // device, so parameters without storage cost nothing. With `sharding`, they are its pieces.
   Optimizer(const config::Optimizer& config, const std::vector<model::Parameter>& parameters,
-            const model::Spread* spread = nullptr);
+            const model::Sharding* sharding = nullptr);
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
+
+  static int64_t state_bytes(const config::Optimizer& config,
+                             const std::vector<model::Parameter>& shapes);
 
   // Moves each parameter by its gradient, which this may overwrite.
   void step(const ops::Context& context, const Update& update);
@@ -59,7 +62,7 @@ class Optimizer {
   config::Optimizer config_;
   std::vector<ParameterGroup> groups_;
   std::map<std::string, NamedTensors> states_;
-  const model::Spread* spread_;
+  const model::Sharding* sharding_;
   std::map<std::string, const parallel::Placement*> placements_;
 };
 

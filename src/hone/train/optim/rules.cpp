@@ -1,5 +1,7 @@
 #include "hone/train/optim/rules.h"
 
+#include <ATen/ops/eye.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -99,9 +101,11 @@ NamedTensors asgd_state(const config::Optimizer& /*config*/, const Tensor& weigh
 void asgd(const Move& move) {
   const config::Optimizer& config = move.config;
   const Tensor& next_rate = move.state.at("next_rate");
-  const double rate = move.number == 1 ? move.rate : next_rate.item<double>();
+  if (move.number == 1) next_rate.fill_(move.rate);
+  const Tensor rate = next_rate.squeeze().to(at::kDouble);
   const Tensor gradient = gradient_with_l2(move);
-  move.weight.mul_(1 - config.lambda * rate).add_(gradient, -rate);
+  move.weight.mul_(rate.mul(-config.lambda).add(1).to(at::kFloat));
+  descend(move, gradient, rate);
   next_rate.fill_(move.rate / std::pow(1 + config.lambda * move.rate * move.number, config.alpha));
 }
 
@@ -149,19 +153,21 @@ Tensor adafactor_variance(const Move& move, const Tensor& squares) {
 
 void adafactor(const Move& move) {
   constexpr double kLeastWeightRms = 1e-3;  // Lets a weight that starts at zero move.
-  double rate = move.rate;
-  if (move.config.scale_parameter) {
-    if (move.config.relative_step) rate = std::min(rate, 1 / std::sqrt(move.number));
-    rate *= std::max(kLeastWeightRms, rms_of(move, move.weight));
-  }
+  const bool is_relative = move.config.scale_parameter && move.config.relative_step;
+  Tensor rate = move.weight.new_full(
+      {}, is_relative ? std::min(move.rate, 1 / std::sqrt(move.number)) : move.rate, at::kDouble);
+  if (move.config.scale_parameter)
+    rate = rate.mul(rms_of(move, move.weight).clamp_min(kLeastWeightRms));
   const double least_variance =
       std::max<double>(move.config.eps * move.config.eps, std::numeric_limits<float>::min());
   const Tensor gradient = clipped_gradient(move);
   gradient.div_(adafactor_variance(move, gradient.square()).clamp_min_(least_variance).sqrt_());
-  Move decaying = move;
-  if (!move.config.relative_step) decaying.rate = rate;
-  decay_weight(decaying);
-  move.weight.add_(gradient, -rate / std::max(1.0, rms_of(move, gradient)));
+  if (move.config.relative_step) {
+    decay_weight(move);
+  } else if (move.decay != 0) {
+    move.weight.mul_(rate.mul(-move.decay).add(1).to(at::kFloat));
+  }
+  descend(move, gradient, rate.div(rms_of(move, gradient).clamp_min(1)));
 }
 
 // Five Newton-Schulz steps, which bring the singular values near 1. The constants are Muon's own.
@@ -172,18 +178,20 @@ Tensor orthogonalized(const Move& move, const Tensor& matrix) {
   // fp16 would lose the small entries of a matrix whose norm is 1.
   const bool rounds = move.context.precision == ops::Precision::kBFloat16;
   const ops::Context context{rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32,
-                             move.context.fused};
+                             move.context.backend};
 
   const bool tall = matrix.size(0) > matrix.size(1);
-  Tensor x = (tall ? matrix.t() : matrix).div(std::max(norm_of(move, matrix), 1e-7)).contiguous();
+  Tensor x = (tall ? matrix.t() : matrix)
+                 .div(norm_of(move, matrix).clamp_min(1e-7).to(at::kFloat))
+                 .contiguous();
   for (int i = 0; i < 5; ++i) {
-    Tensor gram = ops::linear(context, x, {.weight = x});
+    Tensor gram = ops::linear(context, x, ops::Linear{{x}});
     // The terms nearly cancel, so all must see the same rounding.
     if (rounds) gram = gram.to(at::kBFloat16).to(at::kFloat);
-    const Tensor polynomial =
-        ops::linear(context, gram, {.weight = gram}).mul_(kQuintic).add_(gram, kCubic);
-    polynomial.diagonal().add_(kLinear);
-    x = ops::linear(context, polynomial, {.weight = x, .transposed = true});
+    const Tensor powers =
+        ops::linear(context, gram, ops::Linear{{gram}}).mul_(kQuintic).add_(gram, kCubic);
+    const Tensor polynomial = powers.add(at::eye(x.size(0), x.options()), kLinear);
+    x = ops::linear(context, polynomial, ops::Linear{{x, /*transposed=*/true}});
   }
   return tall ? x.t() : x;
 }

@@ -6,7 +6,8 @@
 #include <span>
 
 #include "hone/base/error.h"
-#include "hone/kernels/cpu/threads.h"
+#include "hone/ops/host_tensors.h"
+#include "hone/ops/threads.h"
 
 namespace hone::train {
 namespace {
@@ -73,7 +74,7 @@ void apply_mask(const Tensor& mask, const Tensor& values) {
   // On a CPU masked_fill_() branches at each place, and a mask defeats branch prediction.
   const auto* kept = static_cast<const uint8_t*>(mask.const_data_ptr());
   auto* floats = values.data_ptr<float>();
-  kernels::cpu::parallel_ranges(values.numel(), 1, [=](int64_t begin, int64_t end) {
+  ops::parallel_ranges(values.numel(), 1, [=](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       floats[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(floats[i]) & (0U - kept[i]));
     }

@@ -6,6 +6,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/model/deferred.h"
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/selection.h"
 #include "hone/train/sparsity/mask.h"
@@ -53,7 +54,7 @@ config::Names layer_matrices(const Selection& selection, const std::string& key)
 std::vector<SparseWeight> select_weights(const Run& run, int64_t run_steps) {
   std::vector<model::Parameter> matrices = run.trained;
   std::erase_if(matrices, [&](const model::Parameter& p) {
-    return run.model.decoder.whole(p).shape.size() < 2;
+    return whole_tensor(run.model.decoder, p).shape.size() < 2;
   });
   Selection selection(matrices, "trained matrix");
   std::vector<SparseWeight> weights;

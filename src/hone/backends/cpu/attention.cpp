@@ -1,0 +1,93 @@
+#include "hone/backends/cpu/kernels/attention.h"
+
+#include <algorithm>
+
+#include "hone/backends/cpu/backend.h"
+#include "hone/backends/cpu/kernels/arena.h"
+#include "hone/backends/cpu/kernels/paged.h"
+#include "hone/backends/cpu/views.h"
+#include "hone/base/error.h"
+#include "hone/ops/autograd.h"
+
+namespace hone::backends::cpu {
+namespace {
+
+// Each page is a block of the arena that attention reads in place, in fp32 whatever the precision.
+class PagedCache final : public ops::KvCache {
+ public:
+  explicit PagedCache(const ops::CacheShape& shape)
+      : layout_{shape.layers, shape.heads, shape.head_size} {}
+
+  void begin_pass(std::span<const ops::History> histories, bool /*only_stores*/) override {
+    histories_ = histories;
+  }
+
+  void store(int64_t layer, const Tensor& key, const Tensor& value) override {
+    kernels::cpu::store_in_pages({layout_, layer, histories_, pages_}, rows_of(key),
+                                 rows_of(value));
+  }
+
+  Tensor attend(int64_t layer, const Tensor& query,
+                const ops::AttentionShape& shape) const override {
+    Tensor out = new_floats_like(query);
+    kernels::cpu::paged_attention(
+        {layout_, layer, histories_, pages_}, rows_of(query),
+        {static_cast<float>(shape.scale), shape.window, static_cast<float>(shape.soft_cap)},
+        rows_of(out));
+    return out;
+  }
+
+ private:
+  void allocate(int32_t page) override {
+    pages_.resize(pages());
+    pages_[page] = kernels::arena::buffer<float>(layout_.floats()).release();
+    // Products read whole vectors of keys, and stale bits may be denormals, which are slow.
+    std::fill_n(pages_[page], layout_.floats(), 0.F);
+  }
+
+  void release(int32_t page) override { kernels::arena::release(pages_[page]); }
+
+  kernels::cpu::PageLayout layout_;
+  std::vector<float*> pages_;
+  std::span<const ops::History> histories_;
+};
+
+}  // namespace
+
+Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Tensor& key,
+                      const Tensor& value, const ops::Segments& segments,
+                      const ops::AttentionShape& shape) const {
+  const int64_t heads = query.size(1) / shape.head_size;
+  const Tensor out = new_floats_like(query);
+  const Tensor log_sums = new_floats({heads, query.size(0)});
+  const bool drops = context.drops(shape.dropout);
+  const Tensor keys = drops ? ops::attention_dropout_keys(context, heads, shape) : Tensor();
+  const auto problem = [=, kept = segments.list] {
+    return kernels::cpu::Attention{{rows_of(query), rows_of(key), rows_of(value)},
+                                   kept,
+                                   shape.head_size,
+                                   static_cast<float>(shape.scale),
+                                   context.precision,
+                                   rows_of(out),
+                                   rows_of(log_sums),
+                                   shape.window,
+                                   static_cast<float>(shape.soft_cap),
+                                   drops ? shape.dropout : 0,
+                                   keys_of(keys)};
+  };
+  kernels::cpu::attention(problem());
+  return ops::with_backward({out}, {query, key, value}, {}, [=](const Tensors& out_grads) {
+    require(query.size(0) == key.size(0), "attention over cached keys has no backward pass");
+    Tensors grads = {new_floats_like(query), new_floats_like(key), new_floats_like(value)};
+    kernels::cpu::attention_backward(problem(), rows_of(out_grads[0]),
+                                     {rows_of(grads[0]), rows_of(grads[1]), rows_of(grads[2])});
+    return grads;
+  })[0];
+}
+
+std::unique_ptr<ops::KvCache> Cpu::make_cache(const ops::Context& /*context*/,
+                                              const ops::CacheShape& shape) const {
+  return std::make_unique<PagedCache>(shape);
+}
+
+}  // namespace hone::backends::cpu

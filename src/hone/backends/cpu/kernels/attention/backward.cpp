@@ -1,0 +1,244 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <limits>
+#include <thread>
+
+#include "hone/backends/cpu/kernels/attention/blocks.h"
+#include "hone/backends/cpu/kernels/threads.h"
+#include "hone/base/profile.h"
+
+// A task is a block of queries for a few heads that share their keys. Tasks that reach the same
+// keys form a chain and add to those keys' gradients in its order, so every sum is the same on any
+// number of threads, and no task needs a copy of the gradients.
+namespace hone::kernels::cpu {
+namespace {
+
+// Their packed queries and gradients stay in a second-level cache of 512 KiB.
+constexpr int64_t kMostHeadsInTask = 4;
+
+struct QueryTask {
+  Span queries;
+  int64_t first_head;
+  int64_t heads;
+  bool starts_chain;
+};
+
+// The row before which a task, and all before it in its chain, have added what they will.
+struct alignas(64) AddedRows {
+  static constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
+
+  std::atomic<int64_t> end = 0;
+
+  void wait_for(int64_t row) const {
+    while (end.load(std::memory_order_acquire) < row) std::this_thread::yield();
+  }
+  void pass(int64_t row) { end.store(row, std::memory_order_release); }
+};
+
+// One head's part of a task.
+class HeadGradient {
+ public:
+  static int64_t floats(const Attention& problem) {
+    const int64_t features = problem.head_size;
+    return features * kQueryStride + 2 * packed_size(features, kQueryBlock, problem.precision) +
+           2 * packed_size(kQueryBlock, features, problem.precision);
+  }
+
+  HeadGradient(const Attention& problem, const QueryBlock& block, const Rows& all_out_grads,
+               float* spare)
+      : problem_(problem), block_(block), query_grad_(block.columns(spare, problem.head_size)) {
+    spare = query_grad_[query_grad_.rows];
+    const auto packed = [&](const Matrix& factor) {
+      const Panels panels = pack_right(factor, problem.precision, spare);
+      spare += packed_size(factor.rows, factor.cols, problem.precision);
+      return panels;
+    };
+    const Rows query = block.of(problem.inputs.query);
+    const Rows out_grad = block.of(all_out_grads);
+    query_ = packed(query.matrix());
+    query_by_feature_ = packed(query.matrix().transposed());
+    out_grad_ = packed(out_grad.matrix());
+    out_grad_by_feature_ = packed(out_grad.matrix().transposed());
+    for (int64_t row = 0; row < block.size(); ++row) {
+      log_sums_[row] = block.log_sums()[row];
+      mean_grads_[row] = simd().dot(block.of(problem.out)[row], out_grad[row], out_grad.cols);
+    }
+    clear(query_grad_);
+  }
+
+  struct Keys {
+    LeftWords keys;
+    LeftWords keys_by_token;
+    LeftWords values;
+    Span span;
+    int64_t distance;
+    Rows key_grad;
+    Rows value_grad;
+  };
+
+  // With `adds`, to what the two gradients hold.
+  void propagate(const Keys& part, bool adds) const {
+    thread_local arena::Scratch<float> scratch;
+    constexpr int64_t kScores = kKeyBlock * kQueryStride;
+    float* buffer =
+        scratch.reserve(3 * kScores + left_size(kKeyBlock, kQueryBlock, problem_.precision));
+    const int64_t count = part.key_grad.rows;
+    const Rows grads = block_.columns(buffer + kScores, count);
+    const Rows slopes = block_.columns(buffer + 2 * kScores, count);
+    const ScoreBlock weights =
+        block_.scores(part.keys, query_by_feature_, count, part.distance, buffer, slopes.data);
+    block_.multiply(part.values, out_grad_by_feature_, problem_.head_size, grads);
+    block_.drop(part.span, grads);
+    simd().attention_weights_backward(weights, log_sums_.data(), mean_grads_.data(), grads);
+    block_.drop(part.span, weights.scores);  // As the values met them.
+    for (int64_t key = 0; problem_.soft_cap > 0 && key < count; ++key) {
+      simd().scale_each(grads[key], grads.cols, slopes[key]);
+    }
+    const auto sum_over_queries = [&](const Rows& left, const Panels& right, const Rows& out,
+                                      float scale) {
+      const Matrix own = left.matrix().col_range(0, block_.size());
+      block_.multiply(pack_left(own, problem_.precision, buffer + 3 * kScores), right, own.cols,
+                      out, {scale, adds ? out : Rows{}});
+    };
+    sum_over_queries(weights.scores, out_grad_, part.value_grad, 1);
+    sum_over_queries(grads, query_, part.key_grad, problem_.scale);
+    block_.add_product(part.keys_by_token, grads, query_grad_);
+  }
+
+  void write(const Rows& all_query_grads) const {
+    for (int64_t row = 0; row < query_grad_.rows; ++row) {
+      simd().scale(query_grad_[row], query_grad_.cols, problem_.scale);
+    }
+    block_.write(query_grad_, all_query_grads);
+  }
+
+ private:
+  const Attention& problem_;
+  QueryBlock block_;
+  Rows query_grad_;  // Transposed, and not scaled yet.
+  Panels query_;
+  Panels query_by_feature_;
+  Panels out_grad_;
+  Panels out_grad_by_feature_;
+  std::array<float, kQueryBlock> log_sums_{};
+  std::array<float, kQueryBlock> mean_grads_{};
+};
+
+class Backward {
+ public:
+  Backward(const Attention& problem, const Rows& out_grad, const QueryKeyValue& grads)
+      : problem_(problem),
+        out_grad_(out_grad),
+        grads_(grads),
+        keys_(problem, problem.inputs.key, PackedHeads::Depth::kFeatures),
+        keys_by_token_(problem, problem.inputs.key, PackedHeads::Depth::kTokens),
+        values_(problem, problem.inputs.value, PackedHeads::Depth::kFeatures) {}
+
+  void run() const {
+    parallel_ranges(grads_.key.rows, 2 * grads_.key.cols, [&](int64_t begin, int64_t end) {
+      clear(grads_.key.row_range(begin, end - begin));
+      clear(grads_.value.row_range(begin, end - begin));
+    });
+    std::vector<QueryTask> tasks;
+    const std::vector<int64_t> ends = plan_chains(tasks);
+    std::vector<AddedRows> added(tasks.size());
+    const AddedRows nothing_before{AddedRows::kAll};
+    parallel_chains(ends, [&](int64_t i) {
+      const AddedRows& before = tasks[i].starts_chain ? nothing_before : added[i - 1];
+      try {
+        propagate(tasks[i], before, added[i]);
+      } catch (...) {
+        added[i].pass(AddedRows::kAll);  // Or the rest of the chain would wait for ever.
+        throw;
+      }
+      before.wait_for(AddedRows::kAll);
+      added[i].pass(AddedRows::kAll);
+    });
+  }
+
+ private:
+  std::vector<std::vector<Span>> spans_by_tree() const {
+    std::vector<std::vector<Span>> trees;
+    std::vector<size_t> tree_of;
+    for (const data::Segment& segment : problem_.segments) {
+      const bool is_root = segment.parent == data::Segment::kNoParent;
+      tree_of.push_back(is_root ? trees.size() : tree_of[segment.parent]);
+      if (is_root) trees.emplace_back();
+    }
+    for (const Span& span : query_spans(problem_)) trees[tree_of[span.segment]].push_back(span);
+    return trees;
+  }
+
+  // One chain for each tree of segments and each head of keys. Returns where they end.
+  std::vector<int64_t> plan_chains(std::vector<QueryTask>& tasks) const {
+    const int64_t group = grads_.query.cols / grads_.key.cols;
+    const int64_t even = ceil_div(group, ceil_div(group, kMostHeadsInTask));
+    std::vector<int64_t> ends;
+    for (const std::vector<Span>& tree : spans_by_tree()) {
+      for (int64_t first = 0; first < problem_.log_sums.rows; first += group) {
+        const size_t start = tasks.size();
+        for (const Span& span : tree) {
+          for (int64_t head = 0; head < group; head += even) {
+            tasks.push_back(
+                {span, first + head, std::min(even, group - head), tasks.size() == start});
+          }
+        }
+        ends.push_back(std::ssize(tasks));
+      }
+    }
+    return ends;
+  }
+
+  void propagate(const QueryTask& task, const AddedRows& before, AddedRows& added) const {
+    thread_local arena::Scratch<float> scratch;
+    thread_local std::vector<HeadGradient> heads;
+    const int64_t features = problem_.head_size;
+    const int64_t stride = left_stride(2 * features, Type::kFloat32);
+    const int64_t head_floats = HeadGradient::floats(problem_);
+    float* buffer = scratch.reserve(kKeyBlock * stride + kMostHeadsInTask * head_floats);
+    heads.clear();
+    for (int64_t i = 0; i < task.heads; ++i) {
+      heads.emplace_back(problem_, QueryBlock(problem_, task.queries, task.first_head + i),
+                         out_grad_, buffer + kKeyBlock * stride + i * head_floats);
+    }
+    const QueryBlock block(problem_, task.queries, task.first_head);
+    const int64_t head = block.key_head();
+    block.for_key_blocks([&](const Span& span, int64_t distance) {
+      const HeadGradient::Keys part{keys_.at(span, head),
+                                    keys_by_token_.at(span, head),
+                                    values_.at(span, head),
+                                    span,
+                                    distance,
+                                    {buffer, span.count, features, stride},
+                                    {buffer + features, span.count, features, stride}};
+      for (size_t i = 0; i < heads.size(); ++i) heads[i].propagate(part, i > 0);
+      const int64_t first = problem_.segments[span.segment].begin + span.offset;
+      before.wait_for(first + span.count);
+      for (int64_t row = 0; row < span.count; ++row) {
+        simd().add(part.key_grad[row], features, grads_.key[first + row] + head * features);
+        simd().add(part.value_grad[row], features, grads_.value[first + row] + head * features);
+      }
+      added.pass(first + span.count);
+    });
+    for (const HeadGradient& gradient : heads) gradient.write(grads_.query);
+  }
+
+  const Attention& problem_;
+  Rows out_grad_;
+  QueryKeyValue grads_;
+  PackedHeads keys_;
+  PackedHeads keys_by_token_;
+  PackedHeads values_;
+};
+
+}  // namespace
+
+void attention_backward(const Attention& problem, const Rows& out_grad,
+                        const QueryKeyValue& grads) {
+  const profile::Zone zone("attention, backward");
+  count_products(problem, 5);
+  Backward(problem, out_grad, grads).run();
+}
+
+}  // namespace hone::kernels::cpu

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "hone/backends/cpu/kernels/matrix.h"
+
+// The single-threaded inner loops, compiled once for each instruction set. Blocking and threading
+// live in the files beside this one and are compiled once for all.
+namespace hone::kernels::cpu {
+
+// Products run on 32-bit words: one number, or in bf16 two that are neighbours along the depth.
+using Word = float;
+
+constexpr int64_t numbers_per_word(Type precision) { return precision == Type::kBFloat16 ? 2 : 1; }
+constexpr int64_t words_for(int64_t depth, Type precision) {
+  return ceil_div(depth, numbers_per_word(precision));
+}
+
+// The left factor of a product.
+struct LeftWords {
+  const Word* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t depth_stride = 1;
+};
+
+// The right factor, cut into panels of `width` columns that are each read front to back.
+struct Panels {
+  const Word* data = nullptr;
+  int64_t width = 0;
+  int64_t panel_stride = 0;
+  // If not fp32, `data` is one panel of 16-bit numbers, which an fp32 product widens as it goes.
+  Type type = Type::kFloat32;
+
+  // `col` is a multiple of the width.
+  Panels from(int64_t word, int64_t col) const {
+    return {data + col / width * panel_stride + word * width, width, panel_stride};
+  }
+};
+
+struct Factors {
+  LeftWords left;
+  Panels right;
+  int64_t words = 0;
+};
+
+// out = scale * (sum of products) + addend + bias, where the addend may be `out` itself.
+struct Epilogue {
+  float scale = 1;
+  Rows addend;
+  const float* bias = nullptr;
+};
+
+// Memory to bring into the second-level cache, a line at a time, while a product computes.
+struct Upcoming {
+  const char* run = nullptr;
+  int64_t run_bytes = 0;
+  int64_t run_stride = 0;
+  int64_t runs = 0;
+};
+
+struct NormRow {
+  const float* x;
+  const float* weight;
+  const float* bias;  // May be null.
+  int64_t size;
+  NormKind kind;
+};
+
+struct NormStatistics {
+  float mean;
+  float inverse_deviation;
+};
+
+struct SoftmaxSummary {
+  float max;
+  float sum;  // Of exp(x - max).
+};
+
+// A block of attention scores, a row for each key and a column for each query, so that a vector
+// holds several queries and no sum crosses its lanes. The columns are whole vectors.
+struct ScoreBlock {
+  Rows scores;
+  float scale;       // Positive, and not applied yet.
+  int64_t distance;  // How far the first key lies before the first query.
+  int64_t window;    // Unless 0, a query sees this many tokens, itself among them.
+};
+
+// Products read their factors in whole multiples of this, and the depth is padded with zeros.
+struct Grain {
+  int64_t rows;
+  int64_t words;
+};
+
+struct Simd {
+  std::string_view name;
+  bool native_bf16;
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_width;
+  Grain bf16_grain;
+
+  Grain grain(Type precision) const {
+    return precision == Type::kBFloat16 ? bf16_grain : Grain{tile_rows, 1};
+  }
+
+  // Rounds `source` (anything by depth) to words. One of the strides is 1, and that direction is
+  // padded with zeros to whole vectors.
+  void (*to_words)(const Matrix& source, Type precision, Word* out, int64_t row_stride,
+                   int64_t depth_stride);
+  void (*multiply)(std::span<const Factors> sum, Type precision, const Epilogue& epilogue,
+                   const Rows& out, Upcoming upcoming);
+  // out[i] += scale * (row i of `weights`) . x
+  void (*add_dots)(const Matrix& weights, const float* x, float scale, float* out);
+
+  // Writes one block's codes and returns its scale.
+  float (*quantize)(Quantization kind, const float* x, int64_t size, uint8_t* codes);
+  // The part of `source` that starts at (row, col) and has the shape of `out`.
+  void (*expand)(const QuantizedMatrix& source, int64_t row, int64_t col, const Rows& out);
+
+  NormStatistics (*norm)(const NormRow& row, float eps, float* out);
+  // Adds to weight_grad unless it is null.
+  void (*norm_backward)(const NormRow& row, NormStatistics statistics, const float* out_grad,
+                        float* x_grad, float* weight_grad);
+  // Turns the pairs (i, i + half) of each head; a sign of -1 turns them back.
+  void (*rotate)(const float* x, const float* cos, const float* sin, float sign, int64_t heads,
+                 int64_t half, float* out);
+  // out = f(x) * up. Without a gate, `up` and `up_grad` are null.
+  void (*activate)(Activation kind, const float* x, const float* up, int64_t size, float* out);
+  void (*activate_backward)(Activation kind, const float* x, const float* up, const float* out_grad,
+                            int64_t size, float* x_grad, float* up_grad);
+  void (*dropout)(const float* x, uint64_t key, double rate, int64_t size, bool add, float* out);
+  // In place, on one column of `size` rows that each have a key.
+  void (*dropout_column)(float* x, const uint64_t* keys, uint32_t column, double rate,
+                         int64_t size);
+
+  float (*max_of)(const float* x, int64_t size, float least);
+  // x = exp(x - max), where max is at least `least_max`.
+  SoftmaxSummary (*exponentiate)(float* x, int64_t size, float least_max);
+  // The next keys of a softmax: scores = exp(scale * (scores - maxes)), and 0 for hidden keys.
+  // Where a query's maximum rises, its sum and its column of `weighted` shrink to match.
+  void (*attention_weights)(const ScoreBlock& block, float* maxes, float* sums,
+                            const Rows& weighted);
+  // scores = exp(scale * scores - log_sums); grads = scores * (grads - mean_grads).
+  void (*attention_weights_backward)(const ScoreBlock& block, const float* log_sums,
+                                     const float* mean_grads, const Rows& grads);
+  // x = cap * tanh(x / cap). `slopes`, unless null, gets the derivatives.
+  void (*soft_cap)(float* x, int64_t size, float cap, float* slopes);
+
+  void (*scale_each)(float* x, int64_t size, const float* factors);
+  void (*scale)(float* x, int64_t size, float factor);
+  void (*add)(const float* x, int64_t size, float* out);
+  float (*dot)(const float* x, const float* y, int64_t size);
+
+  void (*adamw)(const AdamWStep& step, int64_t size, const float* grad, float* weight, float* mean,
+                float* variance);
+};
+
+// The instruction sets that this CPU runs, best first.
+std::vector<const Simd*> available_simd();
+
+// The best one, or the one that HONE_ISA names.
+const Simd& simd();
+
+// For tests. Weights packed before the change cannot be used after it.
+void use_simd(const Simd& choice);
+
+}  // namespace hone::kernels::cpu

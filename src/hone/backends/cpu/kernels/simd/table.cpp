@@ -1,0 +1,49 @@
+// The build compiles this file once for each instruction set, named by HONE_SIMD.
+
+#include "hone/backends/cpu/kernels/simd/codes.h"
+#include "hone/backends/cpu/kernels/simd/elementwise.h"
+#include "hone/backends/cpu/kernels/simd/multiply.h"
+#include "hone/backends/cpu/kernels/simd/reductions.h"
+#include "hone/backends/cpu/kernels/simd/scores.h"
+#include "hone/backends/cpu/kernels/simd/words.h"
+
+namespace hone::kernels::cpu {
+
+static_assert(HWY_TARGET == HONE_SIMD_TARGET, "this compiler cannot build the instruction set");
+
+const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
+  namespace loops = HWY_NAMESPACE;
+  static constexpr Simd kTable{
+      .name = HWY_STR(HONE_SIMD),
+      .native_bf16 = HWY_NATIVE_DOT_BF16,
+      .lanes = loops::kLanes,
+      .tile_rows = loops::kTileRows,
+      .panel_width = loops::kPanelWidth,
+      .bf16_grain = {loops::kTileRows, 1},
+      .to_words = loops::to_words,
+      .multiply = loops::multiply,
+      .add_dots = loops::add_dots,
+      .quantize = loops::quantize,
+      .expand = loops::expand,
+      .norm = loops::norm,
+      .norm_backward = loops::norm_backward,
+      .rotate = loops::rotate,
+      .activate = loops::activate,
+      .activate_backward = loops::activate_backward,
+      .dropout = loops::dropout,
+      .dropout_column = loops::dropout_column,
+      .max_of = loops::max_of,
+      .exponentiate = loops::exponentiate,
+      .attention_weights = loops::attention_weights,
+      .attention_weights_backward = loops::attention_weights_backward,
+      .soft_cap = loops::soft_cap,
+      .scale_each = loops::scale_each,
+      .scale = loops::scale,
+      .add = loops::add,
+      .dot = loops::dot,
+      .adamw = loops::adamw,
+  };
+  return kTable;
+}
+
+}  // namespace hone::kernels::cpu

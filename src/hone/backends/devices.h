@@ -1,0 +1,22 @@
+#pragma once
+
+#include "hone/backends/cuda/driver.h"
+#include "hone/config/loaded.h"
+
+// Which back end a config's `device` comes to on this machine.
+namespace hone::backends {
+
+// The GPUs that the run may use. `device: cuda` without any is an InputError.
+std::vector<cuda::Card> usable_gpus(const config::Config& config);
+// Their number, found so that processes which are forked later can still use them.
+int count_gpus_apart(const config::Config& config);
+
+// The one choice of a back end, after start_runtime(): XLA if the config names it, or else the GPU
+// with this index, whose kernels are checked first, or the CPU on a machine without any. It lives
+// as long as the process.
+const ops::Backend& open(const config::Config& config, int index);
+
+// For tensors that are not in main memory. Null in a build without CUDA.
+ops::Collectives* device_collectives();
+
+}  // namespace hone::backends

@@ -1,0 +1,65 @@
+#include "hone/backends/xla/layout.h"
+
+#include <fmt/ranges.h>
+
+namespace hone::backends::xla {
+namespace {
+
+constexpr std::array kAxisNames = {"dp", "fsdp", "tp"};
+
+bool has_axis(Axes axes, int axis) { return (axes >> axis & 1) != 0; }
+
+// A device's place along those axes together.
+int place_along(const DeviceMesh& mesh, Axes axes, int device) {
+  int place = 0;
+  int stride = mesh.size();
+  for (int axis = 0; axis < 3; ++axis) {
+    const int size = mesh.sizes.at(axis);
+    stride /= size;
+    if (has_axis(axes, axis)) place = place * size + device / stride % size;
+  }
+  return place;
+}
+
+}  // namespace
+
+int DeviceMesh::size(Axes axes) const {
+  int product = 1;
+  for (int axis = 0; axis < 3; ++axis) product *= has_axis(axes, axis) ? sizes.at(axis) : 1;
+  return product;
+}
+
+Tensor DeviceMesh::shard_of(Tensor whole, const Layout& layout, int device) const {
+  for (int64_t dim = 0; dim < std::ssize(layout); ++dim) {
+    const int64_t each = whole.size(dim) / size(layout[dim]);
+    whole = whole.narrow(dim, each * place_along(*this, layout[dim], device), each);
+  }
+  return whole;
+}
+
+bool DeviceMesh::is_first_copy(const Layout& layout, int device) const {
+  Axes unused = kData | kTp;
+  for (const Axes axes : layout) unused &= ~axes;
+  return place_along(*this, unused, device) == 0;
+}
+
+std::string DeviceMesh::declaration() const {
+  return fmt::format(R"(sdy.mesh @mesh = <["dp"={}, "fsdp"={}, "tp"={}]>)", sizes[0], sizes[1],
+                     sizes[2]);
+}
+
+std::string DeviceMesh::text(const Layout& layout, size_t dimensions) const {
+  std::vector<std::string> all;
+  for (size_t dim = 0; dim < dimensions; ++dim) {
+    const Axes axes = layout.empty() ? 0 : layout[dim];
+    std::vector<std::string> names;
+    for (int axis = 0; axes != kAny && axis < 3; ++axis) {
+      if (has_axis(axes, axis) && sizes.at(axis) > 1)
+        names.push_back(fmt::format("\"{}\"", kAxisNames.at(axis)));
+    }
+    all.push_back(axes == kAny ? "{?}" : fmt::format("{{{}}}", fmt::join(names, ", ")));
+  }
+  return fmt::format("<@mesh, [{}]>", fmt::join(all, ", "));
+}
+
+}  // namespace hone::backends::xla

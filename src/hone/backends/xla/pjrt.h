@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hone/ops/tensor.h"
+
+struct PJRT_Api;
+struct PJRT_Buffer;
+struct PJRT_Client;
+struct PJRT_Device;
+struct PJRT_Event;
+struct PJRT_LoadedExecutable;
+
+// All that hone asks of the PJRT C API. A failure of the plug-in is an Error with its message.
+namespace hone::backends::xla {
+
+using Buffer = std::shared_ptr<PJRT_Buffer>;
+using Buffers = std::vector<Buffer>;  // One for each device.
+using Executable = std::shared_ptr<PJRT_LoadedExecutable>;
+
+// A plug-in and its devices. Neither is ever unloaded.
+class Client {
+ public:
+  // XLA's plug-in for CPUs makes `wanted_devices`; any other has those of the machine. A file that
+  // is no plug-in, or is too old, is an InputError.
+  Client(const std::string& plugin, int wanted_devices);
+
+  int devices() const { return static_cast<int>(devices_.size()); }
+  std::string platform() const;  // cpu, cuda, tpu
+  std::string version() const;
+  std::string device_kind() const;
+
+  // `values` is contiguous, and may change after the call.
+  Buffer upload(const Tensor& values, int device) const;
+  // Waits for the buffer, and fills a contiguous tensor of its type and shape.
+  void download(const Buffer& buffer, const Tensor& out) const;
+
+  // A StableHLO module, which Shardy divides among all the devices.
+  Executable compile(std::string text) const;
+  std::string serialize(const Executable& executable) const;
+  Executable deserialize(const std::string& bytes) const;
+  // Returns at once, unless the program before is still running.
+  std::vector<Buffers> run(const Executable& executable, std::span<const Buffers* const> arguments,
+                           size_t results);
+
+ private:
+  void await(PJRT_Event* event) const;
+  Buffer own(PJRT_Buffer* buffer) const;
+  Executable own(PJRT_LoadedExecutable* executable) const;
+
+  const PJRT_Api* api_;
+  PJRT_Client* client_ = nullptr;
+  std::vector<PJRT_Device*> devices_;
+  std::vector<PJRT_Event*> running_;
+};
+
+}  // namespace hone::backends::xla

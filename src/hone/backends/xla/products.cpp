@@ -1,0 +1,79 @@
+#include <ATen/ops/arange.h>
+
+#include "hone/backends/xla/backend.h"
+#include "hone/backends/xla/hlo.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/host_tensors.h"
+
+namespace hone::backends::xla {
+namespace {
+
+// Outside autograd.
+Tensor multiply(at::ScalarType type, const Tensor& left, const Tensor& right) {
+  return tensor_of(
+      hlo::matmul(hlo::convert(value_of(left), type), hlo::convert(value_of(right), type)));
+}
+
+// Rounded before fsdp gathers it, so that fewer bytes travel.
+Tensor gathered_weight(ops::Precision precision, const Tensor& weight) {
+  const Layout stored = cell_of(weight).layout;
+  if (stored.empty() || Runtime::get().mesh().size() == 1) return weight;
+  Layout layout = stored;
+  for (Axes& axes : layout) axes &= ~kFsdp;
+  const Value rounded = hlo::convert(value_of(weight), ops::scalar_type_of(precision));
+  const Tensor whole = tensor_of(Runtime::get().constrain(rounded, layout), at::kFloat);
+  return ops::with_backward({whole}, {weight}, {}, [stored](const Tensors& grads) -> Tensors {
+    return {tensor_of(Runtime::get().constrain(value_of(grads[0]), stored))};
+  })[0];
+}
+
+}  // namespace
+
+Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right) {
+  const at::ScalarType type = ops::scalar_type_of(precision);
+  const auto backward = [type, a = left.detach(), b = right.detach(),
+                         wants_a = left.requires_grad(),
+                         wants_b = right.requires_grad()](const Tensors& grads) -> Tensors {
+    return {wants_a ? multiply(type, grads[0], b.transpose(-2, -1)) : Tensor(),
+            wants_b ? multiply(type, a.transpose(-2, -1), grads[0]) : Tensor()};
+  };
+  return ops::with_backward({multiply(type, left, right)}, {left, right}, {}, backward)[0];
+}
+
+Tensors Xla::affine(const ops::Context& context, const Tensor& x,
+                    std::span<const ops::Linear> layers, const Tensor& residual,
+                    const ops::RematHints& /*hints*/) const {
+  const auto times = [&](const Tensor& input, const ops::Weight& weight) {
+    const Tensor matrix = weight.quantized ? dequantize(*weight.quantized, at::kFloat)
+                                           : gathered_weight(context.precision, weight.values);
+    const bool is_in_by_out = weight.transposed && !weight.quantized;
+    return by_lanes(product(context.precision, input, is_in_by_out ? matrix : matrix.t()), kAny);
+  };
+  Tensors outputs;
+  for (const ops::Linear& layer : layers) {
+    Tensor out = times(x, layer.weight);
+    if (layer.bias.defined()) out = out.add(layer.bias);
+    if (const auto& adapter = layer.adapter) {
+      const Tensor narrow = times(ops::adapter_input(context, x, *adapter), {adapter->a});
+      out = out.add(times(narrow.mul(adapter->scale), {adapter->b}));
+    }
+    outputs.push_back(residual.defined() ? out.add(residual) : out);
+  }
+  return outputs;
+}
+
+// No shape may depend on the counts, so every layer takes all the rows and keeps its own.
+Tensor Xla::grouped_affine(const ops::Context& context, const Tensor& x,
+                           std::span<const ops::Linear> layers, const Tensor& counts,
+                           const ops::RematHints& /*hints*/) const {
+  Tensor out = affine(context, x, layers.first(1), {}, {})[0];
+  Tensor places =
+      at::arange(x.size(0), counts.options()).unsqueeze(1);  // From the group's first row.
+  for (int64_t i = 1; i < std::ssize(layers); ++i) {
+    places = places.sub(counts[i - 1]);
+    out = affine(context, x, layers.subspan(i, 1), {}, {})[0].where(places.ge(0), out);
+  }
+  return out;
+}
+
+}  // namespace hone::backends::xla

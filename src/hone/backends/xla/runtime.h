@@ -1,0 +1,45 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "hone/backends/xla/lazy_tensor.h"
+#include "hone/base/files.h"
+
+namespace hone::backends::xla {
+
+// Turns what has been recorded into programs, and runs them. A process has one.
+class Runtime {
+ public:
+  static Runtime& start(Client client, DeviceMesh mesh);
+  // Null before start().
+  static Runtime* find();
+  static Runtime& get() { return *find(); }
+
+  const Client& client() const { return client_; }
+  const DeviceMesh& mesh() const { return mesh_; }
+
+  Value upload(const Tensor& values, const Layout& layout = {});
+  // Into main memory.
+  Tensor download(const Tensor& tensor);
+  // Asks that the compiler lay a value out so.
+  Value constrain(const Value& x, const Layout& layout) const;
+
+  // Starts one program that computes every tensor that is alive. It donates the arrays that none of
+  // them has any longer.
+  void flush();
+
+ private:
+  Runtime(Client client, DeviceMesh mesh);
+
+  const Executable& executable_for(const std::string& text);
+  Executable load_or_compile(const std::string& key, const std::string& text);
+
+  Client client_;
+  DeviceMesh mesh_;
+  std::optional<fs::path> cache_;
+  std::unordered_map<std::string, Executable> executables_;  // By their text's hash.
+  // By their bytes: the small tensors that functions have uploaded since the last flush.
+  std::map<std::string, Value> shared_uploads_;
+};
+
+}  // namespace hone::backends::xla

@@ -1,0 +1,317 @@
+#include "hone/model/sharding.h"
+
+#include "hone/model/deferred.h"
+#include "hone/ops/autograd.h"
+
+namespace hone::model {
+
+using parallel::Cut;
+using parallel::ShardedWeights;
+
+// One of the decoder's tensors, and how to get this rank's part of it.
+struct Sharding::Item {
+  std::string name;  // Empty unless it is a parameter.
+  Tensor like;       // Has the part's shape and type, and says whether it is trained.
+  parallel::Placement placement;
+  std::function<Tensor()> make_part;
+  std::function<void(const Tensor&)> install;
+  bool is_matrix = false;  // Only these are worth sharding.
+  int64_t tp_dim = -1;     // Along which tp would cut it, also where this mesh has none.
+};
+
+// Lists the items of each layer and of the tables, and gives the linear layers their tp shards.
+class Sharding::ShardPlan {
+ public:
+  ShardPlan(Decoder& decoder, const parallel::Mesh& mesh)
+      : decoder_(decoder), source_(decoder), mesh_(mesh), tp_(mesh.tp()) {
+    for (size_t index = 0; index < decoder.layers.size(); ++index) add_layer(index);
+    add_ends();
+  }
+
+  const std::vector<std::vector<Item>>& units() const { return units_; }
+
+ private:
+  using Kind = ops::TpShard::Kind;
+  using Whole = std::function<const ops::Linear&()>;
+
+  // What a cut comes to on this mesh.
+  Cut effective(const Cut& cut) const { return tp_.size() == 1 ? Cut{} : cut; }
+
+  Tensor own_part(const Cut& cut, const Tensor& whole) const {
+    return effective(cut).part(whole.detach(), tp_.rank(), tp_.size());
+  }
+
+  void add(const std::string& name, Tensor& tensor, const Cut& cut = {}, bool is_partial = false,
+           std::function<Tensor()> make_whole = {}) {
+    if (!tensor.defined()) return;
+    if (!make_whole) make_whole = [whole = tensor] { return whole; };
+    const Tensor like = own_part(cut, tensor.new_empty(tensor.sizes(), at::kMeta));
+    units_.back().push_back(
+        {name,
+         like.requires_grad_(tensor.requires_grad()),
+         {&mesh_, tensor.sizes().vec(), effective(cut), {}, is_partial && tp_.size() > 1},
+         [this, cut, make_whole] { return own_part(cut, make_whole()); },
+         [&tensor](const Tensor& placed) { tensor = placed; },
+         tensor.dim() == 2,
+         cut.runs.empty() ? -1 : cut.dim});
+  }
+
+  void add_norm(const std::string& name, ops::Norm& norm, bool is_partial = false) {
+    add(name + ".weight", norm.weight, {}, is_partial);
+    add(name + ".bias", norm.bias, {}, is_partial);
+  }
+
+  // Only the layer in hand is ever filled.
+  Whole filler(const std::string& name, const ops::Linear& layer) {
+    return [this, name, layer]() -> const ops::Linear& {
+      if (std::exchange(filled_name_, name) != name) {
+        filled_ = {};
+        filled_ = filled(source_, name, layer);
+      }
+      return filled_;
+    };
+  }
+
+  void add_quantized(ops::Linear& layer, const Cut& of_matrix, const Whole& whole) {
+    using Parts = ops::QuantizedWeight;
+    const auto cut_up = [this, of_matrix](const ops::QuantizedWeight& weight) {
+      if (tp_.size() == 1) return weight;
+      return weight.cut([&](const Tensor& values) { return own_part(of_matrix, values); });
+    };
+    const auto placed = std::make_shared<Parts>(cut_up(*layer.weight.quantized));
+    for (Tensor Parts::* member : {&Parts::codes, &Parts::scales}) {
+      const auto install = [&layer, placed, member](const Tensor& values) {
+        (*placed).*member = values;
+        if (member != &Parts::scales) return;
+        layer.weight.set_quantized(*placed);
+      };
+      const Tensor like = (*placed).*member;
+      units_.back().push_back({"",
+                               like,
+                               {&mesh_, like.sizes().vec()},
+                               [=] { return cut_up(*whole().weight.quantized).*member; },
+                               install,
+                               true});
+    }
+  }
+
+  void add_adapter(const std::string& name, ops::Adapter& adapter, const Cut& of_matrix,
+                   const Whole& whole) {
+    const bool cuts_inputs = of_matrix.dim == 1;
+    const Cut of_outputs = cuts_inputs ? Cut{} : of_matrix;
+    add(name + ".lora_A.weight", adapter.a, cuts_inputs ? of_matrix : Cut{}, !cuts_inputs);
+    add(name + ".lora_B.weight", adapter.b, of_outputs, cuts_inputs);
+    if (!adapter.magnitude) return;
+    add(name + kMagnitudeSuffix, adapter.magnitude->lengths, of_outputs, cuts_inputs,
+        [whole] { return whole().adapter->magnitude->lengths; });
+    add("", adapter.magnitude->frozen_squares, of_outputs, false,
+        [whole] { return whole().adapter->magnitude->frozen_squares; });
+  }
+
+  void set_shard(ops::Linear& layer, Kind kind, int64_t whole) const {
+    if (tp_.size() == 1) return;
+    layer.shard = {kind, &tp_, Cut::start(whole, tp_.rank(), tp_.size()), whole};
+    if (kind == Kind::kInputs && layer.adapter) layer.adapter->first_input = layer.shard->first;
+  }
+
+  void add_linear(const std::string& name, ops::Linear& layer, Kind kind,
+                  const std::vector<int64_t>& runs) {
+    const Whole whole = filler(name, layer);
+    const Cut of_matrix{kind == Kind::kInputs ? 1 : 0, runs};  // As [out, in].
+    if (layer.weight.quantized) {
+      add_quantized(layer, of_matrix, whole);
+    } else {
+      add(name + ".weight", layer.weight.values,
+          {layer.weight.transposed ? 1 - of_matrix.dim : of_matrix.dim, runs}, false,
+          [whole] { return whole().weight.values; });
+    }
+    add(name + ".bias", layer.bias, kind == Kind::kInputs ? Cut{} : of_matrix);
+    if (layer.adapter) add_adapter(name, *layer.adapter, of_matrix, whole);
+    set_shard(layer, kind, runs[0]);
+  }
+
+  void add_layer(size_t index) {
+    units_.emplace_back();
+    for (const Module& module : decoder_.modules(index)) {
+      const auto& [axis, sections] = module.split;
+      const bool is_partial = axis == Split::Axis::kHeads;
+      if (auto* const* linear = std::get_if<ops::Linear*>(&module.value)) {
+        add_linear(module.name, **linear,
+                   axis == Split::Axis::kInputs ? Kind::kInputs : Kind::kOutputs, sections);
+      } else if (auto* const* norm = std::get_if<ops::Norm*>(&module.value)) {
+        add_norm(module.name, **norm, is_partial);
+      } else {
+        add(module.name, *std::get<Tensor*>(module.value), {}, is_partial);
+      }
+    }
+  }
+
+  void add_table(const std::string& name, ops::Embedding& table, const Cut& by_rows) {
+    add(name + ".weight", table.weight, by_rows);
+    if (table.adapter) {
+      add(name + kEmbeddingASuffix, table.adapter->a);
+      add(name + kEmbeddingBSuffix, table.adapter->b);
+    }
+    add_rows(name, table.rows);
+  }
+
+  void add_rows(const std::string& name, std::optional<ops::TrainedRows>& rows) {
+    if (!rows) return;
+    add("", rows->ids);
+    add(name + kRowsSuffix, rows->values);
+  }
+
+  void add_ends() {
+    const Architecture& a = decoder_.architecture();
+    const ModuleNames& names = a.names;
+    const Cut by_rows{0, {a.vocab_size}};
+    units_.emplace_back();
+    add_table(names.body + names.tokens, decoder_.tokens, by_rows);
+    add_table(names.body + names.positions, decoder_.positions, {});
+    add_norm(names.body + names.final_norm, decoder_.final_norm);
+    ops::Linear& head = decoder_.head.projection;
+    if (!a.tied_head) {
+      add(names.head + ".weight", head.weight.values, by_rows);
+      add_rows(names.head, decoder_.head.rows);
+    }
+    add(names.head + ".bias", head.bias, by_rows);
+    if (head.adapter) add_adapter(names.head, *head.adapter, by_rows, {});
+    set_shard(head, Kind::kVocabulary, a.vocab_size);
+    decoder_.tokens.shard = head.shard;
+  }
+
+  Decoder& decoder_;
+  const Decoder source_;
+  const parallel::Mesh& mesh_;
+  const parallel::Group& tp_;
+  std::vector<std::vector<Item>> units_;
+  std::string filled_name_;
+  ops::Linear filled_;
+};
+
+bool divides(const Architecture& architecture, int tp) {
+  const Architecture& a = architecture;
+  return a.kv_heads % tp == 0 && a.mlp_size % tp == 0 && a.vocab_size >= tp;
+}
+
+void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
+                std::string_view what) {
+  const Architecture& a = architecture;
+  if (divides(a, shape.tp)) return;
+  throw InputError(
+      "mesh.tp: {} does not divide {}, which has {} heads, {} of them for keys and values, and an "
+      "MLP {} wide; use {}",
+      shape.tp, what, a.heads, a.kv_heads, a.mlp_size,
+      parallel::shapes_of_size(shape.size(), [&](int tp) { return divides(a, tp); }));
+}
+
+void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend) {
+  check_mesh(decoder.architecture(), mesh.shape());
+  Sharding::apply(decoder, std::make_shared<Sharding>(mesh, backend));
+}
+
+void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding) {
+  const at::NoGradGuard no_graph;
+  const parallel::Mesh& mesh = sharding->mesh_;
+  const ShardPlan plan(decoder, mesh);
+  if (mesh.fsdp().size() > 1) {
+    std::vector<ShardedWeights::Entries> units;
+    for (const std::vector<Item>& items : plan.units()) {
+      ShardedWeights::Entries& entries = units.emplace_back();
+      for (const Item& item : items) {
+        if (!item.is_matrix) continue;
+        entries.push_back(
+            {item.like.sizes().vec(), item.like.scalar_type(), item.like.requires_grad()});
+      }
+    }
+    sharding->sharded_.emplace(mesh.fsdp(), mesh.scheduler(), sharding->backend_.device(), units);
+  }
+  for (size_t unit = 0; unit < plan.units().size(); ++unit) {
+    size_t entry = 0;
+    for (const Item& item : plan.units()[unit]) {
+      const bool is_sharded = sharding->sharded_ && item.is_matrix;
+      sharding->keep(item, is_sharded ? &sharding->sharded_->place(unit, entry++) : nullptr);
+    }
+  }
+  if (decoder.architecture().tied_head) {
+    decoder.head.projection.weight.values = decoder.tokens.weight;
+    decoder.head.rows = decoder.tokens.rows;
+  }
+  decoder.deferred.reset();
+  decoder.sharding = sharding;
+}
+
+void Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
+  Held held{{}, item.placement};
+  if (place != nullptr) {
+    held.piece = place->shard;
+    held.placement.borders = place->borders;
+    if (held.piece.numel() > 0) {
+      const Tensor part = item.make_part();
+      held.piece.copy_(
+          part.reshape(-1).narrow(0, place->borders[mesh_.fsdp().rank()], held.piece.numel()));
+      evict(part);
+    }
+    item.install(place->gathered);
+  } else {
+    const Tensor part = item.make_part();
+    // A frozen weight that is needed whole stays in its file, which the replicas of a host share.
+    const bool stays =
+        backend_.device().is_cpu() && !item.like.requires_grad() && !held.placement.is_divided();
+    if (stays) {
+      held.piece = part;
+    } else if (item.is_matrix) {
+      held.piece = backend_.upload_matrix(part.to(item.like.scalar_type()), item.tp_dim);
+    } else {
+      held.piece = item.like.new_empty(part.sizes(), backend_.device()).copy_(part);
+    }
+    if (!stays) evict(part);
+    item.install(held.piece.requires_grad_(item.like.requires_grad()));
+  }
+  if (!item.name.empty()) held_.emplace(item.name, std::move(held));
+}
+
+const parallel::Placement* Sharding::placement_of(const std::string& parameter) const {
+  const auto held = held_.find(parameter);
+  return held == held_.end() ? nullptr : &held->second.placement;
+}
+
+Tensor Sharding::piece_of(const Parameter& parameter) const {
+  const auto held = held_.find(parameter.name);
+  return held == held_.end() ? parameter.value : held->second.piece;
+}
+
+LazyTensor Sharding::whole(const Parameter& parameter) const {
+  const auto& [piece, placement] = held_.at(parameter.name);
+  return {placement.shape, piece.scalar_type(), [&] { return placement.whole(piece).cpu(); }};
+}
+
+void Sharding::before_layer(int64_t index) const {
+  if (sharded_) sharded_->enter(index, parallel::Direction::kForward);
+}
+
+Tensor Sharding::after_layer(int64_t index, const Tensor& output) const {
+  if (!sharded_) return output;
+  return ops::with_backward({output}, {output}, {}, [this, index](const Tensors& grads) {
+    sharded_->enter(index, parallel::Direction::kBackward);
+    return grads;
+  })[0];
+}
+
+void Sharding::sum_gradients() const {
+  if (sharded_) sharded_->reduce_table_gradients();
+  Tensors all;
+  Tensors unsharded;
+  Tensors partial;
+  for (const auto& [name, held] : held_) {
+    if (!held.piece.requires_grad()) continue;
+    all.push_back(ops::gradient_of(held.piece));
+    if (held.placement.borders.empty()) unsharded.push_back(all.back());
+    if (held.placement.has_partial_gradient) partial.push_back(all.back());
+  }
+  mesh_.fsdp().all_reduce_each(unsharded);
+  mesh_.tp().all_reduce_each(partial);
+  mesh_.dp().all_reduce_each(all);
+}
+
+}  // namespace hone::model

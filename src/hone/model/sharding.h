@@ -1,0 +1,66 @@
+#pragma once
+
+#include "hone/model/decoder.h"
+#include "hone/parallel/placement.h"
+#include "hone/parallel/sharded_weights.h"
+
+namespace hone::model {
+
+// An InputError, with the shapes that would work, unless the mesh divides the model. `what` names
+// it.
+void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
+                std::string_view what = "the model");
+
+// Leaves the decoder with this process's pieces of its tensors, on the back end's device. It takes
+// one matrix at a time, so a deferred decoder is never whole. What is trained must be marked
+// before.
+void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend);
+
+// Where a decoder's tensors are, when they are not simply all in this process's memory.
+class Sharding {
+ public:
+  Sharding(const parallel::Mesh& mesh, const ops::Backend& backend)
+      : mesh_(mesh), backend_(backend) {}
+
+  const parallel::Mesh& mesh() const { return mesh_; }
+  bool gathers_layers() const { return sharded_.has_value(); }
+  // Null for a quantised weight.
+  const parallel::Placement* placement_of(const std::string& parameter) const;
+
+  // Makes each piece's gradient that of all processes' rows. They call it together, after a
+  // barrier.
+  void sum_gradients() const;
+
+  // The rest is for the decoder.
+  static void apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding);
+  Tensor piece_of(const Parameter& parameter) const;
+  LazyTensor whole(const Parameter& parameter) const;
+  void before_layer(int64_t index) const;
+  Tensor after_layer(int64_t index, const Tensor& output) const;
+
+ private:
+  struct Item;
+  class ShardPlan;
+
+  struct Held {
+    Tensor piece;
+    parallel::Placement placement;
+  };
+
+  void keep(const Item& item, const parallel::ShardedWeights::Place* place);
+
+  const parallel::Mesh& mesh_;
+  const ops::Backend& backend_;
+  mutable std::optional<parallel::ShardedWeights> sharded_;
+  std::map<std::string, Held> held_;
+};
+
+// Whether the layers' tensors hold their values between passes, so that they can be packed.
+inline bool keeps_weights(const Decoder& decoder) {
+  return !decoder.sharding || !decoder.sharding->gathers_layers();
+}
+
+// Whether so many tp ranks can share each layer.
+bool divides(const Architecture& architecture, int tp);
+
+}  // namespace hone::model

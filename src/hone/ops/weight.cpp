@@ -1,0 +1,26 @@
+#include "hone/ops/weight.h"
+
+#include <cmath>
+
+#include "hone/ops/backend.h"
+
+namespace hone::ops {
+
+Tensor Weight::out_by_in() const {
+  if (quantized) return quantized->expanded();
+  return transposed ? values.t() : values;
+}
+
+void Weight::pack(const Context& context, bool for_backward) {
+  if (!quantized) packed = context.backend->pack(*this, context.precision, for_backward);
+}
+
+void Weight::set_quantized(QuantizedWeight codes) {
+  // Whatever reads this by mistake gets NaN.
+  const Tensor shape = codes.scales.new_full({}, NAN).expand({codes.rows, codes.cols});
+  values = transposed ? shape.t() : shape;
+  quantized = std::move(codes);
+  packed.reset();
+}
+
+}  // namespace hone::ops

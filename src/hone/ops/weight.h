@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "hone/ops/context.h"
+#include "hone/ops/quantized.h"
+
+namespace hone::ops {
+
+// A back end's own layout of a weight.
+class PackedWeight {
+ public:
+  PackedWeight() = default;
+  PackedWeight(const PackedWeight&) = delete;
+  PackedWeight& operator=(const PackedWeight&) = delete;
+  virtual ~PackedWeight() = default;
+};
+
+// The matrix of a linear layer, in whichever form it is stored.
+struct Weight {
+  Tensor values;            // fp32, or if frozen also bf16 or fp16. Once quantised, only a shape.
+  bool transposed = false;  // They are [in, out], as in GPT-2, and not [out, in].
+  std::optional<QuantizedWeight> quantized;
+  std::shared_ptr<const PackedWeight> packed;
+
+  int64_t inputs() const { return values.size(transposed ? 0 : 1); }
+  int64_t outputs() const { return values.size(transposed ? 1 : 0); }
+  Tensor out_by_in() const;
+
+  // For one that will not change again.
+  void pack(const Context& context, bool for_backward = true);
+  void set_quantized(QuantizedWeight codes);
+};
+
+}  // namespace hone::ops

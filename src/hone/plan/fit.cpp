@@ -1,0 +1,122 @@
+#include "hone/plan/fit.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "hone/base/strings.h"
+#include "hone/data/splits.h"
+#include "hone/model/cost.h"
+#include "hone/model/sharding.h"
+
+namespace hone::plan {
+namespace {
+
+// What must be resident at the least.
+struct Need {
+  int64_t weights, gradients, optimizer, activations;
+
+  int64_t state() const { return weights + gradients + optimizer; }
+  int64_t total() const { return state() + activations; }
+};
+
+// Other rows may all be short, which only reading them tells.
+bool has_full_rows(const config::Config& config) {
+  const std::vector<config::Source>& sources = config.data.train;
+  return config.data.score_last || config.data.pack.value_or(config.task == "pretrain") ||
+         (!sources.empty() && sources[0].path == config::Data::kSynthetic);
+}
+
+Need least_need(config::Config config, const model::Model& shapes, const Workload& workload,
+                int64_t length, const Budget& budget) {
+  if (config.train.remat == config::Remat::kAuto) config.train.remat = config::Remat::kFull;
+  if (!config.train.micro_batch_tokens) config.train.micro_batch_tokens = 1;
+  const Memory memory =
+      plan_resources(config, shapes, {workload.optimizer_bytes}, length, budget).memory;
+  // On a CPU, stored weights that are frozen stay in their files.
+  const bool stay = config.model.source && !budget.gpu && !config.model.quantize;
+  return {stay ? memory.gradients : memory.weights, memory.gradients, memory.optimizer,
+          memory.activations + memory.gathered};
+}
+
+// Of the layers, as a share of all that is stored.
+double share_of_layers(const model::Decoder& decoder) {
+  double layers = 0;
+  double all = 0;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    all += value.numel();
+    if (role != model::Role::kEmbedding && role != model::Role::kHead) layers += value.numel();
+  }
+  return layers / all;
+}
+
+std::vector<std::string> remedies(const config::Config& config, const model::Model& shapes,
+                                  const Need& need, int64_t length, const Budget& budget) {
+  const auto room = static_cast<int64_t>(kShareOfMachine * budget.memory);
+  std::vector<std::string> ways;
+  if (config.train.remat == config::Remat::kNone) ways.emplace_back("train.remat=auto");
+  if (need.state() < room && length > 2) {
+    const int64_t fitting = length * (static_cast<double>(room - need.state()) / need.activations);
+    if (fitting >= 2)
+      ways.push_back(fmt::format("data.max_length={}", std::bit_floor<uint64_t>(fitting)));
+  }
+  if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
+  if (config.model.lora && !config.model.quantize && budget.gpu)
+    ways.emplace_back("model.quantize=nf4");
+  if (need.total() - need.optimizer < room) ways.emplace_back("optimizer.name=adafactor");
+  if (config.model.architecture) {
+    const double share = share_of_layers(shapes.decoder);
+    const auto layers =
+        static_cast<int64_t>((room - need.activations - (1 - share) * need.state()) /
+                             (share * need.state()) * shapes.decoder.architecture().layers);
+    ways.push_back(layers > 0 ? fmt::format("model.architecture.num_hidden_layers={}", layers)
+                              : "a lower model.architecture.hidden_size and num_hidden_layers");
+  }
+  if (need.activations < room) {
+    const int64_t shards = std::bit_ceil<uint64_t>(need.state() / (room - need.activations) + 1);
+    ways.push_back(fmt::format("mesh.fsdp={} on {} with this much each", shards * budget.mesh.fsdp,
+                               budget.gpu ? "devices" : "machines"));
+  }
+  if (ways.empty()) ways.emplace_back("a smaller model");
+  return ways;
+}
+
+}  // namespace
+
+std::optional<std::string> find_misfit(const config::Config& config, const model::Model& shapes,
+                                       const Workload& workload, const Budget& budget) {
+  const model::Architecture& a = shapes.decoder.architecture();
+  const int64_t length =
+      has_full_rows(config) ? data::resolve_max_length(config, {a.vocab_size, a.max_positions}) : 1;
+  const Need need = least_need(config, shapes, workload, length, budget);
+  if (need.total() <= budget.memory) return std::nullopt;
+  return fmt::format(
+      "weights, gradients and optimizer state need {} and activations {}, but the process may use "
+      "{}; it would fit with {}",
+      format_bytes(need.state()), format_bytes(need.activations), format_bytes(budget.memory),
+      fmt::join(remedies(config, shapes, need, length, budget), ", or "));
+}
+
+void check_fit(const config::Config& config, const model::Model& shapes, const Workload& workload,
+               const Budget& budget) {
+  if (config.train.memory_gib) return;
+  if (const auto misfit = find_misfit(config, shapes, workload, budget))
+    throw InputError("model: {}; or set train.memory_gib to try anyway", *misfit);
+}
+
+void check_longest_row(const config::Config& config, const model::Model& shapes,
+                       const Workload& workload, int64_t length, const Budget& budget) {
+  if (config.data.max_length) return;
+  const Need need = least_need(config, shapes, workload, length, budget);
+  // Where no row at all would fit, train.memory_gib has asked to try anyway.
+  if (need.total() <= budget.memory || need.state() >= budget.memory) return;
+  throw InputError(
+      "data.max_length: the longest row has {} tokens and needs {} of memory, but the process may "
+      "use {}; it would fit with {}. A data.max_length cuts longer rows, or with "
+      "data.overlong=drop leaves them out",
+      format_count(length), format_bytes(need.total()), format_bytes(budget.memory),
+      fmt::join(remedies(config, shapes, need, length, budget), ", or "));
+}
+
+}  // namespace hone::plan

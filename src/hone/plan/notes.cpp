@@ -1,0 +1,37 @@
+#include "hone/plan/notes.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "hone/backends/runtime.h"
+#include "hone/base/strings.h"
+#include "hone/model/families/own_family.h"
+
+namespace hone::plan {
+
+std::vector<std::string> notes_on(const model::Model& model, const Resources& resources) {
+  std::vector<std::string> notes;
+  if (const auto& unread = model.decoder.architecture().unread_keys; !unread.empty()) {
+    notes.push_back(fmt::format("config.json has keys that a {} model does not read: {}",
+                                model.decoder.architecture().model_type, fmt::join(unread, ", ")));
+  }
+  if (model.decoder.architecture().model_type == model::kOwnFamily) {
+    notes.emplace_back(
+        "the model's blocks are not those of transformers, so only hone can load what it saves");
+  }
+  const bool is_native =
+      !resources.gpu.empty() || resources.precision == config::Precision::kFp32 ||
+      (resources.precision == config::Precision::kBf16 && backends::cpu_has_bf16());
+  if (!is_native) {
+    notes.push_back(fmt::format("train.precision: {} is emulated on this CPU, so fp32 is faster",
+                                config::name_of(resources.precision)));
+  }
+  if (resources.memory.total() > resources.memory_limit) {
+    notes.push_back(fmt::format(
+        "the run may need {} of memory and has {}; use model.lora or a lower data.max_length",
+        format_bytes(resources.memory.total()), format_bytes(resources.memory_limit)));
+  }
+  return notes;
+}
+
+}  // namespace hone::plan

@@ -1,0 +1,135 @@
+#include "hone/plan/resources.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "hone/backends/cuda/backend.h"
+#include "hone/base/integers.h"
+#include "hone/model/adaptation.h"
+#include "hone/model/cost.h"
+#include "hone/model/quantization.h"
+
+namespace hone::plan {
+namespace {
+
+// A limit that the config gives is the run's own.
+constexpr double kShareOfGivenLimit = 0.98;
+// Packing gains a few percent, which is not worth crowding a machine for.
+constexpr double kPackedShare = 0.25;
+
+int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers,
+                          const Budget& budget) {
+  const int tp = budget.mesh.tp;
+  model::Architecture a = model.decoder.architecture();
+  for (int64_t* divided : {&a.heads, &a.kv_heads, &a.mlp_size}) *divided /= tp;
+  const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
+  // A recomputed layer keeps its input.
+  const int64_t kept =
+      tokens * ((a.layers - recomputed_layers) * layer + recomputed_layers * a.hidden_size * 4);
+  const ops::Linear& head = model.decoder.head.projection;
+  const Tensor& weight = head.weight.values;
+  const int64_t at_once =
+      ops::Context().logits_at_once * (budget.gpu ? backends::cuda::Cuda::kChunkFactor : 1);
+  // On a GPU a chunk also has the product's own output and a copy in 16 bits.
+  const int64_t logits =
+      std::min(tokens, ops::chunk_rows(head, at_once)) * a.vocab_size * (budget.gpu ? 10 : 4) +
+      (weight.requires_grad() ? weight.numel() * 4 / tp : 0);
+  // The logits are gone by the time that a layer holds its values and their gradients.
+  return kept + std::max(logits, tokens * layer * 3 / 2);
+}
+
+int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
+  int64_t tables = 0;
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    const bool is_table = role == model::Role::kEmbedding || role == model::Role::kHead;
+    if (is_table) tables += value.nbytes() * (value.requires_grad() ? 2 : 1);
+  }
+  return tables + 2 * (whole.weights + whole.gradients - tables) / decoder.architecture().layers;
+}
+
+// Once for each direction.
+int64_t packed_memory(const model::Decoder& decoder, config::Precision precision) {
+  const auto bytes_of = [&](const Tensor& weight) {
+    const int64_t size = precision == config::Precision::kBf16 ? 2 : weight.element_size();
+    return weight.requires_grad() ? 0 : 2 * size * weight.numel();
+  };
+  int64_t bytes = bytes_of(decoder.head.projection.weight.values);
+  for (const model::Parameter& parameter : decoder.parameters()) {
+    if (parameter.role == model::Role::kLinear && !is_quantized(decoder, parameter))
+      bytes += bytes_of(parameter.value);
+  }
+  return bytes;
+}
+
+// Enough rows for the products to run near the peak; more would only cost memory. A narrow model
+// needs more, or its threads would spend their time waiting for each other.
+int64_t micro_batch_tokens_for(const model::Architecture& architecture) {
+  const uint64_t tokens = std::clamp<int64_t>((1 << 19) / architecture.hidden_size, 512, 4096);
+  return static_cast<int64_t>(std::bit_floor(tokens));
+}
+
+}  // namespace
+
+Resources plan_resources(const config::Config& config, const model::Model& model,
+                         const Workload& workload, int64_t longest_row, const Budget& budget) {
+  const auto [dp, fsdp, tp] = budget.mesh;
+  const config::Train& train = config.train;
+  Resources plan{.threads = budget.threads,
+                 .precision = budget.resolve(train.precision),
+                 .micro_batch_tokens = train.micro_batch_tokens.value_or(
+                     micro_batch_tokens_for(model.decoder.architecture()) * (budget.gpu ? 8 : 1)),
+                 .memory_limit = budget.memory,
+                 .gpu = budget.gpu ? budget.gpu->name : ""};
+  Memory& memory = plan.memory;
+  memory.task = workload.task_bytes;
+  memory.optimizer = workload.optimizer_bytes.value_or(0);
+  for (const Tensor& stored : base_storage(model.decoder)) memory.weights += stored.nbytes();
+  for (const model::Parameter& parameter : model.decoder.parameters()) {
+    if (is_adaptation(model.decoder, parameter)) memory.weights += parameter.value.nbytes();
+    if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
+  }
+  if (fsdp > 1) memory.gathered = gathered_memory(model.decoder, memory) / tp;
+  for (int64_t* divided : {&memory.weights, &memory.gradients, &memory.optimizer, &memory.task})
+    *divided /= fsdp * tp;
+  const auto has_room_for = [&](int64_t bytes) {
+    return memory.total() + bytes <=
+           (train.memory_gib ? kShareOfGivenLimit : kShareOfMachine) * plan.memory_limit;
+  };
+
+  const int64_t layers = model.decoder.architecture().layers;
+  const auto tokens_in = [&](int64_t limit) {
+    const int64_t rows =
+        std::min(ceil_div(config.data.batch_size, dp * fsdp), limit / longest_row + 1);
+    return std::clamp(limit, longest_row, rows * longest_row);
+  };
+  // Each micro-batch gathers every layer twice, so fewer are faster.
+  for (int doubled = 0; fsdp > 1 && !train.micro_batch_tokens && doubled < 2; ++doubled) {
+    const int64_t more = 2 * plan.micro_batch_tokens;
+    if (has_room_for(activation_memory(model, tokens_in(more), 0, budget)))
+      plan.micro_batch_tokens = more;
+  }
+  const int64_t tokens = tokens_in(plan.micro_batch_tokens);
+  const bool is_xla = config.device == "xla";
+  if (train.remat == config::Remat::kFull || is_xla) plan.recomputed_layers = layers;
+  while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
+         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers, budget))) {
+    ++plan.recomputed_layers;
+  }
+  // Evaluation keeps no layer's activations either.
+  memory.activations = activation_memory(
+      model, tokens, workload.optimizer_bytes ? plan.recomputed_layers : layers, budget);
+
+  // Gradients weigh what their weights do. Replicas share the writing.
+  const int64_t saved = (memory.gradients + memory.optimizer) / dp;
+  const config::Checkpoint& saving = config.checkpoint;
+  if ((saving.every > 0 || saving.every_minutes > 0) && has_room_for(saved))
+    memory.checkpoint_copy = saved;
+  const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
+  if (fsdp == 1 && !budget.gpu && !is_xla && train.kernels == config::Kernels::kFused &&
+      has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {
+    memory.packed_weights = packed;
+  }
+  return plan;
+}
+
+}  // namespace hone::plan

@@ -1,0 +1,54 @@
+#include "hone/train/gradients.h"
+
+#include <ATen/ops/stack.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "hone/base/profile.h"
+#include "hone/model/sharding.h"
+#include "hone/ops/autograd.h"
+#include "hone/ops/update.h"
+
+namespace hone::train {
+
+void zero_gradients(const Run& run) {
+  const profile::Zone zone("zeroing gradients");
+  for (const model::Parameter& parameter : run.trained) ops::gradient_of(parameter.value).zero_();
+}
+
+void reduce_gradients(const Run& run, double loss_scale) {
+  if (const auto& sharding = run.model.decoder.sharding) sharding->sum_gradients();
+  if (loss_scale == 1) return;
+  for (const model::Parameter& parameter : run.trained) parameter.value.grad().div_(loss_scale);
+}
+
+GradientNorm::GradientNorm(const Run& run, ops::Readback& readback)
+    : mesh_(run.mesh), readback_(readback) {
+  Tensors squares;
+  for (const auto& [name, value, role] : run.trained) {
+    if (run.counts_here(run.placement_of(name)))
+      squares.push_back(ops::sum_of_squares(run.context, value.grad()));
+  }
+  if (!squares.empty()) squares_ = readback.add(at::stack(squares));
+}
+
+double GradientNorm::value() const {
+  const auto squares = squares_ ? readback_[*squares_] : std::span<const double>();
+  double sum = std::accumulate(squares.begin(), squares.end(), 0.0);
+  mesh_.sum({&sum, 1});
+  return std::sqrt(sum);
+}
+
+double clip_gradients(const Run& run, double norm) {
+  const config::Optimizer& limits = run.config.optimizer;
+  const double most = limits.max_grad_norm.value_or(0);
+  const double factor = most > 0 ? std::min(1.0, most / (norm + 1e-6)) : 1;  // As in PyTorch.
+  if (!limits.max_grad_value) return factor;
+  for (const model::Parameter& parameter : run.trained) {
+    parameter.value.grad().mul_(factor).clamp_(-*limits.max_grad_value, *limits.max_grad_value);
+  }
+  return 1;
+}
+
+}  // namespace hone::train

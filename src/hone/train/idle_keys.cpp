@@ -1,0 +1,25 @@
+#include "hone/train/idle_keys.h"
+
+#include <fmt/format.h>
+
+namespace hone::train {
+
+std::optional<std::string> find_idle_key(const config::Config& config) {
+  for (const auto& [section, is_given] : {std::pair{"grpo", config.grpo.has_value()},
+                                          {"dpo", config.dpo.has_value()},
+                                          {"distill", config.distill.has_value()}}) {
+    if (!is_given || config.task == section) continue;
+    return fmt::format(
+        "{0}: the section is not used, since the task is {1}; set `task: {0}`, or remove it",
+        section, config.task);
+  }
+  if (config.train.balance_loss > 0 && (config.task == "dpo" || config.task == "grpo"))
+    return "train.balance_loss: only sft, pretrain and distill have this loss; remove the key";
+  if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
+    return "train.eval_every: there is nothing to evaluate; set data.eval or data.eval_fraction, "
+           "or remove the key";
+  }
+  return std::nullopt;
+}
+
+}  // namespace hone::train
