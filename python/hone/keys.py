@@ -592,7 +592,7 @@ class Config(TypedDict, total=False):
     name."""
     seed: int
     """Decides new weights, the order of rows and dropout."""
-    device: Literal["auto", "cpu", "cuda", "xla"]
+    device: Literal["auto", "cpu", "cuda", "tpu", "xla"]
     """Where to compute; `auto` takes the GPUs if there are any. `xla` takes the PJRT plug-in that
     `HONE_PJRT_PLUGIN` names."""
     model: Model | None

@@ -183,8 +183,8 @@ def test_a_bad_flag_is_refused(user, words, message):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--machine=v6e-16"], "hone's trainer does not yet compute on TPU chips"),
-        (["--machine=v4-8", "--backend=tpu-vm", "--zone=z"], "does not yet compute on TPU"),
+        (["--machine=v6e-16"], "hone's trainer cannot yet be sent to one"),
+        (["--machine=v4-8", "--backend=tpu-vm", "--zone=z"], "cannot yet be sent to one"),
         (["data.train=rows.jsonl"], "data.train: rows.jsonl is a local path"),
         (["data.eval=r*.jsonl"], "data.eval: r*.jsonl is a local path"),
         (["model={source: ., architecture: null}"], "model.source: . is a local path"),

@@ -26,24 +26,38 @@ void require_gpu_if_asked(const config::Config& config, int64_t gpus) {
                        : "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES");
 }
 
+template <class Function>
+Function* in_xla_module(const char* name) {
+  void* module = dlopen("hone-xla.so", RTLD_LAZY);
+  if (module == nullptr)
+    throw InputError(
+        "device: this build of hone lacks XLA ({}); build hone from source with `make build`",
+        dlerror());
+  return reinterpret_cast<Function*>(dlsym(module, name));
+}
+
+std::string plugin_for(const config::Config& config) {
+  const bool is_tpu = config.device == "tpu";
+  const char* variable = is_tpu ? "TPU_LIBRARY_PATH" : "HONE_PJRT_PLUGIN";
+  // libtpu would wait for the other hosts, which nothing here joins.
+  if (is_tpu && (environment("TPU_WORKER_HOSTNAMES").value_or("").find(',') != std::string::npos ||
+                 environment("MEGASCALE_NUM_SLICES").value_or("1") != "1")) {
+    throw InputError(
+        "device: tpu runs on one host, and this slice has several; use one such as v6e-8");
+  }
+  if (const auto plugin = environment(variable)) return *plugin;
+  throw InputError("device: {} needs a PJRT plug-in; set {} to {}", config.device, variable,
+                   is_tpu ? "the libtpu.so of the package libtpu" : "its .so file");
+}
+
 const ops::Backend& open_xla(const config::Config& config) {
-  const auto plugin = environment("HONE_PJRT_PLUGIN");
-  if (!plugin)
-    throw InputError("device: xla needs a PJRT plug-in; set HONE_PJRT_PLUGIN to its .so file");
   if (config.train.kernels != config::Kernels::kFused)
     throw InputError("train.kernels: XLA makes its own; remove the key, or use another device");
   if (config.train.remat == config::Remat::kNone)
     throw InputError(
         "train.remat: XLA computes every layer again; remove the key, or use another device");
-  void* module = dlopen("hone-xla.so", RTLD_LAZY);
-  if (module == nullptr) {
-    throw InputError(
-        "device: xla, but this build of hone lacks it ({}); build hone from source with `make "
-        "build`",
-        dlerror());
-  }
-  return *reinterpret_cast<decltype(&xla::hone_open_xla)>(dlsym(module, "hone_open_xla"))(
-      *plugin, config.mesh);
+  const std::string plugin = plugin_for(config);
+  return *in_xla_module<decltype(xla::hone_open_xla)>("hone_open_xla")(plugin, config.mesh);
 }
 
 }  // namespace
@@ -69,7 +83,7 @@ int count_gpus_apart(const config::Config& config) {
 }
 
 const ops::Backend& open(const config::Config& config, int index) {
-  if (config.device == "xla") return open_xla(config);
+  if (uses_xla(config)) return open_xla(config);
   const bool is_fused = config.train.kernels == config::Kernels::kFused;
   const std::vector<cuda::Card> cards = usable_gpus(config);
   const auto count = std::ssize(cards);
@@ -89,6 +103,19 @@ const ops::Backend& open(const config::Config& config, int index) {
       log::warn("the GPU's {} kernel is replaced by its slower reference: {}", kernel, fault);
   }
   return *opened.emplace_back(std::move(backend));
+}
+
+std::vector<xla::CompiledProgram> compile_only(const std::function<void()>& work) {
+  std::vector<xla::CompiledProgram> programs;
+  in_xla_module<decltype(xla::hone_compile_xla)>("hone_compile_xla")(work, programs);
+  return programs;
+}
+
+Json describe_xla() {
+  Json description;
+  if (const auto plugin = environment("HONE_PJRT_PLUGIN"))
+    in_xla_module<decltype(xla::hone_describe_xla)>("hone_describe_xla")(*plugin, description);
+  return description;
 }
 
 ops::Collectives* device_collectives() { return cuda::driver(); }

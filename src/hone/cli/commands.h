@@ -31,6 +31,8 @@ struct PlanArguments {
   ConfigArguments config;
   bool json = false;
   std::optional<std::string> on;
+  bool compile = false;
+  std::optional<std::string> stablehlo;  // A folder.
 };
 
 struct ConvertArguments {

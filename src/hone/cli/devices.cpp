@@ -1,3 +1,5 @@
+#include "hone/backends/devices.h"
+
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
@@ -52,6 +54,12 @@ void print_devices(const Json& all) {
                                    ? "none is visible"
                                    : "none in this build; see `make build CUDA=1`");
   }
+  if (const Json& xla = all["xla"]; !xla.is_null()) {
+    fmt::print("xla     {} of {}, by {}\n",
+               xla["platform"] == "cpu" ? "as many devices as the mesh has"
+                                        : fmt::format("{} devices", xla["devices"].get<int>()),
+               text(xla["kind"]), text(xla["plugin"]));
+  }
   for (const Json& check : all.value("checks", Json::array())) {
     fmt::print("check   {}: {}\n", text(check["kernel"]),
                check["fault"].is_null() ? "ok" : text(check["fault"]));
@@ -63,7 +71,8 @@ void print_devices(const Json& all) {
 void hone_devices(const DevicesArguments& arguments) {
   Json all = {{"cpu", describe_cpu()},
               {"built_with_cuda", backends::cuda::driver() != nullptr},
-              {"gpus", describe_gpus()}};
+              {"gpus", describe_gpus()},
+              {"xla", backends::describe_xla()}};
   int faults = 0;
   if (arguments.check) {
     if (all["gpus"].empty())

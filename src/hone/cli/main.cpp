@@ -75,6 +75,9 @@ void declare_plan(CLI::App& command, PlanArguments& arguments) {
   declare_config(command, arguments.config);
   command.add_option("--on", arguments.on, "Plan for other devices, such as v6e-256 or h100:8")
       ->type_name("DEVICES");
+  command.add_flag("--compile", arguments.compile, "Compile a step with XLA, and show its memory");
+  command.add_option("--emit-stablehlo", arguments.stablehlo, "Also write the programs there")
+      ->type_name("FOLDER");
   command.add_flag("--json", arguments.json, "Print JSON");
 }
 

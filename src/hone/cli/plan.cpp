@@ -8,6 +8,7 @@
 #include "hone/launch/accelerators.h"
 #include "hone/plan/planner.h"
 #include "hone/tasks/tasks.h"
+#include "hone/train/compile.h"
 #include "hone/train/resume.h"
 
 namespace hone::cli {
@@ -73,10 +74,43 @@ void print_meshes(const Json& meshes) {
     fmt::print("#   and {} more, which --json lists\n", meshes.size() - kMeshesShown);
 }
 
+// With the values that the plan has settled.
+Json compiled(config::Config config, const Json& plan, const std::optional<std::string>& folder) {
+  if (!backends::uses_xla(config)) config.device = "xla";
+  config.mesh.dp = plan["mesh"]["dp"];
+  config.mesh.fsdp = plan["mesh"]["fsdp"];
+  config.mesh.tp = plan["mesh"]["tp"];
+  config.train.micro_batch_tokens = plan["micro_batch_tokens"].get<int64_t>();
+  if (config.train.precision == config::Precision::kAuto)
+    config.train.precision =
+        plan["precision"] == "bf16" ? config::Precision::kBf16 : config::Precision::kFp32;
+  const auto programs = train::compile_step(config, plan["max_length"]);
+  constexpr std::array kNames = {"zeroing", "micro_batch", "update"};
+  Json figures = Json::object();
+  for (size_t i = 0; i < programs.size(); ++i) {
+    const std::string name = kNames.at(i);
+    figures[name] = {{"peak_bytes", programs[i].peak_bytes},
+                     {"temporary_bytes", programs[i].temporary_bytes}};
+    if (!folder) continue;
+    fs::create_directories(*folder);
+    write_file_atomically(fs::path(*folder) / (name + ".mlir"), programs[i].text);
+  }
+  return figures;
+}
+
+void print_programs(const Json& programs) {
+  fmt::print("# memory of each device, as XLA compiles a step of next-token training:\n");
+  for (const auto& [name, bytes] : programs.items()) {
+    fmt::print("#   {:<16}{:>12}, of which {} is temporary\n", name,
+               format_bytes(bytes["peak_bytes"]), format_bytes(bytes["temporary_bytes"]));
+  }
+}
+
 // The figures are comments, so that the whole output is still a config.
 void print_run(const config::Config& config, const Json& plan) {
   fmt::print("{}", config::to_yaml(config));
   print_costs(plan);
+  if (plan.contains("programs")) print_programs(plan["programs"]);
   print_time(plan["time"]);
   if (plan["processes"] > 1) print_meshes(plan["meshes"]);
   for (const Json& note : plan["notes"]) fmt::print("{}", comment(note, "note: ", "  "));
@@ -90,7 +124,9 @@ void hone_plan(const PlanArguments& arguments) {
   config::Loaded loaded =
       dialects::load_all(arguments.config.file, arguments.config.overrides, plan::hardware_for(on));
   for (config::Config& run : loaded.runs) run = train::as_begun(run);
-  const Json plan = plan::make_plan(loaded, tasks::needs_of, on);
+  Json plan = plan::make_plan(loaded, tasks::needs_of, on);
+  if (arguments.compile || arguments.stablehlo)
+    plan["programs"] = compiled(loaded.runs[0], plan, arguments.stablehlo);
   if (arguments.json) {
     fmt::print("{}\n", dump_json(plan, 2));
     return;

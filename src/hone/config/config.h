@@ -65,7 +65,7 @@ struct Config {
     field("device", device,
           "Where to compute; `auto` takes the GPUs if there are any. `xla` takes the PJRT plug-in "
           "that `HONE_PJRT_PLUGIN` names.")
-        .choices({"auto", "cpu", "cuda", "xla"})
+        .choices({"auto", "cpu", "cuda", "tpu", "xla"})
         .free_on_resume();
     field("model", model, "The model to train.");
     field("tokenizer", tokenizer, "How text becomes tokens.");

@@ -263,7 +263,8 @@ void Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
     } else if (item.is_matrix) {
       held.piece = backend_.upload_matrix(part.to(item.like.scalar_type()), item.tp_dim);
     } else {
-      held.piece = item.like.new_empty(part.sizes(), backend_.device()).copy_(part);
+      held.piece = item.like.new_empty(part.sizes(), backend_.device());
+      if (!part.is_meta()) held.piece.copy_(part);
     }
     if (!stays) evict(part);
     item.install(held.piece.requires_grad_(item.like.requires_grad()));

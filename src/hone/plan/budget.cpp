@@ -16,12 +16,13 @@ Budget Budget::of(const config::Config& config, const parallel::Shape& mesh,
     own.memory = own.gpu->memory;
   }
   if (const auto& gib = config.train.memory_gib) own.memory = static_cast<int64_t>(*gib * 0x1p30);
+  own.is_tpu = config.device == "tpu";
   return own;
 }
 
 config::Precision Budget::resolve(config::Precision precision) const {
   if (precision != config::Precision::kAuto) return precision;
-  const bool has_bf16 = gpu ? gpu->has_bf16 : backends::cpu_has_bf16();
+  const bool has_bf16 = gpu ? gpu->has_bf16 : is_tpu || backends::cpu_has_bf16();
   return has_bf16 ? config::Precision::kBf16 : config::Precision::kFp32;
 }
 

@@ -14,6 +14,7 @@ struct Budget {
   int threads = 1;
   int64_t memory = 0;  // The GPU's, if it has one.
   std::optional<backends::cuda::Card> gpu;
+  bool is_tpu = false;
 
   // What `auto` comes to.
   config::Precision resolve(config::Precision precision) const;

@@ -48,7 +48,7 @@ Speeds Speeds::of(const config::Accelerators& devices) {
       devices.link_rate / 1e9, devices.linked, devices.network_rate / 1e9));
   if (devices.is_tpu) {
     speeds.assumptions.emplace_back(
-        "hone does not compute on TPUs; this is what the run would take with its layout of memory");
+        "no TPU has run hone; `--compile` gives the compiler's own figure for the memory");
   }
   return speeds;
 }

@@ -20,7 +20,8 @@ std::vector<std::string> notes_on(const model::Model& model, const Resources& re
         "the model's blocks are not those of transformers, so only hone can load what it saves");
   }
   const bool is_native =
-      !resources.gpu.empty() || resources.precision == config::Precision::kFp32 ||
+      !resources.gpu.empty() || resources.is_compiled ||
+      resources.precision == config::Precision::kFp32 ||
       (resources.precision == config::Precision::kBf16 && backends::cpu_has_bf16());
   if (!is_native) {
     notes.push_back(fmt::format("train.precision: {} is emulated on this CPU, so fp32 is faster",

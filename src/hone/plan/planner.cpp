@@ -27,18 +27,6 @@ std::optional<text::Tokenizer> tokenizer_for_shapes(const config::Config& config
   return data::configured_tokenizer(config);
 }
 
-model::Model shapes_of(config::Config config) {
-  if (config.model.shape) {
-    config.model.architecture = std::exchange(config.model.shape, std::nullopt);
-    config.model.source.reset();
-  }
-  const auto tokenizer = tokenizer_for_shapes(config);
-  model::Model model =
-      formats::initial_model(config, tokenizer ? &*tokenizer : nullptr, formats::Content::kShapes);
-  formats::mark_trained(model, config.model);
-  return model;
-}
-
 // A shared A is stored once for each of its modules.
 int64_t count_adapters(const model::Decoder& decoder, const config::Model& config) {
   const config::Names shared = config.lora ? config.lora->shared_a : config::Names();
@@ -213,6 +201,18 @@ class Planner {
 };
 
 }  // namespace
+
+model::Model shapes_of(config::Config config) {
+  if (config.model.shape) {
+    config.model.architecture = std::exchange(config.model.shape, std::nullopt);
+    config.model.source.reset();
+  }
+  const auto tokenizer = tokenizer_for_shapes(config);
+  model::Model model =
+      formats::initial_model(config, tokenizer ? &*tokenizer : nullptr, formats::Content::kShapes);
+  formats::mark_trained(model, config.model);
+  return model;
+}
 
 Json make_plan(const config::Config& config, const FindNeeds& find_needs,
                const std::optional<config::Accelerators>& on) {

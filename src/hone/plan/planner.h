@@ -16,6 +16,9 @@ struct Needs {
 };
 using FindNeeds = std::function<Needs(const config::Config&, const model::Model& shapes)>;
 
+// The model that the config trains, without storage.
+model::Model shapes_of(config::Config config);
+
 // What `hone plan --json` prints, for this machine or for others. It reads no weights and no data.
 Json make_plan(const config::Config& config, const FindNeeds& find_needs,
                const std::optional<config::Accelerators>& on = {});

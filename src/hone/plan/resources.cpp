@@ -79,7 +79,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .micro_batch_tokens = train.micro_batch_tokens.value_or(
                      micro_batch_tokens_for(model.decoder.architecture()) * (budget.gpu ? 8 : 1)),
                  .memory_limit = budget.memory,
-                 .gpu = budget.gpu ? budget.gpu->name : ""};
+                 .gpu = budget.gpu ? budget.gpu->name : "",
+                 .is_compiled = backends::uses_xla(config)};
   Memory& memory = plan.memory;
   memory.task = workload.task_bytes;
   memory.optimizer = workload.optimizer_bytes.value_or(0);
@@ -109,8 +110,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
       plan.micro_batch_tokens = more;
   }
   const int64_t tokens = tokens_in(plan.micro_batch_tokens);
-  const bool is_xla = config.device == "xla";
-  if (train.remat == config::Remat::kFull || is_xla) plan.recomputed_layers = layers;
+  if (train.remat == config::Remat::kFull || plan.is_compiled) plan.recomputed_layers = layers;
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
          !has_room_for(activation_memory(model, tokens, plan.recomputed_layers, budget))) {
     ++plan.recomputed_layers;
@@ -125,7 +125,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   if ((saving.every > 0 || saving.every_minutes > 0) && has_room_for(saved))
     memory.checkpoint_copy = saved;
   const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
-  if (fsdp == 1 && !budget.gpu && !is_xla && train.kernels == config::Kernels::kFused &&
+  if (fsdp == 1 && !budget.gpu && !plan.is_compiled && train.kernels == config::Kernels::kFused &&
       has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {
     memory.packed_weights = packed;
   }

@@ -38,7 +38,8 @@ struct Resources {
   int64_t recomputed_layers = 0;
   int64_t memory_limit = 0;
   Memory memory;
-  std::string gpu;  // Its name, or empty on a CPU.
+  std::string gpu;           // Its name, or empty on a CPU.
+  bool is_compiled = false;  // By XLA.
 
   bool packs_weights() const { return memory.packed_weights > 0; }
   bool saves_in_background() const { return memory.checkpoint_copy > 0; }

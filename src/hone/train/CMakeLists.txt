@@ -1,7 +1,7 @@
 add_subdirectory(optim)
 
 hone_layer(train
-  SOURCES checkpoint_parts.cpp checkpoint_writer.cpp evaluator.cpp gradients.cpp idle_keys.cpp
+  SOURCES checkpoint_parts.cpp checkpoint_writer.cpp compile.cpp evaluator.cpp gradients.cpp idle_keys.cpp
           inputs.cpp loop.cpp preflight.cpp progress.cpp resume.cpp run.cpp run_folder.cpp
           run_store.cpp runner.cpp session.cpp step.cpp task.cpp trainer.cpp
   PUBLIC hone::generate hone::optim hone::plan)

@@ -29,9 +29,9 @@ void check_crowding(const parallel::Job& job) {
 }
 
 parallel::Shape shape_of(const config::Config& config, const parallel::Hosts& hosts) {
-  if (config.device == "xla") {  // Its mesh is the devices of one process.
+  if (backends::uses_xla(config)) {  // Its mesh is the devices of one process.
     if (hosts.count == 1) return {};
-    throw InputError("device: xla runs on one host, but {} says that {} were started; start one",
+    throw InputError("device: XLA runs on one host, but {} says that {} were started; start one",
                      hosts.launcher, hosts.count);
   }
   return parallel::resolve(config.mesh, hosts, std::max(backends::count_gpus_apart(config), 1));

@@ -1,1 +1,1 @@
-hone_test_program(optim_driver hone::train)
+hone_test_program(optim_driver "hone::train;hone::dialects")

@@ -8,7 +8,7 @@
 
 #include "hone/backends/runtime.h"
 #include "hone/base/error.h"
-#include "hone/config/load.h"
+#include "hone/dialects/load.h"
 #include "hone/ops/autograd.h"
 #include "hone/train/optim/optimizer.h"
 #include "hone/train/optim/schedule.h"
@@ -58,7 +58,7 @@ Json optimize(const config::Config& config, const Json& job) {
 Json answer(const Json& job) {
   Json reply;
   try {
-    const config::Config config = config::load(job.at("config").get<std::string>());
+    const config::Config config = dialects::load(job.at("config").get<std::string>());
     reply["resolved"] = config::to_yaml(config);
     reply["result"] = job.contains("total") ? factors(config, job) : optimize(config, job);
   } catch (const InputError& error) {

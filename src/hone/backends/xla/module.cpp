@@ -1,5 +1,7 @@
 #include "hone/backends/xla/module.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
 #include "hone/backends/xla/backend.h"
@@ -33,9 +35,8 @@ Client open_plugin(const std::string& plugin, int devices) {
   try {
     return {plugin, devices};
   } catch (const std::runtime_error& error) {
-    throw InputError(
-        "HONE_PJRT_PLUGIN: {}; name the .so file of a PJRT plug-in that runs on this machine",
-        error.what());
+    throw InputError("device: {}; name the .so file of a PJRT plug-in that runs on this machine",
+                     error.what());
   }
 }
 
@@ -53,6 +54,18 @@ const ops::Backend* hone_open_xla(const std::string& plugin, const config::Mesh&
     throw InputError("mesh: XLA keeps its first mesh for the life of a process; start another");
   static const Xla backend(runtime);
   return &backend;
+}
+
+void hone_compile_xla(const std::function<void()>& work, std::vector<CompiledProgram>& programs) {
+  programs = Runtime::get().compile_only(work);
+}
+
+void hone_describe_xla(const std::string& plugin, Json& description) {
+  const Client client = open_plugin(plugin, 1);
+  description = {{"plugin", plugin},
+                 {"platform", client.platform()},
+                 {"kind", client.device_kind()},
+                 {"devices", client.devices()}};
 }
 
 }  // namespace hone::backends::xla

@@ -210,14 +210,23 @@ Executable Client::compile(std::string text) const {
                  .executable);
 }
 
+std::shared_ptr<PJRT_Executable> Client::unloaded(const Executable& executable) const {
+  return {call(*api_, api_->PJRT_LoadedExecutable_GetExecutable,
+               {.loaded_executable = executable.get()})
+              .executable,
+          [this](PJRT_Executable* old) {
+            call(*api_, api_->PJRT_Executable_Destroy, {.executable = old});
+          }};
+}
+
+Client::Memory Client::memory_of(const Executable& executable) const {
+  const auto bytes = call(*api_, api_->PJRT_Executable_GetCompiledMemoryStats,
+                          {.executable = unloaded(executable).get()});
+  return {bytes.temp_size_in_bytes, bytes.output_size_in_bytes - bytes.alias_size_in_bytes};
+}
+
 std::string Client::serialize(const Executable& executable) const {
-  const std::shared_ptr<PJRT_Executable> inner(
-      call(*api_, api_->PJRT_LoadedExecutable_GetExecutable,
-           {.loaded_executable = executable.get()})
-          .executable,
-      [this](PJRT_Executable* old) {
-        call(*api_, api_->PJRT_Executable_Destroy, {.executable = old});
-      });
+  const auto inner = unloaded(executable);
   const auto made = call(*api_, api_->PJRT_Executable_Serialize, {.executable = inner.get()});
   std::string bytes(made.serialized_bytes, made.serialized_bytes_size);
   made.serialized_executable_deleter(made.serialized_executable);

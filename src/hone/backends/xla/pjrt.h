@@ -12,6 +12,7 @@ struct PJRT_Buffer;
 struct PJRT_Client;
 struct PJRT_Device;
 struct PJRT_Event;
+struct PJRT_Executable;
 struct PJRT_LoadedExecutable;
 
 // All that hone asks of the PJRT C API. A failure of the plug-in is an Error with its message.
@@ -42,12 +43,19 @@ class Client {
   Executable compile(std::string text) const;
   std::string serialize(const Executable& executable) const;
   Executable deserialize(const std::string& bytes) const;
+  // On each device, in bytes: the memory that it needs while it runs, and that of its results which
+  // take over no argument's.
+  struct Memory {
+    int64_t temporary, results;
+  };
+  Memory memory_of(const Executable& executable) const;
   // Returns at once, unless the program before is still running.
   std::vector<Buffers> run(const Executable& executable, std::span<const Buffers* const> arguments,
                            size_t results);
 
  private:
   void await(PJRT_Event* event) const;
+  std::shared_ptr<PJRT_Executable> unloaded(const Executable& executable) const;
   Buffer own(PJRT_Buffer* buffer) const;
   Executable own(PJRT_LoadedExecutable* executable) const;
 

@@ -1,6 +1,8 @@
 #include "hone/backends/xla/runtime.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/accumulate.h>
 #include <fmt/ranges.h>
 
 #include <set>
@@ -138,6 +140,7 @@ Runtime::Runtime(Client client, DeviceMesh mesh) : client_(std::move(client)), m
 Value Runtime::upload(const Tensor& values, const Layout& layout) {
   const Tensor stored = values.detach().to(stored_type(values.scalar_type())).contiguous();
   const Type type{stored.scalar_type(), stored.sizes().vec()};
+  if (compiled_ && Scope::current() == 0) return array_value(type, {nullptr}, layout);
   const auto make = [&] {
     Buffers buffers;
     for (int device = 0; device < mesh_.size(); ++device)
@@ -201,12 +204,34 @@ void Runtime::flush() {
   std::vector<const Buffers*> arguments;
   for (const Value& argument : program.arguments) arguments.push_back(&argument.node->buffers);
   std::vector<Buffers> results =
-      client_.run(executable_for(program.text), arguments, outputs.size());
+      compiled_ ? pretend_to_run(program.text, kept, program.arguments, outputs.size())
+                : client_.run(executable_for(program.text), arguments, outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     Cell& cell = *outputs[i];
     cell.value = array_value(cell.value.type(), std::move(results[i]), cell.layout);
     cell.array = cell.value.node;
   }
+}
+
+std::vector<CompiledProgram> Runtime::compile_only(const std::function<void()>& work) {
+  compiled_.emplace();
+  const auto end = c10::make_scope_exit([&] { compiled_.reset(); });
+  work();
+  return *compiled_;
+}
+
+std::vector<Buffers> Runtime::pretend_to_run(const std::string& text, std::set<const Node*> arrays,
+                                             const Values& arguments, size_t results) {
+  const auto [temporary, new_results] = client_.memory_of(executable_for(text));
+  CompiledProgram& program = compiled_->emplace_back(text, temporary, temporary + new_results);
+  for (const Value& argument : arguments) arrays.insert(argument.node.get());
+  for (const Node* array : arrays) {
+    const auto& [element, shape] = array->types[0];
+    int64_t bytes = c10::multiply_integers(shape) * static_cast<int64_t>(c10::elementSize(element));
+    for (const Axes axes : array->layout) bytes /= mesh_.size(axes);
+    program.peak_bytes += bytes;
+  }
+  return {results, Buffers(1)};
 }
 
 const Executable& Runtime::executable_for(const std::string& text) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "hone/backends/xla/lazy_tensor.h"
+#include "hone/backends/xla/module.h"
 #include "hone/base/files.h"
 
 namespace hone::backends::xla {
@@ -27,16 +28,21 @@ class Runtime {
   // Starts one program that computes every tensor that is alive. It donates the arrays that none of
   // them has any longer.
   void flush();
+  // While it does the work, arrays have no memory and programs do not run.
+  std::vector<CompiledProgram> compile_only(const std::function<void()>& work);
 
  private:
   Runtime(Client client, DeviceMesh mesh);
 
+  std::vector<Buffers> pretend_to_run(const std::string& text, std::set<const Node*> arrays,
+                                      const Values& arguments, size_t results);
   const Executable& executable_for(const std::string& text);
   Executable load_or_compile(const std::string& key, const std::string& text);
 
   Client client_;
   DeviceMesh mesh_;
   std::optional<fs::path> cache_;
+  std::optional<std::vector<CompiledProgram>> compiled_;     // Set during compile_only().
   std::unordered_map<std::string, Executable> executables_;  // By their text's hash.
   // By their bytes: the small tensors that functions have uploaded since the last flush.
   std::map<std::string, Value> shared_uploads_;
