@@ -80,7 +80,8 @@ void check_image(const JobSpec& job) {
 void check_program(const JobSpec& job) {
   const bool is_headless = job.keys.pathways && job.keys.pathways->headless;
   if (job.training && job.machine.is_tpu()) {
-    job.refuse("machine", fmt::format("{} is a TPU, and hone's trainer cannot yet be sent to one; choose CPUs or GPUs, or run another trainer there "
+    job.refuse("machine", fmt::format("{} is a TPU, and hone's trainer cannot yet be sent to one; "
+                                      "choose CPUs or GPUs, or run another trainer there "
                                       "with --image and --command",
                                       job.machine.name));
   }

@@ -1,9 +1,16 @@
 """`device: xla` on XLA's plug-in for CPUs, against hone's own CPU back end."""
 
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+
 import pytest
 from support import oracle, policies
 from support.meshes import assert_same_curve, assert_same_weights
-from support.program import refusal
+from support.program import hone, refusal
 from support.runs import TINY, Run, contents, merged, token_rows
 
 DESCENT = {"optimizer": {"name": "sgd", "learning_rate": 0.1}, "train": {"steps": 7}}
@@ -139,3 +146,79 @@ def test_a_missing_plug_in_is_refused_before_anything_is_written(plugin, cause, 
     run = Run(tmp_path)
     assert cause in refusal("train", run.file, "device=xla", env={"HONE_PJRT_PLUGIN": plugin})
     assert not run.path.exists()
+
+
+WIDE = TINY | {"vocab_size": 65_536, "num_hidden_layers": 6, "max_position_embeddings": 1024}
+
+
+def test_a_plan_compiles_a_step_in_which_no_device_holds_too_much(xla, tmp_path):
+    data = {"max_length": 1024, "batch_size": 8}
+    run = Run(
+        tmp_path,
+        architecture=WIDE,
+        data=data,
+        mesh={"fsdp": 4, "tp": 2},
+        train={"micro_batch_tokens": 2048},
+    )
+    env = xla | {
+        "XLA_FLAGS": f"{xla['XLA_FLAGS']} --xla_dump_to={tmp_path}/dump",
+        "HONE_CACHE": str(tmp_path),
+    }
+    plan = json.loads(
+        hone("plan", run.file, "--json", "--emit-stablehlo", tmp_path / "text", env=env).stdout
+    )
+    assert list(plan["programs"]) == ["zeroing", "micro_batch", "update"]
+    state = 16 * plan["parameters"] / 8
+    assert state < plan["programs"]["update"]["peak_bytes"] < 1.5 * state
+    assert not run.path.exists()
+
+    optimised = "".join(file.read_text() for file in tmp_path.glob("dump/*after_optimizations.txt"))
+    shapes = {
+        tuple(map(int, sizes.split(","))) for sizes in re.findall(r"= f32\[([\d,]+)\]", optimised)
+    }
+    # A device has 2,048 tokens and half the vocabulary.
+    assert max(map(math.prod, shapes)) < 2048 * 32_768
+    assert not [shape for shape in shapes if shape.count(2048) > 1]
+    assert {shape for shape in shapes if shape[0] == 6} == {
+        (6, 2048, 32),
+        *stacked_gradients(shapes),
+    }
+    assert "all-gather" in optimised
+
+
+def stacked_gradients(shapes):
+    """Of six layers: the norms', and an eighth of each matrix's."""
+    return {shape for shape in shapes if shape[0] == 6 and math.prod(shape[1:]) <= 32 * 48 / 8}
+
+
+def test_the_programs_compile_under_jaxlib(xla, tmp_path):
+    run = Run(tmp_path, mesh={"fsdp": 2, "tp": 2})
+    hone("plan", run.file, "--emit-stablehlo", tmp_path / "text", env=xla)
+    flags = f"{xla['XLA_FLAGS'].split()[0]} --xla_force_host_platform_device_count=4"
+    command = [sys.executable, "-c", COMPILE_WITH_JAX, *(tmp_path / "text").iterdir()]
+    subprocess.run(
+        command, env=os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}, check=True
+    )
+
+
+COMPILE_WITH_JAX = """
+import sys
+from jax.extend.backend import get_backend, get_compile_options
+from jaxlib.xla_client import DeviceList
+
+backend = get_backend()
+options = get_compile_options(1, 4, device_assignment=[[0, 1, 2, 3]])
+options.executable_build_options.use_spmd_partitioning = True
+options.executable_build_options.use_shardy_partitioner = True
+assert len(sys.argv) == 4
+for file in sys.argv[1:]:
+    backend.compile_and_load(open(file).read(), DeviceList(tuple(backend.devices())), options)
+"""
+
+
+def test_a_tpu_needs_its_library_and_one_host(tmp_path):
+    arguments = ["train", Run(tmp_path).file, "device=tpu"]
+    assert "set TPU_LIBRARY_PATH" in refusal(*arguments, env={"TPU_LIBRARY_PATH": ""})
+    assert "one host" in refusal(
+        *arguments, env={"TPU_LIBRARY_PATH": "", "TPU_WORKER_HOSTNAMES": "a,b"}
+    )

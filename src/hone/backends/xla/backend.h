@@ -62,6 +62,10 @@ Tensor by_lanes(const Tensor& x, Axes others = 0);
 Tensor to_blocks(const Tensor& x, int64_t lanes, int64_t blocks);
 Tensor from_blocks(const Tensor& x, int64_t lanes);
 
+// A weight as its products need it: whole along fsdp. It is rounded first, so that fewer bytes
+// travel.
+Tensor gathered_weight(ops::Precision precision, const Tensor& weight);
+
 // [..., m, k] times [..., k, n]. Both passes round their factors to the precision.
 Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right);
 

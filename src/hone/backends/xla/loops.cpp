@@ -127,7 +127,8 @@ Tensors blocks_at(const Tensors& blocked, const Value& index) {
 Tensors differentiate_blocks(const BlockFunction& function, const Tensors& blocked,
                              const Tensors& shared, const Tensors& parameters, const Tensor& grad) {
   Tensors leaves;
-  for (const Tensor& tensor : shared) leaves.push_back(tensor.detach().requires_grad_());
+  for (const Tensor& tensor : shared)
+    leaves.push_back(tensor.detach().requires_grad_(tensor.requires_grad()));
   Tensors sums;
   for (const Tensors& tensors : {leaves, parameters}) {
     for (const Tensor& tensor : tensors) {

@@ -4,8 +4,10 @@
 namespace hone::backends::xla {
 namespace {
 
-// From a context, hidden rows, and a tensor with a row for each, to tensors with a value for each.
-using RowFunction = std::function<Tensors(const ops::Context&, const Tensor&, const Tensor&)>;
+// From a context, hidden rows, their head, and a tensor with a row for each, to tensors with a
+// value for each.
+using RowFunction =
+    std::function<Tensors(const ops::Context&, const Tensor&, const ops::Head&, const Tensor&)>;
 
 // Takes the rows in blocks, so that no device holds more logits than the context allows.
 Tensors in_blocks(const ops::Context& context, const Tensor& hidden, const ops::Head& head,
@@ -16,21 +18,25 @@ Tensors in_blocks(const ops::Context& context, const Tensor& hidden, const ops::
   int64_t blocks = 1;
   while (rows / blocks * head.vocabulary() > context.logits_at_once && rows % (2 * blocks) == 0)
     blocks *= 2;
-  if (blocks == 1) return function(context, hidden, other);
+  if (blocks == 1) return function(context, hidden, head, other);
 
   Tensors blocked = {hidden, other};
   if (context.noise.defined()) blocked.push_back(context.noise);
   for (Tensor& all : blocked) all = to_blocks(all, lanes, blocks);
   const auto& [weight, bias, adapter, shard] = head.projection;
-  Tensors parameters = {weight.values, bias};
+  Tensors parameters = {bias};
   if (adapter) parameters.insert(parameters.end(), {adapter->a, adapter->b});
   if (head.rows) parameters.push_back(head.rows->values);
-  const auto on_block = [context, function](const Tensors& block, const Tensors& /*shared*/) {
+  const auto on_block = [context, head, function](const Tensors& block, const Tensors& shared) {
     ops::Context own = context;
     if (block.size() > 2) own.noise = block[2];
-    return function(own, by_lanes(block[0]), block[1]);
+    ops::Head gathered = head;
+    gathered.projection.weight.values = shared[0];
+    return function(own, by_lanes(block[0]), gathered, block[1]);
   };
-  Tensors results = map_blocks(on_block, blocked, {}, parameters);
+  // The weight is gathered once, and not for each block.
+  Tensors results = map_blocks(on_block, blocked,
+                               {gathered_weight(context.precision, weight.values)}, parameters);
   for (Tensor& result : results) result = from_blocks(result, lanes);
   return results;
 }
@@ -39,9 +45,9 @@ Tensors in_blocks(const ops::Context& context, const Tensor& hidden, const ops::
 Tensors score_targets(const ops::Context& context, const Tensor& hidden, const ops::Head& head,
                       const Tensor& targets, double temperature) {
   return in_blocks(context, hidden, head, targets,
-                   [head, temperature](const ops::Context& own, const Tensor& rows,
-                                       const Tensor& ids) -> Tensors {
-                     const Tensor logits = ops::logits(own, rows, head);
+                   [temperature](const ops::Context& own, const Tensor& rows,
+                                 const ops::Head& its_head, const Tensor& ids) -> Tensors {
+                     const Tensor logits = ops::logits(own, rows, its_head);
                      const Tensor all =
                          (temperature == 1 ? logits : logits.div(temperature)).log_softmax(-1);
                      return {all.gather(1, ids.unsqueeze(1)).squeeze(1), logits.argmax(-1).eq(ids)};
@@ -67,9 +73,9 @@ Tensor Xla::log_probabilities(const ops::Context& context, const Tensor& hidden,
 ops::Divergence Xla::divergence(const ops::Context& context, const Tensor& hidden,
                                 const ops::Head& head, const ops::Teacher& teacher,
                                 const Tensor& weights) const {
-  const auto compare = [this, head, teacher](const ops::Context& own, const Tensor& rows,
-                                             const Tensor& taught) -> Tensors {
-    return {row_divergences(own, rows, head,
+  const auto compare = [this, teacher](const ops::Context& own, const Tensor& rows,
+                                       const ops::Head& its_head, const Tensor& taught) -> Tensors {
+    return {row_divergences(own, rows, its_head,
                             {taught, teacher.head, teacher.temperature, teacher.reverse})};
   };
   const Tensor by_row = in_blocks(context, hidden, head, teacher.hidden, compare)[0];

@@ -14,7 +14,8 @@ Tensor multiply(at::ScalarType type, const Tensor& left, const Tensor& right) {
       hlo::matmul(hlo::convert(value_of(left), type), hlo::convert(value_of(right), type)));
 }
 
-// Rounded before fsdp gathers it, so that fewer bytes travel.
+}  // namespace
+
 Tensor gathered_weight(ops::Precision precision, const Tensor& weight) {
   const Layout stored = cell_of(weight).layout;
   if (stored.empty() || Runtime::get().mesh().size() == 1) return weight;
@@ -26,8 +27,6 @@ Tensor gathered_weight(ops::Precision precision, const Tensor& weight) {
     return {tensor_of(Runtime::get().constrain(value_of(grads[0]), stored))};
   })[0];
 }
-
-}  // namespace
 
 Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right) {
   const at::ScalarType type = ops::scalar_type_of(precision);

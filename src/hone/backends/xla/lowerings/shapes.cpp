@@ -178,8 +178,12 @@ Tensor repeat(const Arguments& a) {
   require(std::ssize(counts) == a.tensor().dim(),
           "XLA repeats only the dimensions that a tensor has");
   Tensor x = a.tensor();
-  for (int64_t dim = 0; dim < x.dim(); ++dim) x = at::cat(Tensors(counts[dim], x), dim);
-  return x;
+  for (int64_t dim = 0; dim < x.dim(); ++dim) {
+    Shape shape = x.sizes().vec();
+    shape.insert(shape.begin() + dim, counts[dim]);
+    x = x.unsqueeze(dim).expand(shape).flatten(dim, dim + 1);
+  }
+  return x.clone();
 }
 
 Tensor pad_with_zeros(const Arguments& a) {
