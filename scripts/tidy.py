@@ -14,7 +14,7 @@ RULES = Path(__file__).resolve().parents[1] / ".clang-tidy"
 # Clang reads neither GCC's precompiled headers nor all of its flags. Its own precompiled header
 # fits only units that agree on the last of these.
 GCC_ONLY = re.compile(
-    r" -include \S*cmake_pch\S*| -Winvalid-pch| -fopenmp\S*| -Werror| -O\d| -fPI[CE]| -pthread"
+    r" -include \S*cmake_pch\S*| -Winvalid-pch| -fopenmp\S*| -Werror| -O\w| -fPI[CE]| -pthread"
 )
 USES_LIBTORCH = re.compile(r'#include "hone/(ops/[^op]|model|generate|train|tasks|backends/xla)')
 UNITY_MEMBER = re.compile(r'^#include "(.*\.cpp)"', re.MULTILINE)

@@ -124,8 +124,7 @@ train::Step learn_from(std::span<const data::Example> rows,
     }
     return metrics;
   };
-  return {data::make_batches(rows, runner.micro_batch_tokens, noise), loss, report,
-          /*balances_experts=*/true};
+  return {data::make_batches(rows, runner.micro_batch_tokens, noise), loss, report};
 }
 
 std::vector<std::vector<float>> log_probabilities_of(std::span<const data::Example> rows,

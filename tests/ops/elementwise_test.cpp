@@ -135,7 +135,7 @@ class Update : public OpTest {};
 TEST_P(Update, SumOfSquares) {
   for (const int64_t size : {0, 1, 31, 32, 33, 4096, 4097, 300'001}) {
     const Tensor values = draw({size});
-    const double expected = ops::sum_of_squares(context_on(false), values).item<double>();
+    const auto expected = ops::sum_of_squares(context_on(false), values).item<double>();
     EXPECT_NEAR(ops::sum_of_squares(context, values).item<double>(), expected,
                 tolerance_of(precision()) * expected);
   }

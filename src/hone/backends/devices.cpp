@@ -51,11 +51,6 @@ std::string plugin_for(const config::Config& config) {
 }
 
 const ops::Backend& open_xla(const config::Config& config) {
-  if (config.train.kernels != config::Kernels::kFused)
-    throw InputError("train.kernels: XLA makes its own; remove the key, or use another device");
-  if (config.train.remat == config::Remat::kNone)
-    throw InputError(
-        "train.remat: XLA computes every layer again; remove the key, or use another device");
   const std::string plugin = plugin_for(config);
   return *in_xla_module<decltype(xla::hone_open_xla)>("hone_open_xla")(plugin, config.mesh);
 }

@@ -92,6 +92,11 @@ class Planner {
     const parallel::Shape& mesh = layout.budget.mesh;
     Json notes = notes_on(model_, resources);
     if (needs_.obstacle) notes.push_back("it cannot start: " + *needs_.obstacle);
+    if (resources.is_compiled && !on_) {
+      notes.push_back(
+          "XLA runs the whole mesh in one process, and these figures are those of as many CPU "
+          "processes; --compile gives XLA's own memory");
+    }
     if (given.size() != devices) {
       notes.push_back(
           fmt::format("the config's mesh does not have {} devices, so this plan uses {}", devices,

@@ -112,7 +112,7 @@ train::Step NextToken::make_step(int64_t step, const train::ModelRunner& runner)
   };
   return {data::make_batches(rows, runner.micro_batch_tokens, dropout_noise(step),
                              runner.mesh.portion()),
-          loss, report, /*balances_experts=*/true};
+          loss, report};
 }
 
 train::Evaluation NextToken::evaluate(const train::ModelRunner& runner) {

@@ -29,9 +29,10 @@ int64_t memory_beside(const config::Config& config, const model::Model& model) {
 
 plan::Needs needs_of(const config::Config& config, const model::Model& shapes) {
   train::make_callbacks(config);
+  const auto idle = train::find_idle_key(config);
   return {{train::Optimizer::state_bytes(config.optimizer, shapes.decoder.trained_parameters()),
            memory_beside(config, shapes)},
-          train::find_idle_key(config)};
+          idle ? idle : train::find_idle_key(config, shapes.decoder.architecture())};
 }
 
 }  // namespace hone::tasks

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "hone/backends/devices.h"
+
 namespace hone::train {
 
 std::optional<std::string> find_idle_key(const config::Config& config) {
@@ -15,10 +17,21 @@ std::optional<std::string> find_idle_key(const config::Config& config) {
   }
   if (config.train.balance_loss > 0 && (config.task == "dpo" || config.task == "grpo"))
     return "train.balance_loss: only sft, pretrain and distill have this loss; remove the key";
+  if (backends::uses_xla(config) && config.train.kernels != config::Kernels::kFused)
+    return "train.kernels: XLA makes its own; remove the key, or use another device";
+  if (backends::uses_xla(config) && config.train.remat == config::Remat::kNone)
+    return "train.remat: XLA computes every layer again; remove the key, or use another device";
   if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
     return "train.eval_every: there is nothing to evaluate; set data.eval or data.eval_fraction, "
            "or remove the key";
   }
+  return std::nullopt;
+}
+
+std::optional<std::string> find_idle_key(const config::Config& config,
+                                         const model::Architecture& architecture) {
+  if (config.train.balance_loss > 0 && architecture.experts == 0)
+    return "train.balance_loss: the model has no experts; remove the key";
   return std::nullopt;
 }
 

@@ -97,9 +97,11 @@ Preflight::Preflight(config::Config& config, RunStore& store, const plan::Budget
       shapes_(load_model(formats::Content::kShapes)),
       setup_{pinned_, shapes_.decoder.architecture(), tokenizer(), budget.threads, false, mesh,
              backend} {
-  if (config.train.balance_loss > 0 && setup_.architecture.experts == 0)
-    throw InputError("train.balance_loss: the model has no experts; remove the key");
-  model::check_mesh(setup_.architecture, budget.mesh);
+  if (const auto idle = find_idle_key(config, setup_.architecture)) throw InputError("{}", *idle);
+  // XLA's mesh is of devices, and not of processes.
+  model::check_mesh(setup_.architecture, backends::uses_xla(config)
+                                             ? parallel::resolve(config.mesh, {}, 1)
+                                             : budget.mesh);
   const plan::Workload needs = workload();
   plan::check_fit(config, shapes_, needs, budget);
   task_ = make_task(setup_);

@@ -21,7 +21,7 @@ model::Dropout dropout_of(const config::Config& config, const model::Architectur
 
 double balance_weight_of(const config::Config& config, const model::Architecture& architecture) {
   constexpr double kUsualWeight = 0.001;  // transformers' default.
-  if (architecture.experts == 0) return 0;
+  if (architecture.experts == 0 || config.task == "dpo" || config.task == "grpo") return 0;
   if (config.train.balance_loss) return *config.train.balance_loss;
   const double stated = architecture.balance_weight;
   if (config.task == "pretrain") return stated > 0 ? stated : kUsualWeight;

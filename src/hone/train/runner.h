@@ -24,7 +24,7 @@ struct ModelRunner {
   // Unless 0, the back end wants fixed shapes. The task's batches are then as small as they can be,
   // and the trainer packs them into lanes of about this size.
   int64_t lane_tokens = 0;
-  double balance_weight = 0;  // Of the experts' balance loss.
+  double balance_weight = 0;  // Of the experts' balance loss, which joins any task's own.
   bool is_training = true;
 
   const model::Decoder& decoder() const { return model.decoder; }

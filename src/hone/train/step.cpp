@@ -25,7 +25,7 @@ TakenStep::TakenStep(ModelRunner runner, Step step, ops::Readback& readback)
   std::vector<ops::Batch> batches;
   batches.reserve(step.batches.size());
   for (data::Batch& batch : step.batches) batches.emplace_back(backend, std::move(batch));
-  if (step.balances_experts && runner.balance_weight > 0) balance_experts(runner, batches);
+  if (runner.balance_weight > 0) balance_experts(runner, batches);
 
   for (ops::Batch& batch : batches) {
     backend.flush();  // So that every micro-batch is the same program.

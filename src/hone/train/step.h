@@ -39,7 +39,6 @@ struct Step {
   std::function<Loss(const ModelRunner&, const ops::Batch&)> loss;
   // The figures to log: in training, at least `loss` and `tokens`. All ranks call it together.
   std::function<Metrics(const StepResults&)> report;
-  bool balances_experts = false;  // Their balance loss joins the task's.
 };
 
 // Until the update a step has changed nothing, so a signal need not wait for the rest of it. A task

@@ -220,5 +220,25 @@ def test_a_tpu_needs_its_library_and_one_host(tmp_path):
     arguments = ["train", Run(tmp_path).file, "device=tpu"]
     assert "set TPU_LIBRARY_PATH" in refusal(*arguments, env={"TPU_LIBRARY_PATH": ""})
     assert "one host" in refusal(
-        *arguments, env={"TPU_LIBRARY_PATH": "", "TPU_WORKER_HOSTNAMES": "a,b"}
+        *arguments,
+        env={"TPU_LIBRARY_PATH": "", "MEGASCALE_NUM_SLICES": "2", "MEGASCALE_SLICE_ID": "0"},
+    )
+
+
+@pytest.mark.parametrize(
+    "key", ["train.remat=none", "train.kernels=reference", "train.balance_loss=1"]
+)
+def test_a_plan_names_what_training_refuses(key, xla, tmp_path):
+    arguments = [Run(tmp_path).file, "device=xla", key]
+    message = refusal("train", *arguments, env=xla).removeprefix("error: ").strip()
+    assert message.startswith(key.partition("=")[0])
+    assert (
+        f"it cannot start: {message}"
+        in json.loads(hone("plan", *arguments, "--json").stdout)["notes"]
+    )
+
+
+def test_tp_must_divide_the_model(xla, tmp_path):
+    assert "mesh.tp: 3 does not divide" in refusal(
+        "train", Run(tmp_path).file, "device=xla", "mesh.tp=3", env=xla
     )

@@ -17,15 +17,15 @@ class HeadOnKernels final : public ops::HeadProducts {
     kernels::cpu::matmul(terms_.forward(matrix_of(x)), precision_, rows_of(out));
   }
 
-  void input_grad(const Tensor& grad, const Tensor& out) const override {
+  void input_grad(const Tensor& chunk, const Tensor& out) const override {
     const profile::Zone zone("head, input gradient");
-    kernels::cpu::matmul(terms_.input_grad(matrix_of(grad)), precision_, rows_of(out));
+    kernels::cpu::matmul(terms_.input_grad(matrix_of(chunk)), precision_, rows_of(out));
   }
 
-  void weight_grad(const Tensor& x, const Tensor& grad, const Tensor& out,
+  void weight_grad(const Tensor& x, const Tensor& chunk, const Tensor& out,
                    bool adds) const override {
     const profile::Zone zone("head, weight gradient");
-    kernels::cpu::matmul(terms_.weight_grad(matrix_of(x), matrix_of(grad)), precision_,
+    kernels::cpu::matmul(terms_.weight_grad(matrix_of(x), matrix_of(chunk)), precision_,
                          rows_of(out), {1, adds ? rows_of(out) : kernels::Rows{}});
   }
 

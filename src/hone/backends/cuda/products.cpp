@@ -62,15 +62,15 @@ class HeadOnBlas final : public ops::HeadProducts {
     out.copy_(blas_.product(x, factor_.t()));
   }
 
-  void input_grad(const Tensor& grad, const Tensor& out) const override {
+  void input_grad(const Tensor& chunk, const Tensor& out) const override {
     const profile::Zone zone("head, input gradient");
-    out.copy_(blas_.product(grad, factor_));
+    out.copy_(blas_.product(chunk, factor_));
   }
 
-  void weight_grad(const Tensor& x, const Tensor& grad, const Tensor& out,
+  void weight_grad(const Tensor& x, const Tensor& chunk, const Tensor& out,
                    bool adds) const override {
     const profile::Zone zone("head, weight gradient");
-    const Tensor term = blas_.weight_grad(weight_, x, grad);
+    const Tensor term = blas_.weight_grad(weight_, x, chunk);
     adds ? out.add_(term) : out.copy_(term);
   }
 

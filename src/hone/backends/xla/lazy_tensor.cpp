@@ -71,17 +71,17 @@ const Value& value_of(const Tensor& tensor) {
   return cell.value;
 }
 
-Tensor tensor_of(Value value, std::optional<at::ScalarType> type, Layout layout) {
+Tensor tensor_of(const Value& value, std::optional<at::ScalarType> type, Layout layout) {
   const at::ScalarType stated = type.value_or(value.type().element);
   return at::detail::make_tensor<LazyTensorImpl>(
       std::make_shared<Cell>(hlo::convert(value, stated), std::move(layout)), stated);
 }
 
-Tensor view_of(const Tensor& base, Value value) {
+Tensor view_of(const Tensor& base, const Value& value) {
   const std::shared_ptr<Cell>& of_base = shared_cell(base);
   if (value == of_base->value)
     return at::detail::make_tensor<LazyTensorImpl>(of_base, base.scalar_type());
-  Tensor view = tensor_of(std::move(value), base.scalar_type());
+  Tensor view = tensor_of(value, base.scalar_type());
   Cell& cell = cell_of(view);
   cell.is_view = true;
   cell.base = of_base->is_view ? of_base->base : of_base;

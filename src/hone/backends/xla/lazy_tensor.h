@@ -36,8 +36,8 @@ Cell& cell_of(const Tensor& tensor);
 const Value& value_of(const Tensor& tensor);
 
 // `type` may be fp64 for a value in fp32.
-Tensor tensor_of(Value value, std::optional<at::ScalarType> type = {}, Layout layout = {});
-Tensor view_of(const Tensor& base, Value value);
+Tensor tensor_of(const Value& value, std::optional<at::ScalarType> type = {}, Layout layout = {});
+Tensor view_of(const Tensor& base, const Value& value);
 void assign(const Tensor& tensor, const Value& value);
 
 }  // namespace hone::backends::xla

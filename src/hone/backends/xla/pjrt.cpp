@@ -1,7 +1,6 @@
 #include "hone/backends/xla/pjrt.h"
 
 #include <dlfcn.h>
-#include <pjrt_c_api.h>
 
 #include <algorithm>
 #include <numeric>

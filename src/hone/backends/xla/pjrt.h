@@ -1,19 +1,13 @@
 #pragma once
 
+#include <pjrt_c_api.h>
+
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "hone/ops/tensor.h"
-
-struct PJRT_Api;
-struct PJRT_Buffer;
-struct PJRT_Client;
-struct PJRT_Device;
-struct PJRT_Event;
-struct PJRT_Executable;
-struct PJRT_LoadedExecutable;
 
 // All that hone asks of the PJRT C API. A failure of the plug-in is an Error with its message.
 namespace hone::backends::xla {

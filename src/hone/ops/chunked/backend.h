@@ -19,7 +19,8 @@ struct Predictions {
   Predictions rows(int64_t first, int64_t count) const;
 };
 
-// A head's three products on a chunk of rows. Each result replaces what `out` held.
+// A head's three products on a chunk of rows. For the gradients, `chunk` holds that of the
+// logits. Each result replaces what `out` held.
 class HeadProducts {
  public:
   HeadProducts() = default;
@@ -28,8 +29,8 @@ class HeadProducts {
   virtual ~HeadProducts() = default;
 
   virtual void logits(const Tensor& x, const Tensor& out) const = 0;
-  virtual void input_grad(const Tensor& grad, const Tensor& out) const = 0;
-  virtual void weight_grad(const Tensor& x, const Tensor& grad, const Tensor& out,
+  virtual void input_grad(const Tensor& chunk, const Tensor& out) const = 0;
+  virtual void weight_grad(const Tensor& x, const Tensor& chunk, const Tensor& out,
                            bool adds) const = 0;
 };
 

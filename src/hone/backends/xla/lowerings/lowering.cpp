@@ -58,6 +58,12 @@ const c10::IValue& Arguments::named(std::string_view name) const {
   return place ? values_[*place] : none;
 }
 
+Shape Arguments::dims() const {
+  const c10::IValue& given = named("dim");
+  if (given.isInt()) return {given.toInt()};
+  return given.isNone() ? Shape() : given.toIntVector();
+}
+
 at::ScalarType Arguments::type_or(at::ScalarType usual) const {
   return named("dtype").isNone() ? usual : named("dtype").toScalarType();
 }

@@ -27,6 +27,8 @@ class Arguments {
   int64_t dim(size_t place) const {
     return c10::maybe_wrap_dim(values_[place].toInt(), tensor().dim());
   }
+  // The argument `dim`, which may be one number, a list, or absent.
+  Shape dims() const;
   // Of the result: the argument `dtype`, if it is given.
   at::ScalarType type_or(at::ScalarType usual) const;
 

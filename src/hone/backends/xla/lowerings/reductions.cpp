@@ -10,10 +10,7 @@ namespace {
 // Over the call's `dim`, or over all without one.
 Tensor reduced(const Arguments& a, const Value& x, at::ScalarType type, std::string_view combine,
                const at::Scalar& start) {
-  const c10::IValue& given = a.named("dim");
-  Shape dims = given.isInt()    ? Shape{given.toInt()}
-               : given.isNone() ? Shape()
-                                : given.toIntVector();
+  Shape dims = a.dims();
   Shape kept = x.shape();
   if (dims.empty() || kept.empty()) {
     dims.resize(kept.size());

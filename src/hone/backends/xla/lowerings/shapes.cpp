@@ -65,14 +65,11 @@ Tensor view(const Arguments& a) {
 
 Tensor squeeze(const Arguments& a) {
   const Tensor& x = a.tensor();
-  const c10::IValue& given = a.named("dim");
-  Shape dims = given.isInt()    ? Shape{given.toInt()}
-               : given.isNone() ? Shape()
-                                : given.toIntVector();
+  Shape dims = a.dims();
   for (int64_t& dim : dims) dim = c10::maybe_wrap_dim(dim, x.dim());
   Shape shape;
   for (int64_t dim = 0; dim < x.dim(); ++dim) {
-    if (x.size(dim) != 1 || (!given.isNone() && std::ranges::count(dims, dim) == 0))
+    if (x.size(dim) != 1 || (!dims.empty() && std::ranges::count(dims, dim) == 0))
       shape.push_back(x.size(dim));
   }
   return reshaped(x, shape);
