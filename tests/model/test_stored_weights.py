@@ -9,9 +9,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support import oracle
-from support.meshes import assert_same_curve
+from support.meshes import Host, assert_same_curve, host_variables
 from support.program import hone, refusal
 from support.runs import Run, token_rows
+from support.servers import free_ports
 
 IDS = [row["input_ids"] for row in token_rows(3)]
 # Each row is whole blocks; see rounded() in test_qlora.py.
@@ -90,6 +91,21 @@ def edit_tensors(folder, changes):
     file = folder / "model.safetensors"
     tensors = load_file(file) | changes
     save_file({k: v.clone() for k, v in tensors.items() if v is not None}, file, {"format": "pt"})
+
+
+def test_hosts_compare_the_codes_of_a_base_in_four_bits(tmp_path):
+    stored, _ = in_four_bits(tmp_path, **NF4)
+    copy = shutil.copytree(stored, tmp_path / "other/stored")
+    name = "model.layers.0.mlp.up_proj.weight"
+    edit_tensors(copy, {name: 255 - load_file(copy / "model.safetensors")[name]})
+    run = Run(tmp_path, source="stored", model={"lora": {}}, mesh={"dp": 2})
+    port = free_ports(1)[0]
+    with (
+        Host(run, env=host_variables(0, port), prefix=["env", "-C", tmp_path]) as first,
+        Host(run, env=host_variables(1, port), prefix=["env", "-C", copy.parent]) as second,
+    ):
+        for host in (first, second):
+            assert "error: model.weights: rank " in host.end(2)
 
 
 def test_a_damaged_four_bit_state_is_refused(tmp_path):

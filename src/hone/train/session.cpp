@@ -8,7 +8,9 @@
 #include "hone/base/log.h"
 #include "hone/base/signals.h"
 #include "hone/base/strings.h"
+#include "hone/model/adaptation.h"
 #include "hone/model/cost.h"
+#include "hone/model/quantization.h"
 #include "hone/parallel/agreement.h"
 #include "hone/plan/notes.h"
 #include "hone/train/inputs.h"
@@ -25,8 +27,13 @@ const ops::Backend& open_backend(const config::Config& config, const parallel::M
 // Enough of the weights to tell two models apart, without reading them all.
 std::string sample_of(const model::Decoder& decoder) {
   constexpr size_t kBytes = 1 << 16;
+  // A quantised parameter has only a shape; its codes stand for it.
+  Tensors stored = model::base_storage(decoder);
+  for (const model::Parameter& parameter : decoder.parameters()) {
+    if (is_adaptation(decoder, parameter)) stored.push_back(parameter.value);
+  }
   Hasher hasher;
-  for (const auto& [name, value, role] : decoder.parameters()) {
+  for (const Tensor& value : stored) {
     if (value.is_meta()) continue;
     hasher.add(
         {static_cast<const char*>(value.const_data_ptr()), std::min(kBytes, value.nbytes())});
