@@ -11,7 +11,8 @@ set_target_properties(hone_main_module PROPERTIES OUTPUT_NAME hone-main PREFIX "
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(hone_main_module PRIVATE hone::dialects hone::torch -Wl,--no-as-needed ${TORCH_CPU_LIBRARY})
 
-foreach(folder base config hub text data backends/cpu backends/cuda ops model generate train tasks)
+foreach(folder base config hub text data backends/cpu backends/cuda backends/xla ops model generate
+        train tasks)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(fuzz)

@@ -1,6 +1,7 @@
 #include "hone/backends/devices.h"
 
 #include <dlfcn.h>
+#include <nlohmann/json.hpp>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/base/worker.h"
 
 namespace hone::backends {
 namespace {
@@ -36,18 +38,45 @@ Function* in_xla_module(const char* name) {
   return reinterpret_cast<Function*>(dlsym(module, name));
 }
 
+// It imports nothing of the package, and does not look in the current folder.
+constexpr const char* kFindLibtpu = R"(
+import sys
+sys.path = [folder for folder in sys.path if folder]
+import importlib.util, json, os
+os.read(3, 1)
+package = importlib.util.find_spec("libtpu")
+folder = package and package.submodule_search_locations
+os.write(3, json.dumps(os.path.join(folder[0], "libtpu.so") if folder else None).encode() + b"\n")
+)";
+
+std::string libtpu_of_wheel() {
+  constexpr double kSeconds = 60;
+  std::string cause = "python3 has no package libtpu";
+  try {
+    const Json path = Json::parse(Worker({"python3", "-c", kFindLibtpu}).ask("", kSeconds));
+    if (path.is_string()) return path;
+  } catch (const InputError& error) {
+    cause = error.what();
+  }
+  throw InputError(
+      "device: tpu needs libtpu, but {}; run `pip install libtpu`, or set TPU_LIBRARY_PATH to "
+      "libtpu.so",
+      cause);
+}
+
 std::string plugin_for(const config::Config& config) {
-  const bool is_tpu = config.device == "tpu";
-  const char* variable = is_tpu ? "TPU_LIBRARY_PATH" : "HONE_PJRT_PLUGIN";
+  if (config.device == "xla") {
+    if (const auto plugin = environment("HONE_PJRT_PLUGIN")) return *plugin;
+    throw InputError("device: xla needs a PJRT plug-in; set HONE_PJRT_PLUGIN to its .so file");
+  }
   // libtpu would wait for the other hosts, which nothing here joins.
-  if (is_tpu && (environment("TPU_WORKER_HOSTNAMES").value_or("").find(',') != std::string::npos ||
-                 environment("MEGASCALE_NUM_SLICES").value_or("1") != "1")) {
+  if (environment("TPU_WORKER_HOSTNAMES").value_or("").find(',') != std::string::npos ||
+      environment("MEGASCALE_NUM_SLICES").value_or("1") != "1") {
     throw InputError(
         "device: tpu runs on one host, and this slice has several; use one such as v6e-8");
   }
-  if (const auto plugin = environment(variable)) return *plugin;
-  throw InputError("device: {} needs a PJRT plug-in; set {} to {}", config.device, variable,
-                   is_tpu ? "the libtpu.so of the package libtpu" : "its .so file");
+  const auto named = environment("TPU_LIBRARY_PATH");
+  return named ? *named : libtpu_of_wheel();
 }
 
 const ops::Backend& open_xla(const config::Config& config) {
@@ -104,6 +133,10 @@ std::vector<xla::CompiledProgram> compile_only(const std::function<void()>& work
   std::vector<xla::CompiledProgram> programs;
   in_xla_module<decltype(xla::hone_compile_xla)>("hone_compile_xla")(work, programs);
   return programs;
+}
+
+int64_t xla_memory_limit() {
+  return in_xla_module<decltype(xla::hone_xla_memory_limit)>("hone_xla_memory_limit")();
 }
 
 Json describe_xla() {

@@ -23,6 +23,8 @@ const ops::Backend& open(const config::Config& config, int index);
 
 // Once XLA is open: the programs that some work on it would run.
 std::vector<xla::CompiledProgram> compile_only(const std::function<void()>& work);
+// Likewise: the bytes of each device, or 0 if the plug-in does not say.
+int64_t xla_memory_limit();
 // Of the plug-in that HONE_PJRT_PLUGIN names, or null.
 Json describe_xla();
 

@@ -84,7 +84,7 @@ Json compiled(config::Config config, const Json& plan, const std::optional<std::
   if (config.train.precision == config::Precision::kAuto)
     config.train.precision =
         plan["precision"] == "bf16" ? config::Precision::kBf16 : config::Precision::kFp32;
-  const auto programs = train::compile_step(config, plan["max_length"]);
+  const auto programs = train::compile_step(config, plan::shapes_of(config), plan["max_length"]);
   constexpr std::array kNames = {"zeroing", "micro_batch", "update"};
   Json figures = Json::object();
   for (size_t i = 0; i < programs.size(); ++i) {

@@ -1,11 +1,13 @@
 #include "hone/train/compile.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "hone/backends/devices.h"
+#include "hone/base/strings.h"
 #include "hone/data/batching.h"
 #include "hone/model/sharding.h"
-#include "hone/plan/planner.h"
 #include "hone/train/gradients.h"
 #include "hone/train/step.h"
 
@@ -31,10 +33,10 @@ Step step_of_rows(const config::Config& config, const ModelRunner& runner, int64
 }  // namespace
 
 std::vector<backends::xla::CompiledProgram> compile_step(const config::Config& config,
-                                                         int64_t length) {
+                                                         model::Model shapes, int64_t length) {
   const ops::Backend& backend = backends::open(config, 0);
   return backends::compile_only([&] {
-    model::Model model = plan::shapes_of(config);
+    model::Model model = std::move(shapes);
     model::shard(model.decoder, parallel::Mesh::alone(), backend);
     const std::vector<model::Parameter> trained = model.decoder.trained_parameters();
     Optimizer optimizer(config.optimizer, trained, model.decoder.sharding.get());
@@ -48,6 +50,27 @@ std::vector<backends::xla::CompiledProgram> compile_step(const config::Config& c
     optimizer.step(runner.context, {.number = 2, .gradient_scale = 0.5});
     backend.flush();
   });
+}
+
+void check_compiled_fit(const config::Config& config, model::Model shapes, int64_t length,
+                        int64_t limit) {
+  using backends::xla::CompiledProgram;
+  const CompiledProgram largest = std::ranges::max(compile_step(config, std::move(shapes), length),
+                                                   {}, &CompiledProgram::peak_bytes);
+  if (largest.peak_bytes <= limit) return;
+  std::vector<std::string> ways;
+  if (largest.peak_bytes - largest.temporary_bytes < limit) {
+    ways.emplace_back(config.train.micro_batch_tokens > length ? "a lower train.micro_batch_tokens"
+                                                               : "a lower data.max_length");
+  }
+  if (config.mesh.dp != 1) ways.emplace_back("mesh.fsdp in place of mesh.dp");
+  if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
+  ways.emplace_back("more devices in mesh.fsdp");
+  throw InputError(
+      "model: a step needs {} on each device, of which {} is temporary, but each has {}; try {}; "
+      "or set train.memory_gib to try anyway",
+      format_bytes(largest.peak_bytes), format_bytes(largest.temporary_bytes), format_bytes(limit),
+      fmt::join(ways, ", or "));
 }
 
 }  // namespace hone::train

@@ -9,6 +9,7 @@
 #include "hone/formats/initial.h"
 #include "hone/model/sharding.h"
 #include "hone/plan/fit.h"
+#include "hone/train/compile.h"
 #include "hone/train/idle_keys.h"
 #include "hone/train/inputs.h"
 #include "hone/train/resume.h"
@@ -109,6 +110,18 @@ Preflight::Preflight(config::Config& config, RunStore& store, const plan::Budget
     throw InputError("mesh: this task does not divide its rows among processes; use mesh.tp alone");
   progress_ = starting_point(config, *task_, store.resume());
   plan::check_longest_row(config, shapes_, needs, task_->longest_row(), budget);
+  if (backends::uses_xla(config) && !config.train.memory_gib) check_devices(budget);
+}
+
+void Preflight::check_devices(const plan::Budget& budget) const {
+  const int64_t limit = backends::xla_memory_limit();
+  if (limit == 0) return;
+  config::Config settled = config_;
+  settled.train.precision = budget.resolve(progress_.precision);
+  settled.train.micro_batch_tokens =
+      plan::plan_resources(settled, shapes_, workload(), task_->longest_row(), budget)
+          .micro_batch_tokens;
+  check_compiled_fit(settled, load_model(formats::Content::kShapes), task_->longest_row(), limit);
 }
 
 plan::Workload Preflight::workload() const {

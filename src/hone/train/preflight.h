@@ -24,6 +24,9 @@ class Preflight {
   model::Model load_model(formats::Content content) const;
 
  private:
+  // On XLA, where the devices have memory of their own.
+  void check_devices(const plan::Budget& budget) const;
+
   const config::Config& config_;
   RunStore& store_;
   config::Config pinned_;  // The config, but for sources that have moved on; see pin_sources().

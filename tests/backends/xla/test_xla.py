@@ -216,15 +216,6 @@ for file in sys.argv[1:]:
 """
 
 
-def test_a_tpu_needs_its_library_and_one_host(tmp_path):
-    arguments = ["train", Run(tmp_path).file, "device=tpu"]
-    assert "set TPU_LIBRARY_PATH" in refusal(*arguments, env={"TPU_LIBRARY_PATH": ""})
-    assert "one host" in refusal(
-        *arguments,
-        env={"TPU_LIBRARY_PATH": "", "MEGASCALE_NUM_SLICES": "2", "MEGASCALE_SLICE_ID": "0"},
-    )
-
-
 @pytest.mark.parametrize(
     "key", ["train.remat=none", "train.kernels=reference", "train.balance_loss=1"]
 )

@@ -60,6 +60,8 @@ void hone_compile_xla(const std::function<void()>& work, std::vector<CompiledPro
   programs = Runtime::get().compile_only(work);
 }
 
+int64_t hone_xla_memory_limit() { return Runtime::get().client().memory_limit().value_or(0); }
+
 void hone_describe_xla(const std::string& plugin, Json& description) {
   const Client client = open_plugin(plugin, 1);
   description = {{"plugin", plugin},

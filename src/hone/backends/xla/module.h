@@ -20,6 +20,8 @@ extern "C" const ops::Backend* hone_open_xla(const std::string& plugin, const co
 // After that: does work on tensors without values, and gives the programs that would have run.
 extern "C" void hone_compile_xla(const std::function<void()>& work,
                                  std::vector<CompiledProgram>& programs);
+// Likewise: the bytes of each device, or 0 if the plug-in does not say.
+extern "C" int64_t hone_xla_memory_limit();
 // The plug-in's platform, and the kind and number of its devices.
 extern "C" void hone_describe_xla(const std::string& plugin, Json& description);
 

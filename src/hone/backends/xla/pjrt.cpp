@@ -136,6 +136,15 @@ std::string Client::device_kind() const {
   return {kind.device_kind, kind.device_kind_size};
 }
 
+std::optional<int64_t> Client::memory_limit() const {
+  try {
+    const auto stats = call(*api_, api_->PJRT_Device_MemoryStats, {.device = devices_.at(0)});
+    return stats.bytes_limit_is_set ? std::optional(stats.bytes_limit) : std::nullopt;
+  } catch (const Error&) {  // A plug-in may leave this call unimplemented.
+    return std::nullopt;
+  }
+}
+
 void Client::await(PJRT_Event* event) const {
   const std::shared_ptr<PJRT_Event> owner(
       event, [this](PJRT_Event* done) { call(*api_, api_->PJRT_Event_Destroy, {.event = done}); });

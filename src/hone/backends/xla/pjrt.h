@@ -3,6 +3,7 @@
 #include <pjrt_c_api.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,6 +28,8 @@ class Client {
   std::string platform() const;  // cpu, cuda, tpu
   std::string version() const;
   std::string device_kind() const;
+  // The bytes that each device has for programs. Devices that share the host's memory state none.
+  std::optional<int64_t> memory_limit() const;
 
   // `values` is contiguous, and may change after the call.
   Buffer upload(const Tensor& values, int device) const;

@@ -214,6 +214,7 @@ void Runtime::flush() {
 }
 
 std::vector<CompiledProgram> Runtime::compile_only(const std::function<void()>& work) {
+  flush();  // What is already recorded must get real values.
   compiled_.emplace();
   const auto end = c10::make_scope_exit([&] { compiled_.reset(); });
   work();
