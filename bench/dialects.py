@@ -9,7 +9,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -64,6 +64,8 @@ MAXTEXT_MODES = {
 }
 MODES = (*MAXTEXT_MODES, "tunix")
 
+Variables = tuple[dict[str, str], dict[str, str]]  # hone's, and the peer's.
+
 
 def environment(folder: Path, install: Callable[[list[str], Path], None]) -> str:
     python = folder / "bin/python"
@@ -97,28 +99,44 @@ class Match:
     seconds: list[tuple[float, float]]
     peak_bytes: tuple[int, int]
     loss_gap: float
+    start_seconds: tuple[float, float]  # Until the first step has ended.
 
     def against(self, peer: str) -> Result:
         return Result(peer, self.seconds, self.peak_bytes)
 
 
 def play(
-    args: argparse.Namespace, folder: Path, peer: list[str], start: Callable[[], list[str]]
+    args: argparse.Namespace,
+    folder: Path,
+    peer: list[str],
+    start: Callable[[], list[str]],
+    variables: Variables = ({}, {}),
 ) -> Match:
     """The peer goes first, since hone starts from what it writes."""
     metrics = folder / "peer/metrics.jsonl"
     metrics.parent.mkdir(parents=True)
-    with Contender([*peer[:2], str(folder), str(metrics), *peer[2:]], metrics) as theirs:
-        theirs.take_turn(WARM_STEPS)
+    with Contender(
+        [*peer[:2], str(folder), str(metrics), *peer[2:]], metrics, variables[1]
+    ) as theirs:
+        their_start = theirs.take_turn(1) - theirs.lines()[0].get("seconds_of_writing", 0)
+        theirs.take_turn(WARM_STEPS - 1)
         own = [str(args.build / "bin/hone"), *start(), f"output_dir={folder}/run"]
-        with Contender(own, folder / "run/metrics.jsonl") as ours:
-            ours.take_turn(WARM_STEPS)
+        with Contender(own, folder / "run/metrics.jsonl", variables[0]) as ours:
+            our_start = ours.take_turn(1)
+            ours.take_turn(WARM_STEPS - 1)
             seconds = alternate(ours, theirs, args.turns)
     gap = loss_gap(ours, theirs, LOSS_TOLERANCE[args.precision])
-    return Match(seconds, (ours.peak_bytes, theirs.peak_bytes), gap)
+    return Match(seconds, (ours.peak_bytes, theirs.peak_bytes), gap, (our_start, their_start))
 
 
-def maxtext(args: argparse.Namespace, folder: Path, keys: str, steps: int) -> Match:
+def maxtext(
+    args: argparse.Namespace,
+    folder: Path,
+    keys: str,
+    steps: int,
+    own_words: Sequence[str] = (),
+    variables: Variables = ({}, {}),
+) -> Match:
     python = environment(args.peers_folder / "maxtext", install_maxtext)
     kind = "float32" if args.precision == "fp32" else "bfloat16"
     words = last_wins(MAXTEXT, keys, f"steps={steps} dtype={kind}")
@@ -132,10 +150,10 @@ def maxtext(args: argparse.Namespace, folder: Path, keys: str, steps: int) -> Ma
             *["maxtext", *words, f"model.source={folder}"],
             *[f"data.train={folder}/rows.jsonl", "data.pack=false", "data.shuffle=false"],
             f"data.max_length={native['data']['max_length'] + 1}",
-            f"train.precision={args.precision}",
+            *[f"train.precision={args.precision}", *own_words],
         ]
 
-    return play(args, folder, [python, str(PEERS / "maxtext_peer.py"), *words], start)
+    return play(args, folder, [python, str(PEERS / "maxtext_peer.py"), *words], start, variables)
 
 
 def tunix(args: argparse.Namespace, folder: Path, steps: int) -> Match:

@@ -15,13 +15,14 @@ import dialects
 import results
 import targets
 import train
+import xla
 from workloads import LOSS_TOLERANCE
 
 Measure = Callable[[str, argparse.Namespace, Path], results.Findings]
 
 # Where several measure one work, each brings other peers.
 MEASURES: list[tuple[tuple[str, ...], Measure]] = [
-    (module.WORKS, module.measure) for module in (train, alignment, dialects, decoding)
+    (module.WORKS, module.measure) for module in (train, alignment, dialects, decoding, xla)
 ]
 WORKS = list(dict.fromkeys(work for works, _ in MEASURES for work in works))
 READ_GSM8K = {"gsm8k", *alignment.WORKS}

@@ -23,7 +23,9 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
 class Contender:
     """A process that is held still between its turns, with all that it has started."""
 
-    def __init__(self, command: list[str], metrics: Path) -> None:
+    def __init__(
+        self, command: list[str], metrics: Path, env: dict[str, str] | None = None
+    ) -> None:
         self.command = command
         self.metrics = metrics
         self.messages = metrics.parent.with_suffix(".log")
@@ -32,7 +34,11 @@ class Contender:
         self.done = 0
         with self.messages.open("w") as messages:
             self.process = subprocess.Popen(
-                command, stdout=messages, stderr=messages, process_group=0
+                command,
+                stdout=messages,
+                stderr=messages,
+                process_group=0,
+                env=os.environ | (env or {}),
             )
 
     def lines(self) -> list[dict[str, float]]:

@@ -7,6 +7,7 @@ each step it logs a line to METRICS.
 import json
 import re
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -89,13 +90,16 @@ def main() -> None:
         device: dict[str, Any], host: dict[str, Any], fixed: Any, *rest: Any, **named: Any
     ) -> Any:
         config = fixed["config"]
+        began = time.perf_counter()
         if host["step"] == 0:
             batch = next(host["data_iterator"])
             write_start(folder, device["state"], batch, config.decoder_block.value)
+        writing = time.perf_counter() - began
         metrics = iterate(device, host, fixed, *rest, **named)
         jax.block_until_ready(device["state"])
         figures = metrics["scalar"]
         line = {"loss": figures["learning/loss"], "tokens": figures["learning/total_weights"]}
+        line["seconds_of_writing"] = writing
         log.write(json.dumps({name: float(value) for name, value in line.items()}) + "\n")
         return metrics
 

@@ -3,6 +3,9 @@
 #include <cmath>
 #include <vector>
 
+#include "hone/base/random.h"
+#include "hone/generate/device_sampling.h"
+#include "hone/ops/host_tensors.h"
 #include "support/support.h"
 
 namespace hone::generate {
@@ -19,6 +22,30 @@ void expect_shares(const Sampling& sampling, const std::vector<double>& expected
   std::vector<double> shares(kLogits.size());
   for (int i = 0; i < kDraws; ++i) shares[choose(kLogits, sampling, i).token] += 1.0 / kDraws;
   EXPECT_THAT(shares, Pointwise(DoubleNear(0.01), expected));
+}
+
+TEST(Sampling, ADeviceChoosesWhatTheHostDoes) {
+  constexpr int64_t kRows = 200;
+  constexpr int64_t kVocabulary = 300;
+  std::vector<float> logits(kRows * kVocabulary);
+  for (size_t i = 0; i < logits.size(); ++i)
+    logits[i] = static_cast<float>(8 * Random(3).uniform(i));
+  std::vector<Draw> draws;
+  for (int64_t row = 0; row + 3 < kRows; ++row) {
+    draws.push_back({{0.6 * (row % 3), row % 4 == 0 ? 20 : 0, row % 5 == 0 ? 0.7 : 1, 9,
+                      row % 7 == 0 ? 0.2 : 0},
+                     row});
+  }
+  const std::vector<Choice> choices =
+      choose_on_device(ops::reference(), ops::float_tensor(logits).view({kRows, -1}), draws);
+  ASSERT_EQ(choices.size(), draws.size());
+  for (size_t row = 0; row < draws.size(); ++row) {
+    const Choice expected = choose(std::span(logits).subspan(row * kVocabulary, kVocabulary),
+                                   draws[row].sampling, draws[row].index);
+    EXPECT_EQ(choices[row].token, expected.token) << row;
+    EXPECT_NEAR(choices[row].log_probability, expected.log_probability, 1e-5);
+    EXPECT_NEAR(choices[row].entropy, expected.entropy, 1e-4);
+  }
 }
 
 TEST(Sampling, FollowsTheSoftmaxAtTheTemperature) {

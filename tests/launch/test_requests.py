@@ -183,8 +183,11 @@ def test_a_bad_flag_is_refused(user, words, message):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--machine=v6e-16"], "hone's trainer cannot yet be sent to one"),
-        (["--machine=v4-8", "--backend=tpu-vm", "--zone=z"], "cannot yet be sent to one"),
+        (["--machine=v6e-16", "mesh.fsdp=8"], "there are 16; remove it, or use one such as"),
+        (["--machine=tpu7x-16", "--slices=2", "mesh.fsdp=16"], "such as {dp: 2, fsdp: 16}"),
+        (["--machine=v6e-16", "device=cuda"], "set it to tpu or auto"),
+        (["--machine=l4-1", "device=tpu"], "the job asks for none"),
+        (["--machine=v6e-16", "--slices=2", "--pathways"], "CONFIG --machine v6e-16 --slices 2`"),
         (["data.train=rows.jsonl"], "data.train: rows.jsonl is a local path"),
         (["data.eval=r*.jsonl"], "data.eval: r*.jsonl is a local path"),
         (["model={source: ., architecture: null}"], "model.source: . is a local path"),

@@ -9,6 +9,19 @@ from launch.systems.tools import until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
 
 TPU = ["--name=demo", "--backend=tpu-vm", "--machine=v4-16", "--zone=us-central2-b"]
+# It only passes on where its first volume is.
+DOCKER = """#!/bin/bash
+IFS=: read -r OUTSIDE INSIDE _ <<<"$6"
+until [ "$1" = image ]; do shift; done
+OUTSIDE=$OUTSIDE INSIDE=$INSIDE exec "${@:2}"
+"""
+TRAINER = f"""#!{sys.executable}
+import os, sys, yaml
+def read(path):
+    return open(path.replace(os.getenv("INSIDE", ""), os.getenv("OUTSIDE", ""), 1)).read()
+config = yaml.safe_load(read(sys.argv[2]))
+print(sys.argv[1], config["device"], read(config["data"]["train"][0]), end="")
+"""
 
 
 class Cloud:
@@ -57,6 +70,17 @@ def test_an_image_runs_under_docker(user):
     assert call.startswith("run --rm --privileged --network=host ")
     assert " -e TEXT image bash " in call
     assert output == ECHOED
+
+
+@pytest.mark.parametrize("how", ["--image=image", "--setup=true"])
+def test_a_config_and_its_files_reach_the_trainer(user, how):
+    user.write("bin/sudo", '#!/bin/bash\nshift; exec "$@"').chmod(0o755)
+    user.write("bin/docker", DOCKER).chmod(0o755)
+    user.write("bin/hone", TRAINER).chmod(0o755)
+    user.write("rows.jsonl", "shipped\n")
+    user.write("a.yaml", "{model: {source: a/b}, data: {train: rows.jsonl}, output_dir: gs://b/c}")
+    assert user.outcome("a.yaml", *TPU, how, "--file=rows.jsonl") == ("succeeded", 0, 0)
+    assert user.job("logs", "demo", "--main-only") == "train tpu shipped\n"
 
 
 @pytest.mark.parametrize(

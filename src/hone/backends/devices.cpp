@@ -1,16 +1,15 @@
 #include "hone/backends/devices.h"
 
 #include <dlfcn.h>
-#include <nlohmann/json.hpp>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "hone/backends/cuda/self_check.h"
-#include "hone/backends/xla/module.h"
+#include "hone/backends/tpus.h"
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/os/tpu_chips.h"
 #include "hone/base/strings.h"
-#include "hone/base/worker.h"
 
 namespace hone::backends {
 namespace {
@@ -38,53 +37,22 @@ Function* in_xla_module(const char* name) {
   return reinterpret_cast<Function*>(dlsym(module, name));
 }
 
-// It imports nothing of the package, and does not look in the current folder.
-constexpr const char* kFindLibtpu = R"(
-import sys
-sys.path = [folder for folder in sys.path if folder]
-import importlib.util, json, os
-os.read(3, 1)
-package = importlib.util.find_spec("libtpu")
-folder = package and package.submodule_search_locations
-os.write(3, json.dumps(os.path.join(folder[0], "libtpu.so") if folder else None).encode() + b"\n")
-)";
-
-std::string libtpu_of_wheel() {
-  constexpr double kSeconds = 60;
-  std::string cause = "python3 has no package libtpu";
-  try {
-    const Json path = Json::parse(Worker({"python3", "-c", kFindLibtpu}).ask("", kSeconds));
-    if (path.is_string()) return path;
-  } catch (const InputError& error) {
-    cause = error.what();
-  }
-  throw InputError(
-      "device: tpu needs libtpu, but {}; run `pip install libtpu`, or set TPU_LIBRARY_PATH to "
-      "libtpu.so",
-      cause);
-}
-
-std::string plugin_for(const config::Config& config) {
-  if (config.device == "xla") {
-    if (const auto plugin = environment("HONE_PJRT_PLUGIN")) return *plugin;
+const ops::Backend& open_xla(const config::Config& config, xla::Request request) {
+  request.mesh = config.mesh;
+  request.is_libtpu = uses_tpus(config);
+  request.plugin =
+      request.is_libtpu ? prepare_libtpu() : environment("HONE_PJRT_PLUGIN").value_or("");
+  if (request.plugin.empty())
     throw InputError("device: xla needs a PJRT plug-in; set HONE_PJRT_PLUGIN to its .so file");
-  }
-  // libtpu would wait for the other hosts, which nothing here joins.
-  if (environment("TPU_WORKER_HOSTNAMES").value_or("").find(',') != std::string::npos ||
-      environment("MEGASCALE_NUM_SLICES").value_or("1") != "1") {
-    throw InputError(
-        "device: tpu runs on one host, and this slice has several; use one such as v6e-8");
-  }
-  const auto named = environment("TPU_LIBRARY_PATH");
-  return named ? *named : libtpu_of_wheel();
-}
-
-const ops::Backend& open_xla(const config::Config& config) {
-  const std::string plugin = plugin_for(config);
-  return *in_xla_module<decltype(xla::hone_open_xla)>("hone_open_xla")(plugin, config.mesh);
+  return *in_xla_module<decltype(xla::hone_open_xla)>("hone_open_xla")(request);
 }
 
 }  // namespace
+
+bool uses_tpus(const config::Config& config) {
+  static const bool has_chips = find_tpu_chips().count > 0;
+  return config.device == "tpu" || (config.device == "auto" && has_chips);
+}
 
 std::vector<cuda::Card> usable_gpus(const config::Config& config) {
   std::vector<cuda::Card> cards;
@@ -106,8 +74,8 @@ int count_gpus_apart(const config::Config& config) {
   return count;
 }
 
-const ops::Backend& open(const config::Config& config, int index) {
-  if (uses_xla(config)) return open_xla(config);
+const ops::Backend& open(const config::Config& config, int index, const xla::Hosts& hosts) {
+  if (uses_xla(config)) return open_xla(config, {.hosts = hosts});
   const bool is_fused = config.train.kernels == config::Kernels::kFused;
   const std::vector<cuda::Card> cards = usable_gpus(config);
   const auto count = std::ssize(cards);
@@ -129,21 +97,24 @@ const ops::Backend& open(const config::Config& config, int index) {
   return *opened.emplace_back(std::move(backend));
 }
 
-std::vector<xla::CompiledProgram> compile_only(const std::function<void()>& work) {
+const ops::Backend& open_compiler(config::Config config,
+                                  const std::optional<config::Accelerators>& on) {
+  const bool is_slice = on && !on->topology.empty();
+  if (is_slice && config.device != "xla" && !environment("HONE_PJRT_PLUGIN")) config.device = "tpu";
+  if (!uses_xla(config)) config.device = "xla";
+  return open_xla(config, {.absent = is_slice && uses_tpus(config) ? on : std::nullopt});
+}
+
+std::vector<xla::CompiledProgram> compile_only(const xla::DryRun& work) {
   std::vector<xla::CompiledProgram> programs;
   in_xla_module<decltype(xla::hone_compile_xla)>("hone_compile_xla")(work, programs);
   return programs;
 }
 
-int64_t xla_memory_limit() {
-  return in_xla_module<decltype(xla::hone_xla_memory_limit)>("hone_xla_memory_limit")();
-}
-
-Json describe_xla() {
-  Json description;
-  if (const auto plugin = environment("HONE_PJRT_PLUGIN"))
-    in_xla_module<decltype(xla::hone_describe_xla)>("hone_describe_xla")(*plugin, description);
-  return description;
+xla::Devices xla_devices() {
+  xla::Devices devices;
+  in_xla_module<decltype(xla::hone_describe_xla)>("hone_describe_xla")(devices);
+  return devices;
 }
 
 ops::Collectives* device_collectives() { return cuda::driver(); }

@@ -10,6 +10,7 @@
 #include "hone/base/json.h"
 #include "hone/base/os/calls.h"
 #include "hone/base/os/machine.h"
+#include "hone/base/os/tpu_chips.h"
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
 
@@ -36,6 +37,28 @@ Json describe_gpus() {
   return gpus;
 }
 
+// libtpu is not loaded, since it would wait for a slice's other hosts.
+Json describe_tpus() {
+  const TpuChips chips = find_tpu_chips();
+  if (chips.count == 0) return {};
+  return {{"generation", chips.generation},
+          {"chips", chips.count},
+          {"devices", chips.count * chips.devices_each}};
+}
+
+Json describe_plugin() {
+  const auto plugin = environment("HONE_PJRT_PLUGIN");
+  if (!plugin) return {};
+  config::Config config;
+  config.device = "xla";
+  const int64_t count = backends::open(config, 0).devices();
+  const backends::xla::Devices devices = backends::xla_devices();
+  return {{"plugin", *plugin},
+          {"platform", devices.platform},
+          {"kind", devices.kind},
+          {"devices", count}};
+}
+
 void print_devices(const Json& all) {
   const auto text = [](const Json& value) { return value.get<std::string>(); };
   const auto bf16 = [](const Json& device) { return device["bf16"] ? "with" : "without"; };
@@ -53,6 +76,10 @@ void print_devices(const Json& all) {
     fmt::print("gpu     {}\n", all["built_with_cuda"]
                                    ? "none is visible"
                                    : "none in this build; see `make build CUDA=1`");
+  }
+  if (const Json& tpus = all["tpus"]; !tpus.is_null()) {
+    fmt::print("tpu     {} chips of {} on this host, which are {} devices\n",
+               tpus["chips"].get<int>(), text(tpus["generation"]), tpus["devices"].get<int>());
   }
   if (const Json& xla = all["xla"]; !xla.is_null()) {
     fmt::print("xla     {} of {}, by {}\n",
@@ -72,7 +99,8 @@ void hone_devices(const DevicesArguments& arguments) {
   Json all = {{"cpu", describe_cpu()},
               {"built_with_cuda", backends::cuda::driver() != nullptr},
               {"gpus", describe_gpus()},
-              {"xla", backends::describe_xla()}};
+              {"tpus", describe_tpus()},
+              {"xla", describe_plugin()}};
   int faults = 0;
   if (arguments.check) {
     if (all["gpus"].empty())

@@ -6,6 +6,7 @@
 #include "hone/cli/comments.h"
 #include "hone/dialects/load.h"
 #include "hone/launch/accelerators.h"
+#include "hone/plan/hosts.h"
 #include "hone/plan/planner.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/compile.h"
@@ -75,16 +76,17 @@ void print_meshes(const Json& meshes) {
 }
 
 // With the values that the plan has settled.
-Json compiled(config::Config config, const Json& plan, const std::optional<std::string>& folder) {
-  if (!backends::uses_xla(config)) config.device = "xla";
-  config.mesh.dp = plan["mesh"]["dp"];
-  config.mesh.fsdp = plan["mesh"]["fsdp"];
-  config.mesh.tp = plan["mesh"]["tp"];
-  config.train.micro_batch_tokens = plan["micro_batch_tokens"].get<int64_t>();
-  if (config.train.precision == config::Precision::kAuto)
-    config.train.precision =
+Json compiled(config::Config config, const Json& plan,
+              const std::optional<config::Accelerators>& on,
+              const std::optional<std::string>& folder) {
+  config.mesh = {plan["mesh"]["dp"], plan["mesh"]["fsdp"], plan["mesh"]["tp"]};
+  plan::Resources resources{.precision = config.train.precision,
+                            .micro_batch_tokens = plan["micro_batch_tokens"]};
+  if (resources.precision == config::Precision::kAuto)
+    resources.precision =
         plan["precision"] == "bf16" ? config::Precision::kBf16 : config::Precision::kFp32;
-  const auto programs = train::compile_step(config, plan::shapes_of(config), plan["max_length"]);
+  const auto programs = train::compile_step(config, backends::open_compiler(config, on),
+                                            plan::shapes_of(config), resources, plan["max_length"]);
   constexpr std::array kNames = {"zeroing", "micro_batch", "update"};
   Json figures = Json::object();
   for (size_t i = 0; i < programs.size(); ++i) {
@@ -98,9 +100,10 @@ Json compiled(config::Config config, const Json& plan, const std::optional<std::
   return figures;
 }
 
-void print_programs(const Json& programs) {
-  fmt::print("# memory of each device, as XLA compiles a step of next-token training:\n");
-  for (const auto& [name, bytes] : programs.items()) {
+void print_programs(const Json& plan) {
+  fmt::print("# memory of each device, as XLA compiles a step of next-token training for {}:\n",
+             plan["compiled_for"].get<std::string>());
+  for (const auto& [name, bytes] : plan["programs"].items()) {
     fmt::print("#   {:<16}{:>12}, of which {} is temporary\n", name,
                format_bytes(bytes["peak_bytes"]), format_bytes(bytes["temporary_bytes"]));
   }
@@ -110,7 +113,7 @@ void print_programs(const Json& programs) {
 void print_run(const config::Config& config, const Json& plan) {
   fmt::print("{}", config::to_yaml(config));
   print_costs(plan);
-  if (plan.contains("programs")) print_programs(plan["programs"]);
+  if (plan.contains("programs")) print_programs(plan);
   print_time(plan["time"]);
   if (plan["processes"] > 1) print_meshes(plan["meshes"]);
   for (const Json& note : plan["notes"]) fmt::print("{}", comment(note, "note: ", "  "));
@@ -124,9 +127,13 @@ void hone_plan(const PlanArguments& arguments) {
   config::Loaded loaded =
       dialects::load_all(arguments.config.file, arguments.config.overrides, plan::hardware_for(on));
   for (config::Config& run : loaded.runs) run = train::as_begun(run);
+  if (const auto here = on ? std::nullopt : plan::name_of_tpus_here(loaded.runs[0]))
+    on = launch::find_accelerators(*here);
   Json plan = plan::make_plan(loaded, tasks::needs_of, on);
-  if (arguments.compile || arguments.stablehlo)
-    plan["programs"] = compiled(loaded.runs[0], plan, arguments.stablehlo);
+  if (arguments.compile || arguments.stablehlo) {
+    plan["programs"] = compiled(loaded.runs[0], plan, on, arguments.stablehlo);
+    plan["compiled_for"] = backends::xla_devices().kind;
+  }
   if (arguments.json) {
     fmt::print("{}\n", dump_json(plan, 2));
     return;

@@ -1,7 +1,7 @@
 #include "hone/cli/commands.h"
 #include "hone/config/load.h"
 #include "hone/dialects/load.h"
-#include "hone/plan/budget.h"
+#include "hone/plan/hosts.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/trainer.h"

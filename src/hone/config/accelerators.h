@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace hone::config {
 
@@ -16,6 +17,11 @@ struct Accelerators {
   int64_t linked = 1;       // So many share fast links: a host's GPUs, or a slice's chips.
   double link_rate = 0;     // Bytes a second that a device sends over those,
   double network_rate = 0;  // and to any other.
+
+  // Of TPUs that were named as slices.
+  int64_t slices = 1;
+  std::string topology;        // As libtpu names it: v6e:16x16.
+  std::vector<int64_t> sides;  // The same in numbers.
 };
 
 }  // namespace hone::config

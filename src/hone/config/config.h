@@ -63,7 +63,8 @@ struct Config {
         .free_on_resume();
     field("seed", seed, "Decides new weights, the order of rows and dropout.").at_least(0);
     field("device", device,
-          "Where to compute; `auto` takes the GPUs if there are any. `xla` takes the PJRT plug-in "
+          "Where to compute; `auto` takes the TPUs or GPUs if there are any. `xla` takes the PJRT "
+          "plug-in "
           "that `HONE_PJRT_PLUGIN` names.")
         .choices({"auto", "cpu", "cuda", "tpu", "xla"})
         .free_on_resume();

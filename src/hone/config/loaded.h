@@ -12,8 +12,11 @@ namespace hone::config {
 struct Hardware {
   int64_t devices = 1;
   std::string name = "one process on this machine";
+  int64_t slices = 1;
+  bool is_compiled = false;  // By XLA.
 };
-using FindHardware = std::function<Hardware(bool cpu_only)>;
+// From the key `device`.
+using FindHardware = std::function<Hardware(const std::string& device)>;
 
 struct IdleKey {
   std::string key;

@@ -12,6 +12,10 @@ struct Mesh {
   int64_t tp = 1;
   double timeout_seconds = 600;
 
+  // For XLA, which uses every device of some slices. A mesh that is not given takes them all, and
+  // where an axis takes the rest, dp goes across the slices. Any other size is an InputError.
+  Mesh filling(int64_t devices, int64_t slices) const;
+
   void describe(Fields& field) {
     field("dp", dp, "Copies of the model, each with its own rows.")
         .at_most(1 << 16)

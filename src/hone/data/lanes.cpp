@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
+#include <cmath>
+#include <optional>
+#include <queue>
 
 #include "hone/base/integers.h"
 
@@ -13,10 +15,13 @@ using Lane = std::vector<const Batch*>;
 
 int64_t room_for(const Batch& batch) { return std::max(batch.size(), std::ssize(batch.scored)); }
 
-// Four sizes to an octave, so that rounding up wastes a tenth on average.
-int64_t lane_size(int64_t tokens) {
-  constexpr int64_t kLeastStep = 64;
-  return round_up(tokens, std::max<int64_t>(std::bit_floor<uint64_t>(tokens) / 4, kLeastStep));
+// Lane sizes are multiples of this. A step of more rows varies less in size, and so can have finer
+// ones without needing more programs. Several micro-batches share what the rounding wastes.
+int64_t size_unit(int64_t lane_tokens, int64_t micro_batches, int64_t rows) {
+  constexpr int64_t kLeast = 32;
+  const auto sizes_to_an_octave = std::bit_floor(
+      static_cast<uint64_t>(std::clamp(4 * std::sqrt(rows) / micro_batches, 4.0, 16.0)));
+  return std::max<int64_t>(std::bit_floor<uint64_t>(lane_tokens) / sizes_to_an_octave, kLeast);
 }
 
 void append_lane(Batch& all, const Lane& lane, int64_t tokens, int64_t predictions) {
@@ -45,15 +50,81 @@ void append_lane(Batch& all, const Lane& lane, int64_t tokens, int64_t predictio
   all.rows.resize(all.lanes * predictions, kPadding);
 }
 
-// The largest batch goes to whichever lane has the least so far. Returns the fullest one's size.
-int64_t deal_out(const Lane& largest_first, std::vector<Lane>& lanes) {
-  std::vector<int64_t> loads(lanes.size());
-  for (const Batch* batch : largest_first) {
-    const auto lightest = std::ranges::min_element(loads);
-    *lightest += room_for(*batch);
-    lanes[lightest - loads.begin()].push_back(batch);
+struct Bin {
+  Lane batches;
+  int64_t spare = 0;  // Negative if it is too full.
+};
+
+// Moves one of `full`'s batches to `other`, or swaps it for a smaller one, if that helps. It takes
+// the least that cures `full`, or else the most that `other` has room for.
+bool relieve(Bin& full, Bin& other) {
+  int64_t best = 0;
+  std::pair<size_t, size_t> pair;
+  for (size_t give = 0; give < full.batches.size(); ++give) {
+    for (size_t take = 0; take <= other.batches.size(); ++take) {
+      const int64_t moved = room_for(*full.batches[give]) -
+                            (take < other.batches.size() ? room_for(*other.batches[take]) : 0);
+      const bool is_better =
+          best < -full.spare ? moved > best : moved >= -full.spare && moved < best;
+      if (moved > other.spare || !is_better) continue;
+      best = moved;
+      pair = {give, take};
+    }
   }
-  return std::ranges::max(loads);
+  if (best == 0) return false;
+  const auto [give, take] = pair;
+  if (take < other.batches.size()) {
+    std::swap(full.batches[give], other.batches[take]);
+  } else {
+    other.batches.push_back(full.batches[give]);
+    full.batches.erase(full.batches.begin() + give);
+  }
+  full.spare += best;
+  other.spare -= best;
+  return true;
+}
+
+// The largest batch goes to whichever bin has the most room, and swaps then mend what overflows.
+bool deal_out(const Lane& largest_first, std::vector<Bin>& bins) {
+  std::priority_queue<std::pair<int64_t, Bin*>> roomiest;
+  for (Bin& bin : bins) roomiest.emplace(bin.spare, &bin);
+  for (const Batch* batch : largest_first) {
+    Bin& bin = *roomiest.top().second;
+    roomiest.pop();
+    bin.batches.push_back(batch);
+    roomiest.emplace(bin.spare -= room_for(*batch), &bin);
+  }
+  for (Bin& bin : bins) {
+    for (Bin& other : bins) {
+      while (bin.spare < 0 && other.spare > 0 && relieve(bin, other)) continue;
+    }
+    if (bin.spare < 0) return false;
+  }
+  return true;
+}
+
+// So many micro-batches, whose lanes are together `units` long and as even as can be.
+std::optional<std::vector<Batch>> pack_into(const Lane& largest_first, int64_t lanes, int64_t count,
+                                            int64_t units, int64_t unit) {
+  const auto size_of = [&](int64_t batch) { return (units + batch) / count * unit; };
+  std::vector<Bin> bins;
+  for (int64_t batch = 0; batch < count; ++batch)
+    bins.resize(bins.size() + lanes, {.spare = size_of(batch)});
+  if (!deal_out(largest_first, bins)) return std::nullopt;
+  int64_t fullest = 0;
+  for (size_t bin = 0; bin < bins.size(); ++bin)
+    fullest = std::max(fullest, size_of(bin / lanes) - bins[bin].spare);
+  std::vector<Batch> packed(count);
+  // Each begins with its fullest lane, since an empty one does not say which lists a batch has.
+  for (int64_t batch = 0; batch < count; ++batch) {
+    const std::span own = std::span(bins).subspan(batch * lanes, lanes);
+    std::ranges::stable_sort(own, {}, &Bin::spare);
+    if (own[0].batches.empty()) continue;
+    const int64_t size = std::min(size_of(batch), round_up(fullest, unit));
+    for (const Bin& bin : own) append_lane(packed[batch], bin.batches, size, size);
+  }
+  std::erase_if(packed, [](const Batch& batch) { return batch.lanes == 0; });
+  return packed;
 }
 
 }  // namespace
@@ -69,15 +140,17 @@ std::vector<Batch> pack_lanes(const std::vector<Batch>& batches, int64_t lanes,
   }
   std::ranges::stable_sort(largest_first, std::greater(),
                            [](const Batch* batch) { return room_for(*batch); });
-  const int64_t limit = std::max(most_tokens, room_for(*largest_first[0]));
-  for (int64_t count = ceil_div(total, lanes * limit);; ++count) {
-    std::vector<Lane> all(count * lanes);
-    const int64_t fullest = deal_out(largest_first, all);
-    if (fullest > limit) continue;
-    std::vector<Batch> packed(count);
-    for (size_t i = 0; i < all.size(); ++i)
-      append_lane(packed[i / lanes], all[i], lane_size(fullest), lane_size(fullest));
-    return packed;
+  const int64_t longest = room_for(*largest_first[0]);
+  const int64_t limit = std::max(most_tokens, longest);
+  const int64_t each = std::max(ceil_div(total, lanes), longest);
+  const int64_t fewest = ceil_div(each, limit);
+  const int64_t unit = size_unit(ceil_div(each, fewest), fewest, std::ssize(batches));
+  const int64_t most_units = ceil_div(limit, unit);
+  // The first tries waste the least. Later ones take larger strides, so that there are few.
+  for (int64_t units = ceil_div(each, unit);; units += 1 + units / 64) {
+    const int64_t count = ceil_div(units, most_units);
+    if (auto packed = pack_into(largest_first, lanes, count, units, unit))
+      return *std::move(packed);
   }
 }
 

@@ -11,7 +11,8 @@
 namespace hone::data {
 
 // Puts whole batches into the fewest that have lanes of about `most_tokens`, or as long as the
-// longest needs. Each lane has as many predictions as tokens.
+// longest needs. Their lanes differ in size by one step at most, and each has as many predictions
+// as tokens.
 std::vector<Batch> pack_lanes(const std::vector<Batch>& batches, int64_t lanes,
                               int64_t most_tokens);
 

@@ -88,14 +88,16 @@ void Translation::list_idle(const std::string& key, const std::string& reason, b
 
 const Hardware& Translation::hardware() {
   const Node* device = overridden("device");
-  const bool is_cpu = device != nullptr && lowercase(device->text) == "cpu";
-  if (!hardware_) hardware_ = find_hardware_ ? find_hardware_(is_cpu) : Hardware{};
+  if (!hardware_) {
+    hardware_ = find_hardware_ ? find_hardware_(is_set(device) ? lowercase(device->text) : "auto")
+                               : Hardware{};
+  }
   return *hardware_;
 }
 
 Json Translation::mesh_for(const MeshSizes& wanted) {
   if (overridden("mesh") != nullptr) return {};
-  const auto& [devices, name] = hardware();
+  const auto& [devices, name, slices, is_compiled] = hardware();
   if (wanted.size() == devices) {
     if (wanted.others > 1) note("hone's mesh has dp, fsdp and tp; the other axes join fsdp");
     if (devices == 1) return {};
@@ -105,6 +107,7 @@ Json Translation::mesh_for(const MeshSizes& wanted) {
       "the config's mesh of {} device{} is replaced by {}, which changes no result; mesh.dp, "
       "mesh.fsdp and mesh.tp choose another",
       wanted.size(), wanted.size() == 1 ? "" : "s", name);
+  if (slices > 1) return {{"dp", slices}, {"fsdp", devices / slices}};
   return devices == 1 ? Json() : Json{{"fsdp", devices}};
 }
 

@@ -7,6 +7,7 @@
 #include "hone/base/integers.h"
 #include "hone/base/random.h"
 #include "hone/data/lanes.h"
+#include "hone/generate/device_sampling.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/backend.h"
 #include "hone/ops/host_tensors.h"
@@ -34,6 +35,7 @@ struct Engine::Job {
   Tensor first_logits;     // Likewise.
   int64_t started = 0;     // Samples.
   bool is_prefix = false;  // Its answer stays in the cache.
+  bool shows_logits = false;
 };
 
 struct Engine::Sample {
@@ -45,6 +47,14 @@ struct Engine::Sample {
   Completion answer;
   bool has_ended = false;
 
+  Draw next_draw() const {
+    Sampling sampling = job->request.sampling;
+    if (index > 0) sampling.seed = Random(sampling.seed).bits(index);
+    return {sampling, std::ssize(answer.tokens)};
+  }
+
+  bool needs_logits() const { return job->shows_logits || job->request.penalties != Penalties(); }
+
   Choice choose_from(std::span<const float> logits) const {
     const Request& request = job->request;
     std::vector<float> penalized;
@@ -53,9 +63,8 @@ struct Engine::Sample {
       penalize(penalized, request.penalties, request.prompt, answer.tokens);
       logits = penalized;
     }
-    Sampling sampling = request.sampling;
-    if (index > 0) sampling.seed = Random(sampling.seed).bits(index);
-    return choose(logits, sampling, std::ssize(answer.tokens));
+    const Draw draw = next_draw();
+    return choose(logits, draw.sampling, draw.index);
   }
 
   bool completes_stop_string(int32_t token) {
@@ -117,7 +126,7 @@ Engine::Job& Engine::enqueue(const Request& request, size_t number, OnToken on_t
 }
 
 void Engine::add(const Request& request, size_t number, OnToken on_token) {
-  enqueue(request, number, std::move(on_token));
+  enqueue(request, number, std::move(on_token)).shows_logits = true;
 }
 
 void Engine::drop(size_t number) {
@@ -145,7 +154,7 @@ void Engine::admit() {
   for (const std::vector<Sample>& samples : batches_) running += std::ssize(samples);
   while (!waiting_.empty() && running < options_.most_sequences) {
     const std::shared_ptr<Job> job = waiting_.front();
-    if (job->started == 0) job->first_logits = prefill(*job);
+    if (job->started == 0) job->first_logits = prefill(*job).cpu().contiguous();
     const Tensor logits = job->first_logits;
     Sample sample{job, job->started++, job->prompt};
     if (job->started == job->request.samples) {
@@ -193,7 +202,20 @@ void Engine::decode(std::vector<Sample>& samples) {
     sample.cache.grow(1);
     histories.push_back(sample.cache.up_to(sample.cache.length()));
   }
-  const Tensor logits = forward(std::move(batch), histories, /*reads_cache=*/true);
+  Tensor logits = forward(std::move(batch), histories, /*reads_cache=*/true);
+  if (logits.is_cpu() || std::ranges::any_of(samples, &Sample::needs_logits)) {
+    choose_on_host(samples, logits.cpu().contiguous());
+  } else {
+    std::vector<Draw> draws;
+    std::ranges::transform(samples, std::back_inserter(draws), &Sample::next_draw);
+    for (size_t row = 0;
+         const Choice& choice : choose_on_device(*context_.backend, std::move(logits), draws))
+      extend(samples[row++], choice, {});
+  }
+  std::erase_if(samples, [](const Sample& sample) { return sample.has_ended; });
+}
+
+void Engine::choose_on_host(std::vector<Sample>& samples, const Tensor& logits) {
   std::vector<Choice> choices(samples.size());
   ops::parallel_ranges(std::ssize(samples), logits.size(1), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row)
@@ -201,7 +223,6 @@ void Engine::decode(std::vector<Sample>& samples) {
   });
   for (int64_t row = 0; row < std::ssize(samples); ++row)
     extend(samples[row], choices[row], row_of(logits, row));
-  std::erase_if(samples, [](const Sample& sample) { return sample.has_ended; });
 }
 
 Tensor Engine::forward(data::Batch batch, std::span<const ops::History> histories,
@@ -211,7 +232,7 @@ Tensor Engine::forward(data::Batch batch, std::span<const ops::History> historie
   cache_->begin_pass(histories, /*only_stores=*/!reads_cache);
   const Tensor hidden = decoder_.forward(context_, ops::Batch(*context_.backend, std::move(batch)),
                                          {.cache = cache_.get(), .reads_cache = reads_cache});
-  return ops::logits(context_, hidden, decoder_.head).cpu().contiguous();
+  return ops::logits(context_, hidden, decoder_.head);
 }
 
 void Engine::extend(Sample& sample, const Choice& choice, std::span<const float> logits) {

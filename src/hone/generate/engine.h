@@ -33,7 +33,7 @@ class Engine {
   struct Progress {
     Place place;
     const Completion& answer;
-    std::span<const float> logits;  // From which that token was chosen.
+    std::span<const float> logits;  // From which that token was chosen; only after add().
     bool has_ended;
   };
   // Sees every token of a request, and ends that answer by returning false.
@@ -85,9 +85,10 @@ class Engine {
 
   void admit();
   void decode(std::vector<Sample>& samples);
+  void choose_on_host(std::vector<Sample>& samples, const Tensor& logits);
   void extend(Sample& sample, const Choice& choice, std::span<const float> logits);
 
-  // Each gives the logits that follow, as [sequences, vocabulary] in main memory.
+  // Each gives the logits that follow, as [sequences, vocabulary] on the device.
   Tensor prefill(Job& job) const;
   Tensor forward(data::Batch batch, std::span<const ops::History> histories,
                  bool reads_cache) const;

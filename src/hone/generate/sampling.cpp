@@ -80,12 +80,20 @@ std::optional<int32_t> draw(const std::vector<float>& weights, const Sampling& s
 
 }  // namespace
 
+float sharpness_of(const Sampling& sampling) {
+  return static_cast<float>(sampling.temperature > 0 ? std::min(1 / sampling.temperature, 1e30)
+                                                     : 1);
+}
+
+double share_for(const Sampling& sampling, int64_t index) {
+  return Random(sampling.seed).fork("sample").uniform(index);
+}
+
 Choice choose(std::span<const float> logits, const Sampling& sampling, int64_t index) {
   const kernels::cpu::Simd& loops = kernels::cpu::simd();
   const int64_t size = std::ssize(logits);
   const float best = loops.max_of(logits.data(), size, -INFINITY);
-  const auto sharpness =
-      static_cast<float>(sampling.temperature > 0 ? std::min(1 / sampling.temperature, 1e30) : 1);
+  const float sharpness = sharpness_of(sampling);
   thread_local std::vector<float> weights;
   weights.assign(size, -best);
   loops.add(logits.data(), size, weights.data());
@@ -94,9 +102,7 @@ Choice choose(std::span<const float> logits, const Sampling& sampling, int64_t i
   if (!std::isfinite(total)) throw Error("the model's output is not finite; check its weights");
 
   std::optional<int32_t> token;
-  if (sampling.temperature > 0) {
-    token = draw(weights, sampling, Random(sampling.seed).fork("sample").uniform(index));
-  }
+  if (sampling.temperature > 0) token = draw(weights, sampling, share_for(sampling, index));
   if (!token) token = std::ranges::find(logits, best) - logits.begin();
   const float mean_logit = loops.dot(weights.data(), logits.data(), size) / total;
   return {*token, (logits[*token] - best) * sharpness - std::log(total),

@@ -20,6 +20,11 @@ struct Choice {
   float entropy = 0;          // Of that same distribution.
 };
 
+// What the logits are multiplied by.
+float sharpness_of(const Sampling& sampling);
+// The share of the tokens' total weight at which token number `index` is drawn.
+double share_for(const Sampling& sampling, int64_t index);
+
 // Token number `index` of a sample: a function of the arguments alone.
 Choice choose(std::span<const float> logits, const Sampling& sampling, int64_t index);
 

@@ -57,28 +57,39 @@ constexpr int64_t kMostDevices = 1 << 16;
 config::Accelerators find_accelerators(const std::string& name) {
   const config::Names parts = config::split(lowercase(name), ":");
   if (parts.empty() || parts.size() > 2) refuse_accelerators(name);
+  const int64_t times =
+      parts.size() == 1 ? 1 : config::string_node(parts[1]).to_integer().value_or(0);
+  if (times < 1 || times > kMostDevices) refuse_accelerators(name);
   const Chip* chip = std::ranges::find(kChips, parts[0], &Chip::name);
-  int64_t count = parts.size() == 1 ? 1 : config::string_node(parts[1]).to_integer().value_or(0);
-  if (chip == kChips.end() && parts.size() == 1) {
+  Machine machine{.devices = 1};
+  if (chip == kChips.end()) {
     const bool is_like_one = std::ranges::any_of(kChips, [&](const Chip& known) {
       return parts[0].starts_with(known.name) || parts[0].starts_with(known.in_machines);
     });
     if (!is_like_one) refuse_accelerators(name);
-    const Machine machine = find_machine(parts[0], "");
+    machine = find_machine(parts[0], "");
     chip = std::ranges::find(kChips, machine.is_tpu() ? machine.generation : machine.accelerator,
                              &Chip::in_machines);
-    count = machine.hosts * machine.devices;
+    if (chip == kChips.end()) refuse_accelerators(name);
   }
-  if (chip == kChips.end() || count < 1 || count > kMostDevices) refuse_accelerators(name);
-  return {.name = name,
-          .kind = std::string(chip->kind),
-          .count = count,
-          .is_tpu = chip->kind.starts_with("TPU"),
-          .peak_flops = chip->teraflops * 1e12,
-          .memory = chip->gigabytes << 30,
-          .linked = chip->linked,
-          .link_rate = chip->link_gigabytes * 1e9,
-          .network_rate = chip->network_gigabytes * 1e9};
+  const int64_t halves = devices_per_chip(chip->in_machines);
+  const int64_t each = machine.hosts * machine.devices * halves;
+  if (each * times > kMostDevices) refuse_accelerators(name);
+  config::Accelerators found{.name = name,
+                             .kind = fmt::format("{}{}", chip->kind, halves > 1 ? " chiplet" : ""),
+                             .count = each * times,
+                             .is_tpu = chip->kind.starts_with("TPU"),
+                             .peak_flops = chip->teraflops * 1e12 / halves,
+                             .memory = (chip->gigabytes << 30) / halves,
+                             .linked = machine.is_tpu() ? each : chip->linked * halves,
+                             .link_rate = chip->link_gigabytes * 1e9 / halves,
+                             .network_rate = chip->network_gigabytes * 1e9 / halves};
+  if (!machine.is_tpu()) return found;
+  found.slices = times;
+  found.topology = fmt::format("{}:{}", chip->name == "v5p" ? "v5" : chip->name, machine.topology);
+  for (const std::string& side : config::split(machine.topology, "x"))
+    found.sides.push_back(std::stoll(side));
+  return found;
 }
 
 }  // namespace hone::launch

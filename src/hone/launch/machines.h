@@ -33,6 +33,11 @@ struct Machine {
   config::Named<std::string> node_labels() const;
 };
 
+// As XLA counts them.
+inline int64_t devices_per_chip(std::string_view generation) {
+  return generation == "tpu7x" ? 2 : 1;
+}
+
 // `name` is a machine type or a short name, and `topology` may be empty. Throws an InputError that
 // lists what there is.
 Machine find_machine(const std::string& name, const std::string& topology);

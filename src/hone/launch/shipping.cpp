@@ -169,7 +169,7 @@ std::vector<Mount> read_mounts(const JobSpec& job) {
   return mounts;
 }
 
-config::Named<std::string> files_to_ship(const JobSpec& job) {
+config::Named<std::string> files_to_ship(const JobSpec& job, std::string_view folder) {
   Shipment shipment;
   for (const std::string& path : job.keys.files) shipment.add_file("job.files", path);
   if (!job.training) return shipment.files;
@@ -188,7 +188,7 @@ config::Named<std::string> files_to_ship(const JobSpec& job) {
           "volume, or list a small file under job.files",
           input.key, path);
     }
-    *input.text = fmt::format("{}/{}{}", kShippedFolder, shipped_name(path), input.suffix);
+    *input.text = fmt::format("{}/{}{}", folder, shipped_name(path), input.suffix);
   }
   check_output(remote.output_dir, mounts);
   if (const Variables secrets = config::variables_with_secrets(remote); !secrets.empty()) {

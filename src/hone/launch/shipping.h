@@ -19,8 +19,9 @@ struct Mount {
 std::vector<Mount> read_mounts(const JobSpec& job);
 
 // The contents of the files that go with a job to hosts which share no disk with this one, by their
-// paths below kShippedFolder. Refuses a config that needs a local path which is not among them.
-config::Named<std::string> files_to_ship(const JobSpec& job);
+// paths below `folder`. Refuses a config that needs a local path which is not among them.
+config::Named<std::string> files_to_ship(const JobSpec& job,
+                                         std::string_view folder = kShippedFolder);
 
 // For hosts that do share this disk: refuses a config whose inputs are missing.
 void check_local_inputs(const JobSpec& job);

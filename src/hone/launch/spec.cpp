@@ -79,11 +79,12 @@ void check_image(const JobSpec& job) {
 
 void check_program(const JobSpec& job) {
   const bool is_headless = job.keys.pathways && job.keys.pathways->headless;
-  if (job.training && job.machine.is_tpu()) {
-    job.refuse("machine", fmt::format("{} is a TPU, and hone's trainer cannot yet be sent to one; "
-                                      "choose CPUs or GPUs, or run another trainer there "
-                                      "with --image and --command",
-                                      job.machine.name));
+  if (job.training && job.keys.pathways) {
+    job.refuse(
+        "pathways",
+        fmt::format("it runs only JAX programs, and hone joins slices without it; remove it, "
+                    "as in `hone job submit CONFIG --machine {} --slices {}`",
+                    job.machine.is_tpu() ? job.machine.name : "v6e-16", job.keys.slices));
   }
   if (is_headless && job.keys.command) {
     job.refuse("command", "headless Pathways runs no command; remove one of the two");
@@ -93,7 +94,23 @@ void check_program(const JobSpec& job) {
   }
 }
 
+// What the trainer would refuse only once the TPUs are paid for.
+void settle_for_tpus(JobSpec& job) {
+  std::string& device = job.training->device;
+  if (device != "auto" && device != "tpu") {
+    job.refuse("machine", fmt::format("{} is a TPU, but `device` is {}; set it to tpu or auto",
+                                      job.machine.name, device));
+  }
+  device = "tpu";
+  const int64_t each = job.hosts * job.machine.devices * devices_per_chip(job.machine.generation);
+  job.training->mesh.filling(each * job.slices, job.slices);
+}
+
 void check_mesh(const JobSpec& job) {
+  if (job.training->device == "tpu" && job.backend() == Backend::kKubernetes)
+    job.refuse("machine",
+               "`device` is tpu, but the job asks for none; name a slice, such as v6e-16");
+  if (job.training->device == "tpu" || job.training->device == "xla") return;
   const config::Mesh& mesh = job.training->mesh;
   if (std::min({mesh.dp, mesh.fsdp, mesh.tp}) < 0) return;
   if (const int64_t processes = mesh.dp * mesh.fsdp * mesh.tp; processes % job.hosts != 0) {
@@ -173,7 +190,7 @@ JobSpec::JobSpec(Place place, std::string job_name, std::optional<config::Config
   check_program(*this);
   if (name.empty()) refuse("name", "missing; name the job with --name");
   if (const auto problem = name_problem(name)) refuse("name", *problem);
-  if (training) check_mesh(*this);
+  if (training) machine.is_tpu() ? settle_for_tpus(*this) : check_mesh(*this);
   if (keys.image) check_image(*this);
   check_variables(*this, "env", keys.env);
   check_variables(*this, "secrets", keys.secrets);

@@ -74,6 +74,7 @@ Tensor Decoder::forward(const ops::Context& context, const ops::Batch& batch,
   const auto pass = begin_pass(*this, context, batch, options);
   ops::LayerStack stack{.count = architecture_.layers,
                         .recomputed = options.recomputed_layers,
+                        .precision = context.precision,
                         .writes_cache = options.cache != nullptr,
                         .forward =
                             [this, pass](int64_t index, const Tensor& x, bool again) {

@@ -1,5 +1,7 @@
 #include "hone/model/sharding.h"
 
+#include <algorithm>
+
 #include "hone/model/deferred.h"
 #include "hone/ops/autograd.h"
 
@@ -226,13 +228,16 @@ void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding
     }
     sharding->sharded_.emplace(mesh.fsdp(), mesh.scheduler(), sharding->backend_.device(), units);
   }
+  std::vector<Tensors> pieces(plan.units().size());
   for (size_t unit = 0; unit < plan.units().size(); ++unit) {
     size_t entry = 0;
     for (const Item& item : plan.units()[unit]) {
       const bool is_sharded = sharding->sharded_ && item.is_matrix;
-      sharding->keep(item, is_sharded ? &sharding->sharded_->place(unit, entry++) : nullptr);
+      pieces[unit].push_back(
+          sharding->keep(item, is_sharded ? &sharding->sharded_->place(unit, entry++) : nullptr));
     }
   }
+  sharding->stack_layers(std::span(plan.units()).first(decoder.layers.size()), pieces);
   if (decoder.architecture().tied_head) {
     decoder.head.projection.weight.values = decoder.tokens.weight;
     decoder.head.rows = decoder.tokens.rows;
@@ -241,7 +246,7 @@ void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding
   decoder.sharding = sharding;
 }
 
-void Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
+Tensor Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
   Held held{{}, item.placement};
   if (place != nullptr) {
     held.piece = place->shard;
@@ -269,7 +274,38 @@ void Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
     if (!stays) evict(part);
     item.install(held.piece.requires_grad_(item.like.requires_grad()));
   }
-  if (!item.name.empty()) held_.emplace(item.name, std::move(held));
+  if (!item.name.empty()) held_.emplace(item.name, held);
+  return held.piece;
+}
+
+void Sharding::stack_layers(std::span<const std::vector<Item>> layers,
+                            std::span<const Tensors> pieces) {
+  const auto is_alike = [](const Item& a, const Item& b) {
+    return a.like.sizes() == b.like.sizes() && a.like.dtype() == b.like.dtype() &&
+           a.like.requires_grad() == b.like.requires_grad() && a.tp_dim == b.tp_dim;
+  };
+  for (size_t first = 0, end = 0; first < layers.size(); first = end) {
+    while (end < layers.size() && std::ranges::equal(layers[end], layers[first], is_alike)) ++end;
+    for (size_t place = 0; place < layers[first].size(); ++place) {
+      Tensors by_layer;
+      std::vector<std::string> names;
+      for (size_t layer = first; layer < end; ++layer) {
+        by_layer.push_back(pieces[layer][place]);
+        names.push_back(layers[layer][place].name);
+      }
+      backend_.stack(by_layer);
+      backend_.flush();  // So that only one stack at a time is there twice.
+      if (by_layer[0].requires_grad()) trained_stacks_.push_back(std::move(names));
+    }
+  }
+}
+
+void Sharding::stack_alike(const std::function<Tensor(const std::string&)>& of) const {
+  for (const std::vector<std::string>& names : trained_stacks_) {
+    Tensors by_layer;
+    for (const std::string& name : names) by_layer.push_back(of(name));
+    if (std::ranges::all_of(by_layer, &Tensor::defined)) backend_.stack(by_layer);
+  }
 }
 
 const parallel::Placement* Sharding::placement_of(const std::string& parameter) const {

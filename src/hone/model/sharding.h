@@ -31,6 +31,10 @@ class Sharding {
   // barrier.
   void sum_gradients() const;
 
+  // Lets the back end stack tensors that go with the trained parameters, as it has stacked those.
+  // `of` gives an undefined tensor for a parameter without one.
+  void stack_alike(const std::function<Tensor(const std::string& parameter)>& of) const;
+
   // The rest is for the decoder.
   static void apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding);
   Tensor piece_of(const Parameter& parameter) const;
@@ -47,12 +51,15 @@ class Sharding {
     parallel::Placement placement;
   };
 
-  void keep(const Item& item, const parallel::ShardedWeights::Place* place);
+  // Gives the piece.
+  Tensor keep(const Item& item, const parallel::ShardedWeights::Place* place);
+  void stack_layers(std::span<const std::vector<Item>> layers, std::span<const Tensors> pieces);
 
   const parallel::Mesh& mesh_;
   const ops::Backend& backend_;
   mutable std::optional<parallel::ShardedWeights> sharded_;
   std::map<std::string, Held> held_;
+  std::vector<std::vector<std::string>> trained_stacks_;
 };
 
 // Whether the layers' tensors hold their values between passes, so that they can be packed.

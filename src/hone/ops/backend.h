@@ -34,6 +34,7 @@ class Collectives {
 struct LayerStack {
   int64_t count = 0;
   int64_t recomputed = 0;  // So many need keep no activations for the backward pass.
+  Precision precision = Precision::kFloat32;
   bool writes_cache = false;
   // With `again`, the layer runs a second time, for the backward pass.
   std::function<Tensor(int64_t layer, const Tensor& x, bool again)> forward;
@@ -57,6 +58,8 @@ class Backend {
 
   virtual std::string name() const { return "reference kernels"; }
   at::Device device() const { return device_; }
+  // On all hosts, of a back end with a mesh of its own.
+  virtual int64_t devices() const { return 1; }
 
   // Unless 0, batches must have a few fixed shapes, and so many parts: see data/lanes.h.
   virtual int64_t lanes() const { return 0; }
@@ -68,10 +71,20 @@ class Backend {
   // A copy of a matrix. A back end with a mesh of its own may divide it, and along `tp_dim`, if
   // that is not negative, among its tp ranks.
   virtual Tensor upload_matrix(const Tensor& values, int64_t tp_dim) const;
+  // Of a batch's tensor, whose rows such a back end may divide among its lanes.
+  virtual Tensor upload_by_lane(const Tensor& values) const { return upload(values); }
+  // Where its devices are on several hosts, they all call this, and any one can read the result.
+  virtual Tensor replicated(const Tensor& tensor) const { return tensor; }
   virtual std::shared_ptr<const Segments> place(std::span<const data::Segment> segments,
                                                 int64_t lanes) const;
   // Waits for the device once, and gives each tensor's values.
   virtual std::vector<std::vector<double>> read(const Tensors& tensors) const;
+
+  // Lets it keep these as one tensor. They have one shape and type, and are of successive layers.
+  virtual void stack(const Tensors& /*by_layer*/) const {}
+  // For work that treats each value alike: the same tuples, such as a weight and its gradient, with
+  // those that make up whole stacks joined.
+  virtual std::vector<Tensors> coalesce(std::vector<Tensors> tuples) const { return tuples; }
 
   // [tokens, hidden] to the same.
   virtual Tensor run_layers(const LayerStack& layers, const Tensor& x) const;

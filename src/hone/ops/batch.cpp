@@ -18,18 +18,18 @@ Batch::Batch(const Backend& backend, data::Batch on_host)
           "a batch of {} tokens has {} positions", host.size(), host.positions.size());
   const auto upload_with_mask = [&](std::span<const int32_t> values, Tensor& mask) {
     const Tensor all = index_tensor(values);
-    if (host.lanes > 0) mask = backend.upload(all.ne(data::kPadding));
-    return backend.upload(all.clamp_min_(0));
+    if (host.lanes > 0) mask = backend.upload_by_lane(all.ne(data::kPadding));
+    return backend.upload_by_lane(all.clamp_min_(0));
   };
   tokens = upload_with_mask(host.tokens, token_mask);
-  positions = backend.upload(index_tensor(host.positions));
-  if (!host.noise.empty()) noise = backend.upload(key_tensor(host.noise));
+  positions = backend.upload_by_lane(index_tensor(host.positions));
+  if (!host.noise.empty()) noise = backend.upload_by_lane(key_tensor(host.noise));
   const bool scores_all =
       host.lanes == 0 && std::ssize(host.scored) == host.size() &&
       std::ranges::adjacent_find(host.scored, std::greater_equal()) == host.scored.end();
-  if (!scores_all) scored = backend.upload(index_tensor(host.scored));
+  if (!scores_all) scored = backend.upload_by_lane(index_tensor(host.scored));
   if (host.targets.empty()) return;
-  targets = backend.upload(index_tensor(host.targets));
+  targets = backend.upload_by_lane(index_tensor(host.targets));
   rows = upload_with_mask(host.rows, prediction_mask);
 }
 
@@ -55,7 +55,7 @@ Tensor Batch::upload_by_prediction(const std::function<double(int32_t, int64_t)>
   for (const data::RowSpan& span : host.row_spans()) {
     for (int64_t i = 0; i < span.count; ++i) values[span.first + i] = value(span.row, i);
   }
-  return backend_->upload(double_tensor(values));
+  return backend_->upload_by_lane(double_tensor(values));
 }
 
 }  // namespace hone::ops

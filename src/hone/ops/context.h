@@ -24,6 +24,7 @@ struct Context {
   // [rows] of int64: a dropout key for each. Undefined outside training, which turns dropout off.
   Tensor noise;
   int64_t logits_at_once = int64_t{1} << 25;  // For a loss that takes the rows in chunks.
+  bool needs_fp32_results = false;            // Even of a back end whose activations are narrower.
 
   bool drops(double rate) const { return noise.defined() && rate > 0; }
   // The same back end, in fp32 and without dropout.

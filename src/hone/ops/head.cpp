@@ -3,9 +3,11 @@
 namespace hone::ops {
 
 Tensor logits(const Context& context, const Tensor& hidden, const Head& head) {
-  Tensor out = linear(context, hidden, head.projection);
+  Context wide = context;
+  wide.needs_fp32_results = true;
+  Tensor out = linear(wide, hidden, head.projection);
   if (head.rows)
-    out = out.index_copy(1, head.rows->ids, linear(context, hidden, Linear{{head.rows->values}}));
+    out = out.index_copy(1, head.rows->ids, linear(wide, hidden, Linear{{head.rows->values}}));
   return soft_cap(out, head.soft_cap);
 }
 

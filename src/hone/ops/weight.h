@@ -23,8 +23,8 @@ struct Weight {
   std::optional<QuantizedWeight> quantized;
   std::shared_ptr<const PackedWeight> packed;
 
-  int64_t inputs() const { return values.size(transposed ? 0 : 1); }
-  int64_t outputs() const { return values.size(transposed ? 1 : 0); }
+  int64_t inputs() const { return values.size(transposed ? -2 : -1); }
+  int64_t outputs() const { return values.size(transposed ? -1 : -2); }
   Tensor out_by_in() const;
 
   // For one that will not change again.

@@ -20,8 +20,14 @@ const char* first_set(std::initializer_list<const char*> names) {
   return found == names.end() ? nullptr : *found;
 }
 
-int number_in(const char* variable, int lowest, int highest) {
-  const std::string text(trim(environment(variable).value_or("")));
+std::optional<std::string> value_of(const char* variable, const Hosts::Variables& defaults) {
+  if (auto value = environment(variable)) return value;
+  return defaults.contains(variable) ? std::optional(defaults.at(variable)) : std::nullopt;
+}
+
+int number_in(const char* variable, int lowest, int highest,
+              const Hosts::Variables& defaults = {}) {
+  const std::string text(trim(value_of(variable, defaults).value_or("")));
   int number = -1;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size() || number < lowest ||
@@ -54,7 +60,30 @@ void count_hosts(Hosts& hosts, const char* count, std::initializer_list<const ch
   if (hosts.count > 1) hosts.index = number_in(index, 0, hosts.count - 1);
 }
 
-Hosts launched_hosts() {
+// In JAX's order: a slice after another, and the coordinator first.
+void count_tpu_hosts(Hosts& hosts, const Hosts::Variables& defaults) {
+  const auto workers = value_of("TPU_WORKER_HOSTNAMES", defaults);
+  if (!workers) return;
+  hosts.launcher = "TPU_WORKER_HOSTNAMES";
+  const int each = static_cast<int>(std::ranges::count(*workers, ',')) + 1;
+  if (each > 1) hosts.index = number_in("TPU_WORKER_ID", 0, each - 1, defaults);
+  hosts.address = first_name(*workers);
+  if (value_of("MEGASCALE_NUM_SLICES", defaults))
+    hosts.slices = number_in("MEGASCALE_NUM_SLICES", 1, kMostHosts / each, defaults);
+  hosts.count = each * hosts.slices;
+  if (hosts.slices == 1) return;
+  hosts.index += each * number_in("MEGASCALE_SLICE_ID", 0, hosts.slices - 1, defaults);
+  const auto coordinator = value_of("MEGASCALE_COORDINATOR_ADDRESS", defaults);
+  if (!coordinator) {
+    throw InputError(
+        "MEGASCALE_COORDINATOR_ADDRESS: is not set, though there are {} slices; set it to the name "
+        "of the first slice's first host",
+        hosts.slices);
+  }
+  hosts.address = coordinator->substr(0, coordinator->find(':'));
+}
+
+Hosts launched_hosts(const std::function<Hosts::Variables()>& ask_tpu_vm) {
   Hosts hosts{.address = "", .port = kUsualPort, .are_one_machine = false};
   // Batch scripts often export NNODES for their own use.
   const char* count = first_set({"NNODES", "PET_NNODES"});
@@ -78,20 +107,18 @@ Hosts launched_hosts() {
     // Jobs that share a node need ports of their own, below those that Linux hands out.
     if (environment("SLURM_JOB_ID"))
       hosts.port = 15000 + number_in("SLURM_JOB_ID", 0, INT32_MAX) % 15000;
-  } else if (const auto workers = environment("TPU_WORKER_HOSTNAMES")) {
-    hosts.launcher = "TPU_WORKER_HOSTNAMES";
-    hosts.count = static_cast<int>(std::ranges::count(*workers, ',')) + 1;
-    if (hosts.count > 1) hosts.index = number_in("TPU_WORKER_ID", 0, hosts.count - 1);
-    hosts.address = first_name(*workers);
+  } else {
+    const bool asks = ask_tpu_vm && !environment("TPU_WORKER_HOSTNAMES");
+    count_tpu_hosts(hosts, asks ? ask_tpu_vm() : Hosts::Variables());
   }
   return hosts;
 }
 
 }  // namespace
 
-Hosts Hosts::from_environment() {
+Hosts Hosts::from_environment(const std::function<Variables()>& ask_tpu_vm) {
   config::refuse_in_dotenv({"WORLD_SIZE", "NNODES", "PET_NNODES"});
-  Hosts hosts = launched_hosts();
+  Hosts hosts = launched_hosts(ask_tpu_vm);
   if (hosts.count == 1) return {};
   config::refuse_in_dotenv({"MASTER_ADDR", "MASTER_PORT"});
   if (const char* address = first_set({"MASTER_ADDR", "PET_MASTER_ADDR"})) {

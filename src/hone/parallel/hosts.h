@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 
 namespace hone::parallel {
@@ -15,10 +17,13 @@ struct Hosts {
   bool are_one_machine = true;
   bool are_single_processes = false;  // The launcher has started every process itself.
   bool launcher_serves_store = false;
+  int slices = 1;       // Of TPUs, each with as many of the hosts.
   std::string attempt;  // Tells a launcher's restarts apart.
 
-  // From the variables of torchrun, a JobSet, srun or a TPU VM. A bad one is an InputError.
-  static Hosts from_environment();
+  // From the variables of torchrun, a JobSet, srun or a TPU slice. A bad one is an InputError.
+  // Where none is set, `ask_tpu_vm` may give values for a TPU VM's.
+  using Variables = std::map<std::string, std::string>;
+  static Hosts from_environment(const std::function<Variables()>& ask_tpu_vm = {});
 };
 
 }  // namespace hone::parallel

@@ -55,20 +55,22 @@ std::optional<std::string> abort_in(const std::vector<Json>& messages) {
 
 }  // namespace
 
-Mesh::Mesh(Shape shape, int rank, int hosts, Heartbeat* heartbeat, const Join& join)
-    : shape_(shape),
+Mesh::Mesh(Members members, int rank, Heartbeat* heartbeat, Store* store, const Join& join)
+    : shape_(members.shape),
       rank_(rank),
-      hosts_(hosts),
+      controllers_(members.controllers),
+      hosts_(members.hosts),
       heartbeat_(heartbeat),
-      everyone_(links_along("all", rank, 1, shape.size(), join)),
-      dp_(links_along("dp", rank, shape.fsdp * shape.tp, shape.dp, join)),
-      fsdp_(links_along("fsdp", rank, shape.tp, shape.fsdp, join)),
-      tp_(links_along("tp", rank, 1, shape.tp, join)),
-      writers_(unwatched(links_along("writers", rank, 1, shape.size(), join))),
+      store_(store),
+      everyone_(links_along("all", rank, 1, size(), join)),
+      dp_(links_along("dp", rank, shape_.fsdp * shape_.tp, shape_.dp, join)),
+      fsdp_(links_along("fsdp", rank, shape_.tp, shape_.fsdp, join)),
+      tp_(links_along("tp", rank, 1, shape_.tp, join)),
+      writers_(unwatched(links_along("writers", rank, 1, size(), join))),
       local_rank_(find_local_rank(everyone_)) {}
 
 const Mesh& Mesh::alone() {
-  static const Mesh mesh({}, 0, 1, nullptr, {});
+  static const Mesh mesh({}, 0, nullptr, nullptr, {});
   return mesh;
 }
 
@@ -87,13 +89,16 @@ std::string Mesh::abort(const std::string& reason) const {
 }
 
 std::vector<Json> Mesh::by_portion(const Json& value) const {
-  std::vector<Json> all = all_gather_object(tp_.rank() == 0 ? value : Json());
+  std::vector<Json> all = all_gather_object(lockstep().rank() == 0 ? value : Json());
   std::vector<Json> firsts;
-  for (int rank = 0; rank < size(); rank += shape_.tp) firsts.push_back(std::move(all[rank]));
+  for (int rank = 0; rank < size(); rank += lockstep().size())
+    firsts.push_back(std::move(all[rank]));
   return firsts;
 }
 
-void Mesh::sum(std::span<double> values) const { add_up(all_gather_object(values), values); }
+void Mesh::sum(std::span<double> values) const {
+  add_up(controllers_ > 1 ? by_portion(values) : all_gather_object(values), values);
+}
 
 void Mesh::sum_over_portions(std::span<double> values) const { add_up(by_portion(values), values); }
 

@@ -28,7 +28,15 @@ class Mesh {
   // Links this process to a group. `rank` and `size` count within it.
   using Join = std::function<Group::Links(const Store::Member& member)>;
 
-  Mesh(Shape shape, int rank, int hosts, Heartbeat* heartbeat, const Join& join);
+  struct Members {
+    Shape shape;
+    // Under XLA, which has the mesh to itself, the shape is that of one process. Each host then has
+    // one controller, and all of them run the same programs on the same, whole tensors.
+    int controllers = 1;
+    int hosts = 1;
+  };
+
+  Mesh(Members members, int rank, Heartbeat* heartbeat, Store* store, const Join& join);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh() = default;
@@ -37,29 +45,36 @@ class Mesh {
 
   const Shape& shape() const { return shape_; }
   int rank() const { return rank_; }
-  int size() const { return shape_.size(); }
+  int controllers() const { return controllers_; }
+  int size() const { return shape_.size() * controllers_; }
   // Rank 0, which writes the run's logs and speaks to the user.
   bool is_leader() const { return rank_ == 0; }
   int first_rank_of_host() const { return rank_ - rank_ % (size() / hosts_); }
   const LocalRank& local_rank() const { return local_rank_; }
-  // Which of a step's rows are this process's, and those of its tp ranks.
-  data::Portion portion() const { return {rank_ / shape_.tp, shape_.dp * shape_.fsdp}; }
+  // Which of a step's rows are this process's, and those of the others in lockstep().
+  data::Portion portion() const { return {rank_ / lockstep().size(), shape_.dp * shape_.fsdp}; }
 
   const Group& everyone() const { return everyone_; }
   const Group& dp() const { return dp_; }
   const Group& fsdp() const { return fsdp_; }
   const Group& tp() const { return tp_; }
+  // Those that compute each micro-batch together.
+  const Group& lockstep() const { return controllers_ > 1 ? everyone_ : tp_; }
   // Everyone again, for the thread that writes checkpoints.
   const Group& writers() const { return writers_; }
   PassScheduler& scheduler() const { return scheduler_; }
+  // Both are null in a process that is alone.
+  Store* store() const { return store_; }
+  Heartbeat* heartbeat() const { return heartbeat_; }
 
   // Each of the following is a collective of all processes, whatever passes each has run since the
   // last. If one has withdrawn instead, the others get a Abort.
   std::vector<Json> all_gather_object(const Json& value) const;
   void barrier() const { all_gather_object(nullptr); }
   Json broadcast(const Json& value) const { return all_gather_object(value)[0]; }
-  // One value for each portion, from the first of its tp ranks.
+  // One value for each portion, from the first of its ranks.
   std::vector<Json> by_portion(const Json& value) const;
+  // Controllers have the same values, which count once.
   void sum(std::span<double> values) const;
   void sum_over_portions(std::span<double> values) const;
   // The same for a tensor, in place and on its device.
@@ -78,8 +93,10 @@ class Mesh {
  private:
   Shape shape_;
   int rank_;
+  int controllers_;
   int hosts_;
   Heartbeat* heartbeat_;
+  Store* store_;
   Group everyone_;
   Group dp_;
   Group fsdp_;

@@ -97,6 +97,7 @@ Tensor Placement::whole(const Tensor& piece) const {
 
 // Only the replica that `rank` belongs to takes part.
 Tensor Placement::whole_at(int rank, const Tensor& piece) const {
+  if (mesh->controllers() > 1) return rank == mesh->rank() ? piece.detach() : Tensor();
   const auto [dp, fsdp, tp] = mesh->shape();
   if (rank / (fsdp * tp) != mesh->dp().rank()) return {};
   if (cut.runs.empty() && rank % tp != mesh->tp().rank()) return {};

@@ -28,7 +28,7 @@ struct Placement {
   bool has_partial_gradient = false;
 
   bool is_divided() const { return !cut.runs.empty() || !borders.empty(); }
-  // True on one of the processes that keep the same values.
+  // True on one of the processes that keep the same values, or on every controller.
   bool is_first_copy() const;
 
   // This process's values. It may be a view.

@@ -31,7 +31,7 @@ std::string own_address(const Job& job, int rank, Store& store) {
   if (job.hosts.are_one_machine) return "127.0.0.1";
   std::string address = address_toward(job.hosts.address);
   // Many machines call their own name loopback, so the first host asks the way to the last.
-  if (rank == job.shape.size() - 1) store.set("last address", address);
+  if (rank == job.processes() - 1) store.set("last address", address);
   return is_loopback(address) ? address_toward(store.wait_for("last address")) : address;
 }
 
@@ -44,16 +44,17 @@ std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Heartbeat& heartbeat, 
     require_same(Json::parse(store.wait_for("terms")), Json::parse(dump_json(job.terms)), rank);
     address = own_address(job, rank, store);
   }
-  return std::make_unique<Mesh>(
-      job.shape, rank, job.hosts.count, &heartbeat, [&](const Store::Member& member) {
-        const Waiting waiting(&heartbeat);
-        return Group::Links{member.rank, member.size, store.join_on_cpu(member, address),
-                            [&job, &store, member, longest](Transport& cpu) {
-                              return store.join_on_gpu(member, cpu, *job.device_collectives(),
-                                                       longest);
-                            },
-                            &heartbeat};
-      });
+  return std::make_unique<Mesh>(Mesh::Members{job.shape, job.controllers, job.hosts.count}, rank,
+                                &heartbeat, &store, [&](const Store::Member& member) {
+                                  const Waiting waiting(&heartbeat);
+                                  return Group::Links{
+                                      member.rank, member.size, store.join_on_cpu(member, address),
+                                      [&job, &store, member, longest](Transport& cpu) {
+                                        return store.join_on_gpu(
+                                            member, cpu, *job.device_collectives(), longest);
+                                      },
+                                      &heartbeat};
+                                });
 }
 
 [[noreturn]] void end_as(Ending ending, std::string_view message, Heartbeat& heartbeat) {

@@ -12,9 +12,14 @@ inline constexpr double kShareOfMachine = 0.85;
 struct Budget {
   parallel::Shape mesh;
   int threads = 1;
-  int64_t memory = 0;  // The GPU's, if it has one.
-  std::optional<backends::cuda::Card> gpu;
-  bool is_tpu = false;
+  int64_t memory = 0;                       // The accelerator's, if it has one.
+  std::optional<backends::cuda::Card> gpu;  // Or any other accelerator.
+  bool is_compiled = false;                 // By XLA.
+  // If its process runs a whole mesh of accelerators: that one's own memory.
+  std::optional<int64_t> host_memory;
+
+  // Once XLA is open: makes this one device's budget, where they have memory of their own.
+  void move_to_xla(const config::Config& config);
 
   // What `auto` comes to.
   config::Precision resolve(config::Precision precision) const;
@@ -22,8 +27,5 @@ struct Budget {
   static Budget of(const config::Config& config, const parallel::Shape& mesh = {},
                    const parallel::LocalRank& local_rank = parallel::Mesh::alone().local_rank());
 };
-
-// The devices of all hosts, for a foreign config. Without a GPU, a host is one device.
-config::Hardware find_hardware(bool cpu_only);
 
 }  // namespace hone::plan

@@ -10,6 +10,7 @@
 #include "hone/model/sharding.h"
 #include "hone/plan/fit.h"
 #include "hone/plan/forecast.h"
+#include "hone/plan/hosts.h"
 #include "hone/plan/notes.h"
 
 namespace hone::plan {
@@ -139,7 +140,12 @@ class Planner {
     if (on_) {
       const auto& gib = config_.train.memory_gib;
       const int64_t memory = gib ? static_cast<int64_t>(*gib * 0x1p30) : on_->memory;
-      return {mesh, 1, memory, backends::cuda::Card{on_->kind, memory, /*has_bf16=*/true}};
+      return {mesh,
+              1,
+              memory,
+              backends::cuda::Card{on_->kind, memory, /*has_bf16=*/true},
+              on_->is_tpu || backends::uses_xla(config_),
+              on_->is_tpu ? std::optional<int64_t>(0) : std::nullopt};
     }
     const int here = mesh.size() / parallel::Hosts::from_environment().count;
     const parallel::LocalRank& machine = parallel::Mesh::alone().local_rank();
@@ -225,7 +231,11 @@ Json make_plan(const config::Config& config, const FindNeeds& find_needs,
       on ? static_cast<int>(on->count) : std::max(backends::count_gpus_apart(config), 1);
   backends::start_runtime(static_cast<int>(config.train.threads.value_or(usable_cores())));
   const auto hosts = on ? parallel::Hosts() : parallel::Hosts::from_environment();
-  return Planner(config, find_needs, on).plan(parallel::resolve(config.mesh, hosts, devices));
+  parallel::Shape mesh = parallel::resolve(config.mesh, hosts, devices);
+  // As training on them would take it.
+  if (on && on->is_tpu && (mesh.size() == 1 || mesh.size() == devices))
+    mesh = parallel::resolve(config.mesh.filling(devices, on->slices), hosts, devices);
+  return Planner(config, find_needs, on).plan(mesh);
 }
 
 Json make_plan(const config::Loaded& loaded, const FindNeeds& find_needs,
@@ -246,7 +256,8 @@ Json make_plan(const config::Loaded& loaded, const FindNeeds& find_needs,
 
 config::FindHardware hardware_for(const std::optional<config::Accelerators>& on) {
   if (!on) return find_hardware;
-  return [devices = config::Hardware{on->count, on->name}](bool /*cpu_only*/) { return devices; };
+  return [devices = config::Hardware{on->count, on->name, on->slices, on->is_tpu}](
+             const std::string& /*device*/) { return devices; };
 }
 
 }  // namespace hone::plan

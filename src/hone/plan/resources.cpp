@@ -68,19 +68,26 @@ int64_t micro_batch_tokens_for(const model::Architecture& architecture) {
   return static_cast<int64_t>(std::bit_floor(tokens));
 }
 
+// Accelerators need more. So does packing whole rows into a fixed size, to waste little.
+int64_t micro_batch_factor(const Budget& budget) {
+  if (budget.gpu) return 8;
+  return budget.is_compiled ? 4 : 1;
+}
+
 }  // namespace
 
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Workload& workload, int64_t longest_row, const Budget& budget) {
   const auto [dp, fsdp, tp] = budget.mesh;
   const config::Train& train = config.train;
-  Resources plan{.threads = budget.threads,
-                 .precision = budget.resolve(train.precision),
-                 .micro_batch_tokens = train.micro_batch_tokens.value_or(
-                     micro_batch_tokens_for(model.decoder.architecture()) * (budget.gpu ? 8 : 1)),
-                 .memory_limit = budget.memory,
-                 .gpu = budget.gpu ? budget.gpu->name : "",
-                 .is_compiled = backends::uses_xla(config)};
+  Resources plan{
+      .threads = budget.threads,
+      .precision = budget.resolve(train.precision),
+      .micro_batch_tokens = train.micro_batch_tokens.value_or(
+          micro_batch_tokens_for(model.decoder.architecture()) * micro_batch_factor(budget)),
+      .memory_limit = budget.memory,
+      .gpu = budget.gpu ? budget.gpu->name : "",
+      .is_compiled = budget.is_compiled};
   Memory& memory = plan.memory;
   memory.task = workload.task_bytes;
   memory.optimizer = workload.optimizer_bytes.value_or(0);
@@ -122,8 +129,13 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   // Gradients weigh what their weights do. Replicas share the writing.
   const int64_t saved = (memory.gradients + memory.optimizer) / dp;
   const config::Checkpoint& saving = config.checkpoint;
-  if ((saving.every > 0 || saving.every_minutes > 0) && has_room_for(saved))
-    memory.checkpoint_copy = saved;
+  if (saving.every > 0 || saving.every_minutes > 0) {
+    // One host may have to write all of it.
+    plan.saves_in_background = budget.host_memory
+                                   ? 2 * saved * budget.mesh.size() < *budget.host_memory
+                                   : has_room_for(saved);
+    if (plan.saves_in_background && !budget.host_memory) memory.checkpoint_copy = saved;
+  }
   const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
   if (fsdp == 1 && !budget.gpu && !plan.is_compiled && train.kernels == config::Kernels::kFused &&
       has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {

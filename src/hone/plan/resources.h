@@ -40,9 +40,9 @@ struct Resources {
   Memory memory;
   std::string gpu;           // Its name, or empty on a CPU.
   bool is_compiled = false;  // By XLA.
+  bool saves_in_background = false;
 
   bool packs_weights() const { return memory.packed_weights > 0; }
-  bool saves_in_background() const { return memory.checkpoint_copy > 0; }
 };
 
 // Spends memory in this order: on keeping activations, on saving in the background, on packing

@@ -12,6 +12,7 @@ class NextToken : public DataTask {
       : DataTask(setup), blank_rows_(setup.tokenizer) {}
 
   train::Step make_step(int64_t step, const train::ModelRunner& runner) override;
+  bool knows_steps_ahead() const override { return true; }
   train::Evaluation evaluate(const train::ModelRunner& runner) override;
   train::Evaluation blank_evaluation() const override;
 

@@ -21,13 +21,14 @@ CheckpointParts::CheckpointParts(const Run& run, formats::Checkpoint pieces, con
 
 void CheckpointParts::deal(const Run& run, const std::string& file, const NamedTensors& pieces) {
   Deal& deal = deals_[file];
+  deal.backend = run.context.backend;
   std::vector<std::pair<std::string, Tensor>> placed;
   for (const auto& [name, piece] : pieces) {
     if (placement_in(run, file, name) != nullptr) {
       placed.emplace_back(name, piece);
-    } else if (mesh_.is_leader()) {
+    } else if (const Tensor whole = deal.backend->replicated(piece); mesh_.is_leader()) {
       deal.own[name] = model::LazyTensor::of(
-          piece.detach().to(at::kCPU, piece.scalar_type(), false, /*copy=*/true));
+          whole.detach().to(at::kCPU, whole.scalar_type(), false, /*copy=*/true));
     }
   }
   // In the order in which a file holds them, so that each is wanted as it arrives.
@@ -53,8 +54,9 @@ void CheckpointParts::deal(const Run& run, const std::string& file, const NamedT
 }
 
 void CheckpointParts::Deal::play_round() {
-  for (const auto& [piece, placement, writer] : rounds.at(played++)) {
-    const Tensor whole = placement->whole_at(writer, piece);
+  // The pieces are let go here, since only this thread may touch a device's.
+  for (const auto& [piece, placement, writer] : std::exchange(rounds.at(played++), {})) {
+    const Tensor whole = placement->whole_at(writer, backend->replicated(piece));
     if (!whole.defined()) continue;
     arrived.push_back(
         whole.to(at::kCPU, whole.scalar_type(), false, /*copy=*/!placement->is_divided()));

@@ -28,6 +28,7 @@ class CheckpointParts {
       int writer;
     };
     std::vector<std::vector<Hand>> rounds;  // With at most one tensor for each writer.
+    const ops::Backend* backend = nullptr;
     size_t played = 0;
     model::LazyTensors own;
     std::deque<Tensor> arrived;

@@ -33,35 +33,42 @@ Step step_of_rows(const config::Config& config, const ModelRunner& runner, int64
 }  // namespace
 
 std::vector<backends::xla::CompiledProgram> compile_step(const config::Config& config,
-                                                         model::Model shapes, int64_t length) {
-  const ops::Backend& backend = backends::open(config, 0);
-  return backends::compile_only([&] {
+                                                         const ops::Backend& xla,
+                                                         model::Model shapes,
+                                                         const plan::Resources& resources,
+                                                         int64_t length) {
+  return backends::compile_only([&](const std::function<void()>& begin) {
     model::Model model = std::move(shapes);
-    model::shard(model.decoder, parallel::Mesh::alone(), backend);
+    model::shard(model.decoder, parallel::Mesh::alone(), xla);
     const std::vector<model::Parameter> trained = model.decoder.trained_parameters();
     Optimizer optimizer(config.optimizer, trained, model.decoder.sharding.get());
-    const ModelRunner runner =
-        make_runner(config, backend, model,
-                    {.precision = config.train.precision,
-                     .micro_batch_tokens = config.train.micro_batch_tokens.value()});
-    zero_gradients({config, {}, model, nullptr, trained, optimizer});
-    ops::Readback readback(backend);
-    const TakenStep taken(runner, step_of_rows(config, runner, length), readback);
+    const ModelRunner runner = make_runner(config, xla, model, resources);
+    begin();
+    zero_gradients({config, {}, model, nullptr, trained, optimizer, runner.context});
+    ops::Readback readback(xla);
+    const TakenStep taken(runner, {runner, step_of_rows(config, runner, length)}, readback);
     optimizer.step(runner.context, {.number = 2, .gradient_scale = 0.5});
-    backend.flush();
+    xla.flush();
   });
 }
 
-void check_compiled_fit(const config::Config& config, model::Model shapes, int64_t length,
-                        int64_t limit) {
+void check_compiled_fit(const config::Config& config, const ops::Backend& xla, model::Model shapes,
+                        const plan::Resources& resources, int64_t length) {
   using backends::xla::CompiledProgram;
-  const CompiledProgram largest = std::ranges::max(compile_step(config, std::move(shapes), length),
-                                                   {}, &CompiledProgram::peak_bytes);
-  if (largest.peak_bytes <= limit) return;
+  CompiledProgram largest;
+  try {
+    largest = std::ranges::max(compile_step(config, xla, std::move(shapes), resources, length), {},
+                               &CompiledProgram::peak_bytes);
+  } catch (const backends::xla::OutOfMemory& error) {
+    throw InputError("model: a step does not fit the devices. {}", error.what());
+  }
+  const int64_t peak = largest.peak_bytes + resources.memory.task;
+  const int64_t limit = resources.memory_limit;
+  if (peak <= limit) return;
   std::vector<std::string> ways;
-  if (largest.peak_bytes - largest.temporary_bytes < limit) {
-    ways.emplace_back(config.train.micro_batch_tokens > length ? "a lower train.micro_batch_tokens"
-                                                               : "a lower data.max_length");
+  if (peak - largest.temporary_bytes < limit) {
+    ways.emplace_back(resources.micro_batch_tokens > length ? "a lower train.micro_batch_tokens"
+                                                            : "a lower data.max_length");
   }
   if (config.mesh.dp != 1) ways.emplace_back("mesh.fsdp in place of mesh.dp");
   if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
@@ -69,7 +76,7 @@ void check_compiled_fit(const config::Config& config, model::Model shapes, int64
   throw InputError(
       "model: a step needs {} on each device, of which {} is temporary, but each has {}; try {}; "
       "or set train.memory_gib to try anyway",
-      format_bytes(largest.peak_bytes), format_bytes(largest.temporary_bytes), format_bytes(limit),
+      format_bytes(peak), format_bytes(largest.temporary_bytes), format_bytes(limit),
       fmt::join(ways, ", or "));
 }
 

@@ -11,6 +11,7 @@
 #include "hone/formats/initial.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
+#include "hone/plan/hosts.h"
 #include "hone/plan/resources.h"
 #include "hone/train/inputs.h"
 #include "hone/train/resume.h"
@@ -94,7 +95,15 @@ class Evaluator {
   Evaluator(const config::Config& config, const TaskFactory& make_task)
       : config_(config), make_task_(make_task), budget_(plan::Budget::of(config)) {
     backends::start_runtime(budget_.threads);
+    if (const int hosts = backends::uses_tpus(config) ? plan::find_hosts(config).count : 1;
+        hosts > 1) {
+      throw InputError(
+          "device: an evaluation runs on one host, and these TPUs have {}; use a smaller slice, "
+          "device=cpu, or train.eval_every",
+          hosts);
+    }
     backend_ = &backends::open(config, 0);
+    budget_.move_to_xla(config);
   }
 
   Evaluation evaluate(const std::string& source) {

@@ -1,5 +1,7 @@
 #include "hone/train/loop.h"
 
+#include <ATen/ops/stack.h>
+
 #include <cmath>
 
 #include "hone/base/log.h"
@@ -33,6 +35,23 @@ class RoutingFigures {
   ops::Readback& readback_;
   ops::Readback::Ticket balance_loss_, highest_load_, loads_;
 };
+
+// The name of such a trained parameter, if there is one.
+std::optional<std::string> find_non_finite(const Run& run) {
+  const ops::Backend& backend = *run.context.backend;
+  const auto first_among = [&](const std::vector<Tensors>& weights) -> std::optional<size_t> {
+    Tensors squares;
+    for (const Tensors& weight : weights)
+      squares.push_back(ops::sum_of_squares(run.context, weight[0]));
+    const std::vector<double> sums = backend.read({at::stack(squares)})[0];
+    const auto found = std::ranges::find_if(sums, [](double sum) { return !std::isfinite(sum); });
+    return found != sums.end() ? std::optional(found - sums.begin()) : std::nullopt;
+  };
+  std::vector<Tensors> each;
+  for (const model::Parameter& parameter : run.trained) each.push_back({parameter.value});
+  if (!first_among(backend.coalesce(each))) return std::nullopt;
+  return run.trained[first_among(each).value_or(0)].name;
+}
 
 }  // namespace
 
@@ -85,12 +104,23 @@ void Loop::step() {
   begin_step();
   TakenStep taken =
       take_micro_batches(run_.step, std::bind_front(&Task::make_step, &task_), readback);
+  prepare_next_step();
   const auto report = [&] {
     Metrics metrics = taken.report();
     run_.step_flops = taken.flops();
     return metrics;
   };
   complete_step(report, readback, watch);
+}
+
+// While an accelerator is busy with this one's micro-batches.
+void Loop::prepare_next_step() {
+  if (runner_.backend().device().is_cpu() || !task_.knows_steps_ahead() || run_.is_ending()) return;
+  try {
+    next_step_.emplace(runner_, task_.make_step(run_.step + 1, runner_));
+  } catch (const Error&) {
+    next_step_.reset();  // It fails again in its turn, when this step is safe.
+  }
 }
 
 void Loop::begin_step() {
@@ -105,7 +135,10 @@ void Loop::begin_step() {
 TakenStep Loop::take_micro_batches(int64_t step, const MakeStep& make_step,
                                    ops::Readback& readback) {
   std::optional<TakenStep> taken;
-  together([&] { taken.emplace(runner_, make_step(step, runner_), readback); });
+  together([&] {
+    if (!next_step_) next_step_.emplace(runner_, make_step(step, runner_));
+    taken.emplace(runner_, *std::exchange(next_step_, std::nullopt), readback);
+  });
   return *std::move(taken);
 }
 
@@ -263,16 +296,11 @@ void Loop::save(bool in_background) {
 void Loop::write_checkpoint(bool in_background) {
   // A finite loss does not vouch for the weights after the update, and good checkpoints would be
   // removed to make room for this one.
-  Tensors squares;
-  for (const model::Parameter& parameter : run_.trained)
-    squares.push_back(ops::sum_of_squares(run_.context, parameter.value));
-  for (size_t i = 0; const std::vector<double>& sum : runner_.backend().read(squares)) {
-    const std::string& name = run_.trained[i++].name;
-    if (std::isfinite(sum[0])) continue;
+  if (const auto name = find_non_finite(run_)) {
     throw Error(
         "step {}: {} is no longer finite, so the step is not saved; lower "
         "optimizer.learning_rate",
-        run_.step, name);
+        run_.step, *name);
   }
   progress_.step = saved_step_ = run_.step;
   progress_.stop_reason = run_.stop_reason;

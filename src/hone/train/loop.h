@@ -46,6 +46,7 @@ class Loop {
  private:
   void step();
   void begin_step();
+  void prepare_next_step();
   TakenStep take_micro_batches(int64_t step, const MakeStep& make_step, ops::Readback& readback);
   // `report` gives the task's figures, from the same read of the device as the trainer's own.
   Metrics complete_step(const std::function<Metrics()>& report, ops::Readback& readback,
@@ -76,6 +77,7 @@ class Loop {
   // As all processes have agreed.
   bool is_stopped_ = false;
   bool is_save_due_ = false;
+  std::optional<ReadyStep> next_step_;
   // By add_gradients(), since the last step.
   std::optional<Metrics> added_;
   double added_flops_ = 0;

@@ -99,10 +99,9 @@ Preflight::Preflight(config::Config& config, RunStore& store, const plan::Budget
       setup_{pinned_, shapes_.decoder.architecture(), tokenizer(), budget.threads, false, mesh,
              backend} {
   if (const auto idle = find_idle_key(config, setup_.architecture)) throw InputError("{}", *idle);
-  // XLA's mesh is of devices, and not of processes.
-  model::check_mesh(setup_.architecture, backends::uses_xla(config)
-                                             ? parallel::resolve(config.mesh, {}, 1)
-                                             : budget.mesh);
+  model::check_mesh(
+      setup_.architecture,
+      budget.is_compiled ? parallel::resolve(backends::xla_devices().mesh, {}, 1) : budget.mesh);
   const plan::Workload needs = workload();
   plan::check_fit(config, shapes_, needs, budget);
   task_ = make_task(setup_);
@@ -110,18 +109,17 @@ Preflight::Preflight(config::Config& config, RunStore& store, const plan::Budget
     throw InputError("mesh: this task does not divide its rows among processes; use mesh.tp alone");
   progress_ = starting_point(config, *task_, store.resume());
   plan::check_longest_row(config, shapes_, needs, task_->longest_row(), budget);
-  if (backends::uses_xla(config) && !config.train.memory_gib) check_devices(budget);
+  if (budget.is_compiled && budget.gpu && !config.train.memory_gib) check_devices(budget);
 }
 
 void Preflight::check_devices(const plan::Budget& budget) const {
-  const int64_t limit = backends::xla_memory_limit();
-  if (limit == 0) return;
   config::Config settled = config_;
-  settled.train.precision = budget.resolve(progress_.precision);
-  settled.train.micro_batch_tokens =
-      plan::plan_resources(settled, shapes_, workload(), task_->longest_row(), budget)
-          .micro_batch_tokens;
-  check_compiled_fit(settled, load_model(formats::Content::kShapes), task_->longest_row(), limit);
+  settled.train.precision = progress_.precision;
+  plan::Workload needs = workload();
+  needs.task_bytes = task_->memory(shapes_);
+  const int64_t length = task_->longest_row();
+  check_compiled_fit(config_, setup_.backend, load_model(formats::Content::kShapes),
+                     plan::plan_resources(settled, shapes_, needs, length, budget), length);
 }
 
 plan::Workload Preflight::workload() const {

@@ -142,6 +142,7 @@ void restore(const formats::Checkpoint& checkpoint, Run& run,
     const Tensor own = piece_of("optimizer", name, saved.at(name));
     if (own.sizes() != tensor.sizes()) refuse_state(fmt::format("has {} in another shape", name));
     tensor.copy_(own);
+    run.context.backend->flush();  // A back end that records would hold all the state twice.
     model::evict(saved.at(name));
   }
   for (const auto& [name, callback] : callbacks) {

@@ -11,7 +11,7 @@ const parallel::Placement* Run::placement_of(const std::string& parameter) const
 }
 
 bool Run::counts_here(const parallel::Placement* placement) const {
-  return placement != nullptr ? placement->is_first_copy() : mesh.is_leader();
+  return placement != nullptr ? placement->is_first_copy() : mesh.rank() < mesh.controllers();
 }
 
 double Run::own_squares(const parallel::Placement* placement, const Tensor& piece) const {

@@ -6,6 +6,7 @@
 #include "hone/config/config.h"
 #include "hone/hub/runs.h"
 #include "hone/model/model.h"
+#include "hone/ops/backend.h"
 #include "hone/parallel/placement.h"
 #include "hone/train/optim/optimizer.h"
 
@@ -36,12 +37,13 @@ struct Run {
 
   // Null unless the model is sharded.
   const parallel::Placement* placement_of(const std::string& parameter) const;
-  // Whether this is the one rank that counts a piece which lies so.
+  // Whether this is the one rank that counts a piece which lies so. Controllers all do.
   bool counts_here(const parallel::Placement* placement) const;
   // The sum of squares of a piece that lies as `placement` says, or 0 if another process counts it.
   // Mesh::sum() then gives that of the whole tensor.
   double own_squares(const parallel::Placement* placement, const Tensor& piece) const;
 
+  int64_t devices() const { return mesh.shape().size() * context.backend->devices(); }
   bool is_ending() const { return step >= last_step || !stop_reason.empty(); }
 };
 

@@ -18,10 +18,20 @@
 namespace hone::train {
 namespace {
 
+backends::xla::Hosts hosts_of(const parallel::Mesh& mesh) {
+  if (mesh.controllers() == 1) return {};
+  return {mesh.rank(), mesh.controllers(), std::bind_front(&parallel::Store::set, mesh.store()),
+          std::bind_front(&parallel::Store::find, mesh.store()),
+          [&mesh](const std::function<void()>& work) {
+            const parallel::Waiting waiting(mesh.heartbeat());
+            work();
+          }};
+}
+
 const ops::Backend& open_backend(const config::Config& config, const parallel::Mesh& mesh,
                                  int threads) {
   backends::start_runtime(threads);
-  return backends::open(config, mesh.local_rank().index);
+  return backends::open(config, mesh.local_rank().index, hosts_of(mesh));
 }
 
 // Enough of the weights to tell two models apart, without reading them all.
@@ -78,7 +88,9 @@ void announce(const Run& run, const plan::Resources& resources) {
             format_count(trained), format_count(total), format_count(run.last_step),
             config::name_of(resources.precision), resources.threads, run.context.backend->name(),
             format_bytes(resources.memory.total()));
-  if (run.mesh.size() > 1) {
+  if (run.mesh.controllers() > 1) {
+    log::info("on {} hosts; the memory is each device's", run.mesh.controllers());
+  } else if (run.mesh.size() > 1) {
     log::info("on {} processes as {}; threads and memory are each one's", run.mesh.size(),
               run.mesh.shape().text());
   }
@@ -156,6 +168,7 @@ Session::Session(const config::Config& config, std::vector<NamedCallback>& callb
       mesh_(mesh),
       budget_(plan::Budget::of(config, mesh.shape(), mesh.local_rank())),
       backend_(open_backend(config, mesh, budget_.threads)) {
+  budget_.move_to_xla(config);
   if (!mesh.is_leader()) remove_loggers(callbacks);
 }
 
@@ -212,10 +225,10 @@ Loop& Session::start() {
   state.run.context = runner.context;
   announce(state.run, state.resources);
   const Progress& progress = preflight_->progress();
-  loop_ = std::make_unique<Loop>(
-      Loop::Parts{state.run, preflight_->task(), callbacks_,
-                  make_schedule(config_.schedule, progress.last_step), runner, progress,
-                  state.resources.saves_in_background(), [this] { store_->publish(); }});
+  loop_ = std::make_unique<Loop>(Loop::Parts{state.run, preflight_->task(), callbacks_,
+                                             make_schedule(config_.schedule, progress.last_step),
+                                             runner, progress, state.resources.saves_in_background,
+                                             [this] { store_->publish(); }});
   return *loop_;
 }
 

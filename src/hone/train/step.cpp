@@ -9,25 +9,28 @@
 namespace hone::train {
 
 void abandon_step_if_stopped(const parallel::Mesh& mesh) {
-  // The ranks of a tp group compute one micro-batch together, so they leave it together.
-  const std::vector<Json> stops = mesh.tp().all_gather_object(StopSignals::received());
+  const std::vector<Json> stops = mesh.lockstep().all_gather_object(StopSignals::received());
   if (std::ranges::count(stops, Json(true)) > 0) throw StepAbandoned();
 }
 
-TakenStep::TakenStep(ModelRunner runner, Step step, ops::Readback& readback)
-    : mesh_(runner.mesh), report_(std::move(step.report)), readback_(readback) {
-  const at::AutoGradMode with_graph(runner.is_training);
+ReadyStep::ReadyStep(const ModelRunner& runner, Step step)
+    : loss(std::move(step.loss)), report(std::move(step.report)) {
   const model::Flops cost(runner.decoder());
   const ops::Backend& backend = runner.backend();
-  for (const data::Batch& batch : step.batches) flops_ += cost.of(batch);
+  for (const data::Batch& batch : step.batches) flops += cost.of(batch);
   if (runner.lane_tokens > 0)
     step.batches = data::pack_lanes(step.batches, backend.lanes(), runner.lane_tokens);
-  std::vector<ops::Batch> batches;
   batches.reserve(step.batches.size());
   for (data::Batch& batch : step.batches) batches.emplace_back(backend, std::move(batch));
-  if (runner.balance_weight > 0) balance_experts(runner, batches);
+}
 
-  for (ops::Batch& batch : batches) {
+TakenStep::TakenStep(ModelRunner runner, ReadyStep step, ops::Readback& readback)
+    : mesh_(runner.mesh), report_(std::move(step.report)), readback_(readback), flops_(step.flops) {
+  const at::AutoGradMode with_graph(runner.is_training);
+  const ops::Backend& backend = runner.backend();
+  if (runner.balance_weight > 0) balance_experts(runner, step.batches);
+
+  for (ops::Batch& batch : step.batches) {
     backend.flush();  // So that every micro-batch is the same program.
     const Loss loss = step.loss(runner, batch);
     if (runner.is_training) {
@@ -85,7 +88,7 @@ Metrics TakenStep::report() {
 
 Metrics evaluate_step(const ModelRunner& runner, Step step) {
   ops::Readback readback(runner.backend());
-  return TakenStep(runner.for_evaluation(), std::move(step), readback).report();
+  return TakenStep(runner.for_evaluation(), {runner, std::move(step)}, readback).report();
 }
 
 }  // namespace hone::train

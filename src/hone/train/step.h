@@ -46,11 +46,21 @@ struct Step {
 struct StepAbandoned : std::exception {};
 void abandon_step_if_stopped(const parallel::Mesh& mesh = parallel::Mesh::alone());
 
+// A step whose batches are on the device.
+struct ReadyStep {
+  ReadyStep(const ModelRunner& runner, Step step);
+
+  std::vector<ops::Batch> batches;
+  decltype(Step::loss) loss;
+  decltype(Step::report) report;
+  double flops = 0;  // The model's, on this rank.
+};
+
 // A step whose micro-batches have been taken, and whose figures are still on the device.
 class TakenStep {
  public:
   // The one loop over micro-batches. In training it adds to the gradients.
-  TakenStep(ModelRunner runner, Step step, ops::Readback& readback);
+  TakenStep(ModelRunner runner, ReadyStep step, ops::Readback& readback);
 
   // Reads the device. All ranks call it together.
   Metrics report();

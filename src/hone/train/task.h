@@ -63,6 +63,9 @@ class Task {
   // what its callback saves.
   virtual Step make_step(int64_t step, const ModelRunner& runner) = 0;
 
+  // Whether it needs neither the weights nor other ranks, so that it can be made a step early.
+  virtual bool knows_steps_ahead() const { return false; }
+
   virtual Evaluation evaluate(const ModelRunner& runner) = 0;
   // Has the names that evaluate() gives; no sets if there is nothing to evaluate on.
   virtual Evaluation blank_evaluation() const = 0;

@@ -4,6 +4,7 @@
 #include "hone/config/load.h"
 #include "hone/formats/checkpoint.h"
 #include "hone/parallel/supervisor.h"
+#include "hone/plan/hosts.h"
 #include "hone/train/session.h"
 
 namespace hone::train {
@@ -28,13 +29,11 @@ void check_crowding(const parallel::Job& job) {
       job.shape.text(), job.processes_per_host(), usable_cores(), most);
 }
 
-parallel::Shape shape_of(const config::Config& config, const parallel::Hosts& hosts) {
-  if (backends::uses_xla(config)) {  // Its mesh is the devices of one process.
-    if (hosts.count == 1) return {};
-    throw InputError("device: XLA runs on one host, but {} says that {} were started; start one",
-                     hosts.launcher, hosts.count);
-  }
-  return parallel::resolve(config.mesh, hosts, std::max(backends::count_gpus_apart(config), 1));
+parallel::Job processes_for(const config::Config& config) {
+  const parallel::Hosts hosts = plan::find_hosts(config);
+  if (backends::uses_xla(config)) return {.hosts = hosts, .controllers = hosts.count};
+  const int gpus = backends::count_gpus_apart(config);
+  return {hosts, parallel::resolve(config.mesh, hosts, std::max(gpus, 1))};
 }
 
 }  // namespace
@@ -50,22 +49,18 @@ void Trainer::add_callback(std::string name, std::unique_ptr<Callback> callback)
   callbacks_.push_back({std::move(name), std::move(callback)});
 }
 
-int Trainer::processes() const {
-  return shape_of(config_, parallel::Hosts::from_environment()).size();
-}
+int Trainer::processes() const { return processes_for(config_).processes(); }
 
 void Trainer::fit() {
-  const auto hosts = parallel::Hosts::from_environment();
-  const parallel::Job job{.hosts = hosts,
-                          .shape = shape_of(config_, hosts),
-                          .timeout_seconds = config_.mesh.timeout_seconds,
-                          .terms = terms_of(config_),
-                          .device_collectives = backends::device_collectives,
-                          .work = [&](const parallel::Mesh& mesh) {
-                            Session(config_, callbacks_, mesh).run(make_task_);
-                          }};
+  parallel::Job job = processes_for(config_);
+  job.timeout_seconds = config_.mesh.timeout_seconds;
+  job.terms = terms_of(config_);
+  job.device_collectives = backends::device_collectives;
+  job.work = [&](const parallel::Mesh& mesh) {
+    Session(config_, callbacks_, mesh).run(make_task_);
+  };
   check_crowding(job);
-  job.shape.size() == 1 ? job.work(parallel::Mesh::alone()) : parallel::supervise(job);
+  job.processes() == 1 ? job.work(parallel::Mesh::alone()) : parallel::supervise(job);
 }
 
 }  // namespace hone::train

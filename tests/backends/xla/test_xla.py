@@ -69,6 +69,13 @@ CASES = {
             "train": {"steps": 2},
         },
     ),
+    "adapters on some layers": (
+        "{fsdp: 2}",
+        {
+            "architecture": TINY | {"num_hidden_layers": 5},
+            "model": {"lora": {"rank": 4, "targets": r".*layers\.[1-3]\..*[qv]_proj"}},
+        },
+    ),
     "muon and rigl": (
         "{fsdp: 2}",
         {
@@ -90,6 +97,28 @@ def test_ways_to_train(case, xla, tmp_path):
 def test_families(family, xla, tmp_path):
     base = oracle.make_model(tmp_path / "base", family)
     compare(lambda name: Run(tmp_path, name, source=base, **DESCENT), xla)
+
+
+def test_attention_in_blocks_with_windows_caps_and_dropout(xla, tmp_path):
+    architecture = oracle.FAMILIES["gemma2"] | {"max_position_embeddings": 512}
+    architecture |= {
+        "sliding_window": 150,
+        "attention_dropout": 0.2,
+        "attn_logit_softcapping": 0.05,
+    }
+    sections = {"architecture": architecture, "rows": token_rows(8, longest=400)}
+    sections |= {"data": {"batch_size": 8}, "train": {"steps": 3}}
+    compare(lambda name: Run(tmp_path, name, **merged(DESCENT, sections)), xla, "{dp: 2, tp: 2}")
+
+
+def test_a_window_reaches_a_shared_prompt_across_another_answer(xla, tmp_path):
+    base = policies.make_policy(tmp_path / "base", "mistral")
+    config = json.loads((base / "config.json").read_text())
+    config |= {"max_position_embeddings": 1024, "sliding_window": 40}
+    (base / "config.json").write_text(json.dumps(config))
+    rows = [{"prompt": "Say " * 9, "chosen": " x q" * 150, "rejected": " z j" * i} for i in (3, 40)]
+    sections = merged(DESCENT, {"task": "dpo", "dpo": {}, "train": {"steps": 2}})
+    compare(lambda name: Run(tmp_path, name, source=base, rows=rows, **sections), xla)
 
 
 @pytest.mark.parametrize("name", ["adafactor", "lamb", "asgd", "rprop"])
@@ -128,7 +157,9 @@ def test_a_resume_repeats_the_bytes_and_compiles_nothing_new(xla, tmp_path):
     whole, all_programs = train("whole", 18, "all")
     assert resumed.curve() == whole.curve()
     assert contents(resumed.final) == contents(whole.final)
-    assert len(all_programs) <= len(early) + 2 < 12
+    assert len(all_programs) <= len(early) + 2
+    # The others only move one weight into or out of its stack, or are the update.
+    assert sum(b"dot_general" in text for text in all_programs) <= 4
 
 
 def test_a_checkpoint_moves_between_devices(xla, tmp_path):

@@ -5,8 +5,9 @@ if(NOT PJRT_INCLUDE_DIR)
   return()
 endif()
 
-add_library(hone_xla MODULE attention.cpp backend.cpp cache.cpp graph.cpp hlo.cpp layout.cpp
-            lazy_tensor.cpp loops.cpp losses.cpp module.cpp pjrt.cpp products.cpp runtime.cpp
+add_library(hone_xla MODULE attention.cpp backend.cpp cache.cpp client.cpp flash_attention.cpp
+            graph.cpp hlo.cpp key_values.cpp layout.cpp lazy_tensor.cpp loops.cpp losses.cpp
+            module.cpp plugin.cpp products.cpp program.cpp runtime.cpp stacks.cpp topology.cpp
             lowerings/elementwise.cpp lowerings/indexing.cpp lowerings/lowering.cpp
             lowerings/reductions.cpp lowerings/shapes.cpp)
 set_target_properties(hone_xla PROPERTIES OUTPUT_NAME hone-xla PREFIX "" DEFINE_SYMBOL "")

@@ -1,52 +1,75 @@
+#include "hone/backends/xla/attention.h"
+
 #include <ATen/ops/arange.h>
 
+#include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "hone/backends/xla/backend.h"
-#include "hone/backends/xla/loops.h"
 #include "hone/base/error.h"
+#include "hone/base/integers.h"
 #include "hone/ops/host_tensors.h"
 
 namespace hone::backends::xla {
 namespace {
 
-constexpr int64_t kQueriesInABlock = 256;
+// Larger blocks keep a TPU's matrix units busier, and smaller ones skip more of what is hidden.
+int64_t block_for(int64_t tokens) {
+  constexpr int64_t kLeast = 128;
+  constexpr int64_t kMost = 512;
+  if (tokens <= 2 * kLeast) return tokens;
+  return std::clamp<int64_t>(std::bit_floor<uint64_t>(tokens) / 8, kLeast, kMost);
+}
 
-// Key k is seen by the queries from k up to its reach, which is the end of its segment's last
-// descendant.
-struct Reaches final : ops::Segments {
-  Reaches(const ops::Backend& backend, std::span<const data::Segment> segments, int64_t count)
-      : Segments(segments), lanes(count) {
-    if (segments.empty()) return;
-    std::vector<int32_t> ends;
-    for (const data::Segment& segment : segments) {
-      ends.push_back(segment.end());
-      for (int32_t above = segment.parent; above != data::Segment::kNoParent;
-           above = segments[above].parent) {
-        require(std::exchange(ends[above], segment.end()) == segment.begin,
-                "on XLA, a segment's descendants must follow it without a gap");
-      }
-    }
-    const int64_t size = segments.back().end() / lanes;
-    std::vector<int32_t> by_token;
-    for (size_t i = 0; i < segments.size(); ++i)
-      by_token.resize(segments[i].end(),
-                      static_cast<int32_t>(ends[i] - segments[i].begin / size * size));
-    const auto upload = [&](std::span<const int32_t> values) {
-      return backend.upload(ops::index_tensor(values).to(at::kInt).view({lanes, size}));
-    };
-    reach = upload(by_token);
-    places = upload(data::places_in_rows(segments));
-  }
-
-  int64_t lanes;
-  // Each is [lanes, tokens] of int32.
-  Tensor reach;   // Within the lane.
-  Tensor places;  // Within the row of data.
-};
+Tensor int32_tensor(std::span<const int32_t> values) {
+  return ops::index_tensor(values).to(at::kInt);
+}
 
 }  // namespace
+
+Reaches::Reaches(const ops::Backend& backend, std::span<const data::Segment> segments,
+                 int64_t count)
+    : Segments(segments), lanes(count) {
+  if (segments.empty()) return;
+  std::vector<int32_t> ends;
+  std::vector<int32_t> roots;  // Where each segment's row begins.
+  for (const data::Segment& segment : segments) {
+    ends.push_back(segment.end());
+    roots.push_back(segment.parent == data::Segment::kNoParent ? segment.begin
+                                                               : roots[segment.parent]);
+    for (int32_t above = segment.parent; above != data::Segment::kNoParent;
+         above = segments[above].parent) {
+      require(std::exchange(ends[above], segment.end()) == segment.begin,
+              "on XLA, a segment's descendants must follow it without a gap");
+    }
+  }
+  const auto size = static_cast<int32_t>(segments.back().end() / lanes);
+  block = block_for(size);
+  const std::vector<int32_t> place_of = data::places_in_rows(segments);
+  std::vector<int32_t> reach_of;
+  std::vector<int32_t> least_start(ceil_div(size, block), size);
+  std::vector<int32_t> least_anchor = least_start;
+  for (size_t i = 0; i < segments.size(); ++i) {
+    const int32_t lane_start = segments[i].begin / size * size;
+    reach_of.resize(segments[i].end(), ends[i] - lane_start);
+    for (int32_t token = segments[i].begin; token < segments[i].end(); ++token) {
+      const int64_t its = (token - lane_start) / block;
+      least_start[its] = std::min(least_start[its], roots[i] - lane_start);
+      least_anchor[its] = std::min(least_anchor[its], roots[i] - lane_start + place_of[token]);
+    }
+  }
+  reach = backend.upload_by_lane(int32_tensor(reach_of).view({lanes, size}));
+  places = backend.upload_by_lane(int32_tensor(place_of).view({lanes, size}));
+  row_starts = backend.upload(int32_tensor(least_start));
+  anchors = backend.upload(int32_tensor(least_anchor));
+}
+
+Tensor is_hidden(const Positions& query, const Positions& key, const Tensor& reach,
+                 const Tensor& window) {
+  return query.number.lt(key.number)
+      .logical_or(query.number.ge(reach))
+      .logical_or(query.place.sub(key.place).ge(window));
+}
 
 Tensor masked_attention(ops::Precision precision, const Tensors& inputs, const Tensor& hidden,
                         const Tensor& kept, const ops::AttentionShape& shape) {
@@ -81,39 +104,31 @@ Tensor Xla::attention(const ops::Context& context, const Tensor& query, const Te
   const int64_t lanes = placed.lanes;
   const int64_t tokens = key.size(0) / lanes;
   // A tensor, so that layers with and without a window are one loop.
-  const Tensor window =
-      upload(ops::index_tensor(
-                 std::array{shape.window > 0 ? static_cast<int32_t>(shape.window) : INT32_MAX})
-                 .to(at::kInt));
-  const Tensor numbers = at::arange(tokens, placed.reach.options());
-  Tensors blocked = {query, numbers.repeat({lanes}), placed.places.flatten()};
+  const Tensor window = upload(
+      int32_tensor(std::array{shape.window > 0 ? static_cast<int32_t>(shape.window) : INT32_MAX}));
+  Tensor noise;  // [tokens, heads]
   if (context.drops(shape.dropout)) {
     const int64_t heads = query.size(1) / shape.head_size;
-    blocked.push_back(ops::attention_dropout_keys(context, heads, shape).view({heads, -1}).t());
+    noise = ops::attention_dropout_keys(context, heads, shape).view({heads, -1}).t();
   }
-  const BlockFunction attend = [=, precision = context.precision, reach = placed.reach,
-                                places = placed.places](const Tensors& block,
-                                                        const Tensors& shared) -> Tensors {
-    const auto in_lanes = [&](const Tensor& x) {
-      return by_lanes(x.unflatten(0, {lanes, -1}), kAny);
-    };
-    const Tensor own = in_lanes(block[1]).unsqueeze(2);  // [lanes, queries, 1]
-    const Tensor distance = in_lanes(block[2]).unsqueeze(2).sub(places.unsqueeze(1));
-    const Tensor hidden =
-        own.lt(numbers).logical_or(own.ge(reach.unsqueeze(1))).logical_or(distance.ge(window));
-    Tensor kept;
-    if (block.size() > 3)
-      kept = ops::dropout_mask(in_lanes(block[3]).transpose(1, 2).unsqueeze(3),
-                               places.view({lanes, 1, 1, -1}), shape.dropout);
-    return {masked_attention(precision,
-                             {in_lanes(block[0]), in_lanes(shared[0]), in_lanes(shared[1])}, hidden,
-                             kept, shape)
-                .flatten(0, 1)};
+  if (tokens > placed.block)
+    return flash_attention(context.precision, {query, key, value}, placed, window, noise, shape);
+
+  const auto in_lanes = [&](const Tensor& x) {
+    return by_lanes(x.unflatten(0, {lanes, -1}), kAny);
   };
-  if (tokens <= kQueriesInABlock) return attend(blocked, {key, value})[0];
-  for (Tensor& rows : blocked)
-    rows = to_blocks(rows, lanes, tokens / std::gcd(tokens, kQueriesInABlock));
-  return from_blocks(map_blocks(attend, blocked, {key, value}, {})[0], lanes);
+  const Tensor numbers = at::arange(tokens, placed.reach.options());
+  const Tensor hidden =
+      is_hidden({numbers.unsqueeze(1), placed.places.unsqueeze(2)},
+                {numbers, placed.places.unsqueeze(1)}, placed.reach.unsqueeze(1), window);
+  Tensor kept;
+  if (noise.defined()) {
+    kept = ops::dropout_mask(in_lanes(noise).transpose(1, 2).unsqueeze(3),
+                             placed.places.view({lanes, 1, 1, -1}), shape.dropout);
+  }
+  return masked_attention(context.precision, {in_lanes(query), in_lanes(key), in_lanes(value)},
+                          hidden, kept, shape)
+      .flatten(0, 1);
 }
 
 }  // namespace hone::backends::xla

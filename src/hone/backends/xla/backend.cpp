@@ -8,30 +8,26 @@
 
 namespace hone::backends::xla {
 
+Tensor laid_out(const Tensor& x, const Layout& layout) {
+  const auto constrained = [layout](const Tensor& values) {
+    return tensor_of(Runtime::get().constrain(value_of(values), layout), values.scalar_type());
+  };
+  return ops::with_backward({constrained(x)}, {x}, {}, [=](const Tensors& grads) -> Tensors {
+    return {constrained(grads[0])};
+  })[0];
+}
+
 Tensor by_lanes(const Tensor& x, Axes others) {
   const DeviceMesh& mesh = Runtime::get().mesh();
   if (mesh.size() == 1 || x.size(0) % mesh.size(kData) != 0) return x;
   Layout layout(x.dim(), others);
   layout[0] = kData;
-  const auto laid_out = [layout](const Tensor& rows) {
-    return tensor_of(Runtime::get().constrain(value_of(rows), layout), rows.scalar_type());
-  };
-  return ops::with_backward({laid_out(x)}, {x}, {}, [=](const Tensors& grads) -> Tensors {
-    return {laid_out(grads[0])};
-  })[0];
-}
-
-Tensor to_blocks(const Tensor& x, int64_t lanes, int64_t blocks) {
-  return x.unflatten(0, {lanes, blocks, -1}).transpose(0, 1).flatten(1, 2);
-}
-
-Tensor from_blocks(const Tensor& x, int64_t lanes) {
-  return x.unflatten(1, {lanes, -1}).transpose(0, 1).flatten(0, 2);
+  return laid_out(x, layout);
 }
 
 std::string Xla::name() const {
   const auto [dp, fsdp, tp] = runtime_.mesh().sizes;
-  const std::string kind = runtime_.client().device_kind();
+  const std::string kind = runtime_.client().topology().kind;
   if (runtime_.mesh().size() == 1) return fmt::format("XLA on one {} device", kind);
   return fmt::format("XLA on {} {} devices as {{dp: {}, fsdp: {}, tp: {}}}", runtime_.mesh().size(),
                      kind, dp, fsdp, tp);
@@ -52,6 +48,13 @@ Tensor Xla::upload_matrix(const Tensor& values, int64_t tp_dim) const {
   return tensor_of(runtime_.upload(values, layout), values.scalar_type(), layout);
 }
 
+Tensor Xla::upload_by_lane(const Tensor& values) const {
+  if (values.size(0) % lanes() != 0) return upload(values);
+  Layout layout(values.dim());
+  layout[0] = kData;
+  return tensor_of(runtime_.upload(values, layout), values.scalar_type());
+}
+
 std::vector<std::vector<double>> Xla::read(const Tensors& tensors) const {
   runtime_.flush();
   Tensors on_host;
@@ -68,25 +71,29 @@ Tensor Xla::run_layers(const ops::LayerStack& layers, const Tensor& x) const {
       if (ops::is_trained(parameter)) parameters.push_back(parameter);
     }
   }
+  const at::ScalarType type = activation_type(layers.precision);
   Tensors inputs(c10::GradMode::is_enabled() ? layers.count : 0);
   const Tensor output =
-      fold(layers.count, /*reverse=*/false, x, [&](int64_t layer, const Tensor& carried) {
-        const at::NoGradGuard no_graph;
-        const Tensor input = by_lanes(carried);
-        if (!inputs.empty()) inputs[layer] = input;
-        return by_lanes(layers.forward(layer, input, /*again=*/false));
-      });
-  const auto backward = [layers, parameters, inputs](const Tensors& grads) -> Tensors {
+      fold(layers.count, /*reverse=*/false, x.detach().to(type),
+           [&](int64_t layer, const Tensor& carried) {
+             const at::NoGradGuard no_graph;
+             const Tensor input = by_lanes(carried);
+             if (!inputs.empty()) inputs[layer] = input;
+             return by_lanes(layers.forward(layer, input.to(at::kFloat), /*again=*/false).to(type));
+           });
+  const auto backward = [layers, parameters, inputs, type](const Tensors& grads) -> Tensors {
     for (const Tensor& parameter : parameters)
       ops::gradient_of(parameter);  // The loop adds to them.
-    return {fold(layers.count, /*reverse=*/true, grads[0], [&](int64_t layer, const Tensor& grad) {
+    const auto differentiate = [&](int64_t layer, const Tensor& grad) {
       const at::AutoGradMode with_graph(true);
       const Tensor input = inputs[layer].detach().requires_grad_();
-      by_lanes(layers.forward(layer, by_lanes(input), /*again=*/true)).backward(grad);
+      by_lanes(layers.forward(layer, by_lanes(input).to(at::kFloat), /*again=*/true).to(type))
+          .backward(grad);
       return input.grad();
-    })};
+    };
+    return {fold(layers.count, /*reverse=*/true, grads[0].to(type), differentiate).to(at::kFloat)};
   };
-  return ops::with_backward({output}, {x}, parameters, backward)[0];
+  return ops::with_backward({output.to(at::kFloat)}, {x}, parameters, backward)[0];
 }
 
 // Each lane gathers from its own rows, so that no device needs another's.

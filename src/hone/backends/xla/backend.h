@@ -13,15 +13,23 @@ class Xla final : public ops::Backend {
 
   // backend.cpp
   std::string name() const override;
+  int64_t devices() const override { return runtime_.mesh().size(); }
   int64_t lanes() const override { return runtime_.mesh().size(kData); }
   void flush() const override { runtime_.flush(); }
   Tensor upload_matrix(const Tensor& values, int64_t tp_dim) const override;
+  Tensor upload_by_lane(const Tensor& values) const override;
+  Tensor replicated(const Tensor& tensor) const override { return runtime_.replicated(tensor); }
   std::vector<std::vector<double>> read(const Tensors& tensors) const override;
   // Every layer is computed again in the backward pass.
   Tensor run_layers(const ops::LayerStack& layers, const Tensor& x) const override;
   Tensor select_rows(const Tensor& x, const Tensor& rows, int64_t lanes) const override;
 
+  // stacks.cpp
+  void stack(const Tensors& by_layer) const override;
+  std::vector<Tensors> coalesce(std::vector<Tensors> tuples) const override;
+
   // products.cpp
+  Tensor embed(const Tensor& table, const Tensor& ids) const override;
   Tensors affine(const ops::Context& context, const Tensor& x, std::span<const ops::Linear> layers,
                  const Tensor& residual, const ops::RematHints& hints) const override;
   Tensor grouped_affine(const ops::Context& context, const Tensor& x,
@@ -53,26 +61,30 @@ class Xla final : public ops::Backend {
   Runtime& runtime_;
 };
 
-// x and its gradient with their rows divided among the lanes, if they can be, and with their other
-// dimensions as `others` says.
-Tensor by_lanes(const Tensor& x, Axes others = 0);
+// In which layers hand on their results. fp16's range is too small for that.
+inline at::ScalarType activation_type(ops::Precision precision) {
+  return precision == ops::Precision::kBFloat16 ? at::kBFloat16 : at::kFloat;
+}
 
-// [lanes * rows, ...] to [blocks, lanes * rows / blocks, ...], so that each block has a part of
-// every lane.
-Tensor to_blocks(const Tensor& x, int64_t lanes, int64_t blocks);
-Tensor from_blocks(const Tensor& x, int64_t lanes);
+// Asks that x and its gradient lie so.
+Tensor laid_out(const Tensor& x, const Layout& layout);
+// Their rows are divided among the lanes, if they can be, and their other dimensions lie as
+// `others` says.
+Tensor by_lanes(const Tensor& x, Axes others = 0);
 
 // A weight as its products need it: whole along fsdp. It is rounded first, so that fewer bytes
 // travel.
 Tensor gathered_weight(ops::Precision precision, const Tensor& weight);
+// If it is trained, that as [lanes, out, in]. affine() takes such a weight too, and its gradient
+// then stays on each lane's own devices.
+Tensor weight_for_each_lane(ops::Precision precision, const Tensor& weight, int64_t lanes);
 
-// [..., m, k] times [..., k, n]. Both passes round their factors to the precision.
-Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right);
-
-// Softmax attention of [batch, queries, heads * head size] on keys and values of
-// [batch, keys, their width]. `hidden` is [batch, queries, keys], and true where a key is not seen.
-// `kept`, if defined, is dropout's [batch, heads, queries, keys].
-Tensor masked_attention(ops::Precision precision, const Tensors& inputs, const Tensor& hidden,
-                        const Tensor& kept, const ops::AttentionShape& shape);
+// [..., m, k] times [..., k, n], outside autograd. The factors are rounded to `type`, and the sums
+// to `result`. The tensor is fp32 all the same, and XLA widens it where it is used.
+Tensor multiply(at::ScalarType type, const Tensor& left, const Tensor& right,
+                at::ScalarType result);
+// The same with a backward pass, in which the right factor's gradient is not rounded.
+Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right,
+               at::ScalarType result = at::kFloat);
 
 }  // namespace hone::backends::xla

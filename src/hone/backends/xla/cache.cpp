@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "hone/backends/xla/attention.h"
 #include "hone/backends/xla/backend.h"
 #include "hone/ops/host_tensors.h"
 

@@ -107,6 +107,10 @@ Scope::~Scope() { open_scope = outer_; }
 
 int64_t Scope::current() { return open_scope; }
 
+Outside::Outside() : scope_(std::exchange(open_scope, 0)) {}
+
+Outside::~Outside() { open_scope = scope_; }
+
 Value Scope::parameter(Type type) {
   return parameters_.emplace_back(new_node({std::move(type)}, id_));
 }

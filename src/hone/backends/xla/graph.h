@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "hone/backends/xla/client.h"
 #include "hone/backends/xla/layout.h"
-#include "hone/backends/xla/pjrt.h"
 
 // StableHLO operations that have been recorded and not yet run.
 namespace hone::backends::xla {
@@ -66,7 +66,7 @@ struct Node {
   // or, with none of these, a parameter of a function.
 
   bool needs_no_array = false;
-  // If it is one element of a stack that a loop has made: that stack, and its place there.
+  // If it is one element of a stack: that stack, and its place there.
   std::optional<std::pair<Value, int64_t>> element_of;
 
   bool is_array() const { return !buffers.empty(); }
@@ -96,6 +96,18 @@ class Scope {
   int64_t id_;
   int64_t outer_;
   Values parameters_;
+};
+
+// While one lives, what is recorded belongs to no function.
+class Outside {
+ public:
+  Outside();
+  Outside(const Outside&) = delete;
+  Outside& operator=(const Outside&) = delete;
+  ~Outside();
+
+ private:
+  int64_t scope_;
 };
 
 Values record(std::string text, Values operands, std::vector<Type> types,

@@ -150,9 +150,9 @@ Value reduce(const Value& x, const Shape& dims, std::string_view combine, const 
                 operands, {type})[0];
 }
 
-Value matmul(const Value& a, const Value& b) {
+Value matmul(const Value& a, const Value& b, at::ScalarType result) {
   const int64_t rank = a.type().rank();
-  Type type{at::kFloat, a.shape()};
+  Type type{result, a.shape()};
   type.shape.back() = b.shape().back();
   // By default, a TPU rounds fp32 factors to bf16.
   const char* precision = a.type().element == at::kFloat ? "HIGHEST" : "DEFAULT";
@@ -244,8 +244,9 @@ Values call(const std::shared_ptr<const Function>& function, const Values& argum
                 arguments, function->results, function);
 }
 
-Values repeat(int64_t count, const Scope::Closure& body, const Values& carries) {
-  Values operands = {constant(0, {at::kInt})};
+Values repeat(const Value& begin, const Value& end, const Scope::Closure& body,
+              const Values& carries) {
+  Values operands = {begin};
   operands.insert(operands.end(), carries.begin(), carries.end());
   const std::vector<Type> types = types_of(operands);
   std::vector<std::string> starts;
@@ -258,10 +259,11 @@ Values repeat(int64_t count, const Scope::Closure& body, const Values& carries) 
   }
   if (!body.captures.empty()) arguments.push_back(operand_list(types.size(), body.captures.size()));
   operands.insert(operands.end(), body.captures.begin(), body.captures.end());
+  const std::string body_types = joined_types(operands);
+  operands.push_back(end);
   const Values all =
       record(fmt::format("stablehlo.while({0}) : {1} cond {{\n"
-                         "    %count = stablehlo.constant dense<{2}> : tensor<i32>\n"
-                         "    %more = stablehlo.compare LT, %c0, %count : (tensor<i32>, "
+                         "    %more = stablehlo.compare LT, %c0, ${2} : (tensor<i32>, "
                          "tensor<i32>) -> tensor<i1>\n"
                          "    stablehlo.return %more : tensor<i1>\n"
                          "  }} do {{\n"
@@ -270,9 +272,9 @@ Values repeat(int64_t count, const Scope::Closure& body, const Values& carries) 
                          "    %next = stablehlo.add %c0, %one : tensor<i32>\n"
                          "    stablehlo.return {8} : {1}\n"
                          "  }}",
-                         fmt::join(starts, ", "), joined_types(types), count, carries.size(),
-                         body.function->name, fmt::join(arguments, ", "), joined_types(operands),
-                         joined_types(carries), fmt::join(results, ", ")),
+                         fmt::join(starts, ", "), joined_types(types), operands.size() - 1,
+                         carries.size(), body.function->name, fmt::join(arguments, ", "),
+                         body_types, joined_types(carries), fmt::join(results, ", ")),
              operands, types, body.function);
   return {all.begin() + 1, all.end()};
 }

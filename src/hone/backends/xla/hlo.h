@@ -26,8 +26,8 @@ Value compare(const Value& a, const Value& b, std::string_view direction);
 Value select(const Value& condition, const Value& a, const Value& b);
 // `combine` is add, maximum and so on, and `start` its neutral value.
 Value reduce(const Value& x, const Shape& dims, std::string_view combine, const at::Scalar& start);
-// [..., m, k] times [..., k, n], summed in fp32.
-Value matmul(const Value& a, const Value& b);
+// [..., m, k] times [..., k, n], summed in fp32 and then rounded to `result`.
+Value matmul(const Value& a, const Value& b, at::ScalarType result = at::kFloat);
 // The keys in order, and the int64 places that they came from. It is stable.
 Values sort(const Value& keys, int64_t dim, bool descending);
 
@@ -43,7 +43,8 @@ Value with_element(const Value& stack, const Value& index, const Value& element)
 // choices[index], each of which has the same types.
 Values choose(const Value& index, const std::vector<Values>& choices);
 Values call(const std::shared_ptr<const Function>& function, const Values& arguments);
-// carries = body(index, carries, captures) for each index below `count`.
-Values repeat(int64_t count, const Scope::Closure& body, const Values& carries);
+// carries = body(index, carries, captures) for each int32 index from `begin` to before `end`.
+Values repeat(const Value& begin, const Value& end, const Scope::Closure& body,
+              const Values& carries);
 
 }  // namespace hone::backends::xla::hlo

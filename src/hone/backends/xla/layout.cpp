@@ -37,12 +37,6 @@ Tensor DeviceMesh::shard_of(Tensor whole, const Layout& layout, int device) cons
   return whole;
 }
 
-bool DeviceMesh::is_first_copy(const Layout& layout, int device) const {
-  Axes unused = kData | kTp;
-  for (const Axes axes : layout) unused &= ~axes;
-  return place_along(*this, unused, device) == 0;
-}
-
 std::string DeviceMesh::declaration() const {
   return fmt::format(R"(sdy.mesh @mesh = <["dp"={}, "fsdp"={}, "tp"={}]>)", sizes[0], sizes[1],
                      sizes[2]);

@@ -27,8 +27,6 @@ struct DeviceMesh {
   int size(Axes axes = kData | kTp) const;
   // The part of `whole` that a device has.
   Tensor shard_of(Tensor whole, const Layout& layout, int device) const;
-  // Whether no earlier device has the same part.
-  bool is_first_copy(const Layout& layout, int device) const;
 
   // In Shardy's words.
   std::string declaration() const;

@@ -20,7 +20,7 @@ class LazyTensorImpl final : public c10::TensorImpl {
       : TensorImpl(c10::DispatchKeySet(c10::DispatchKey::XLA), c10::scalarTypeToTypeMeta(type),
                    kDevice),
         cell(std::move(own)) {
-    set_sizes_contiguous(cell->value.shape());
+    set_sizes_contiguous(cell->read().shape());
   }
 
   Pointer shallow_copy_and_detach(const c10::VariableVersion& version,
@@ -48,6 +48,9 @@ const std::shared_ptr<Cell>& shared_cell(const Tensor& tensor) {
   return dynamic_cast<const LazyTensorImpl&>(*tensor.unsafeGetTensorImpl()).cell;
 }
 
+// It is an argument, so that one program serves every element.
+Value index_of(int64_t place) { return hlo::convert(number_value(place), at::kInt); }
+
 }  // namespace
 
 Cell::Cell(Value first, Layout stored_as) : value(std::move(first)), layout(std::move(stored_as)) {
@@ -61,39 +64,62 @@ Cell::~Cell() { living_cells().erase(serial); }
 
 const std::map<int64_t, Cell*>& Cell::alive() { return living_cells(); }
 
+const Value& Cell::read() {
+  if (!stack) return value;
+  const std::pair element{stack->value, place};
+  if (value.node && (value.node->scope != 0 || value.node->element_of == element)) return value;
+  const Outside outside;
+  value = hlo::element_at(stack->value, index_of(place));
+  value.node->element_of = element;
+  return value;
+}
+
+// What a function writes reaches the stack through the loop that calls it.
+void Cell::write(const Value& next) {
+  if (!stack || next.node->scope != 0) {
+    value = next;
+    if (next.node->is_array()) array = next.node;
+    return;
+  }
+  const Outside outside;
+  stack->value = hlo::with_element(stack->value, index_of(place), next);
+  value = {};
+}
+
 Cell& cell_of(const Tensor& tensor) { return *shared_cell(tensor); }
 
 const Value& value_of(const Tensor& tensor) {
-  const Cell& cell = cell_of(tensor);
+  Cell& cell = cell_of(tensor);
   const auto base = cell.base.lock();
-  require(!base || base->writes == cell.writes_of_base,
+  require(!base || base->changes() == cell.writes_of_base,
           "on XLA, a view cannot be read after its base has changed");
-  return cell.value;
+  return cell.read();
 }
 
 Tensor tensor_of(const Value& value, std::optional<at::ScalarType> type, Layout layout) {
   const at::ScalarType stated = type.value_or(value.type().element);
-  return at::detail::make_tensor<LazyTensorImpl>(
-      std::make_shared<Cell>(hlo::convert(value, stated), std::move(layout)), stated);
+  return tensor_of(std::make_shared<Cell>(hlo::convert(value, stated), std::move(layout)), stated);
+}
+
+Tensor tensor_of(std::shared_ptr<Cell> cell, at::ScalarType type) {
+  return at::detail::make_tensor<LazyTensorImpl>(std::move(cell), type);
 }
 
 Tensor view_of(const Tensor& base, const Value& value) {
   const std::shared_ptr<Cell>& of_base = shared_cell(base);
-  if (value == of_base->value)
-    return at::detail::make_tensor<LazyTensorImpl>(of_base, base.scalar_type());
+  if (value == of_base->read()) return tensor_of(of_base, base.scalar_type());
   Tensor view = tensor_of(value, base.scalar_type());
   Cell& cell = cell_of(view);
   cell.is_view = true;
   cell.base = of_base->is_view ? of_base->base : of_base;
-  cell.writes_of_base = of_base->is_view ? of_base->writes_of_base : of_base->writes;
+  cell.writes_of_base = of_base->is_view ? of_base->writes_of_base : of_base->changes();
   return view;
 }
 
 void assign(const Tensor& tensor, const Value& value) {
   Cell& cell = cell_of(tensor);
   require(cell.base.expired(), "on XLA, a tensor cannot be changed through a view");
-  cell.value = hlo::broadcast(hlo::convert(value, tensor.scalar_type()), tensor.sizes().vec());
-  if (cell.value.node->is_array()) cell.array = cell.value.node;
+  cell.write(hlo::broadcast(hlo::convert(value, tensor.scalar_type()), tensor.sizes().vec()));
   ++cell.writes;
 }
 

@@ -1,73 +1,73 @@
 #include "hone/backends/xla/module.h"
 
-#include <nlohmann/json.hpp>
-
-#include <algorithm>
-
 #include "hone/backends/xla/backend.h"
 #include "hone/backends/xla/lowerings/lowering.h"
-#include "hone/base/error.h"
+#include "hone/base/log.h"
 
 namespace hone::backends::xla {
 namespace {
 
-constexpr int64_t kMostDevices = 1024;
-
+// Of the plug-in for CPUs, which makes as many as it is asked for.
 int stated_devices(const config::Mesh& mesh) {
+  constexpr int64_t kMost = 1024;
   const int64_t stated = std::abs(mesh.dp * mesh.fsdp * mesh.tp);
-  if (stated > kMostDevices)
-    throw InputError("mesh: {} XLA devices are above the limit; use at most {}", stated,
-                     kMostDevices);
+  if (stated > kMost) {
+    throw InputError("mesh: {} XLA devices on a CPU are above the limit; use at most {}", stated,
+                     kMost);
+  }
   return static_cast<int>(stated);
 }
 
-DeviceMesh mesh_on(const Client& client, const config::Mesh& wanted) {
-  DeviceMesh mesh{
-      {static_cast<int>(wanted.dp), static_cast<int>(wanted.fsdp), static_cast<int>(wanted.tp)}};
-  std::ranges::replace(mesh.sizes, config::Mesh::kRest,
-                       std::max(client.devices() / stated_devices(wanted), 1));
-  if (mesh.size() == client.devices()) return mesh;
-  throw InputError("mesh: it has {0} devices, but XLA has {1} here; use one such as {{fsdp: {1}}}",
-                   mesh.size(), client.devices());
+DeviceMesh mesh_on(const Topology& topology, const config::Mesh& wanted) {
+  const config::Mesh mesh = wanted.filling(std::ssize(topology.ids), topology.slices);
+  return {{static_cast<int>(mesh.dp), static_cast<int>(mesh.fsdp), static_cast<int>(mesh.tp)}};
 }
 
-Client open_plugin(const std::string& plugin, int devices) {
+Client open_client(const Request& request) {
   try {
-    return {plugin, devices};
-  } catch (const std::runtime_error& error) {
-    throw InputError("device: {}; name the .so file of a PJRT plug-in that runs on this machine",
-                     error.what());
+    const Plugin plugin(request.plugin);
+    if (request.absent) return {plugin, *request.absent};
+    return {plugin, request, [&] { return stated_devices(request.mesh); }};
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    throw InputError("device: {}; {}", error.what(),
+                     request.is_libtpu
+                         ? "check that this machine has TPUs which no other program is using"
+                         : "name the .so file of a PJRT plug-in that runs on this machine");
   }
 }
 
 }  // namespace
 
-const ops::Backend* hone_open_xla(const std::string& plugin, const config::Mesh& mesh) {
+const ops::Backend* hone_open_xla(const Request& request) {
   if (Runtime::find() == nullptr) {
-    Client client = open_plugin(plugin, stated_devices(mesh));
-    const DeviceMesh devices = mesh_on(client, mesh);
-    Runtime::start(std::move(client), devices);
+    Client client = open_client(request);
+    const DeviceMesh mesh = mesh_on(client.topology(), request.mesh);
+    if (const int slices = client.topology().slices; mesh.size(kDp) % slices != 0) {
+      log::warn(
+          "mesh: fsdp or tp crosses the slow network between the slices; with dp: {0}, or a "
+          "multiple of {0}, only gradients do",
+          slices);
+    }
+    Runtime::start(std::move(client), mesh);
     register_device();
   }
   Runtime& runtime = Runtime::get();
-  if (mesh_on(runtime.client(), mesh).sizes != runtime.mesh().sizes)
+  if (mesh_on(runtime.client().topology(), request.mesh).sizes != runtime.mesh().sizes)
     throw InputError("mesh: XLA keeps its first mesh for the life of a process; start another");
   static const Xla backend(runtime);
   return &backend;
 }
 
-void hone_compile_xla(const std::function<void()>& work, std::vector<CompiledProgram>& programs) {
-  programs = Runtime::get().compile_only(work);
+void hone_describe_xla(Devices& devices) {
+  const Client& client = Runtime::get().client();
+  const auto [dp, fsdp, tp] = Runtime::get().mesh().sizes;
+  devices = {client.platform(), client.topology().kind, {dp, fsdp, tp}, client.memory_limit()};
 }
 
-int64_t hone_xla_memory_limit() { return Runtime::get().client().memory_limit().value_or(0); }
-
-void hone_describe_xla(const std::string& plugin, Json& description) {
-  const Client client = open_plugin(plugin, 1);
-  description = {{"plugin", plugin},
-                 {"platform", client.platform()},
-                 {"kind", client.device_kind()},
-                 {"devices", client.devices()}};
+void hone_compile_xla(const DryRun& work, std::vector<CompiledProgram>& programs) {
+  programs = Runtime::get().compile_only(work);
 }
 
 }  // namespace hone::backends::xla

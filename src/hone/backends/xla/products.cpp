@@ -8,45 +8,69 @@
 namespace hone::backends::xla {
 namespace {
 
-// Outside autograd.
-Tensor multiply(at::ScalarType type, const Tensor& left, const Tensor& right) {
-  return tensor_of(
-      hlo::matmul(hlo::convert(value_of(left), type), hlo::convert(value_of(right), type)));
+Layout without_fsdp(Layout layout) {
+  for (Axes& axes : layout) axes &= ~kFsdp;
+  return layout;
 }
 
 }  // namespace
 
+Tensor multiply(at::ScalarType type, const Tensor& left, const Tensor& right,
+                at::ScalarType result) {
+  return tensor_of(
+      hlo::matmul(hlo::convert(value_of(left), type), hlo::convert(value_of(right), type), result),
+      at::kFloat);
+}
+
 Tensor gathered_weight(ops::Precision precision, const Tensor& weight) {
   const Layout stored = cell_of(weight).layout;
   if (stored.empty() || Runtime::get().mesh().size() == 1) return weight;
-  Layout layout = stored;
-  for (Axes& axes : layout) axes &= ~kFsdp;
   const Value rounded = hlo::convert(value_of(weight), ops::scalar_type_of(precision));
-  const Tensor whole = tensor_of(Runtime::get().constrain(rounded, layout), at::kFloat);
+  const Tensor whole =
+      tensor_of(Runtime::get().constrain(rounded, without_fsdp(stored)), at::kFloat);
   return ops::with_backward({whole}, {weight}, {}, [stored](const Tensors& grads) -> Tensors {
     return {tensor_of(Runtime::get().constrain(value_of(grads[0]), stored))};
   })[0];
 }
 
-Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right) {
+Tensor weight_for_each_lane(ops::Precision precision, const Tensor& weight, int64_t lanes) {
+  Tensor whole = gathered_weight(precision, weight);
+  if (lanes == 1 || !ops::is_trained(weight) || !c10::GradMode::is_enabled()) return whole;
+  Layout layout = without_fsdp(cell_of(weight).layout);
+  layout.resize(2);
+  layout.insert(layout.begin(), kData);
+  return laid_out(whole.expand({lanes, -1, -1}), layout);
+}
+
+Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right,
+               at::ScalarType result) {
   const at::ScalarType type = ops::scalar_type_of(precision);
-  const auto backward = [type, a = left.detach(), b = right.detach(),
+  const auto backward = [type, result, a = left.detach(), b = right.detach(),
                          wants_a = left.requires_grad(),
                          wants_b = right.requires_grad()](const Tensors& grads) -> Tensors {
-    return {wants_a ? multiply(type, grads[0], b.transpose(-2, -1)) : Tensor(),
-            wants_b ? multiply(type, a.transpose(-2, -1), grads[0]) : Tensor()};
+    return {wants_a ? multiply(type, grads[0], b.mT(), result) : Tensor(),
+            wants_b ? multiply(type, a.mT(), grads[0], at::kFloat) : Tensor()};
   };
-  return ops::with_backward({multiply(type, left, right)}, {left, right}, {}, backward)[0];
+  return ops::with_backward({multiply(type, left, right, result)}, {left, right}, {}, backward)[0];
+}
+
+Tensor Xla::embed(const Tensor& table, const Tensor& ids) const {
+  return by_lanes(Backend::embed(gathered_weight(ops::Precision::kFloat32, table), ids));
 }
 
 Tensors Xla::affine(const ops::Context& context, const Tensor& x,
                     std::span<const ops::Linear> layers, const Tensor& residual,
                     const ops::RematHints& /*hints*/) const {
+  const at::ScalarType result =
+      context.needs_fp32_results ? at::kFloat : activation_type(context.precision);
   const auto times = [&](const Tensor& input, const ops::Weight& weight) {
     const Tensor matrix = weight.quantized ? dequantize(*weight.quantized, at::kFloat)
                                            : gathered_weight(context.precision, weight.values);
     const bool is_in_by_out = weight.transposed && !weight.quantized;
-    return by_lanes(product(context.precision, input, is_in_by_out ? matrix : matrix.t()), kAny);
+    const Tensor rows = matrix.dim() == 2 ? input : input.unflatten(0, {matrix.size(0), -1});
+    return by_lanes(product(context.precision, rows, is_in_by_out ? matrix : matrix.mT(), result)
+                        .flatten(0, -2),
+                    kAny);
   };
   Tensors outputs;
   for (const ops::Linear& layer : layers) {

@@ -3,10 +3,11 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/accumulate.h>
-#include <fmt/ranges.h>
 
 #include <set>
 
+#include "hone/backends/xla/hlo.h"
+#include "hone/backends/xla/program.h"
 #include "hone/base/error.h"
 #include "hone/base/hash.h"
 #include "hone/base/log.h"
@@ -27,98 +28,6 @@ std::string hash_of(std::string_view text) {
   return hasher.hex();
 }
 
-void add_functions(std::span<const std::shared_ptr<const Function>> functions,
-                   std::set<std::string>& added, std::string& text) {
-  for (const auto& function : functions) {
-    if (!added.insert(function->name).second) continue;
-    text += function->text;
-    add_functions(function->callees, added, text);
-  }
-}
-
-// The module that computes some cells, and its arguments.
-class Program {
- public:
-  Program(const DeviceMesh& mesh, std::span<Cell* const> outputs, const std::set<const Node*>& kept)
-      : mesh_(mesh) {
-    Values results;
-    std::vector<std::string> result_types;
-    std::map<const Node*, size_t> heirs;
-    for (const Cell* cell : outputs) {
-      const auto old = cell->array.lock();
-      if (old && !kept.contains(old.get()) && old->layout == cell->layout)
-        heirs.emplace(old.get(), results.size());
-      results.push_back(cell->value);
-      result_types.push_back(declared(cell->value.type(), cell->layout));
-    }
-    Listing listing(results, 0);
-    std::vector<std::string> parameters;
-    Values numbers;
-    for (const Value& input : listing.inputs()) {
-      const Node& node = *input.node;
-      require(node.is_array() || node.number,
-              "on XLA, a tensor has outlived the loop that made it");
-      if (node.number) {
-        numbers.push_back(input);
-        continue;
-      }
-      const auto heir = heirs.find(&node);
-      const std::string name = fmt::format("%a{}", parameters.size());
-      listing.name(input, name);
-      parameters.push_back(
-          name + ": " +
-          declared(input.type(), node.layout,
-                   heir != heirs.end() ? std::optional(heir->second) : std::nullopt));
-      arguments.push_back(input);
-    }
-    const std::string prologue = take_numbers(numbers, listing, parameters);
-    text = fmt::format(
-        "module @hone attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} "
-        "{{\n{}\n"
-        "func.func public @main({}) -> ({}) {{\n{}{}}}\n",
-        mesh.size(), mesh.size() > 1 ? mesh.declaration() : "", fmt::join(parameters, ", "),
-        fmt::join(result_types, ", "), prologue, listing.text());
-    std::set<std::string> added;
-    add_functions(listing.callees(), added, text);
-    text += "}\n";
-  }
-
-  std::string text;
-  Values arguments;
-  std::vector<float> last_argument;  // Unless it is empty.
-
- private:
-  std::string declared(const Type& type, const Layout& layout,
-                       std::optional<size_t> heir = {}) const {
-    std::vector<std::string> attributes;
-    if (mesh_.size() > 1)
-      attributes.push_back("sdy.sharding = #sdy.sharding" + mesh_.text(layout, type.shape.size()));
-    if (heir) attributes.push_back(fmt::format("tf.aliasing_output = {} : i32", *heir));
-    return fmt::format("{} {{{}}}", type.text(), fmt::join(attributes, ", "));
-  }
-
-  // They are one argument, so that a new learning rate needs no new program.
-  std::string take_numbers(const Values& numbers, Listing& listing,
-                           std::vector<std::string>& parameters) {
-    if (numbers.empty()) return {};
-    const Type all{at::kFloat, {std::ssize(numbers)}};
-    parameters.push_back("%numbers: " + declared(all, {}));
-    std::string lines;
-    for (const Value& number : numbers) {
-      const size_t i = last_argument.size();
-      lines += fmt::format(
-          "  %s{0} = stablehlo.slice %numbers [{0}:{1}] : ({2}) -> tensor<1xf32>\n"
-          "  %n{0} = stablehlo.reshape %s{0} : (tensor<1xf32>) -> tensor<f32>\n",
-          i, i + 1, all.text());
-      listing.name(number, fmt::format("%n{}", i));
-      last_argument.push_back(*number.node->number);
-    }
-    return lines;
-  }
-
-  const DeviceMesh& mesh_;
-};
-
 }  // namespace
 
 Runtime& Runtime::start(Client client, DeviceMesh mesh) {
@@ -130,44 +39,55 @@ Runtime* Runtime::find() { return the_runtime; }
 
 Runtime::Runtime(Client client, DeviceMesh mesh) : client_(std::move(client)), mesh_(mesh) {
   // A CPU's programs use its own instructions, and flags change any compiler's output.
-  const std::string compiler =
-      fmt::format("{}\n{}\n{}\n{}\n{}\n{}", client_.platform(), client_.version(),
-                  client_.device_kind(), os::cpu_name(), environment("XLA_FLAGS").value_or(""),
-                  environment("LIBTPU_INIT_ARGS").value_or(""));
+  const std::string compiler = fmt::format("{}\n{}\n{}\n{}", client_.identity(), os::cpu_name(),
+                                           environment("XLA_FLAGS").value_or(""),
+                                           environment("LIBTPU_INIT_ARGS").value_or(""));
   if (const auto folder = cache_folder()) cache_ = *folder / "xla" / hash_of(compiler);
 }
 
 Value Runtime::upload(const Tensor& values, const Layout& layout) {
   const Tensor stored = values.detach().to(stored_type(values.scalar_type())).contiguous();
   const Type type{stored.scalar_type(), stored.sizes().vec()};
-  if (compiled_ && Scope::current() == 0) return array_value(type, {nullptr}, layout);
   const auto make = [&] {
+    if (is_dry_) return array_value(type, {nullptr}, layout);
     Buffers buffers;
-    for (int device = 0; device < mesh_.size(); ++device)
+    for (const int place : client_.own_places())
       buffers.push_back(
-          client_.upload(mesh_.shard_of(stored, layout, device).contiguous(), device));
+          client_.upload(mesh_.shard_of(stored, layout, place).contiguous(), buffers.size()));
     return array_value(type, std::move(buffers), layout);
   };
-  if (Scope::current() == 0) return make();
+  if (Scope::current() == 0 || stored.is_meta()) return make();
   Value& shared = shared_uploads_[type.text().append(
       static_cast<const char*>(stored.const_data_ptr()), stored.nbytes())];
   if (!shared.node) shared = make();
   return shared;
 }
 
+Tensor Runtime::replicated(const Tensor& tensor) {
+  if (!tensor.is_xla()) return tensor;
+  return computed(tensor, {});
+}
+
+// A tensor of its own, since a flush leaves out some views and the elements of stacks.
+Tensor Runtime::computed(const Tensor& tensor, const Layout& layout) {
+  Value value = value_of(tensor);
+  if (value.node->is_array() && value.node->layout == layout) return tensor;
+  if (value.node->is_array()) value = hlo::op("stablehlo.convert", {value}, value.type());
+  Tensor copy = tensor_of(value, tensor.scalar_type(), layout);
+  flush();
+  return copy;
+}
+
 Tensor Runtime::download(const Tensor& tensor) {
-  Cell& cell = cell_of(tensor);
-  if (!value_of(tensor).node->is_array()) {
-    // A plain copy, since a flush may leave a view out.
-    const Tensor copy = tensor_of(cell.value, tensor.scalar_type(), cell.layout);
-    flush();
-    cell.value = value_of(copy);
-  }
-  const Node& array = *cell.value.node;
+  const Node& node = *value_of(tensor).node;
+  const Layout stored = node.is_array() ? node.layout : cell_of(tensor).layout;
+  const Tensor source = computed(tensor, client_.has_other_hosts() ? Layout() : stored);
+  const Node& array = *value_of(source).node;
   const Tensor whole = at::empty(tensor.sizes(), array.types[0].element);
-  for (int device = 0; device < mesh_.size(); ++device) {
-    if (!mesh_.is_first_copy(array.layout, device)) continue;
-    const Tensor place = mesh_.shard_of(whole, array.layout, device);
+  std::set<const void*> filled;
+  for (size_t device = 0; device < array.buffers.size(); ++device) {
+    const Tensor place = mesh_.shard_of(whole, array.layout, client_.own_places()[device]);
+    if (!filled.insert(place.const_data_ptr()).second) continue;
     const Tensor shard = place.contiguous();
     client_.download(array.buffers[device], shard);
     if (!shard.is_same(place)) place.copy_(shard);
@@ -189,6 +109,10 @@ void Runtime::flush() {
   std::vector<Cell*> outputs;
   std::set<const Node*> kept;
   for (const auto& [serial, cell] : Cell::alive()) {
+    if (cell->stack) {
+      cell->value = {};
+      continue;
+    }
     const Node& node = *cell->value.node;
     if (node.is_array()) {
       kept.insert(&node);
@@ -201,11 +125,8 @@ void Runtime::flush() {
   Program program(mesh_, outputs, kept);
   if (!program.last_argument.empty())
     program.arguments.push_back(upload(ops::float_tensor(program.last_argument)));
-  std::vector<const Buffers*> arguments;
-  for (const Value& argument : program.arguments) arguments.push_back(&argument.node->buffers);
   std::vector<Buffers> results =
-      compiled_ ? pretend_to_run(program.text, kept, program.arguments, outputs.size())
-                : client_.run(executable_for(program.text), arguments, outputs.size());
+      is_dry_ ? pretend_to_run(program, kept, outputs.size()) : run(program, outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     Cell& cell = *outputs[i];
     cell.value = array_value(cell.value.type(), std::move(results[i]), cell.layout);
@@ -213,19 +134,36 @@ void Runtime::flush() {
   }
 }
 
-std::vector<CompiledProgram> Runtime::compile_only(const std::function<void()>& work) {
-  flush();  // What is already recorded must get real values.
-  compiled_.emplace();
-  const auto end = c10::make_scope_exit([&] { compiled_.reset(); });
-  work();
-  return *compiled_;
+std::vector<Buffers> Runtime::run(const Program& program, size_t results) {
+  std::vector<const Buffers*> arguments;
+  for (const Value& argument : program.arguments) arguments.push_back(&argument.node->buffers);
+  const std::string key = hash_of(program.text);
+  const int launch_id =
+      client_.has_other_hosts() ? std::stoi(key.substr(0, 7), nullptr, 16) + 1 : 0;
+  return client_.run(executable_for(key, program.text), arguments, results, launch_id);
 }
 
-std::vector<Buffers> Runtime::pretend_to_run(const std::string& text, std::set<const Node*> arrays,
-                                             const Values& arguments, size_t results) {
-  const auto [temporary, new_results] = client_.memory_of(executable_for(text));
-  CompiledProgram& program = compiled_->emplace_back(text, temporary, temporary + new_results);
-  for (const Value& argument : arguments) arrays.insert(argument.node.get());
+std::vector<CompiledProgram> Runtime::compile_only(const DryRun& work) {
+  flush();  // What is already recorded must get real values.
+  is_dry_ = true;
+  const auto end = c10::make_scope_exit([&] {
+    is_dry_ = false;
+    compiled_.reset();
+    shared_uploads_.clear();
+  });
+  work([&] {
+    flush();
+    compiled_.emplace();
+  });
+  return compiled_.value();
+}
+
+std::vector<Buffers> Runtime::pretend_to_run(const Program& source, std::set<const Node*> arrays,
+                                             size_t results) {
+  if (!compiled_) return {results, Buffers(1)};
+  const auto [temporary, total] = client_.memory_needed_by(source.text);
+  CompiledProgram& program = compiled_->emplace_back(source.text, temporary, total);
+  for (const Value& argument : source.arguments) arrays.erase(argument.node.get());
   for (const Node* array : arrays) {
     const auto& [element, shape] = array->types[0];
     int64_t bytes = c10::multiply_integers(shape) * static_cast<int64_t>(c10::elementSize(element));
@@ -235,8 +173,7 @@ std::vector<Buffers> Runtime::pretend_to_run(const std::string& text, std::set<c
   return {results, Buffers(1)};
 }
 
-const Executable& Runtime::executable_for(const std::string& text) {
-  const std::string key = hash_of(text);
+const Executable& Runtime::executable_for(const std::string& key, const std::string& text) {
   Executable& executable = executables_[key];
   if (executable) return executable;
   if (const auto folder = environment("HONE_STABLEHLO_DIR")) {

@@ -140,7 +140,7 @@ class Trainer {
       config_["device"] = "cpu";
       return;
     }
-    const auto& [count, name] = translation_.hardware();
+    const auto& [count, name, slices, is_compiled] = translation_.hardware();
     if (device_ == "csx") {
       const int64_t systems =
           flags_.has("num_csx") ? flags_.integer("num_csx", 1) : cluster.integer("num_csx", 1);
@@ -150,7 +150,8 @@ class Trainer {
       translation_.note("the config's GPU is replaced by {}", name);
     }
     if (count > 1 && translation_.overridden("mesh") == nullptr)
-      config_["mesh"] = {{"fsdp", count}};
+      config_["mesh"] =
+          slices > 1 ? Json{{"dp", slices}, {"fsdp", count / slices}} : Json{{"fsdp", count}};
   }
 
   void add_precision() {

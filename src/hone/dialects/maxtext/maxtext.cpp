@@ -21,6 +21,7 @@ MeshSizes read_mesh(const Section& keys) {
   std::vector<int64_t*> open;
   for (const std::string_view network : {"ici", "dcn"}) {
     const size_t open_before = open.size();
+    const int64_t size_before = mesh.size();
     for (const std::string& axis : split(
              "data fsdp fsdp_transpose tensor tensor_sequence sequence context context_usp_ulysses "
              "context_autoregressive autoregressive pipeline expert",
@@ -38,9 +39,10 @@ MeshSizes read_mesh(const Section& keys) {
         keys.refuse(key,
                     fmt::format("another {}_ axis is -1 too; give one of them a size", network));
     }
-    // Slices are not counted here, so one is assumed unless num_slices says otherwise.
     if (network == "dcn" && open.size() > open_before) {
-      *open.back() *= std::clamp<int64_t>(keys.integer("num_slices", -1), 1, 1024);
+      const int64_t stated = std::min<int64_t>(keys.integer("num_slices", -1), 1024);
+      const int64_t slices = stated > 0 ? stated : keys.translation().hardware().slices;
+      *open.back() *= std::max<int64_t>(slices / (mesh.size() / size_before), 1);
       open.pop_back();
     }
   }
@@ -363,7 +365,9 @@ void translate_maxtext(Translation& translation) {
   config["train"]["precision"] =
       type == "bfloat16" ? translation.bfloat16("dtype") : "fp" + type.substr(5);
   // Any other policy saves memory, which `auto` does as far as it must.
-  if (lowercase(keys.text("remat_policy")) == "none") {
+  if (translation.hardware().is_compiled) {
+    keys.list_idle("remat_policy", "under XLA, hone computes every layer again");
+  } else if (lowercase(keys.text("remat_policy")) == "none") {
     config["train"]["remat"] = "none";
   } else {
     keys.list_idle("remat_policy", "hone recomputes only as many layers as memory demands");

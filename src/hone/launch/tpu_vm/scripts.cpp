@@ -59,6 +59,16 @@ std::string worker_preamble(const JobSpec& job) {
   return lines;
 }
 
+// Outside a container, the job's files are in the worker's home.
+std::string shipped_folder(const JobSpec& job) {
+  return job.keys.image ? kShippedFolder : kWorkerFolder;
+}
+
+Arguments program_of(const JobSpec& job) {
+  if (!job.training) return stoppable(*job.keys.command);
+  return {"hone", "train", fmt::format("{}/{}", shipped_folder(job), kShippedConfig)};
+}
+
 // -e NAME takes the value from the environment, so that none is on a command line.
 std::string docker_run(const JobSpec& job) {
   Arguments passed;
@@ -69,23 +79,28 @@ std::string docker_run(const JobSpec& job) {
       kept += "," + name;
     }
   }
+  const std::string mount =
+      job.training ? fmt::format(R"("$HOME/{}:{}:ro" -v )", kWorkerFolder, kShippedFolder) : "";
   return fmt::format(
-      R"(sudo --preserve-env={} docker run --rm --privileged --network=host -v "$JOB_FILES:$JOB_FILES" -e JOB_FILES {})",
-      kept, shell_line(passed + Arguments{*job.keys.image} + stoppable(*job.keys.command)));
+      R"(sudo --preserve-env={} docker run --rm --privileged --network=host -v {}"$JOB_FILES:$JOB_FILES" -e JOB_FILES {})",
+      kept, mount, shell_line(passed + Arguments{*job.keys.image} + program_of(job)));
 }
 
 }  // namespace
 
 config::Named<std::string> worker_files(const JobSpec& job) {
-  config::Named<std::string> files = files_to_ship(job);
+  if (job.training && !job.keys.image && !job.keys.setup) {
+    job.refuse("image",
+               "missing; name an image that has hone with --image, or install hone with --setup");
+  }
+  config::Named<std::string> files = files_to_ship(job, shipped_folder(job));
   const std::string preamble = worker_preamble(job);
   if (job.keys.setup) {
     files.emplace_back(
         "setup.sh",
         fmt::format("{}exec {}\n", preamble, shell_line(stoppable("set -e\n" + *job.keys.setup))));
   }
-  const std::string run =
-      job.keys.image ? docker_run(job) : shell_line(stoppable(*job.keys.command));
+  const std::string run = job.keys.image ? docker_run(job) : shell_line(program_of(job));
   files.emplace_back("run.sh", fmt::format("{}exec {}\n", preamble, run));
   files.emplace_back("worker.sh", kWorkerScript);
   return files;

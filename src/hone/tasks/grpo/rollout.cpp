@@ -113,8 +113,8 @@ Rollout RolloutSampler::roll_here(const train::ModelRunner& runner,
       rollout.answers.push_back(std::move(answer));
     }
   }
-  // The ranks of a tp group have the same samples, and a reward may be slow or random.
-  if (runner.mesh.tp().rank() == 0 && !samples.empty())
+  // Ranks in lockstep have the same samples, and a reward may be slow or random.
+  if (runner.mesh.lockstep().rank() == 0 && !samples.empty())
     rollout.verdicts = judge_.score(samples, order.steps_done);
   return rollout;
 }

@@ -79,7 +79,7 @@ class Lines final : public Observer {
   void check(const Run& run) override {
     const model::Architecture& a = run.model.decoder.architecture();
     const int64_t length = data::resolve_max_length(run.config, {a.vocab_size, a.max_positions});
-    device_tokens_ = static_cast<double>(run.config.data.batch_size) * length / run.mesh.size();
+    device_tokens_ = static_cast<double>(run.config.data.batch_size) * length / run.devices();
     device_tflop_ =
         device_tokens_ * model::Flops(run.model.decoder).per_token_in_rows_of(length) / 1e12;
     for (const LineOutput& output : outputs_) {

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "hone/base/profile.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/autograd.h"
@@ -71,6 +73,23 @@ Optimizer::Optimizer(const config::Optimizer& config, const Parameters& paramete
       if (follows) placements_[fmt::format("{}.{}", parameter.name, slot)] = placement;
     }
   }
+  if (sharding != nullptr) stack_as_weights(parameters);
+}
+
+void Optimizer::stack_as_weights(const Parameters& parameters) const {
+  NamedTensors gradients;
+  std::set<std::string> slots;
+  for (const model::Parameter& parameter : parameters) {
+    gradients[parameter.name] = ops::gradient_of(parameter.value);
+    for (const auto& [slot, values] : states_.at(parameter.name)) slots.insert(slot);
+  }
+  sharding_->stack_alike([&](const std::string& name) { return gradients[name]; });
+  for (const std::string& slot : slots) {
+    sharding_->stack_alike([&](const std::string& name) {
+      return placements_.contains(fmt::format("{}.{}", name, slot)) ? states_.at(name).at(slot)
+                                                                    : Tensor();
+    });
+  }
 }
 
 int64_t Optimizer::state_bytes(const config::Optimizer& config, const Parameters& shapes) {
@@ -83,23 +102,40 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
   const profile::Zone zone("optimizer");
   const at::NoGradGuard no_graph;
   for (const ParameterGroup& group : groups_) {
+    const auto move_of = [&](const Tensor& weight, const Tensor& gradient,
+                             const NamedTensors& state) {
+      return Move{.context = context,
+                  .config = config_,
+                  .number = update.number,
+                  .rate = group.learning_rate * update.rate_factor,
+                  .decay = group.weight_decay,
+                  .gradient_scale = update.gradient_scale,
+                  .weight = weight,
+                  .gradient = gradient,
+                  .state = state};
+    };
+    // Of those whose values move each on its own: the weight, the gradient and the state's slots.
+    std::map<const UpdateRule*, std::pair<NamedTensors, std::vector<Tensors>>> elementwise;
     for (const model::Parameter& parameter : group.parameters) {
       const Tensor gradient = ops::gradient_of(parameter.value);
-      const Move move{.context = context,
-                      .config = config_,
-                      .number = update.number,
-                      .rate = group.learning_rate * update.rate_factor,
-                      .decay = group.weight_decay,
-                      .gradient_scale = update.gradient_scale,
-                      .weight = parameter.value,
-                      .gradient = gradient,
-                      .state = states_.at(parameter.name)};
+      const NamedTensors& state = states_.at(parameter.name);
       const UpdateRule& rule = rule_for(config_, parameter);
-      if ((rule.needs_whole || config_.max_update_rms) && sharding_ != nullptr &&
-          sharding_->placement_of(parameter.name)->is_divided()) {
-        apply_to_whole(rule, parameter.name, move);
+      if (!rule.needs_whole && !config_.max_update_rms) {
+        auto& [slots, tuples] = elementwise[&rule];
+        slots = state;
+        Tensors& tuple = tuples.emplace_back(Tensors{parameter.value, gradient});
+        for (const auto& [slot, values] : state) tuple.push_back(values);
+      } else if (sharding_ != nullptr && sharding_->placement_of(parameter.name)->is_divided()) {
+        apply_to_whole(rule, parameter.name, move_of(parameter.value, gradient, state));
       } else {
-        rule.apply(move);
+        rule.apply(move_of(parameter.value, gradient, state));
+      }
+    }
+    for (auto& [rule, work] : elementwise) {
+      auto& [state, tuples] = work;
+      for (const Tensors& tuple : context.backend->coalesce(std::move(tuples))) {
+        for (size_t place = 2; auto& [slot, values] : state) values = tuple.at(place++);
+        rule->apply(move_of(tuple[0], tuple[1], state));
       }
     }
   }

@@ -45,6 +45,21 @@ Tensor first_largest(const Arguments& a) {
   return reduced(a, candidates, at::kInt, "minimum", x.size(dim)).to(at::kLong);
 }
 
+// By doubling, which every compiler does in parallel.
+Tensor running_sum(const Arguments& a) {
+  const int64_t dim = a.dim(1);
+  const int64_t size = a.tensor().size(dim);
+  const Shape none(a.tensor().dim());
+  Value sums = a.value();
+  for (int64_t distance = 1; distance < size; distance *= 2) {
+    Shape before = none;
+    before[dim] = distance;
+    const Value earlier = hlo::pad(hlo::slice(sums, dim, 0, size - distance), before, none, none);
+    sums = hlo::op("stablehlo.add", {sums, earlier}, sums.type());
+  }
+  return tensor_of(sums, a.tensor().scalar_type());
+}
+
 Tensor shifted(const Arguments& a) { return a.tensor().sub(a.tensor().amax(a.dim(1), true)); }
 
 c10::IValue sorted(const Arguments& a, bool descending, std::optional<int64_t> count) {
@@ -65,6 +80,7 @@ Lowerings reduction_lowerings() {
   return {
       {"sum", sum},
       {"mean", mean},
+      {"cumsum", running_sum},
       {"count_nonzero",
        [](A a) { return reduced(a, value_of(a.tensor().ne(0)), at::kLong, "add", 0); }},
       {"amax",

@@ -1,0 +1,28 @@
+#include "hone/config/mesh.h"
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+
+namespace hone::config {
+
+Mesh Mesh::filling(int64_t devices, int64_t slices) const {
+  Mesh mesh = *this;
+  if (dp == 1 && fsdp == 1 && tp == 1) mesh.fsdp = kRest;
+  const std::array axes = {&mesh.dp, &mesh.fsdp, &mesh.tp};
+  const auto is_open = [](const int64_t* axis) { return *axis == kRest; };
+  if (dp == 1 && std::ranges::any_of(axes, is_open)) mesh.dp = slices;
+  const int64_t stated = std::abs(mesh.dp * mesh.fsdp * mesh.tp);
+  if (stated < devices && std::ranges::count_if(axes, is_open) > 1)
+    throw InputError("mesh: more than one axis is -1; give all but one a number");
+  for (int64_t* axis : axes) {
+    if (is_open(axis)) *axis = std::max<int64_t>(devices / stated, 1);
+  }
+  const int64_t size = mesh.dp * mesh.fsdp * mesh.tp;
+  if (size == devices) return mesh;
+  throw InputError(
+      "mesh: it has {} devices, but there are {}; remove it, or use one such as {{{}fsdp: {}}}",
+      size, devices, slices > 1 ? fmt::format("dp: {}, ", slices) : "", devices / slices);
+}
+
+}  // namespace hone::config
