@@ -2,6 +2,7 @@
 #
 #   docker build -f deploy/Dockerfile -t hone .
 #   docker build -f deploy/Dockerfile -t hone:cuda --build-arg CUDA=1 .
+#   docker build -f deploy/Dockerfile -t hone:tpu --build-arg TPU=1 .
 ARG CUDA=0
 
 FROM debian:12-slim AS base-0
@@ -19,7 +20,9 @@ RUN deploy/install-packages build
 COPY . .
 RUN scripts/in-env cmake -S . -B build -G Ninja -DHONE_TESTS=OFF && make build CUDA="$CUDA"
 # The program finds its libraries by their paths, so the smaller environment takes the same place.
+ARG TPU=0
 RUN deploy/install-packages run
+RUN [ "$TPU" = 0 ] || .toolchain/env/bin/pip install --no-cache-dir 'libtpu==0.0.53.*'
 
 FROM debian:12-slim
 COPY --from=build /opt/hone/.toolchain /opt/hone/.toolchain

@@ -4,9 +4,10 @@
 #     --substitutions _IMAGE=REGION-docker.pkg.dev/PROJECT/REPOSITORY/hone,_BUCKET=gs://BUCKET
 #
 # _DATASET is a data set of the Hugging Face hub, and _FILES a glob of its files. They land in
-# BUCKET/data/DATASET. An empty _DATASET stages nothing, and _CUDA=1 builds for GPUs.
+# BUCKET/data/DATASET. An empty _DATASET stages nothing. _CUDA=1 builds for GPUs, _TPU=1 for TPUs.
 substitutions:
   _CUDA: "0"
+  _TPU: "0"
   _DATASET: openai/gsm8k
   _FILES: main/*
 steps:
@@ -17,6 +18,7 @@ steps:
       - build
       - --file=deploy/Dockerfile
       - --build-arg=CUDA=${_CUDA}
+      - --build-arg=TPU=${_TPU}
       - --tag=${_IMAGE}
       - .
 

@@ -12,7 +12,7 @@ hone_folder(parallel USES base config data ops)
 hone_folder(model    USES base config text ops parallel)
 hone_folder(formats  USES base config hub text ops model)
 hone_folder(generate USES base data ops backends model)
-hone_folder(plan     USES base config data backends parallel model formats)
+hone_folder(plan     USES base config hub data backends parallel model formats)
 hone_folder(train    USES base config hub text data ops backends parallel model formats generate plan)
 hone_folder(tasks    USES base config hub text data ops model formats generate plan train)
 

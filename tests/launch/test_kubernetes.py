@@ -122,7 +122,7 @@ def test_every_kind_of_manifest_is_valid(user, cluster):
         "--machine=v6e-8 --slices=2 --pathways --elastic-slices=1 job.pathways.sidecar_image=s",
     ]
     lines = [[example] for example in (ROOT / "deploy/examples").glob("*.yaml")]
-    assert len(lines) == 4
+    assert len(lines) == 5
     lines.append(["--name=headless", "--machine=v6e-8", "--pathways-headless"])
     for number, (machine, more) in enumerate(itertools.product(machines, [[], EVERYTHING])):
         lines.append([f"--name=n{number}", IMAGE, "-e", ECHO, *machine.split(), *more])

@@ -64,8 +64,7 @@ struct Config {
     field("seed", seed, "Decides new weights, the order of rows and dropout.").at_least(0);
     field("device", device,
           "Where to compute; `auto` takes the TPUs or GPUs if there are any. `xla` takes the PJRT "
-          "plug-in "
-          "that `HONE_PJRT_PLUGIN` names.")
+          "plug-in that `HONE_PJRT_PLUGIN` names.")
         .choices({"auto", "cpu", "cuda", "tpu", "xla"})
         .free_on_resume();
     field("model", model, "The model to train.");

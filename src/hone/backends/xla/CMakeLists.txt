@@ -1,6 +1,7 @@
 # PJRT's header comes with XLA's plug-in for CPUs. Without it, `device: xla` says what is missing.
 find_package(Python QUIET COMPONENTS Interpreter)
-find_path(PJRT_INCLUDE_DIR pjrt_c_api.h HINTS ${Python_SITELIB}/xla_plugins/xla_cpu_pjrt/include)
+find_path(PJRT_INCLUDE_DIR pjrt_c_api.h HINTS ${Python_SITELIB}
+          PATH_SUFFIXES xla_plugins/xla_cpu_pjrt/include)
 if(NOT PJRT_INCLUDE_DIR)
   return()
 endif()
