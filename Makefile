@@ -6,8 +6,12 @@ TORCH :=
 WHEEL := $(abspath $(or $(TORCH),$(if $(filter 1,$(CUDA)),.toolchain/cuda/torch)))
 RUN := scripts/in-env
 HONE := $(BUILD)/bin/hone
+# The oldest PyTorch that hone builds against, and the one that the GPU bundle needs.
+OLD_TORCH := 2.11.0
+BUNDLE_TORCH := .toolchain/torch-$(OLD_TORCH)
 
-.PHONY: build all quickstart test test-outside test-gpu lint format types bench env configure clean
+.PHONY: build all quickstart test test-outside test-gpu gpu-bundle old-torch lint format types \
+        bench env configure clean
 
 build: configure
 	$(RUN) cmake --build $(BUILD) --target program $(JOBS:%=-j %)
@@ -28,7 +32,18 @@ test-outside: all
 test-gpu:
 	$(MAKE) build CUDA=1
 	$(HONE) devices --check
-	HONE=$(abspath $(HONE)) $(RUN) pytest tests/backends/cuda --real-gpu --numprocesses=0
+	HONE=$(abspath $(HONE)) $(RUN) pytest tests/backends/cuda/test_parity.py --real-gpu
+
+gpu-bundle: env $(BUNDLE_TORCH)/bin/patchelf
+	$(RUN) cmake -S . -B $(BUILD)/gpu -G Ninja --log-level=WARNING -DHONE_CUDA=ON -DHONE_TESTS=OFF \
+	  -DHONE_STAND_IN=ON -DHONE_PYTHON=OFF -DHONE_TORCH=$(abspath $(BUNDLE_TORCH))/torch
+	$(RUN) cmake --build $(BUILD)/gpu $(JOBS:%=-j %) --target hone_main hone_cuda hone_xla stand_in_gpu \
+	  $(addprefix hone_command_,train eval plan devices generate chat serve export)
+	PATH="$$PATH:$(abspath $(BUNDLE_TORCH))/bin" \
+	  $(RUN) python scripts/gpu_bundle.py $(BUILD)/gpu $(BUILD)/hone-gpu.tar.gz
+
+old-torch: configure
+	$(RUN) python scripts/other_torch.py $(BUILD) $(OLD_TORCH)
 
 lint: configure
 	$(RUN) scripts/lint $(BUILD)
@@ -48,6 +63,9 @@ env:
 
 .toolchain/cuda/torch: | env
 	$(RUN) pip install --quiet --target .toolchain/cuda torch==2.13.0
+
+$(BUNDLE_TORCH)/bin/patchelf: | env
+	$(RUN) pip install --quiet --upgrade --target $(BUNDLE_TORCH) torch==$(OLD_TORCH) 'patchelf>=0.17'
 
 configure: env $(if $(TORCH),,$(if $(WHEEL),.toolchain/cuda/torch))
 	@$(RUN) cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DHONE_WERROR=$(if $(CI),ON,OFF) \

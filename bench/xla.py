@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import sysconfig
 from pathlib import Path
 
@@ -12,8 +13,13 @@ from safetensors import safe_open
 
 # The keys of MaxText's, and the mesh's fsdp and tp.
 SETTINGS = {
-    "xla": (f"{dialects.SHAPES['full']} per_device_batch_size=2", 2, 1),
-    "xla-tp": (f"{dialects.SHAPES['maxtext']} per_device_batch_size=1", 2, 2),
+    "xla": (f"{dialects.SHAPES['full']} base_num_decoder_layers=8 per_device_batch_size=2", 2, 1),
+    "xla-tp": (
+        "per_device_batch_size=1 max_target_length=512 base_emb_dim=512 base_mlp_dim=1792 "
+        "base_num_query_heads=4 base_num_kv_heads=4 base_num_decoder_layers=8",
+        2,
+        2,
+    ),
 }
 WORKS = tuple(SETTINGS)
 PLUGIN = Path(sysconfig.get_path("purelib")) / "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"
@@ -43,8 +49,13 @@ def measure(work: str, args: argparse.Namespace, folder: Path) -> Findings:
     # MaxText's gradients are temporary, and hone's last between its programs.
     gradients = 4 * count_parameters(folder / "model.safetensors") / (fsdp * tp)
     temporary = max(it.temporary_bytes() for it in own) + gradients
+    own_step, their_step = map(statistics.median, zip(*match.seconds, strict=True))
     pairs = {
-        "seconds to the first step": match.start_seconds,
+        "seconds until the first step has ended": match.start_seconds,
+        "the same without a step's own": (
+            match.start_seconds[0] - own_step,
+            match.start_seconds[1] - their_step,
+        ),
         "MiB of temporary memory and gradients": (
             temporary / 2**20,
             step.temporary_bytes() / 2**20,

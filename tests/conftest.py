@@ -35,4 +35,5 @@ def pytest_addoption(parser):
     parser.addoption(
         "--real-gpu", action="store_true", help="run tests/backends/cuda without the stand-in"
     )
+    parser.addoption("--plug-in", help="a PJRT plug-in of one device, for tests/backends/xla")
     parser.addoption("--record-curves", action="store_true", help="rewrite tests/train/curves.json")

@@ -21,5 +21,5 @@ hone_folder(dialects USES base config)
 hone_folder(launch   USES base config dialects)
 hone_folder(report   USES base config hub data)
 hone_folder(serve    USES base config hub text data generate)
-hone_folder(cli      USES base config hub text data backends formats generate plan train tasks
-                          dialects launch report serve)
+hone_folder(cli      USES base config hub text data backends model formats generate plan train
+                          tasks dialects launch report serve)

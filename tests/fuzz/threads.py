@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+from support.gpus import stand_in
 from support.program import HONE, hone, refusal
 from support.runs import TINY, Run, token_rows, write_rows
 from support.stores import Google
@@ -42,6 +43,10 @@ def test_the_kernels_beside_the_checkpoint_writer(kind, tmp_path):
     )
     (weights,) = one.final.glob("*.safetensors")
     assert (three.final / weights.name).read_bytes() == weights.read_bytes()
+
+
+def test_the_gpus_kernels_as_blocks_of_threads():
+    assert "fail" not in hone("devices", "--check", env=stand_in(threads=4)).stdout
 
 
 def test_a_mesh_writes_in_the_background(tmp_path):

@@ -2,8 +2,11 @@ add_subdirectory(cpu/kernels)
 
 hone_layer(backends
   SOURCES devices.cpp runtime.cpp tpus.cpp cpu/attention.cpp cpu/head.cpp cpu/linear.cpp
-          cpu/peak.cpp cpu/rows.cpp cpu/views.cpp cpu/weights.cpp cuda/attention.cpp cuda/driver.cpp
-          cuda/products.cpp cuda/rowwise.cpp cuda/self_check.cpp
+          cpu/peak.cpp cpu/rows.cpp cpu/views.cpp cpu/weights.cpp cuda/attention.cpp
+          cuda/backend.cpp cuda/blas.cpp cuda/block_attention.cpp cuda/cache.cpp cuda/copies.cpp
+          cuda/driver.cpp cuda/experts.cpp cuda/graphs.cpp cuda/head.cpp cuda/launcher.cpp
+          cuda/linear.cpp cuda/merged_weights.cpp cuda/nvml.cpp cuda/rowwise.cpp
+          cuda/self_check.cpp cuda/spare_columns.cpp cuda/weights.cpp
   PUBLIC hone::ops hone::kernels hone::config
   PRIVATE ${CMAKE_DL_LIBS})
 target_precompile_headers(hone_backends REUSE_FROM hone_ops)

@@ -1,9 +1,8 @@
 #include "hone/backends/devices.h"
 
 #include <dlfcn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include "hone/backends/cuda/nvml.h"
 #include "hone/backends/cuda/self_check.h"
 #include "hone/backends/tpus.h"
 #include "hone/base/error.h"
@@ -15,16 +14,7 @@ namespace hone::backends {
 namespace {
 
 bool may_use_gpus(const config::Config& config) {
-  return (config.device == "auto" || config.device == "cuda") && cuda::driver() != nullptr;
-}
-
-void require_gpu_if_asked(const config::Config& config, int64_t gpus) {
-  if (gpus > 0 || config.device != "cuda") return;
-  throw InputError("device: cuda, but {}, or use `auto` or `cpu`",
-                   cuda::driver() == nullptr
-                       ? "this build of hone uses no GPU; build it with `make build CUDA=1` on a "
-                         "machine that has one"
-                       : "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES");
+  return config.device == "auto" || config.device == "cuda";
 }
 
 template <class Function>
@@ -55,23 +45,30 @@ bool uses_tpus(const config::Config& config) {
 }
 
 std::vector<cuda::Card> usable_gpus(const config::Config& config) {
-  std::vector<cuda::Card> cards;
-  if (may_use_gpus(config)) cards = cuda::driver()->cards();
-  require_gpu_if_asked(config, std::ssize(cards));
-  return cards;
+  if (!may_use_gpus(config)) return {};
+  std::string cause = "no GPU is visible; check `nvidia-smi` and CUDA_VISIBLE_DEVICES";
+  if (cuda::driver() == nullptr) {
+    cause = fmt::format("this build of hone uses no GPU; {}", cuda::kHowToGetCuda);
+  } else {
+    try {
+      if (auto cards = cuda::driver()->cards(); !cards.empty()) return cards;
+    } catch (const Error& error) {
+      // Without any driver, CUDA calls it too old.
+      if (cuda::count_visible_gpus() > 0) {
+        throw InputError(
+            "device: this machine has a GPU, but it cannot be used. {}; mend or update NVIDIA's "
+            "driver, or use device=cpu",
+            error.what());
+      }
+    }
+  }
+  if (config.device == "cuda")
+    throw InputError("device: cuda, but {}, or use `auto` or `cpu`", cause);
+  return {};
 }
 
-int count_gpus_apart(const config::Config& config) {
-  int count = 0;
-  if (may_use_gpus(config)) {
-    const pid_t child = fork();
-    if (child == 0) _exit(static_cast<int>(cuda::driver()->cards().size()));
-    int status = 0;
-    if (child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status))
-      count = WEXITSTATUS(status);
-  }
-  require_gpu_if_asked(config, count);
-  return count;
+int count_gpus(const config::Config& config) {
+  return may_use_gpus(config) && cuda::driver() != nullptr ? cuda::count_visible_gpus() : 0;
 }
 
 const ops::Backend& open(const config::Config& config, int index, const xla::Hosts& hosts) {
@@ -79,6 +76,11 @@ const ops::Backend& open(const config::Config& config, int index, const xla::Hos
   const bool is_fused = config.train.kernels == config::Kernels::kFused;
   const std::vector<cuda::Card> cards = usable_gpus(config);
   const auto count = std::ssize(cards);
+  if (config.device == "auto" && cuda::driver() == nullptr && index == 0 &&
+      cuda::count_visible_gpus() > 0) {
+    log::warn("this machine has a GPU, but this build of hone computes on the CPU; {}",
+              cuda::kHowToGetCuda);
+  }
   if (count == 0) return is_fused ? ops::host() : ops::reference();
   if (index >= count) {
     throw InputError(
@@ -89,7 +91,7 @@ const ops::Backend& open(const config::Config& config, int index, const xla::Hos
   const at::Device device = cuda::driver()->select(index);
   static std::vector<std::unique_ptr<ops::Backend>> opened;
   if (!is_fused) return *opened.emplace_back(std::make_unique<ops::Backend>(device));
-  auto backend = std::make_unique<cuda::Cuda>(device, cards[index].name);
+  auto backend = std::make_unique<cuda::Cuda>(device, cards[index]);
   for (const auto& [kernel, fault] : cuda::self_check(*backend)) {
     if (!fault.empty())
       log::warn("the GPU's {} kernel is replaced by its slower reference: {}", kernel, fault);

@@ -13,10 +13,11 @@ inline bool uses_xla(const config::Config& config) {
   return config.device == "xla" || uses_tpus(config);
 }
 
-// The GPUs that the run may use. `device: cuda` without any is an InputError.
+// The GPUs that the run may use. `device: cuda` without any is an InputError, and so is a GPU whose
+// driver does not work.
 std::vector<cuda::Card> usable_gpus(const config::Config& config);
 // Their number, found so that processes which are forked later can still use them.
-int count_gpus_apart(const config::Config& config);
+int count_gpus(const config::Config& config);
 
 // The one choice of a back end, after start_runtime(): XLA if the config uses it, or else the GPU
 // with this index, whose kernels are checked first, or the CPU on a machine without any. It lives

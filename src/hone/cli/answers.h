@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "hone/backends/devices.h"
 #include "hone/backends/runtime.h"
 #include "hone/base/log.h"
 #include "hone/base/os/machine.h"
@@ -15,6 +16,7 @@
 #include "hone/formats/load.h"
 #include "hone/generate/engine.h"
 #include "hone/generate/generation_config.h"
+#include "hone/model/sharding.h"
 
 // What `generate`, `chat` and `serve` share.
 namespace hone::cli {
@@ -86,11 +88,16 @@ inline void show(const std::string& piece) {
 // A model that is ready to answer.
 struct Speaker {
   explicit Speaker(const AnswerArguments& arguments)
-      : model(load_model(arguments)),
+      : context(open_device(arguments)),
+        model(load_model(arguments)),
         tokenizer(load_tokenizer(arguments)),
         request(make_request(arguments, model)) {
     request.stop_ids = model::stop_ids(model, &tokenizer);
     if (arguments.think) variables["enable_thinking"] = *arguments.think;
+  }
+
+  generate::Engine make_engine(std::optional<int64_t> batch_size = std::nullopt) const {
+    return {model.decoder, context, {&tokenizer, batch_size.value_or(1), batch_size || gpu}};
   }
 
   // Prints the answer as it comes.
@@ -108,16 +115,31 @@ struct Speaker {
               model.decoder.architecture().max_positions);
   }
 
+  std::optional<backends::cuda::Card> gpu;
+  ops::Context context;
   model::Model model;
   text::Tokenizer tokenizer;
   generate::Request request;
   Json variables;  // For the chat template.
 
  private:
-  static model::Model load_model(const AnswerArguments& arguments) {
+  ops::Context open_device(const AnswerArguments& arguments) {
     check_flags(arguments);
     backends::start_runtime(usable_cores());
-    return formats::load(arguments.model);
+    config::Config config;
+    config.device = arguments.device;
+    if (backends::uses_tpus(config)) config.device = "cpu";
+    if (const auto cards = backends::usable_gpus(config); !cards.empty()) gpu = cards[0];
+    const bool rounds =
+        arguments.precision == "bf16" || (arguments.precision == "auto" && gpu && gpu->has_bf16);
+    return {rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32,
+            &backends::open(config, 0)};
+  }
+
+  model::Model load_model(const AnswerArguments& arguments) const {
+    model::Model loaded = formats::load(arguments.model);
+    if (gpu) model::shard(loaded.decoder, parallel::Mesh::alone(), *context.backend);
+    return loaded;
   }
 
   static text::Tokenizer load_tokenizer(const AnswerArguments& arguments) {

@@ -32,7 +32,7 @@ void hone_chat(const AnswerArguments& arguments) {
     throw InputError("{}: has no chat template; use `hone generate`, or an instruction-tuned model",
                      arguments.model);
   }
-  generate::Engine engine(speaker.model.decoder, {}, {.tokenizer = &tokenizer});
+  generate::Engine engine = speaker.make_engine();
   if (forgets) log::info("the model was trained on single prompts, so each message stands alone");
   Json messages = Json::array();
   InputLines input;

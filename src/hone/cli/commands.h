@@ -57,6 +57,8 @@ struct EvalArguments {
 // What `generate`, `chat` and `serve` share. What is unset comes from the model or the command.
 struct AnswerArguments {
   std::string model;
+  std::string device = "auto";
+  std::string precision = "auto";
   std::optional<std::string> system;
   bool generation_config = true;
   int64_t default_max_tokens = 1024;

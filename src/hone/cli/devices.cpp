@@ -30,10 +30,8 @@ Json describe_cpu() {
 
 Json describe_gpus() {
   Json gpus = Json::array();
-  if (backends::cuda::driver() == nullptr) return gpus;
-  for (const auto& [name, memory, has_bf16] : backends::cuda::driver()->cards()) {
-    gpus.push_back({{"name", name}, {"memory", memory}, {"bf16", has_bf16}});
-  }
+  for (const backends::cuda::Card& card : backends::usable_gpus({}))
+    gpus.push_back({{"name", card.name}, {"memory", card.memory}, {"bf16", card.has_bf16}});
   return gpus;
 }
 
@@ -73,9 +71,9 @@ void print_devices(const Json& all) {
                format_bytes(gpu["memory"]), bf16(gpu));
   }
   if (all["gpus"].empty()) {
-    fmt::print("gpu     {}\n", all["built_with_cuda"]
-                                   ? "none is visible"
-                                   : "none in this build; see `make build CUDA=1`");
+    fmt::print("gpu     {}\n", all["built_with_cuda"] ? "none is visible"
+                                                      : fmt::format("none in this build; {}",
+                                                                    backends::cuda::kHowToGetCuda));
   }
   if (const Json& tpus = all["tpus"]; !tpus.is_null()) {
     fmt::print("tpu     {} chips of {} on this host, which are {} devices\n",
@@ -106,7 +104,8 @@ void hone_devices(const DevicesArguments& arguments) {
     if (all["gpus"].empty())
       throw InputError("--check: there is no GPU to check; see `hone devices`");
     backends::start_runtime(1);
-    backends::cuda::Cuda gpu(backends::cuda::driver()->select(0), all["gpus"][0]["name"]);
+    backends::cuda::Driver& driver = *backends::cuda::driver();
+    backends::cuda::Cuda gpu(driver.select(0), driver.cards()[0]);
     for (const auto& [kernel, fault] : backends::cuda::self_check(gpu)) {
       all["checks"].push_back(
           {{"kernel", kernel}, {"fault", fault.empty() ? Json() : Json(fault)}});

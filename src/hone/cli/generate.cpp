@@ -25,7 +25,7 @@ void answer_prompt(Speaker& speaker, const GenerateArguments& arguments) {
   speaker.request.prompt =
       arguments.raw ? data::encode_raw_prompt(tokenizer, *arguments.prompt)
                     : data::encode_prompt(tokenizer, *arguments.prompt, &speaker.variables);
-  generate::Engine engine(speaker.model.decoder, {}, {.tokenizer = &tokenizer});
+  generate::Engine engine = speaker.make_engine();
   const generate::Completion answer =
       arguments.json ? engine.complete(speaker.request) : speaker.stream(engine);
   if (arguments.json) show(dump_json(describe(answer, speaker.request.prompt, tokenizer)) + "\n");
@@ -95,8 +95,7 @@ std::vector<generate::Request> read_requests(const Speaker& speaker,
 void answer_file(const Speaker& speaker, const GenerateArguments& arguments) {
   std::vector<data::Prompt> prompts;
   const std::vector<generate::Request> requests = read_requests(speaker, arguments, prompts);
-  generate::Engine engine(speaker.model.decoder, {},
-                          {&speaker.tokenizer, arguments.batch_size, /*packs_weights=*/true});
+  generate::Engine engine = speaker.make_engine(arguments.batch_size);
   // Answers end in any order, and are printed in that of the file.
   std::map<int64_t, std::string> waiting;
   int64_t printed = 0;

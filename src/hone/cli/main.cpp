@@ -100,6 +100,11 @@ void declare_eval(CLI::App& command, EvalArguments& arguments) {
 
 void declare_answer(CLI::App& command, AnswerArguments& arguments) {
   command.add_option("MODEL", arguments.model, "A hub id, model folder or run folder")->required();
+  command.add_option("--device", arguments.device, "Where to compute; auto takes a GPU if it can")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  command
+      .add_option("--precision", arguments.precision, "auto is bf16 on a GPU, and fp32 on a CPU")
+      ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
   // Bound directly, an empty text would count as none given.
   command.add_option_function<std::string>(
       "--system", [&](const std::string& system) { arguments.system = system; },

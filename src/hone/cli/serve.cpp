@@ -6,10 +6,13 @@ namespace hone::cli {
 namespace {
 
 // Half of what the loaded model leaves. Reading a long prompt takes from the rest.
-int64_t cache_bytes_of(const ServeArguments& arguments) {
+int64_t cache_bytes_of(const ServeArguments& arguments, const Speaker& speaker) {
   constexpr int64_t kLeast = int64_t{64} << 20;
   if (arguments.cache_gib) return static_cast<int64_t>(*arguments.cache_gib * 0x1p30);
-  return std::max((usable_memory() - peak_resident_memory()) / 2, kLeast);
+  const int64_t left =
+      speaker.gpu ? speaker.gpu->memory - speaker.context.backend->peak_memory().value_or(0)
+                  : usable_memory() - peak_resident_memory();
+  return std::max(left / 2, kLeast);
 }
 
 }  // namespace
@@ -30,12 +33,10 @@ void hone_serve(const ServeArguments& arguments) {
                            .tokenizer = &speaker.tokenizer,
                            .defaults = speaker.request,
                            .most_answers = arguments.batch_size};
-  generate::Engine engine(speaker.model.decoder, {},
-                          {.tokenizer = &speaker.tokenizer,
-                           .most_sequences = arguments.batch_size,
-                           .packs_weights = true});
+  generate::Engine engine = speaker.make_engine(arguments.batch_size);
   serve::Scheduler scheduler(
-      engine, offer, {arguments.batch_size, arguments.queue_size, cache_bytes_of(arguments)});
+      engine, offer,
+      {arguments.batch_size, arguments.queue_size, cache_bytes_of(arguments, speaker)});
 
   if (!access.is_local()) log::warn("the key travels in plain HTTP; put a proxy with TLS in front");
   if (!speaker.tokenizer.has_chat_template() && !data::takes_plain_prompts(speaker.tokenizer))

@@ -18,5 +18,6 @@ std::vector<Batch> pack_lanes(const std::vector<Batch>& batches, int64_t lanes,
 
 // One lane, whose tokens and predictions are each padded to a power of two.
 Batch padded(const Batch& batch);
+int64_t padded_size(int64_t count);
 
 }  // namespace hone::data

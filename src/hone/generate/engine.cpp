@@ -91,6 +91,10 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
   const int tp = decoder_.sharding ? decoder_.sharding->mesh().shape().tp : 1;
   cache_ = context_.backend->make_cache(context_,
                                         model::Attention::cache_shape(decoder_.architecture(), tp));
+  // Experts may wait for the device, and ranks for each other.
+  if (decoder_.architecture().experts == 0 &&
+      (!decoder_.sharding || decoder_.sharding->mesh().size() == 1))
+    replay_ = context_.backend->make_replay();
   if (!keeps_weights(decoder_)) return;
   for (const auto& [name, layer] : decoder_.linears()) {
     ops::Weight& weight = layer->weight;
@@ -125,8 +129,8 @@ Engine::Job& Engine::enqueue(const Request& request, size_t number, OnToken on_t
       request, number, std::move(on_token), longest_of(request), CachedSequence(*cache_)));
 }
 
-void Engine::add(const Request& request, size_t number, OnToken on_token) {
-  enqueue(request, number, std::move(on_token)).shows_logits = true;
+void Engine::add(const Request& request, size_t number, OnToken on_token, bool shows_logits) {
+  enqueue(request, number, std::move(on_token)).shows_logits = shows_logits;
 }
 
 void Engine::drop(size_t number) {
@@ -228,11 +232,20 @@ void Engine::choose_on_host(std::vector<Sample>& samples, const Tensor& logits) 
 Tensor Engine::forward(data::Batch batch, std::span<const ops::History> histories,
                        bool reads_cache) const {
   const at::NoGradGuard no_graph;
-  if (context_.backend->lanes() > 0) batch = data::padded(batch);
   cache_->begin_pass(histories, /*only_stores=*/!reads_cache);
-  const Tensor hidden = decoder_.forward(context_, ops::Batch(*context_.backend, std::move(batch)),
-                                         {.cache = cache_.get(), .reads_cache = reads_cache});
-  return ops::logits(context_, hidden, decoder_.head);
+  const Tensor of_cache = cache_->description_of_pass();
+  const bool replays = replay_ && of_cache.defined() && batch.segments.empty();
+  if (replays || context_.backend->lanes() > 0) batch = data::padded(batch);
+  const ops::Batch placed(*context_.backend, std::move(batch));
+  const auto work = [&] {
+    const model::ForwardOptions options{.cache = cache_.get(), .reads_cache = reads_cache};
+    return ops::logits(context_, decoder_.forward(context_, placed, options), decoder_.head);
+  };
+  if (!replays) return work();
+  return replay_
+      ->run(rotates_alike(placed.host.longest, 1) ? 0 : 1,
+            {placed.tokens, placed.positions, placed.scored, of_cache}, work)
+      .narrow(0, 0, std::ssize(histories));
 }
 
 void Engine::extend(Sample& sample, const Choice& choice, std::span<const float> logits) {

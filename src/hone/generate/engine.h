@@ -7,6 +7,7 @@
 
 #include "hone/generate/cache.h"
 #include "hone/generate/generate.h"
+#include "hone/ops/backend.h"
 
 namespace hone::generate {
 
@@ -33,7 +34,7 @@ class Engine {
   struct Progress {
     Place place;
     const Completion& answer;
-    std::span<const float> logits;  // From which that token was chosen; only after add().
+    std::span<const float> logits;  // From which that token was chosen; if they are shown.
     bool has_ended;
   };
   // Sees every token of a request, and ends that answer by returning false.
@@ -46,7 +47,8 @@ class Engine {
   ~Engine();
 
   // Queues a request, which must live until its samples have ended or it is dropped.
-  void add(const Request& request, size_t number, OnToken on_token);
+  // With `shows_logits`, they come to the host for `on_token`.
+  void add(const Request& request, size_t number, OnToken on_token, bool shows_logits);
   void drop(size_t number);
   // The decode loop's one step: starts the samples that there is room for, and adds a token to
   // every answer. After an exception, drop every request.
@@ -97,6 +99,7 @@ class Engine {
   ops::Context context_;
   Options options_;
   std::unique_ptr<ops::KvCache> cache_;
+  std::unique_ptr<ops::Replay> replay_;  // For decoding, in which launches take the most time.
 
   std::deque<std::shared_ptr<Job>> waiting_;
   // Under LongRoPE, short and long sequences cannot share a pass.

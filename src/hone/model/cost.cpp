@@ -64,8 +64,4 @@ double Flops::of(const data::Batch& batch) const {
   return flops;
 }
 
-int64_t activation_bytes(const Architecture& architecture, bool has_dora) {
-  return Layer::kept_values(architecture, has_dora) * 4;
-}
-
 }  // namespace hone::model

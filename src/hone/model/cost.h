@@ -32,7 +32,4 @@ struct Flops {
   double attention_per_token(int64_t length) const;
 };
 
-// What one layer keeps of one token for the backward pass.
-int64_t activation_bytes(const Architecture& architecture, bool has_dora);
-
 }  // namespace hone::model

@@ -89,7 +89,7 @@ Tensor Decoder::forward(const ops::Context& context, const ops::Batch& batch,
     stack.after = std::bind_front(&Sharding::after_layer, sharding.get());
   }
   Tensor x = context.backend->run_layers(stack, embed(*this, *pass, batch));  // [tokens, hidden]
-  x = ops::norm(context, batch.at_predictions(x), final_norm);
+  x = ops::norm(context.with_fp32_results(), batch.at_predictions(x), final_norm);
   return architecture_.logit_scale == 1 ? x : x.mul(architecture_.logit_scale);
 }
 

@@ -4,6 +4,7 @@
 
 #include "hone/model/deferred.h"
 #include "hone/ops/autograd.h"
+#include "hone/ops/host_tensors.h"
 
 namespace hone::model {
 
@@ -19,6 +20,7 @@ struct Sharding::Item {
   std::function<void(const Tensor&)> install;
   bool is_matrix = false;  // Only these are worth sharding.
   int64_t tp_dim = -1;     // Along which tp would cut it, also where this mesh has none.
+  bool is_factor = false;  // Only products read it, in their own precision.
 };
 
 // Lists the items of each layer and of the tables, and gives the linear layers their tp shards.
@@ -126,6 +128,7 @@ class Sharding::ShardPlan {
       add(name + ".weight", layer.weight.values,
           {layer.weight.transposed ? 1 - of_matrix.dim : of_matrix.dim, runs}, false,
           [whole] { return whole().weight.values; });
+      units_.back().back().is_factor = true;
     }
     add(name + ".bias", layer.bias, kind == Kind::kInputs ? Cut{} : of_matrix);
     if (layer.adapter) add_adapter(name, *layer.adapter, of_matrix, whole);
@@ -207,12 +210,15 @@ void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
       parallel::shapes_of_size(shape.size(), [&](int tp) { return divides(a, tp); }));
 }
 
-void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend) {
+void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend,
+           ops::Precision precision) {
   check_mesh(decoder.architecture(), mesh.shape());
-  Sharding::apply(decoder, std::make_shared<Sharding>(mesh, backend));
+  Sharding::apply(decoder, std::make_shared<Sharding>(mesh, backend),
+                  backend.takes_rounded_weights() ? ops::scalar_type_of(precision) : at::kFloat);
 }
 
-void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding) {
+void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding,
+                     at::ScalarType factor_type) {
   const at::NoGradGuard no_graph;
   const parallel::Mesh& mesh = sharding->mesh_;
   const ShardPlan plan(decoder, mesh);
@@ -222,8 +228,8 @@ void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding
       ShardedWeights::Entries& entries = units.emplace_back();
       for (const Item& item : items) {
         if (!item.is_matrix) continue;
-        entries.push_back(
-            {item.like.sizes().vec(), item.like.scalar_type(), item.like.requires_grad()});
+        entries.push_back({item.like.sizes().vec(), item.like.scalar_type(),
+                           item.like.requires_grad(), item.is_factor ? factor_type : at::kFloat});
       }
     }
     sharding->sharded_.emplace(mesh.fsdp(), mesh.scheduler(), sharding->backend_.device(), units);
@@ -238,6 +244,7 @@ void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding
     }
   }
   sharding->stack_layers(std::span(plan.units()).first(decoder.layers.size()), pieces);
+  sharding->join_alike([&](const std::string& name) { return sharding->held_.at(name).piece; });
   if (decoder.architecture().tied_head) {
     decoder.head.projection.weight.values = decoder.tokens.weight;
     decoder.head.rows = decoder.tokens.rows;
@@ -274,6 +281,7 @@ Tensor Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
     if (!stays) evict(part);
     item.install(held.piece.requires_grad_(item.like.requires_grad()));
   }
+  if (item.like.requires_grad()) trained_.push_back(item.name);
   if (!item.name.empty()) held_.emplace(item.name, held);
   return held.piece;
 }
@@ -306,6 +314,15 @@ void Sharding::stack_alike(const std::function<Tensor(const std::string&)>& of) 
     for (const std::string& name : names) by_layer.push_back(of(name));
     if (std::ranges::all_of(by_layer, &Tensor::defined)) backend_.stack(by_layer);
   }
+  join_alike(of);
+}
+
+void Sharding::join_alike(const std::function<Tensor(const std::string&)>& of) const {
+  Tensors all;
+  for (const std::string& name : trained_) {
+    if (const Tensor tensor = of(name); tensor.defined()) all.push_back(tensor);
+  }
+  backend_.join(all);
 }
 
 const parallel::Placement* Sharding::placement_of(const std::string& parameter) const {

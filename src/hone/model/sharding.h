@@ -13,8 +13,9 @@ void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
 
 // Leaves the decoder with this process's pieces of its tensors, on the back end's device. It takes
 // one matrix at a time, so a deferred decoder is never whole. What is trained must be marked
-// before.
-void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend);
+// before. If the back end can use them so, fsdp gathers trained weights in `precision`.
+void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend,
+           ops::Precision precision = ops::Precision::kFloat32);
 
 // Where a decoder's tensors are, when they are not simply all in this process's memory.
 class Sharding {
@@ -31,12 +32,13 @@ class Sharding {
   // barrier.
   void sum_gradients() const;
 
-  // Lets the back end stack tensors that go with the trained parameters, as it has stacked those.
+  // Lets the back end stack or join tensors that go with the trained parameters, as it has those.
   // `of` gives an undefined tensor for a parameter without one.
   void stack_alike(const std::function<Tensor(const std::string& parameter)>& of) const;
 
   // The rest is for the decoder.
-  static void apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding);
+  static void apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding,
+                    at::ScalarType factor_type);
   Tensor piece_of(const Parameter& parameter) const;
   LazyTensor whole(const Parameter& parameter) const;
   void before_layer(int64_t index) const;
@@ -53,6 +55,7 @@ class Sharding {
 
   // Gives the piece.
   Tensor keep(const Item& item, const parallel::ShardedWeights::Place* place);
+  void join_alike(const std::function<Tensor(const std::string& parameter)>& of) const;
   void stack_layers(std::span<const std::vector<Item>> layers, std::span<const Tensors> pieces);
 
   const parallel::Mesh& mesh_;
@@ -60,6 +63,7 @@ class Sharding {
   mutable std::optional<parallel::ShardedWeights> sharded_;
   std::map<std::string, Held> held_;
   std::vector<std::vector<std::string>> trained_stacks_;
+  std::vector<std::string> trained_;  // In the order of the layers.
 };
 
 // Whether the layers' tensors hold their values between passes, so that they can be packed.

@@ -31,7 +31,8 @@ Tensor magnitude_factors(const Context& context, const Linear& layer) {
   if (magnitude.factors.defined()) return magnitude.factors;
   const Tensor a = adapter.a.detach();
   const Tensor b = adapter.b.detach().mul(adapter.scale);
-  const Tensor crossed = linear(context, a, Linear{layer.weight}).t();  // [out, rank]
+  const Tensor crossed =
+      linear(context.with_fp32_results(), a, Linear{layer.weight}).t();  // [out, rank]
   const Context exact = context.exact();
   const Tensor overlaps = linear(exact, b, Linear{{linear(exact, a, Linear{{a}})}});
   const Tensor gains = crossed.mul(2).add(overlaps).mul(b).sum(1);

@@ -13,14 +13,17 @@ namespace {
 
 class BackwardNode final : public torch::autograd::Node {
  public:
-  BackwardNode(Backward backward, Tensors computed)
-      : backward_(std::move(backward)), computed_(std::move(computed)) {}
+  BackwardNode(Backward backward, Tensors computed, Gradients layout)
+      : backward_(std::move(backward)), computed_(std::move(computed)), layout_(layout) {}
 
  private:
   Tensors apply(Tensors&& grads) override {
     require(backward_ != nullptr, "a fused operation cannot be differentiated twice");
     for (size_t i = 0; i < grads.size(); ++i) {
-      grads[i] = grads[i].defined() ? grads[i].contiguous() : input_metadata(i).zeros_like();
+      Tensor& grad = grads[i];
+      if (!grad.defined()) grad = input_metadata(i).zeros_like();
+      if (layout_ == Gradients::kContiguous || grad.stride(1) != 1 || grad.stride(0) < grad.size(1))
+        grad = grad.contiguous();
     }
     Tensors input_grads = std::exchange(backward_, nullptr)(grads);
     for (const Tensor& parameter : std::exchange(computed_, {})) {
@@ -31,12 +34,23 @@ class BackwardNode final : public torch::autograd::Node {
 
   Backward backward_;
   Tensors computed_;
+  Gradients layout_;
 };
+
+// Whichever way this version of libtorch holds a node: 2.11 has a shared_ptr.
+template <class Node, class... Arguments>
+auto make_node(Arguments&&... arguments) {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
+  } else {
+    return std::make_shared<Node>(std::forward<Arguments>(arguments)...);
+  }
+}
 
 }  // namespace
 
 Tensors with_backward(Tensors outputs, const Tensors& inputs, const Tensors& parameters,
-                      Backward backward) {
+                      Backward backward, Gradients layout) {
   const bool needed =
       std::ranges::any_of(inputs, is_trained) || std::ranges::any_of(parameters, is_trained);
   if (!needed || !c10::GradMode::is_enabled()) return outputs;
@@ -45,7 +59,7 @@ Tensors with_backward(Tensors outputs, const Tensors& inputs, const Tensors& par
   for (const Tensor& parameter : parameters) {
     if (is_trained(parameter) && !parameter.is_leaf()) computed.push_back(parameter);
   }
-  const auto node = c10::make_intrusive<BackwardNode>(std::move(backward), computed);
+  const auto node = make_node<BackwardNode>(std::move(backward), computed, layout);
   node->set_next_edges(torch::autograd::collect_next_edges(inputs, computed));
   for (Tensor& output : outputs) {
     // A new handle: `backward` may hold the old one, which must not own the node in turn.

@@ -44,6 +44,20 @@ struct LayerStack {
   std::function<Tensor(int64_t layer, const Tensor& output)> after;
 };
 
+// Repeats work outside autograd, without the host's part in it.
+class Replay {
+ public:
+  Replay() = default;
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+  virtual ~Replay() = default;
+
+  // work(), whose result lasts until the next call. For one `variant` and the same shapes of
+  // `inputs`, only their values may differ, and it may not wait for the device.
+  virtual Tensor run(int64_t variant, const Tensors& inputs,
+                     const std::function<Tensor()>& work) = 0;
+};
+
 // All that a device must provide. A run chooses one at its start, and nothing above asks which.
 //
 // This class is the reference: plain ATen, differentiated by autograd. A back end overrides what it
@@ -61,13 +75,16 @@ class Backend {
   // On all hosts, of a back end with a mesh of its own.
   virtual int64_t devices() const { return 1; }
 
+  // The most that its tensors have taken at once, of a device that counts it.
+  virtual std::optional<int64_t> peak_memory() const { return std::nullopt; }
+
   // Unless 0, batches must have a few fixed shapes, and so many parts: see data/lanes.h.
   virtual int64_t lanes() const { return 0; }
   // For a back end that records operations: starts those so far, without waiting for them.
   virtual void flush() const {}
 
   // Between the host and the device.
-  Tensor upload(const Tensor& values) const { return values.to(device_); }
+  virtual Tensor upload(const Tensor& values) const { return values.to(device_); }
   // A copy of a matrix. A back end with a mesh of its own may divide it, and along `tp_dim`, if
   // that is not negative, among its tp ranks.
   virtual Tensor upload_matrix(const Tensor& values, int64_t tp_dim) const;
@@ -82,9 +99,14 @@ class Backend {
 
   // Lets it keep these as one tensor. They have one shape and type, and are of successive layers.
   virtual void stack(const Tensors& /*by_layer*/) const {}
+  // Lets it lay these fp32 tensors end to end.
+  virtual void join(const Tensors& /*tensors*/) const {}
   // For work that treats each value alike: the same tuples, such as a weight and its gradient, with
-  // those that make up whole stacks joined.
+  // those that make up whole stacks, or that lie end to end, as one.
   virtual std::vector<Tensors> coalesce(std::vector<Tensors> tuples) const { return tuples; }
+
+  // Whether affine() takes a trained weight in the products' precision, with a gradient in fp32.
+  virtual bool takes_rounded_weights() const { return false; }
 
   // [tokens, hidden] to the same.
   virtual Tensor run_layers(const LayerStack& layers, const Tensor& x) const;
@@ -92,8 +114,9 @@ class Backend {
   // On rows. With `lanes`, each part of `rows` names only those in its own part of x.
   virtual Tensor select_rows(const Tensor& x, const Tensor& rows, int64_t lanes) const;
   virtual Tensor embed(const Tensor& table, const Tensor& ids) const;
-  virtual Tensor norm(const Tensor& x, const Norm& layer) const;
+  virtual Tensor norm(const Context& context, const Tensor& x, const Norm& layer) const;
   virtual Tensor rotate(const Tensor& x, const Rotation& rotation) const;
+  virtual Tensors rotate_projections(const Tensors& projections, const Rotation& rotation) const;
   virtual Tensor activate(Activation kind, const Tensor& x, const Tensor& up) const;
   virtual Tensor dropout(const Tensor& x, const Tensor& keys, double rate) const;
   // [count * rows]: Random(key).bits(index) of each key, for `count` indices from `first` on.
@@ -130,6 +153,8 @@ class Backend {
 
   virtual std::unique_ptr<KvCache> make_cache(const Context& context,
                                               const CacheShape& shape) const;
+  // Null if that would gain nothing.
+  virtual std::unique_ptr<Replay> make_replay() const { return nullptr; }
 
  protected:
   // [rows], with a gradient.

@@ -27,6 +27,15 @@ struct Context {
   bool needs_fp32_results = false;            // Even of a back end whose activations are narrower.
 
   bool drops(double rate) const { return noise.defined() && rate > 0; }
+  // For a back end that can hand on results in 16 bits. fp16's range is too small for that.
+  at::ScalarType activation_type() const {
+    return precision == Precision::kBFloat16 && !needs_fp32_results ? at::kBFloat16 : at::kFloat;
+  }
+  Context with_fp32_results() const {
+    Context wide = *this;
+    wide.needs_fp32_results = true;
+    return wide;
+  }
   // The same back end, in fp32 and without dropout.
   Context exact() const { return {.backend = backend}; }
 };

@@ -6,13 +6,24 @@
 #include "hone/ops/backend.h"
 
 namespace hone::ops {
+namespace {
+
+void check_fit(const Rotation& rotation, const Tensor& x) {
+  const int64_t head_size = std::max(rotation.head_size, 2 * rotation.cos.size(1));
+  require(rotation.cos.size(0) == x.size(0) && x.size(1) % head_size == 0,
+          "rotate: [{}, {}] angles do not fit [{}, {}]", rotation.cos.size(0), rotation.cos.size(1),
+          x.size(0), x.size(1));
+}
+
+}  // namespace
 
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
   const int64_t width = layer.weight.numel();
   require(x.size(1) % width == 0, "norm: {} weights for rows of {}", width, x.size(1));
-  if (width < x.size(1)) return norm(context, x.reshape({-1, width}), layer).view(x.sizes());
-  if (!layer.adds_one) return context.backend->norm(x, layer);
-  return context.backend->norm(x, {layer.kind, layer.eps, layer.weight.add(1), layer.bias});
+  if (width < x.size(1)) return norm(context, x.reshape({-1, width}), layer).reshape(x.sizes());
+  if (!layer.adds_one) return context.backend->norm(context, x, layer);
+  return context.backend->norm(context, x,
+                               {layer.kind, layer.eps, layer.weight.add(1), layer.bias});
 }
 
 Rotation Rotation::at(const Tensor& positions, const Tensor& frequencies, double amplitude,
@@ -23,11 +34,16 @@ Rotation Rotation::at(const Tensor& positions, const Tensor& frequencies, double
 }
 
 Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation) {
-  const int64_t head_size = std::max(rotation.head_size, 2 * rotation.cos.size(1));
-  require(rotation.cos.size(0) == x.size(0) && x.size(1) % head_size == 0,
-          "rotate: [{}, {}] angles do not fit [{}, {}]", rotation.cos.size(0), rotation.cos.size(1),
-          x.size(0), x.size(1));
+  check_fit(rotation, x);
   return context.backend->rotate(x, rotation);
+}
+
+Tensors rotate_projections(const Context& context, const Tensors& projections,
+                           const Rotation& rotation) {
+  require(projections.size() == 3, "rotate_projections: {} tensors for 3", projections.size());
+  check_fit(rotation, projections[0]);
+  check_fit(rotation, projections[1]);
+  return context.backend->rotate_projections(projections, rotation);
 }
 
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up) {

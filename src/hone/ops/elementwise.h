@@ -30,6 +30,10 @@ struct Rotation {
 // Rotary position embedding. Element i of each head pairs with element i + pairs.
 Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation);
 
+// The same for attention's queries and keys. The third, its values, is only passed on.
+Tensors rotate_projections(const Context& context, const Tensors& projections,
+                           const Rotation& rotation);
+
 // f(x), times `up` if that is defined.
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up = {});
 

@@ -3,8 +3,7 @@
 namespace hone::ops {
 
 Tensor logits(const Context& context, const Tensor& hidden, const Head& head) {
-  Context wide = context;
-  wide.needs_fp32_results = true;
+  const Context wide = context.with_fp32_results();
   Tensor out = linear(wide, hidden, head.projection);
   if (head.rows)
     out = out.index_copy(1, head.rows->ids, linear(wide, hidden, Linear{{head.rows->values}}));

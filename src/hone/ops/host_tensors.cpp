@@ -36,4 +36,11 @@ at::ScalarType scalar_type_of(Precision precision) {
   return precision == Precision::kBFloat16 ? at::kBFloat16 : at::kHalf;
 }
 
+Precision precision_of(const Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  if (type == at::kFloat) return Precision::kFloat32;
+  require(type == at::kBFloat16 || type == at::kHalf, "no kernel takes {}", c10::toString(type));
+  return type == at::kBFloat16 ? Precision::kBFloat16 : Precision::kFloat16;
+}
+
 }  // namespace hone::ops

@@ -22,5 +22,6 @@ Tensor float_tensor(std::span<const float> values);
 Tensor double_tensor(std::span<const double> values);
 
 at::ScalarType scalar_type_of(Precision precision);
+Precision precision_of(const Tensor& tensor);
 
 }  // namespace hone::ops

@@ -37,6 +37,9 @@ class KvCache {
   // Each is [tokens, heads * head size]. A row is the last token of its history.
   virtual void store(int64_t layer, const Tensor& key, const Tensor& value) = 0;
   virtual Tensor attend(int64_t layer, const Tensor& query, const AttentionShape& shape) const = 0;
+  // The one tensor in which passes of a size differ, if there is one. Such a cache also takes the
+  // rows that data::padded() adds.
+  virtual Tensor description_of_pass() const { return {}; }
 
  protected:
   int32_t pages() const { return pages_; }

@@ -59,6 +59,15 @@ Tensor input_of(const Linear& layer, const Tensor& x) {
 
 }  // namespace
 
+Tensors tensors_of(std::span<const Linear> layers) {
+  Tensors all;
+  for (const Linear& layer : layers) {
+    all.insert(all.end(), {layer.weight.values, layer.bias});
+    if (layer.adapter) all.insert(all.end(), {layer.adapter->a, layer.adapter->b});
+  }
+  return all;
+}
+
 Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> layers,
                const RematHints& hints) {
   const Tensor input = input_of(layers[0], x);

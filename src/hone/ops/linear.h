@@ -20,6 +20,9 @@ struct Linear {
   bool is_sharded_by(TpShard::Kind kind) const { return shard && shard->kind == kind; }
 };
 
+// Those that may be trained. Some are undefined.
+Tensors tensors_of(std::span<const Linear> layers);
+
 // Ways for a caller to save a back end memory or time. Neither changes a gradient.
 struct RematHints {
   std::function<Tensor()> remake_input;  // Called in the backward pass, in place of keeping x.

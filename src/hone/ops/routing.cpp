@@ -54,10 +54,11 @@ Context Routes::context_for(Context context) const {
 Tensor scale_rows(const std::function<Tensor()>& make, const Tensor& factors) {
   const Tensor x = make();
   const Tensor plain = factors.detach();
-  return with_backward({x.detach().mul(plain)}, {x, factors}, {},
+  return with_backward({x.detach().mul(plain.to(x.scalar_type()))}, {x, factors}, {},
                        [make, plain](const Tensors& grads) -> Tensors {
                          const profile::Zone zone("routing");
-                         return {grads[0].mul(plain), make().mul_(grads[0]).sum(1, true)};
+                         return {grads[0].mul(plain.to(grads[0].scalar_type())),
+                                 make().mul_(grads[0]).sum(1, true, at::kFloat)};
                        })[0];
 }
 

@@ -22,6 +22,9 @@ struct Weight {
   bool transposed = false;  // They are [in, out], as in GPT-2, and not [out, in].
   std::optional<QuantizedWeight> quantized;
   std::shared_ptr<const PackedWeight> packed;
+  // Of an adapter that was taken off. A back end that has both in one product keeps that shape, so
+  // that a new policy equals its reference to the bit.
+  int64_t idle_rank = 0;
 
   int64_t inputs() const { return values.size(transposed ? -2 : -1); }
   int64_t outputs() const { return values.size(transposed ? -1 : -2); }

@@ -22,6 +22,14 @@ Tensor typed_view(const Tensor& bytes, int64_t begin, int64_t end, at::ScalarTyp
   return bytes.slice(0, begin, end).view(type).view(shape).variable_data();
 }
 
+at::ScalarType rounded_type_of(const ShardedWeights::Entries& entries) {
+  at::ScalarType type = at::kFloat;
+  for (const ShardedWeights::Entry& entry : entries) {
+    if (entry.is_trained && (type = entry.rounded) == at::kFloat) break;
+  }
+  return type;
+}
+
 void complete(Wait& wait) {
   if (wait) std::exchange(wait, nullptr)();
 }
@@ -40,11 +48,13 @@ ShardedWeights::ShardedWeights(const Group& shards, PassScheduler& scheduler, at
       totals[entry.is_trained ? kTrained : kFrozen] += round_up(bytes_of(entry), kAlignment);
     }
     totals[kGradients] = totals[kTrained];
+    units_[unit].rounded = rounded_type_of(units[unit]);
     for (int kind = 0; kind < kKinds; ++kind) {
       const int64_t all = round_up(totals[kind], kAlignment * shards.size());
       units_[unit].shards[kind] = zeros(all / shards.size());
       Tensor& buffer = buffer_of(unit).bytes[kind];
-      if (!buffer.defined() || buffer.numel() < all) buffer = zeros(all);
+      const int64_t gathered = all / units_[unit].shrinkage(kind);
+      if (!buffer.defined() || buffer.numel() < gathered) buffer = zeros(gathered);
     }
   }
   for (int64_t unit = 0; unit <= layers(); ++unit) lay_out(unit, units[unit]);
@@ -62,7 +72,9 @@ void ShardedWeights::lay_out(int64_t unit, const Entries& entries) {
     const int64_t each = units_[unit].shards[kind].numel();
     const int64_t own = each * shards_.rank();
     const auto in_buffer = [&](Kind of) {
-      return typed_view(buffer_of(unit).bytes[of], begin, end, entry.type, entry.shape);
+      const int64_t by = units_[unit].shrinkage(of);
+      return typed_view(buffer_of(unit).bytes[of], begin / by, end / by,
+                        of == kTrained ? units_[unit].rounded : entry.type, entry.shape);
     };
     const auto in_shard = [&](Kind of) {
       return typed_view(units_[unit].shards[of], std::clamp<int64_t>(begin - own, 0, each),
@@ -80,7 +92,7 @@ void ShardedWeights::lay_out(int64_t unit, const Entries& entries) {
 }
 
 Tensor ShardedWeights::parts_of(int64_t unit, Kind kind) {
-  const int64_t each = units_[unit].shards[kind].numel();
+  const int64_t each = units_[unit].shards[kind].numel() / units_[unit].shrinkage(kind);
   return buffer_of(unit)
       .bytes[kind]
       .slice(0, 0, each * shards_.size())
@@ -93,7 +105,9 @@ void ShardedWeights::request(int64_t unit) {
   for (const Kind kind : {kFrozen, kTrained}) {
     const Tensor parts = parts_of(unit, kind);
     if (parts.numel() == 0) continue;
-    parts[shards_.rank()].copy_(units_[unit].shards[kind]);
+    const Tensor& own = units_[unit].shards[kind];
+    kind == kTrained ? parts[shards_.rank()].view(units_[unit].rounded).copy_(own.view(at::kFloat))
+                     : parts[shards_.rank()].copy_(own);
     buffer.arriving.push_back(shards_.start_all_gather(parts));
   }
 }

@@ -17,6 +17,8 @@ class ShardedWeights {
     std::vector<int64_t> shape;
     at::ScalarType type = at::kFloat;
     bool is_trained = false;
+    // If so, in which it may be gathered. A unit's are rounded only if all of them may be.
+    at::ScalarType rounded = at::kFloat;
   };
   using Entries = std::vector<Entry>;
 
@@ -47,8 +49,14 @@ class ShardedWeights {
   enum Kind { kFrozen, kTrained, kGradients, kKinds };
 
   struct Unit {
-    std::array<Tensor, kKinds> shards;  // Of bytes.
+    std::array<Tensor, kKinds> shards;    // Of bytes.
+    at::ScalarType rounded = at::kFloat;  // Of the trained ones, once they are gathered.
     std::vector<Place> places;
+
+    // By which so many bytes of a shard shrink when they are gathered.
+    int64_t shrinkage(int kind) const {
+      return kind == kTrained ? 4 / static_cast<int64_t>(c10::elementSize(rounded)) : 1;
+    }
   };
 
   struct Buffer {

@@ -1,4 +1,5 @@
 hone_layer(plan
-  SOURCES budget.cpp fit.cpp forecast.cpp hosts.cpp notes.cpp planner.cpp resources.cpp
+  SOURCES activations.cpp budget.cpp fit.cpp forecast.cpp hosts.cpp notes.cpp planner.cpp
+          resources.cpp
   PUBLIC hone::formats hone::backends hone::data)
 target_precompile_headers(hone_plan REUSE_FROM hone_ops)

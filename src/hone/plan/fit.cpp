@@ -119,4 +119,22 @@ void check_longest_row(const config::Config& config, const model::Model& shapes,
       fmt::join(remedies(config, shapes, need, length, budget), ", or "));
 }
 
+std::string advice_on_memory(const config::Config& config, const Resources* resources,
+                             int64_t longest_row) {
+  std::vector<std::string> ways;
+  if (resources != nullptr) {
+    if (config.train.remat != config::Remat::kFull) ways.emplace_back("train.remat=full");
+    if (resources->micro_batch_tokens > longest_row) {
+      ways.push_back(fmt::format("train.micro_batch_tokens={}", longest_row));
+    } else if (longest_row > 2) {
+      ways.push_back(fmt::format("data.max_length={}", std::bit_floor<uint64_t>(longest_row - 1)));
+    }
+  }
+  if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
+  if (config.model.lora && !config.model.quantize) ways.emplace_back("model.quantize=nf4");
+  ways.emplace_back("more GPUs in mesh.fsdp");
+  return fmt::format("try {}. `nvidia-smi` shows whether another program is using the GPU",
+                     fmt::join(ways, ", or "));
+}
+
 }  // namespace hone::plan

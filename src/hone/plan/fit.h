@@ -17,4 +17,8 @@ void check_fit(const config::Config& config, const model::Model& shapes, const W
 void check_longest_row(const config::Config& config, const model::Model& shapes,
                        const Workload& workload, int64_t length, const Budget& budget);
 
+// What to try once a GPU has run out of memory. `resources` is null if that was while loading.
+std::string advice_on_memory(const config::Config& config, const Resources* resources,
+                             int64_t longest_row);
+
 }  // namespace hone::plan

@@ -78,7 +78,7 @@ config::Hardware find_hardware(const std::string& device) {
     return {devices, fmt::format("the {} TPU device{} here", devices, devices == 1 ? "" : "s"),
             hosts.slices, /*is_compiled=*/true};
   }
-  const int gpus = backends::count_gpus_apart(config);
+  const int gpus = backends::count_gpus(config);
   const int devices = hosts.count * (hosts.are_single_processes ? 1 : std::max(gpus, 1));
   if (gpus > 0)
     return {devices, fmt::format("the {} GPU{} here", devices, devices == 1 ? "" : "s")};

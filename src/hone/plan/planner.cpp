@@ -227,8 +227,7 @@ model::Model shapes_of(config::Config config) {
 
 Json make_plan(const config::Config& config, const FindNeeds& find_needs,
                const std::optional<config::Accelerators>& on) {
-  const int devices =
-      on ? static_cast<int>(on->count) : std::max(backends::count_gpus_apart(config), 1);
+  const int devices = on ? static_cast<int>(on->count) : std::max(backends::count_gpus(config), 1);
   backends::start_runtime(static_cast<int>(config.train.threads.value_or(usable_cores())));
   const auto hosts = on ? parallel::Hosts() : parallel::Hosts::from_environment();
   parallel::Shape mesh = parallel::resolve(config.mesh, hosts, devices);

@@ -3,40 +3,20 @@
 #include <algorithm>
 #include <bit>
 
-#include "hone/backends/cuda/backend.h"
 #include "hone/base/integers.h"
 #include "hone/model/adaptation.h"
-#include "hone/model/cost.h"
 #include "hone/model/quantization.h"
+#include "hone/plan/activations.h"
 
 namespace hone::plan {
 namespace {
 
 // A limit that the config gives is the run's own.
 constexpr double kShareOfGivenLimit = 0.98;
+// For CUDA's context, its libraries' code and their workspaces.
+constexpr int64_t kCudaMemory = int64_t{1} << 30;
 // Packing gains a few percent, which is not worth crowding a machine for.
 constexpr double kPackedShare = 0.25;
-
-int64_t activation_memory(const model::Model& model, int64_t tokens, int64_t recomputed_layers,
-                          const Budget& budget) {
-  const int tp = budget.mesh.tp;
-  model::Architecture a = model.decoder.architecture();
-  for (int64_t* divided : {&a.heads, &a.kv_heads, &a.mlp_size}) *divided /= tp;
-  const int64_t layer = model::activation_bytes(a, model.lora && model.lora->dora);
-  // A recomputed layer keeps its input.
-  const int64_t kept =
-      tokens * ((a.layers - recomputed_layers) * layer + recomputed_layers * a.hidden_size * 4);
-  const ops::Linear& head = model.decoder.head.projection;
-  const Tensor& weight = head.weight.values;
-  const int64_t at_once =
-      ops::Context().logits_at_once * (budget.gpu ? backends::cuda::Cuda::kChunkFactor : 1);
-  // On a GPU a chunk also has the product's own output and a copy in 16 bits.
-  const int64_t logits =
-      std::min(tokens, ops::chunk_rows(head, at_once)) * a.vocab_size * (budget.gpu ? 10 : 4) +
-      (weight.requires_grad() ? weight.numel() * 4 / tp : 0);
-  // The logits are gone by the time that a layer holds its values and their gradients.
-  return kept + std::max(logits, tokens * layer * 3 / 2);
-}
 
 int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
   int64_t tables = 0;
@@ -62,16 +42,14 @@ int64_t packed_memory(const model::Decoder& decoder, config::Precision precision
 }
 
 // Enough rows for the products to run near the peak; more would only cost memory. A narrow model
-// needs more, or its threads would spend their time waiting for each other.
-int64_t micro_batch_tokens_for(const model::Architecture& architecture) {
-  const uint64_t tokens = std::clamp<int64_t>((1 << 19) / architecture.hidden_size, 512, 4096);
-  return static_cast<int64_t>(std::bit_floor(tokens));
-}
-
-// Accelerators need more. So does packing whole rows into a fixed size, to waste little.
-int64_t micro_batch_factor(const Budget& budget) {
-  if (budget.gpu) return 8;
-  return budget.is_compiled ? 4 : 1;
+// needs more, or its threads would wait for each other, and a GPU for its launches. Packing whole
+// rows into a fixed size needs more too, to waste little.
+int64_t micro_batch_tokens_for(const model::Architecture& architecture, const Budget& budget) {
+  const uint64_t width = architecture.hidden_size;
+  if (budget.gpu && !budget.is_compiled)
+    return std::clamp<int64_t>(std::bit_floor((1 << 24) / width), 4096, 16384);
+  const int64_t factor = budget.gpu ? 8 : budget.is_compiled ? 4 : 1;
+  return factor * std::clamp<int64_t>(std::bit_floor((1 << 19) / width), 512, 4096);
 }
 
 }  // namespace
@@ -80,15 +58,16 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                          const Workload& workload, int64_t longest_row, const Budget& budget) {
   const auto [dp, fsdp, tp] = budget.mesh;
   const config::Train& train = config.train;
-  Resources plan{
-      .threads = budget.threads,
-      .precision = budget.resolve(train.precision),
-      .micro_batch_tokens = train.micro_batch_tokens.value_or(
-          micro_batch_tokens_for(model.decoder.architecture()) * micro_batch_factor(budget)),
-      .memory_limit = budget.memory,
-      .gpu = budget.gpu ? budget.gpu->name : "",
-      .is_compiled = budget.is_compiled};
+  Resources plan{.threads = budget.threads,
+                 .precision = budget.resolve(train.precision),
+                 .micro_batch_tokens = train.micro_batch_tokens.value_or(
+                     micro_batch_tokens_for(model.decoder.architecture(), budget)),
+                 .memory_limit = budget.memory,
+                 .gpu = budget.gpu ? budget.gpu->name : "",
+                 .is_compiled = budget.is_compiled};
   Memory& memory = plan.memory;
+  if (budget.gpu && !budget.is_compiled)
+    memory.program = std::min(kCudaMemory, budget.gpu->memory / 16);
   memory.task = workload.task_bytes;
   memory.optimizer = workload.optimizer_bytes.value_or(0);
   for (const Tensor& stored : base_storage(model.decoder)) memory.weights += stored.nbytes();
@@ -110,21 +89,28 @@ Resources plan_resources(const config::Config& config, const model::Model& model
         std::min(ceil_div(config.data.batch_size, dp * fsdp), limit / longest_row + 1);
     return std::clamp(limit, longest_row, rows * longest_row);
   };
+  const auto activations = [&](int64_t limit, int64_t recomputed_layers) {
+    return activation_memory(model, {tokens_in(limit), recomputed_layers, plan.precision}, budget);
+  };
+  int64_t& limit = plan.micro_batch_tokens;
   // Each micro-batch gathers every layer twice, so fewer are faster.
   for (int doubled = 0; fsdp > 1 && !train.micro_batch_tokens && doubled < 2; ++doubled) {
-    const int64_t more = 2 * plan.micro_batch_tokens;
-    if (has_room_for(activation_memory(model, tokens_in(more), 0, budget)))
-      plan.micro_batch_tokens = more;
+    if (has_room_for(activations(2 * limit, 0))) limit *= 2;
   }
-  const int64_t tokens = tokens_in(plan.micro_batch_tokens);
+  // Down to this size, a smaller micro-batch costs a GPU less than computing layers again does.
+  constexpr int64_t kLeastOnGpu = 2048;
+  while (budget.gpu && !plan.is_compiled && !train.micro_batch_tokens && limit > kLeastOnGpu &&
+         !has_room_for(activations(limit, train.remat == config::Remat::kFull ? layers : 0))) {
+    limit /= 2;
+  }
   if (train.remat == config::Remat::kFull || plan.is_compiled) plan.recomputed_layers = layers;
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
-         !has_room_for(activation_memory(model, tokens, plan.recomputed_layers, budget))) {
+         !has_room_for(activations(limit, plan.recomputed_layers))) {
     ++plan.recomputed_layers;
   }
   // Evaluation keeps no layer's activations either.
-  memory.activations = activation_memory(
-      model, tokens, workload.optimizer_bytes ? plan.recomputed_layers : layers, budget);
+  memory.activations =
+      activations(limit, workload.optimizer_bytes ? plan.recomputed_layers : layers);
 
   // Gradients weigh what their weights do. Replicas share the writing.
   const int64_t saved = (memory.gradients + memory.optimizer) / dp;

@@ -140,7 +140,8 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
   int64_t first_choice = 0;
   for (const generate::Request& request : order.requests) {
     started_[++next_number_] = {job, first_choice};
-    engine_.add(request, next_number_, std::bind_front(&Scheduler::deliver, this));
+    engine_.add(request, next_number_, std::bind_front(&Scheduler::deliver, this),
+                /*shows_logits=*/order.top_logprobs.has_value());
     first_choice += request.samples;
   }
 }

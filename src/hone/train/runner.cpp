@@ -7,12 +7,6 @@
 namespace hone::train {
 namespace {
 
-ops::Precision kernel_precision(config::Precision precision) {
-  if (precision == config::Precision::kBf16) return ops::Precision::kBFloat16;
-  return precision == config::Precision::kFp16 ? ops::Precision::kFloat16
-                                               : ops::Precision::kFloat32;
-}
-
 // DPO and GRPO compare the policy with a reference or a sampler that has no dropout.
 model::Dropout dropout_of(const config::Config& config, const model::Architecture& architecture) {
   if (const auto& rate = config.model.dropout) return {.embedding = *rate, .residual = *rate};
@@ -29,6 +23,12 @@ double balance_weight_of(const config::Config& config, const model::Architecture
 }
 
 }  // namespace
+
+ops::Precision kernel_precision(config::Precision precision) {
+  if (precision == config::Precision::kBf16) return ops::Precision::kBFloat16;
+  return precision == config::Precision::kFp16 ? ops::Precision::kFloat16
+                                               : ops::Precision::kFloat32;
+}
 
 Tensor ModelRunner::upload(std::span<const double> values) const {
   return backend().upload(ops::double_tensor(values));

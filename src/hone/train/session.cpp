@@ -12,6 +12,7 @@
 #include "hone/model/cost.h"
 #include "hone/model/quantization.h"
 #include "hone/parallel/agreement.h"
+#include "hone/plan/fit.h"
 #include "hone/plan/notes.h"
 #include "hone/train/inputs.h"
 
@@ -136,7 +137,9 @@ struct Session::State {
                       ? std::make_unique<model::Model>(model)
                       : nullptr),
         resources(plan_run(session.config_, preflight, model, session.budget_)),
-        optimizer(optimizer_for(session.config_, preflight.setup().place(model.decoder))),
+        optimizer(optimizer_for(
+            session.config_,
+            preflight.setup().place(model.decoder, kernel_precision(resources.precision)))),
         run(make_run(session, preflight)),
         task_callback(preflight.task(), session.callbacks_) {}
 
@@ -235,14 +238,26 @@ Loop& Session::start() {
 void Session::finish() {
   loop_.reset();
   mesh_.with_long_timeout([&] { store_->finish(state_->model, state_->run.tokenizer); });
+  if (const auto peak = backend_.peak_memory()) {
+    log::info("tensors took at most {} of the GPU's memory; the plan had {}", format_bytes(*peak),
+              format_bytes(state_->resources.memory.total() - state_->resources.memory.program));
+  }
   log::info("saved {}", (fs::path(config_.output_dir) / "final").string());
 }
 
 void Session::run(const TaskFactory& make_task) {
-  if (!open(make_task)) return;
-  const StopSignals signals;
-  start().run();
-  finish();
+  try {
+    if (!open(make_task)) return;
+    const StopSignals signals;
+    start().run();
+    finish();
+  } catch (const c10::OutOfMemoryError& error) {
+    // libtorch's first two sentences say how much was asked for.
+    const std::string_view cause = error.what_without_backtrace();
+    throw Error("{}; {}", cause.substr(0, cause.find(". GPU ")),
+                plan::advice_on_memory(config_, state_ ? &state_->resources : nullptr,
+                                       preflight_ ? preflight_->task().longest_row() : 0));
+  }
 }
 
 }  // namespace hone::train

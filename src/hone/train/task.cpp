@@ -13,8 +13,8 @@ formats::Content TaskSetup::content() const {
                                                        : formats::Content::kDeferred;
 }
 
-model::Decoder& TaskSetup::place(model::Decoder& decoder) const {
-  if (is_deferred(decoder)) model::shard(decoder, mesh, backend);
+model::Decoder& TaskSetup::place(model::Decoder& decoder, ops::Precision precision) const {
+  if (is_deferred(decoder)) model::shard(decoder, mesh, backend, precision);
   return decoder;
 }
 

@@ -35,7 +35,8 @@ struct TaskSetup {
 
   // How to load a model of the task's own, and what to do with it then.
   formats::Content content() const;
-  model::Decoder& place(model::Decoder& decoder) const;
+  model::Decoder& place(model::Decoder& decoder,
+                        ops::Precision precision = ops::Precision::kFloat32) const;
 };
 
 struct Evaluation {

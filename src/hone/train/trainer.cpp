@@ -32,7 +32,7 @@ void check_crowding(const parallel::Job& job) {
 parallel::Job processes_for(const config::Config& config) {
   const parallel::Hosts hosts = plan::find_hosts(config);
   if (backends::uses_xla(config)) return {.hosts = hosts, .controllers = hosts.count};
-  const int gpus = backends::count_gpus_apart(config);
+  const int gpus = backends::count_gpus(config);
   return {hosts, parallel::resolve(config.mesh, hosts, std::max(gpus, 1))};
 }
 

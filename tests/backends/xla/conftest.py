@@ -7,8 +7,10 @@ from support.outside import unavailable
 
 
 @pytest.fixture(scope="session")
-def xla():
+def xla(request):
     """The variables for XLA's plug-in for CPUs. The flags only shorten its compiling."""
+    if plugin := request.config.getoption("--plug-in"):
+        return {"HONE_PJRT_PLUGIN": plugin, "XLA_FLAGS": ""}
     package = importlib.util.find_spec("xla_plugins")
     if package is None:
         unavailable("needs the package xla-cpu-pjrt")

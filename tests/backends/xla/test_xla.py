@@ -19,6 +19,7 @@ PAIRS = [{"prompt": "Say " + "a" * i, "chosen": " yes" * i, "rejected": " no"} f
 
 
 def compare(make_run, xla, mesh="{dp: 1}"):
+    mesh = mesh if "xla_cpu_pjrt" in xla["HONE_PJRT_PLUGIN"] else "{dp: 1}"
     on_cpu = make_run("cpu").train("device=cpu")
     on_xla = make_run("xla").train("device=xla", f"mesh={mesh}", env=xla)
     assert "XLA on" in on_xla.stderr

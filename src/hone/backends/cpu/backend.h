@@ -13,7 +13,7 @@ class Cpu final : public ops::ChunkedBackend {
   std::string name() const override;
 
   // rows.cpp
-  Tensor norm(const Tensor& x, const ops::Norm& layer) const override;
+  Tensor norm(const ops::Context& context, const Tensor& x, const ops::Norm& layer) const override;
   Tensor rotate(const Tensor& x, const ops::Rotation& rotation) const override;
   Tensor activate(ops::Activation kind, const Tensor& x, const Tensor& up) const override;
   Tensor dropout(const Tensor& x, const Tensor& keys, double rate) const override;

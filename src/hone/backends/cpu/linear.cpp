@@ -264,15 +264,10 @@ class FusedLinear {
 Tensors fused_affine(const Context& context, const Tensor& x, std::span<const Linear> layers,
                      std::vector<RowRange> groups, const Tensor& residual,
                      const RematHints& hints) {
-  Tensors parameters;
-  for (const Linear& layer : layers) {
-    parameters.insert(parameters.end(), {layer.weight.values, layer.bias});
-    if (layer.adapter) parameters.insert(parameters.end(), {layer.adapter->a, layer.adapter->b});
-  }
   FusedLinear fused(context, x, layers, std::move(groups));
   Tensors outputs = fused.forward(residual, hints);
   return ops::with_backward(
-      std::move(outputs), {x, residual}, parameters,
+      std::move(outputs), {x, residual}, ops::tensors_of(layers),
       [fused = std::move(fused), adds = is_trained(residual)](const Tensors& grads) -> Tensors {
         return {fused.backward(grads), adds ? grads[0] : Tensor()};
       });

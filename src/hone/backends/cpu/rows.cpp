@@ -22,7 +22,7 @@ Tensor linear_map(const Tensor& x, Apply apply) {
 
 }  // namespace
 
-Tensor Cpu::norm(const Tensor& x, const ops::Norm& layer) const {
+Tensor Cpu::norm(const ops::Context& /*context*/, const Tensor& x, const ops::Norm& layer) const {
   const Tensor statistics = new_floats({x.size(0), 2});
   const auto problem = [=] {
     return kernels::cpu::Norm{rows_of(x), floats_of(layer.weight), floats_of(layer.bias),

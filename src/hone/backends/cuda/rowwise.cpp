@@ -1,158 +1,143 @@
-#include "hone/backends/cuda/backend.h"
-#include "hone/base/error.h"
-#include "hone/base/integers.h"
+#include <numeric>
+
+#include "hone/backends/cuda/launcher.h"
+#include "hone/backends/cuda/spare_columns.h"
 #include "hone/ops/autograd.h"
 
 namespace hone::backends::cuda {
 namespace {
 
-namespace programs = kernels::gpu;
+namespace gpu = kernels::gpu;
 
-template <class T = float>
-T* address(const Tensor& tensor) {
-  require(!tensor.defined() || (!tensor.is_cpu() && tensor.is_contiguous()),
-          "a GPU kernel needs a contiguous tensor on the GPU");
-  return tensor.defined() ? tensor.data_ptr<T>() : nullptr;
+constexpr auto kRowsApart = ops::Gradients::kRowsApart;
+
+Tensor in_fp32(const Tensor& x) { return x.defined() ? x.to(at::kFloat) : x; }
+
+// The sum over the rows of left * right.
+Tensor column_sums(const Tensor& left, const Tensor& right) {
+  const int64_t tiles = ceil_div(left.size(0), gpu::ColumnSums::kRows);
+  const Tensor parts = left.new_empty({tiles, left.size(1)}, at::kFloat);
+  Launcher on;
+  on.launch(gpu::ColumnSums{on.rows(left), on.rows(right), on.rows(parts), left.size(0),
+                            on.width(left.size(1))},
+            tiles, left.size(1));
+  return parts.sum(0);
 }
 
-programs::Strided strided(const Tensor& rows) {
-  if (!rows.defined()) return {};
-  require(!rows.is_cpu() && (rows.stride(1) == 1 || rows.size(1) == 1),
-          "a GPU kernel needs contiguous rows on the GPU");
-  return {rows.data_ptr<float>(), rows.stride(0)};
+std::vector<int64_t> widths_of(const Tensors& parts) {
+  std::vector<int64_t> widths;
+  for (const Tensor& part : parts) widths.push_back(part.size(1));
+  return widths;
 }
 
-Tensor blank_like(const Tensor& x) { return x.defined() ? x.new_empty(x.sizes()) : x; }
-
-void launch(const programs::Program& program, int64_t blocks) {
-  if (blocks > 0) driver()->launch(program, blocks);
+// Side by side in one matrix, as the backward pass of their product wants its gradients.
+Tensors new_parts(SpareColumns& spare, const Tensors& like) {
+  const std::vector<int64_t> widths = widths_of(like);
+  return spare.new_rows(like[0], std::reduce(widths.begin(), widths.end()), like[0].scalar_type())
+      .split_with_sizes(widths, 1);
 }
 
-// apply(x, out, false) is linear in x, and its backward pass is apply(grad, out, true).
-template <class Apply>
-Tensor linear_in(const Tensor& x, Apply apply) {
-  const auto run = [apply = std::move(apply)](const Tensor& input, bool backward) {
-    Tensor out = blank_like(input);
-    launch(apply(strided(input), strided(out), backward), input.size(0));
-    return out;
-  };
-  return ops::with_backward({run(x, false)}, {x}, {}, [run](const Tensors& grads) -> Tensors {
-    return {run(grads[0], true)};
-  })[0];
+Tensors rotated(SpareColumns& spare, const Tensors& inputs, const ops::Rotation& rotation,
+                float sign) {
+  Tensors outputs = new_parts(spare, inputs);
+  Launcher on;
+  const int pairs = on.width(rotation.cos.size(1));
+  gpu::Rotate program{.cos = on.rows(rotation.cos),
+                      .sin = on.rows(rotation.sin),
+                      .head_size = on.width(std::max<int64_t>(rotation.head_size, 2 * pairs)),
+                      .sign = sign};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    program.parts.at(i) = {on.rows(inputs[i]), on.rows(outputs[i]), on.width(inputs[i].size(1)),
+                           i < 2 ? pairs : 0};
+  }
+  on.launch(program, inputs[0].size(0), inputs[0].size(1));
+  return outputs;
 }
 
 }  // namespace
 
-Tensor Cuda::norm(const Tensor& x, const ops::Norm& layer) const {
-  if (!uses(Kernel::kNorm)) return Backend::norm(x, layer);
-  const auto run = [x, layer](const Tensor& grad, const Tensor& weight_terms) {
-    Tensor out = blank_like(x);
-    launch(programs::Norm{strided(x), strided(grad), strided(out), strided(weight_terms), x.size(1),
-                          address(layer.weight), address(layer.bias), static_cast<float>(layer.eps),
-                          layer.kind == ops::NormKind::kLayer},
-           x.size(0));
-    return out;
+Tensor Cuda::norm(const ops::Context& context, const Tensor& x, const ops::Norm& layer) const {
+  if (!uses(Kernel::kNorm)) return Backend::norm(context, in_fp32(x), layer);
+  const int64_t rows = x.size(0);
+  const int64_t width = x.size(1);
+  const bool centres = layer.kind == ops::NormKind::kLayer;
+  const at::ScalarType type = context.activation_type();
+  // Only what comes from the residual stream goes on to a product.
+  const Tensor out = x.scalar_type() == at::kFloat ? spare_columns_->new_rows(x, width, type)
+                                                   : x.new_empty(x.sizes(), type);
+  const bool keeps = c10::GradMode::is_enabled();
+  const Tensor unit = keeps ? x.new_empty(x.sizes(), type) : Tensor();
+  const Tensor scales = keeps ? x.new_empty({rows}, at::kFloat) : Tensor();
+  Launcher on;
+  on.launch(
+      gpu::Norm{on.rows(x), on.rows(layer.weight), on.rows(layer.bias), on.rows(out), on.rows(unit),
+                on.flat<float>(scales), on.width(width), static_cast<float>(layer.eps), centres},
+      rows, width);
+  const auto backward = [=, x_type = x.scalar_type()](const Tensors& grads) -> Tensors {
+    const Tensor x_grad = unit.new_empty(unit.sizes(), x_type);
+    Launcher back;
+    back.launch(
+        gpu::NormBackward{back.rows(unit), back.rows(layer.weight), back.rows(grads[0]),
+                          back.rows(x_grad), back.flat<float>(scales), back.width(width), centres},
+        rows, width);
+    if (ops::is_trained(layer.weight))
+      ops::gradient_of(layer.weight).add_(column_sums(grads[0], unit));
+    if (ops::is_trained(layer.bias))
+      ops::gradient_of(layer.bias).add_(grads[0].sum(0, false, at::kFloat));
+    return {x_grad};
   };
-  return ops::with_backward({run({}, {})}, {x}, {layer.weight, layer.bias},
-                            [run, layer](const Tensors& grads) -> Tensors {
-                              const Tensor terms =
-                                  ops::is_trained(layer.weight) ? blank_like(grads[0]) : Tensor();
-                              const Tensor x_grad = run(grads[0], terms);
-                              if (terms.defined())
-                                ops::gradient_of(layer.weight).add_(terms.sum(0));
-                              if (ops::is_trained(layer.bias))
-                                ops::gradient_of(layer.bias).add_(grads[0].sum(0));
-                              return {x_grad};
-                            })[0];
+  return ops::with_backward({out}, {x}, {layer.weight, layer.bias}, backward, kRowsApart)[0];
 }
 
-Tensor Cuda::rotate(const Tensor& x, const ops::Rotation& rotation) const {
-  if (!uses(Kernel::kRotate)) return Backend::rotate(x, rotation);
-  return linear_in(x, [rotation, width = x.size(1)](auto in, auto out, bool backward) {
-    const int64_t pairs = rotation.cos.size(1);
-    return programs::Rotate{in,
-                            out,
-                            strided(rotation.cos),
-                            strided(rotation.sin),
-                            width,
-                            std::max(rotation.head_size, 2 * pairs),
-                            pairs,
-                            backward ? -1.F : 1.F};
-  });
+Tensors Cuda::rotate_projections(const Tensors& projections, const ops::Rotation& rotation) const {
+  if (!uses(Kernel::kRotate)) return Backend::rotate_projections(projections, rotation);
+  return ops::with_backward(
+      rotated(*spare_columns_, projections, rotation, 1), projections, {},
+      [this, rotation](const Tensors& grads) {
+        return rotated(*spare_columns_, grads, rotation, -1);
+      },
+      kRowsApart);
 }
 
 Tensor Cuda::activate(ops::Activation kind, const Tensor& x, const Tensor& up) const {
-  if (!uses(Kernel::kActivate)) return Backend::activate(kind, x, up);
-  const auto run = [=](const Tensor& grad, const Tensor& up_grad) {
-    Tensor out = blank_like(x);
-    launch(programs::Activate{strided(x), strided(up), strided(grad), strided(out),
-                              strided(up_grad), x.size(1), kind},
-           x.size(0));
-    return out;
+  if (!uses(Kernel::kActivate)) return Backend::activate(kind, in_fp32(x), in_fp32(up));
+  const auto run = [=, this](const Tensor& grad) {
+    Tensors outputs =
+        new_parts(*spare_columns_, grad.defined() && up.defined() ? Tensors{x, up} : Tensors{x});
+    outputs.resize(2);
+    Launcher on;
+    on.launch(gpu::Activate{on.rows(x), on.rows(up), on.rows(grad), on.rows(outputs[0]),
+                            on.rows(outputs[1]), on.width(x.size(1)), kind},
+              x.size(0), x.size(1));
+    return outputs;
   };
-  return ops::with_backward({run({}, {})}, {x, up}, {}, [=](const Tensors& grads) -> Tensors {
-    const Tensor up_grad = blank_like(up);
-    return {run(grads[0], up_grad), up_grad};
-  })[0];
+  return ops::with_backward(
+      {run({})[0]}, {x, up}, {}, [run](const Tensors& grads) { return run(grads[0]); },
+      kRowsApart)[0];
 }
 
 Tensor Cuda::dropout(const Tensor& x, const Tensor& keys, double rate) const {
   if (!uses(Kernel::kDropout)) return Backend::dropout(x, keys, rate);
-  return linear_in(x, [keys, rate, width = x.size(1)](auto in, auto out, bool /*backward*/) {
-    return programs::Dropout{in,
-                             out,
-                             width,
-                             static_cast<const uint64_t*>(keys.const_data_ptr()),
-                             ops::dropout_threshold(rate),
-                             static_cast<float>(1 / (1 - rate))};
-  });
-}
-
-void Cuda::softmax_cross_entropy(const Tensor& chunk, const ops::Predictions& predictions,
-                                 const std::optional<ops::TpShard>& shard) const {
-  if (shard || !uses(Kernel::kCrossEntropy)) {
-    ChunkedBackend::softmax_cross_entropy(chunk, predictions, shard);
-    return;
-  }
-  const auto& [targets, weights, losses, correct, temperature] = predictions;
-  launch(programs::CrossEntropy{strided(chunk), chunk.size(1), address<int32_t>(targets),
-                                address(weights), address(losses), address<bool>(correct),
-                                static_cast<float>(temperature)},
-         chunk.size(0));
-}
-
-Tensor Cuda::dequantize(const ops::QuantizedWeight& weight, at::ScalarType type) const {
-  if (!uses(Kernel::kExpand)) return Backend::dequantize(weight, type);
-  const bool is_wide = type != at::kBFloat16;
-  const Tensor out =
-      weight.scales.new_empty({weight.rows, weight.cols}, is_wide ? at::kFloat : type);
-  launch(programs::Expand{weight.matrix(), ops::kNf4Levels, is_wide ? address(out) : nullptr,
-                          static_cast<uint16_t*>(out.data_ptr())},
-         ceil_div(out.numel(), programs::kValuesPerBlock));
-  return out.to(type);
-}
-
-Tensor Cuda::sum_of_squares(const Tensor& values) const {
-  return values.detach().norm().to(at::kDouble).square();
-}
-
-void Cuda::adamw(const ops::AdamWStep& step, const Tensor& grad, const Tensor& weight,
-                 const Tensor& mean, const Tensor& variance) const {
-  if (!uses(Kernel::kAdamW)) {
-    Backend::adamw(step, grad, weight, mean, variance);
-    return;
-  }
-  const auto correction = [&](double beta) {
-    return 1 - std::pow(beta, static_cast<double>(step.step));
+  const auto run = [keys, rate](const Tensors& inputs) -> Tensors {
+    const Tensor out = inputs[0].new_empty(inputs[0].sizes());
+    Launcher on;
+    on.launch(gpu::Dropout{on.rows(inputs[0]), on.rows(out), on.width(out.size(1)),
+                           on.flat<uint64_t>(keys), ops::dropout_threshold(rate),
+                           static_cast<float>(1 / (1 - rate))},
+              out.size(0), out.size(1));
+    return {out};
   };
-  const auto narrow = [](double number) { return static_cast<float>(number); };
-  launch(programs::AdamW{weight.numel(), address(grad), address(weight), address(mean),
-                         address(variance), narrow(step.gradient_scale), narrow(1 - step.beta1),
-                         narrow(1 - step.beta2), narrow(step.eps),
-                         narrow(1 - step.learning_rate * step.weight_decay),
-                         narrow(step.learning_rate / correction(step.beta1)),
-                         narrow(correction(step.beta2))},
-         ceil_div(weight.numel(), programs::kValuesPerBlock));
+  return ops::with_backward(run({x}), {x}, {}, run, kRowsApart)[0];
+}
+
+Tensor Cuda::random_bits(const Tensor& keys, uint64_t first, int64_t count) const {
+  if (!uses(Kernel::kDropout)) return Backend::random_bits(keys, first, count);
+  Tensor out = keys.new_empty({count * keys.numel()});
+  Launcher on;
+  on.launch_flat(
+      gpu::RandomBits{on.flat<uint64_t>(keys), on.flat<uint64_t>(out), keys.numel(), count, first},
+      out.numel());
+  return out;
 }
 
 }  // namespace hone::backends::cuda

@@ -71,7 +71,7 @@ Tensor Xla::run_layers(const ops::LayerStack& layers, const Tensor& x) const {
       if (ops::is_trained(parameter)) parameters.push_back(parameter);
     }
   }
-  const at::ScalarType type = activation_type(layers.precision);
+  const at::ScalarType type = ops::Context{layers.precision}.activation_type();
   Tensors inputs(c10::GradMode::is_enabled() ? layers.count : 0);
   const Tensor output =
       fold(layers.count, /*reverse=*/false, x.detach().to(type),

@@ -61,11 +61,6 @@ class Xla final : public ops::Backend {
   Runtime& runtime_;
 };
 
-// In which layers hand on their results. fp16's range is too small for that.
-inline at::ScalarType activation_type(ops::Precision precision) {
-  return precision == ops::Precision::kBFloat16 ? at::kBFloat16 : at::kFloat;
-}
-
 // Asks that x and its gradient lie so.
 Tensor laid_out(const Tensor& x, const Layout& layout);
 // Their rows are divided among the lanes, if they can be, and their other dimensions lie as

@@ -54,15 +54,17 @@ Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right
   return ops::with_backward({multiply(type, left, right, result)}, {left, right}, {}, backward)[0];
 }
 
+// Whichever is smaller travels: the table, or the rows that all lanes look up.
 Tensor Xla::embed(const Tensor& table, const Tensor& ids) const {
-  return by_lanes(Backend::embed(gathered_weight(ops::Precision::kFloat32, table), ids));
+  const bool gathers = ids.numel() >= table.size(0);
+  return by_lanes(
+      Backend::embed(gathers ? gathered_weight(ops::Precision::kFloat32, table) : table, ids));
 }
 
 Tensors Xla::affine(const ops::Context& context, const Tensor& x,
                     std::span<const ops::Linear> layers, const Tensor& residual,
                     const ops::RematHints& /*hints*/) const {
-  const at::ScalarType result =
-      context.needs_fp32_results ? at::kFloat : activation_type(context.precision);
+  const at::ScalarType result = context.activation_type();
   const auto times = [&](const Tensor& input, const ops::Weight& weight) {
     const Tensor matrix = weight.quantized ? dequantize(*weight.quantized, at::kFloat)
                                            : gathered_weight(context.precision, weight.values);

@@ -79,19 +79,17 @@ Tensor Attention::attend(const LayerPass& pass, Tensors projected) const {
     for (int64_t& width : widths) width /= batch.tp_size;
     projected = projected[0].split_with_sizes(widths, 1);
   }
-  const auto placed = [&](const Tensor& x, const ops::Norm& norm) {
-    Tensor normed = norm.weight.defined() ? ops::norm(batch.context, x, norm) : x;
-    if (!kind.rope) return normed;
-    const ops::Rotation& rotation = batch.rotations[*kind.rope];
-    return ops::rotate(batch.context,
-                       a.rotates_neighbours ? neighbours_apart(normed, rotation) : normed,
-                       rotation);
-  };
-  Tensor queries = placed(projected[0], query_norm_);
-  if (query_scale_.defined()) queries = scaled_by_place(queries, query_scale_);
-  // A view of the values would keep all of a shared projection alive until the backward pass.
-  const Tensors inputs = {queries, placed(projected[1], key_norm_),
-                          kind.rope ? projected[2].contiguous() : projected[2]};
+  const ops::Rotation* rotation = kind.rope ? &batch.rotations[*kind.rope] : nullptr;
+  for (Tensor* x = projected.data(); const ops::Norm* norm : {&query_norm_, &key_norm_}) {
+    if (norm->weight.defined()) *x = ops::norm(batch.context, *x, *norm);
+    if (rotation != nullptr && a.rotates_neighbours) *x = neighbours_apart(*x, *rotation);
+    ++x;
+  }
+  Tensors inputs = rotation != nullptr
+                       ? ops::rotate_projections(batch.context, projected, *rotation)
+                       : projected;
+  projected.clear();
+  if (query_scale_.defined()) inputs[0] = scaled_by_place(inputs[0], query_scale_);
   const ops::AttentionShape shape{
       .head_size = a.head_size,
       .scale = a.attention_scale / (a.attention_scale_falls_by_layer ? pass.index + 1 : 1),
@@ -99,7 +97,7 @@ Tensor Attention::attend(const LayerPass& pass, Tensors projected) const {
       .soft_cap = a.attention_soft_cap,
       .dropout = batch.options.dropout.attention,
       .site = static_cast<uint64_t>(2 * a.layers + 1 + pass.index),  // After those of the branches.
-      .first_head = batch.tp_rank * queries.size(1) / a.head_size};
+      .first_head = batch.tp_rank * inputs[0].size(1) / a.head_size};
   if (ops::KvCache* cache = batch.options.cache) {
     cache->store(pass.index, inputs[1], inputs[2]);
     if (batch.options.reads_cache) return cache->attend(pass.index, inputs[0], shape);
@@ -111,7 +109,7 @@ ops::CacheShape Attention::cache_shape(const Architecture& architecture, int tp)
   return {architecture.layers, architecture.kv_heads / tp, architecture.head_size};
 }
 
-int64_t Attention::kept_values(const Architecture& architecture, bool has_dora) {
+int64_t Attention::kept_values(const Architecture& architecture, Keeping keeping) {
   const Architecture& a = architecture;
   const int64_t queries = a.heads * a.head_size;
   const int64_t keys = a.kv_heads * a.head_size;
@@ -120,8 +118,8 @@ int64_t Attention::kept_values(const Architecture& architecture, bool has_dora) 
   if (!a.names.query_norm.empty()) values += queries + keys;
   if (!a.names.query_scale.empty()) values += queries;
   if (!a.names.attention_out_norm.empty()) values += a.hidden_size;
-  if (!remakes_activations(a)) values += a.hidden_size;
-  return values + (has_dora ? queries + 2 * keys + a.hidden_size : 0);
+  if (keeping.inputs) values += a.hidden_size;
+  return values + (keeping.dora_outputs ? queries + 2 * keys + a.hidden_size : 0);
 }
 
 }  // namespace hone::model

@@ -16,7 +16,7 @@ class Attention {
   // Its state in generation, on each of `tp` ranks.
   static ops::CacheShape cache_shape(const Architecture& architecture, int tp);
   // The numbers that it keeps of each token for the backward pass.
-  static int64_t kept_values(const Architecture& architecture, bool has_dora);
+  static int64_t kept_values(const Architecture& architecture, Keeping keeping);
 
  private:
   Tensor attend(const LayerPass& pass, Tensors projected) const;

@@ -96,9 +96,11 @@ Tensor Experts::forward(const LayerPass& pass, const Tensor& x) const {
   return pass.add(LayerPass::Branch::kFeedForward, x, y);
 }
 
-int64_t Experts::kept_values(const Architecture& architecture, bool /*has_dora*/) {
+int64_t Experts::kept_values(const Architecture& architecture, Keeping keeping) {
   const Architecture& a = architecture;
-  return a.hidden_size + a.experts + a.experts_per_token * 2 * a.mlp_size;
+  const int64_t inputs = a.hidden_size + a.experts_per_token * (a.hidden_size + a.mlp_size);
+  return a.hidden_size + a.experts + a.experts_per_token * 2 * a.mlp_size +
+         (keeping.inputs ? inputs : 0);
 }
 
 }  // namespace hone::model

@@ -14,7 +14,7 @@ class Experts {
 
   void list(const Architecture& architecture, const std::string& prefix, Modules& modules);
   Tensor forward(const LayerPass& pass, const Tensor& x) const;
-  static int64_t kept_values(const Architecture& architecture, bool has_dora);
+  static int64_t kept_values(const Architecture& architecture, Keeping keeping);
 
  private:
   struct Choice {

@@ -30,9 +30,9 @@ class Layer {
     return std::visit([&](const auto& block) { return block.forward(pass, mixed); }, feed_forward_);
   }
 
-  static int64_t kept_values(const Architecture& architecture, bool has_dora) {
+  static int64_t kept_values(const Architecture& architecture, Keeping keeping) {
     const auto of_feed_forward = architecture.experts > 0 ? Experts::kept_values : Mlp::kept_values;
-    return Attention::kept_values(architecture, has_dora) + of_feed_forward(architecture, has_dora);
+    return Attention::kept_values(architecture, keeping) + of_feed_forward(architecture, keeping);
   }
 
  private:

@@ -66,4 +66,10 @@ inline bool remakes_activations(const Architecture& architecture) {
   return architecture.hidden_size >= 512;
 }
 
+// What a layer keeps for the backward pass beyond the least.
+struct Keeping {
+  bool inputs = false;  // Of its products.
+  bool dora_outputs = false;
+};
+
 }  // namespace hone::model

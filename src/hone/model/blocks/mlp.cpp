@@ -35,13 +35,13 @@ Tensor Mlp::forward(const LayerPass& pass, const Tensor& x) const {
                             {pass.remaker(activated), pass.is_recomputed});
 }
 
-int64_t Mlp::kept_values(const Architecture& architecture, bool has_dora) {
+int64_t Mlp::kept_values(const Architecture& architecture, Keeping keeping) {
   const Architecture& a = architecture;
   const int64_t wide = (a.gated_mlp ? 2 : 1) * a.mlp_size;
   int64_t values = a.hidden_size + wide;  // The inputs of the norm and of the activation.
   if (!a.names.mlp_out_norm.empty()) values += a.hidden_size;
-  if (!remakes_activations(a)) values += a.hidden_size + a.mlp_size;
-  return values + (has_dora ? wide + a.hidden_size : 0);
+  if (keeping.inputs) values += a.hidden_size + a.mlp_size;
+  return values + (keeping.dora_outputs ? wide + a.hidden_size : 0);
 }
 
 }  // namespace hone::model

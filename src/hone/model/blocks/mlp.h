@@ -13,7 +13,7 @@ class Mlp {
 
   void list(const Architecture& architecture, const std::string& prefix, Modules& modules);
   Tensor forward(const LayerPass& pass, const Tensor& x) const;
-  static int64_t kept_values(const Architecture& architecture, bool has_dora);
+  static int64_t kept_values(const Architecture& architecture, Keeping keeping);
 
  private:
   ops::Norm norm_;

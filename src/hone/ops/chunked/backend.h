@@ -56,6 +56,8 @@ class ChunkedBackend : public Backend {
 
   // Multiplies the context's logits_at_once.
   virtual int64_t chunk_factor() const { return 1; }
+  // Of logits that only a training loss reads. transformers has those in 16 bits too.
+  virtual at::ScalarType rounded_logits_type(Precision /*precision*/) const { return at::kFloat; }
   // The weight outlives them.
   virtual std::unique_ptr<HeadProducts> head_products(const Context& context,
                                                       const Weight& weight) const = 0;

@@ -21,10 +21,10 @@ int64_t chunk_rows(const Linear& projection, int64_t logits_at_once) {
 
 Logits::Logits(const ChunkedBackend& backend, const Context& context, const Tensor& hidden,
                const Head& head)
-    : backend_(backend), context_(context), hidden_(hidden), head_(head) {
+    : backend_(backend), context_(context.with_fp32_results()), hidden_(hidden), head_(head) {
   const auto& [weight, bias, adapter, part] = head.projection;
   require(!(adapter && adapter->magnitude), "a head has no DoRA");
-  if (head.rows) replaced_ = linear(context, hidden, Linear{{head.rows->values}});
+  if (head.rows) replaced_ = linear(context_, hidden, Linear{{head.rows->values}});
   if (part) {
     hidden_ = copy_to_tp(*part->group, hidden);
     if (head.rows) keep_own_rows();
@@ -32,7 +32,8 @@ Logits::Logits(const ChunkedBackend& backend, const Context& context, const Tens
   if (!adapter) return;
   // An adapted head is a plain one, [W B], on the wider input [x, scale * x A^T].
   const Tensor input = adapter_input(context, hidden_, *adapter);
-  hidden_ = at::cat({hidden_, linear(context, input, Linear{{adapter->a}}).mul(adapter->scale)}, 1);
+  hidden_ =
+      at::cat({hidden_, linear(context_, input, Linear{{adapter->a}}).mul(adapter->scale)}, 1);
   head_.projection = {
       {at::cat({weight.out_by_in().to(at::kFloat), adapter->b}, 1)}, bias, {}, part};
 }
@@ -53,15 +54,18 @@ bool Logits::trains_head() const {
   return is_trained(head_.projection.weight.values) || is_trained(head_.projection.bias);
 }
 
-Tensors Logits::differentiate(const Visit& visit) const {
+Tensors Logits::differentiate(const Visit& visit, bool may_round) const {
   Tensors grads;
   for (const Tensor& input : inputs())
     grads.push_back(is_trained(input) ? input.new_empty(input.sizes()) : Tensor());
-  sweep(visit, grads);
+  const bool is_plain =
+      !shard() && !head_.rows && head_.soft_cap == 0 && !head_.projection.bias.defined();
+  sweep(visit, grads,
+        may_round && is_plain ? backend_.rounded_logits_type(context_.precision) : at::kFloat);
   return grads;
 }
 
-void Logits::sweep(const Visit& visit, const Tensors& grads) const {
+void Logits::sweep(const Visit& visit, const Tensors& grads, at::ScalarType type) const {
   const at::NoGradGuard no_graph;
   const Linear& projection = head_.projection;
   const Tensor& hidden_grad = grads[0];
@@ -77,7 +81,9 @@ void Logits::sweep(const Visit& visit, const Tensors& grads) const {
   const int64_t each = ceil_div(rows, ceil_div(rows, chunk_rows(projection, at_once)));
   // An odd number of cache lines: a vocabulary is often a multiple of the page size.
   const int64_t stride = (ceil_div(vocabulary, 16) | 1) * 16;
-  const auto new_chunk = [&] { return hidden_.new_empty({each, stride}).narrow(1, 0, vocabulary); };
+  const auto new_chunk = [&] {
+    return hidden_.new_empty({each, stride}, type).narrow(1, 0, vocabulary);
+  };
   const Tensor buffer = new_chunk();
   const Tensor all_slopes = keeps_slopes ? new_chunk() : Tensor();
   const auto products = backend_.head_products(context_, projection.weight);

@@ -27,13 +27,13 @@ class Logits {
   // If set, a chunk has only these columns.
   const std::optional<TpShard>& shard() const { return head_.projection.shard; }
 
-  void read(const Visit& visit) const { sweep(visit, Tensors(4)); }
-  // The gradient of each of inputs() that needs one.
-  Tensors differentiate(const Visit& visit) const;
+  void read(const Visit& visit) const { sweep(visit, Tensors(4), at::kFloat); }
+  // The gradient of each of inputs() that needs one. With `may_round`, a chunk may be in 16 bits.
+  Tensors differentiate(const Visit& visit, bool may_round = false) const;
 
  private:
   void keep_own_rows();
-  void sweep(const Visit& visit, const Tensors& grads) const;
+  void sweep(const Visit& visit, const Tensors& grads, at::ScalarType type) const;
 
   const ChunkedBackend& backend_;
   Context context_;

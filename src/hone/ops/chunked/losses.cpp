@@ -52,7 +52,8 @@ CrossEntropy ChunkedBackend::cross_entropy(const Context& context, const Tensor&
   predictions.correct = losses.new_empty(losses.sizes(), at::kBool);
   Tensors ready;
   if (logits.wants_gradients()) {
-    ready = logits.differentiate(scorer(logits, predictions, weights.mul(context.loss_scale)));
+    ready = logits.differentiate(scorer(logits, predictions, weights.mul(context.loss_scale)),
+                                 /*may_round=*/true);
   } else {
     logits.read(scorer(logits, predictions));
   }

@@ -25,7 +25,7 @@ Tensor Backend::embed(const Tensor& table, const Tensor& ids) const {
   return table.index_select(0, ids).to(at::kFloat);
 }
 
-Tensor Backend::norm(const Tensor& x, const Norm& layer) const {
+Tensor Backend::norm(const Context& /*context*/, const Tensor& x, const Norm& layer) const {
   const Tensor centred = layer.kind == NormKind::kLayer ? x.sub(x.mean(-1, true)) : x;
   const Tensor deviation = centred.square().mean(-1, true).add(layer.eps).sqrt();
   const Tensor scaled = centred.div(deviation).mul(layer.weight);
@@ -42,6 +42,12 @@ Tensor Backend::rotate(const Tensor& x, const Rotation& rotation) const {
   const Tensor first = halves[0].mul(cos).sub(halves[1].mul(sin));
   const Tensor second = halves[1].mul(cos).add(halves[0].mul(sin));
   return at::cat({first, second, halves[2]}, -1).reshape(x.sizes());
+}
+
+// A view of the values would keep all of a shared projection alive until the backward pass.
+Tensors Backend::rotate_projections(const Tensors& projections, const Rotation& rotation) const {
+  return {rotate(projections[0], rotation), rotate(projections[1], rotation),
+          projections[2].contiguous()};
 }
 
 Tensor Backend::activate(Activation kind, const Tensor& x, const Tensor& up) const {

@@ -24,6 +24,7 @@ find_package(CUDAToolkit REQUIRED)
 add_library(hone_cuda_kernels OBJECT launch.cu)
 set_target_properties(hone_cuda_kernels PROPERTIES UNITY_BUILD OFF COMPILE_OPTIONS "")
 target_include_directories(hone_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(hone_cuda_kernels SYSTEM PRIVATE ${TORCH_INCLUDE_DIR})
 target_compile_options(hone_cuda_kernels PRIVATE --expt-relaxed-constexpr
                        $<$<BOOL:${HONE_WERROR}>:--Werror=all-warnings>)
 
@@ -31,7 +32,10 @@ add_library(hone_cuda_driver OBJECT driver.cpp)
 target_link_libraries(hone_cuda_driver PRIVATE hone::backends CUDA::toolkit)
 target_include_directories(hone_cuda_driver SYSTEM PRIVATE ${TORCH_INCLUDE_DIR}/torch/csrc/api/include)
 target_compile_definitions(hone_cuda_driver PRIVATE C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${HONE_TORCH}/../nvidia/nccl/include ${CUDAToolkit_INCLUDE_DIRS})
+# Not cached, since it must be the version that this libtorch was built with.
+unset(NCCL_INCLUDE_DIR CACHE)
+find_path(NCCL_INCLUDE_DIR nccl.h NO_CACHE
+          HINTS ${HONE_TORCH}/../nvidia/nccl/include ${CUDAToolkit_INCLUDE_DIRS})
 if(NCCL_INCLUDE_DIR)
   target_include_directories(hone_cuda_driver SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_compile_definitions(hone_cuda_driver PRIVATE USE_C10D_NCCL)

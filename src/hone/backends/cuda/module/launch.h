@@ -1,10 +1,11 @@
 #pragma once
 
-#include "hone/backends/cuda/kernels.h"
+#include <cuda_runtime_api.h>
+
+#include "hone/backends/cuda/kernels/program.h"
 
 namespace hone::backends::cuda {
 
-// On the default stream, which is libtorch's too. Gives CUDA's error, or null.
-const char* launch(const kernels::gpu::Program& program, int64_t blocks, int card);
+cudaError_t launch(const kernels::gpu::Call& call, cudaStream_t stream);
 
 }  // namespace hone::backends::cuda

@@ -1,0 +1,84 @@
+"""Checks hone on this machine's GPU, and writes STAGE.md and STAGE.log into a folder.
+
+A stage ends within eight minutes, and goes on past a failure. Without a GPU, it runs at toy size on
+the CPU.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import speed
+from machine import ROOT, Machine
+from stage import Outcome, Stage
+
+
+def kernels(stage: Stage, machine: Machine) -> None:
+    check = [machine.hone, "devices", "--check"]
+    env = machine.gpu_env() | {"STAND_IN_THREADS": "4"}
+    stage.record("the self-check", stage.run(*check, env=env, seconds=90), lines=24)
+    sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+    for tool in ("memcheck", "racecheck") if machine.has_gpu else ():
+        # Only hone's own kernels. libtorch's allocator would hide an access beyond a tensor's end.
+        flags = ["--tool", tool, "--kernel-name", "kns=hone", "--error-exitcode", "1"]
+        uncached = env | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        stage.record(
+            tool, stage.run(sanitizer, *flags, *check, env=uncached, seconds=170), lines=12
+        )
+
+
+def pytest(stage: Stage, machine: Machine, *words: object) -> Outcome:
+    flags = ["-q", "-rfE", "--tb=short", "-p", "no:cacheprovider", "--dist=load"]
+    flags += [f"--basetemp={machine.scratch}/tests", f"--config-file={ROOT}/pyproject.toml"]
+    env = machine.env | {"HONE": str(machine.hone)}
+    return stage.run(sys.executable, "-m", "pytest", *flags, *words, env=env)
+
+
+def parity(stage: Stage, machine: Machine) -> None:
+    workers = min(len(os.sched_getaffinity(0)), 8)
+    words = [ROOT / "tests/backends/cuda/test_parity.py", f"--maxprocesses={workers}"]
+    outcome = pytest(stage, machine, *words, *["--real-gpu"] * machine.has_gpu)
+    stage.record("against the CPU and transformers", outcome, lines=40)
+
+
+def xla(stage: Stage, machine: Machine) -> None:
+    """One test at a time, since the plug-in takes most of the GPU's memory."""
+    plugin = machine.pjrt_plugin()
+    if plugin is None:
+        stage.record("XLA", Outcome("", "this Python has no PJRT plug-in", 0), lines=0)
+        return
+    words = [ROOT / "tests/backends/xla/test_xla.py", "--numprocesses=0", f"--plug-in={plugin}"]
+    for tests in ("test_ways_to_train", "test_tasks", "test_families or attention_in_blocks"):
+        stage.record(tests, pytest(stage, machine, *words, "-k", tests), lines=15)
+
+
+def main() -> None:
+    stages = {"kernels": kernels, "parity": parity, "xla": xla}
+    parser = argparse.ArgumentParser(prog="check", description=__doc__)
+    parser.add_argument("stage", choices=[*stages, "speed"])
+    parser.add_argument("folder", nargs="?", type=Path, default=Path())
+    parser.add_argument("--only", nargs="+", choices=speed.PARTS, help="these parts of `speed`")
+    args = parser.parse_args()
+    if args.only and args.stage != "speed":
+        parser.error("--only is for the stage `speed`")
+    stage = Stage(args.stage, args.folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        machine = Machine(Path(scratch))
+        stage.say(f"# {args.stage}")
+        if not machine.has_gpu:
+            stage.say(
+                "\nThere is no GPU, so this ran at toy size on the CPU. It says nothing of one."
+            )
+        if args.stage == "speed":
+            speed.measure(stage, machine, args.only or speed.PARTS)
+        else:
+            stages[args.stage](stage, machine)
+    stage.say(f"\n{stage.failures} failed")
+    sys.exit(stage.failures > 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""One stage of the check: commands that share a deadline, and their report."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+SECONDS = 450  # What is left of eight minutes is for starting and for clearing up.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    output: str
+    fault: str | None  # None if the command succeeded.
+    seconds: float
+
+    def tail(self, lines: int) -> str:
+        return "\n".join(line[:200] for line in self.output.strip().splitlines()[-lines:])
+
+
+class Stage:
+    """Writes NAME.md, and all output to NAME.log, as it goes, so that a kill loses nothing."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.report = (folder / f"{name}.md").open("w", buffering=1)
+        self.log = (folder / f"{name}.log").open("w", buffering=1)
+        self.deadline = time.monotonic() + SECONDS
+        self.failures = 0
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+        self.report.write(text + "\n")
+
+    def run(self, *command: object, env: dict[str, str], seconds: float = SECONDS) -> Outcome:
+        words, start = list(map(str, command)), time.monotonic()
+        seconds = min(seconds, self.deadline - start)
+        if seconds < 5:
+            return Outcome("", "not reached in time", 0)
+        try:
+            process = subprocess.Popen(
+                words,
+                env=os.environ | env | {"PYTHONUNBUFFERED": "1"},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,
+            )
+        except OSError as error:
+            return Outcome("", str(error), 0)
+        fault = None
+        try:
+            output = process.communicate(timeout=seconds)[0]
+            fault = f"exit status {process.returncode}" if process.returncode else None
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            output, fault = process.communicate()[0], f"stopped after {seconds:.0f} s"
+        self.log.write(f"$ {' '.join(words)}\n{output[-200_000:]}\n")
+        return Outcome(output, fault, time.monotonic() - start)
+
+    def record(self, title: str, outcome: Outcome, lines: int) -> None:
+        self.failures += outcome.fault is not None
+        verdict = f"FAILED, {outcome.fault}" if outcome.fault else "passed"
+        self.say(f"\n## {title}: {verdict} ({outcome.seconds:.0f} s)")
+        if outcome.output.strip():
+            self.say(f"\n```\n{outcome.tail(lines)}\n```")

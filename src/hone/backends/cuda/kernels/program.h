@@ -1,0 +1,24 @@
+#pragma once
+
+#include <variant>
+
+#include "hone/backends/cuda/kernels/cross_entropy.h"
+#include "hone/backends/cuda/kernels/elementwise.h"
+#include "hone/backends/cuda/kernels/norm.h"
+#include "hone/backends/cuda/kernels/paged.h"
+#include "hone/backends/cuda/kernels/weights.h"
+
+namespace hone::kernels::gpu {
+
+using Program = std::variant<Norm, NormBackward, ColumnSums, Rotate, Activate, Dropout, RandomBits,
+                             CrossEntropy, Copy, Expand, AdamW, PagedStore, PagedAttention>;
+
+struct Call {
+  Program program;
+  int64_t blocks = 0;
+  int threads = kMostThreads;  // A multiple of kWarp.
+  bool is_wide = true;
+  int64_t bytes = 0;  // Of the tensors that it reads and writes.
+};
+
+}  // namespace hone::kernels::gpu
