@@ -18,7 +18,7 @@ from stage import Outcome, Stage
 
 # The most telling come first, since the time may run out. 8B's whole state does not fit 80 GB.
 PARTS = ["8b-lora", "1b-profile", "0.6b-lora", "0.6b-grpo", "1b-full", "1b-lora", "0.6b-full"]
-PARTS += ["8b-qlora", "1b-qlora", "0.6b-qlora"]
+PARTS += ["8b-qlora", "1b-qlora", "0.6b-qlora", "0.6b-profile"]
 HEAD = (
     "| part | trainer | s a step | hone's speed over it | TFLOP/s | of peak | GiB | planned |\n"
     "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |"

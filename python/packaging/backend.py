@@ -1,20 +1,17 @@
 """pip's build back end: scikit-build-core, with the compiler and libraries of environment.yml."""
 
 import filecmp
-import importlib.util
 import os
 import re
-import runpy
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 from typing import Any
 
+import gpus
 from scikit_build_core import build
 
 ROOT = Path(__file__).resolve().parents[2]
-TORCH = "2.13.0"
 
 build_sdist = build.build_sdist
 prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel
@@ -41,41 +38,8 @@ def find_toolchain() -> Path:
     return own if is_current else make_toolchain()
 
 
-def torch_in(folder: Path) -> tuple[str, str | None] | None:
-    """Its version, and the major one of its CUDA. Importing it would take seconds."""
-    if not (folder / "version.py").exists():
-        return None
-    facts = runpy.run_path(str(folder / "version.py"))
-    return facts["__version__"].partition("+")[0], facts["cuda"] and facts["cuda"].partition(".")[0]
-
-
-def installed_torch() -> Path | None:
-    """Of the environment that hone is for, which pip hides from a build, or else of the build."""
-    spec = importlib.util.find_spec("torch")
-    folders = [Path(sysconfig.get_path("purelib"), "torch")]
-    folders += [Path(spec.origin).parent] if spec and spec.origin else []
-    return next((it for it in folders if (torch_in(it) or [None])[0] == TORCH), None)
-
-
-def nvcc_version() -> str | None:
-    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    text = nvcc and subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-    found = re.search(r"release (\d+)", text or "")
-    return found[1] if found else None
-
-
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
-    return [f"torch=={TORCH}"] if nvcc_version() and not installed_torch() else []
-
-
-def cuda_options() -> list[str]:
-    torch, nvcc = installed_torch(), nvcc_version()
-    if nvcc and torch and torch_in(torch) == (TORCH, nvcc):
-        return ["-DHONE_CUDA=ON", f"-DHONE_TORCH={torch}"]
-    print(
-        "hone is built without GPUs, which need a CUDA build of torch and the nvcc of its version"
-    )
-    return ["-DHONE_CUDA=OFF", "-DHONE_TORCH="]
+    return gpus.requirements()
 
 
 def build_wheel(
@@ -95,5 +59,5 @@ def build_wheel(
         CCACHE_BASEDIR=str(ROOT),
         CCACHE_NOHASHDIR="1",
     )
-    settings = {"cmake.args": ["-UTORCH_*", *cuda_options()]} | (config_settings or {})
+    settings = {"cmake.args": ["-UTORCH_*", *gpus.cuda_options()]} | (config_settings or {})
     return str(build.build_wheel(wheel_directory, settings, metadata_directory))

@@ -185,6 +185,10 @@ def test_a_bad_flag_is_refused(user, words, message):
     [
         (["--machine=v6e-16", "mesh.fsdp=8"], "there are 16; remove it, or use one such as"),
         (["--machine=tpu7x-16", "--slices=2", "mesh.fsdp=16"], "such as {dp: 2, fsdp: 16}"),
+        (["--machine=v6e-16", "--slices=2", "mesh.tp=2"], "{dp: 2, fsdp: 8, tp: 2}"),
+        (["--machine=v6e-16", "mesh={fsdp: -1, tp: 3}"], "3 devices, which does not divide 16"),
+        (["--machine=v6e-16", "train.remat=none"], "XLA computes every layer again"),
+        (["--machine=tpu7x-16", "--use-parallel-containers"], "in one process"),
         (["--machine=v6e-16", "device=cuda"], "set it to tpu or auto"),
         (["--machine=l4-1", "device=tpu"], "the job asks for none"),
         (["--machine=v6e-16", "--slices=2", "--pathways"], "CONFIG --machine v6e-16 --slices 2`"),

@@ -11,7 +11,7 @@ from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
 TPU = ["--name=demo", "--backend=tpu-vm", "--machine=v4-16", "--zone=us-central2-b"]
 # It only passes on where its first volume is.
 DOCKER = """#!/bin/bash
-IFS=: read -r OUTSIDE INSIDE _ <<<"$6"
+IFS=: read -r OUTSIDE INSIDE _ <<<"$7"
 until [ "$1" = image ]; do shift; done
 OUTSIDE=$OUTSIDE INSIDE=$INSIDE exec "${@:2}"
 """
@@ -70,6 +70,14 @@ def test_an_image_runs_under_docker(user):
     assert call.startswith("run --rm --privileged --network=host ")
     assert " -e TEXT image bash " in call
     assert output == ECHOED
+
+
+def test_docker_logs_in_to_googles_registries_alone(user):
+    def script(image):
+        return user.job("submit", *TPU, "--dry-run", "--command=true", f"--image={image}")
+
+    assert "configure-docker us-docker.pkg.dev --quiet" in script("us-docker.pkg.dev/p/i/hone")
+    assert "configure-docker" not in script("example.com/gcr.io/hone")
 
 
 @pytest.mark.parametrize("how", ["--image=image", "--setup=true"])

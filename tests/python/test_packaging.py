@@ -1,10 +1,12 @@
 """What can go stale between runs of scripts/check-install."""
 
 import re
+import runpy
 import subprocess
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 from support.program import HONE, ROOT
 
@@ -32,6 +34,29 @@ def test_the_wheel_asks_for_the_libraries_that_it_is_compiled_against():
     wanted = [f"torch=={PINS['libtorch']}", f"pyarrow=={PINS['libarrow']}.*"]
     assert project["project"]["dependencies"] == wanted
     assert f"nanobind=={PINS['nanobind']}.*" in project["build-system"]["requires"]
+
+
+@pytest.mark.parametrize(
+    ("torch", "cuda", "nvcc", "is_on", "fetches"),
+    [
+        ("2.13.0+cu130", "13.0", "13.1", True, False),
+        ("2.13.0+cpu", None, "13.0", False, False),
+        ("2.13.0+cu130", "13.0", "12.4", False, False),
+        ("2.13.0+cu130", "13.0", None, False, False),
+        ("2.9.0+cu130", "13.0", "13.0", False, True),
+    ],
+)
+def test_pip_builds_for_gpus_where_it_can(torch, cuda, nvcc, is_on, fetches, tmp_path, monkeypatch):
+    gpus = runpy.run_path(ROOT / "python/packaging/gpus.py")
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/version.py").write_text(f"__version__ = {torch!r}\ncuda = {cuda!r}\n")
+    (tmp_path / "nvcc").write_text(f"#!/bin/sh\necho Cuda compilation tools, release {nvcc}, V1")
+    (tmp_path / "nvcc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    assert (f"-DHONE_TORCH={tmp_path}/torch" in gpus["cuda_options"]()) == is_on
+    assert gpus["requirements"]() == [f"torch=={PINS['libtorch']}"] * fetches
 
 
 def test_an_installed_package_uses_its_own_libraries_and_program(tmp_path, python):

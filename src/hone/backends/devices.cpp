@@ -107,6 +107,18 @@ const ops::Backend& open_compiler(config::Config config,
   return open_xla(config, {.absent = is_slice && uses_tpus(config) ? on : std::nullopt});
 }
 
+void advise_on_memory(const std::function<void()>& work,
+                      const std::function<std::string()>& advice) {
+  try {
+    work();
+  } catch (const c10::OutOfMemoryError& error) {
+    // libtorch's first two sentences say how much was asked for.
+    const std::string_view cause = error.what_without_backtrace();
+    throw Error("{}; try {}. `nvidia-smi` shows whether another program is using the GPU",
+                cause.substr(0, cause.find(". GPU ")), advice());
+  }
+}
+
 std::vector<xla::CompiledProgram> compile_only(const xla::DryRun& work) {
   std::vector<xla::CompiledProgram> programs;
   in_xla_module<decltype(xla::hone_compile_xla)>("hone_compile_xla")(work, programs);

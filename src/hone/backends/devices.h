@@ -28,6 +28,10 @@ const ops::Backend& open(const config::Config& config, int index, const xla::Hos
 const ops::Backend& open_compiler(config::Config config,
                                   const std::optional<config::Accelerators>& on);
 
+// If a GPU runs out of memory in `work`, that becomes an Error which ends in the advice.
+void advise_on_memory(const std::function<void()>& work,
+                      const std::function<std::string()>& advice);
+
 // Once XLA is open: the programs that some work on it would run.
 std::vector<xla::CompiledProgram> compile_only(const xla::DryRun& work);
 // Likewise: its devices.

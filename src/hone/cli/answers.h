@@ -138,7 +138,10 @@ struct Speaker {
 
   model::Model load_model(const AnswerArguments& arguments) const {
     model::Model loaded = formats::load(arguments.model);
-    if (gpu) model::shard(loaded.decoder, parallel::Mesh::alone(), *context.backend);
+    if (!gpu) return loaded;
+    backends::advise_on_memory(
+        [&] { model::shard(loaded.decoder, parallel::Mesh::alone(), *context.backend); },
+        [] { return "--device cpu"; });
     return loaded;
   }
 

@@ -124,7 +124,13 @@ void hone_generate(const GenerateArguments& arguments) {
   if (!arguments.prompt && !arguments.input)
     throw InputError("--prompt or --input is required; see `hone generate --help`");
   Speaker speaker(arguments);
-  arguments.input ? answer_file(speaker, arguments) : answer_prompt(speaker, arguments);
+  backends::advise_on_memory(
+      [&] {
+        arguments.input ? answer_file(speaker, arguments) : answer_prompt(speaker, arguments);
+      },
+      [&] {
+        return arguments.input ? "a lower --batch-size" : "a shorter prompt, or --device cpu";
+      });
 }
 
 }  // namespace hone::cli

@@ -79,6 +79,8 @@ void print_meshes(const Json& meshes) {
 Json compiled(config::Config config, const Json& plan,
               const std::optional<config::Accelerators>& on,
               const std::optional<std::string>& folder) {
+  if (std::error_code error; folder && (fs::create_directories(*folder, error), error))
+    throw InputError("--emit-stablehlo: {}: {}; name a folder", *folder, error.message());
   config.mesh = {plan["mesh"]["dp"], plan["mesh"]["fsdp"], plan["mesh"]["tp"]};
   plan::Resources resources{.precision = config.train.precision,
                             .micro_batch_tokens = plan["micro_batch_tokens"]};
@@ -94,7 +96,6 @@ Json compiled(config::Config config, const Json& plan,
     figures[name] = {{"peak_bytes", programs[i].peak_bytes},
                      {"temporary_bytes", programs[i].temporary_bytes}};
     if (!folder) continue;
-    fs::create_directories(*folder);
     write_file_atomically(fs::path(*folder) / (name + ".mlir"), programs[i].text);
   }
   return figures;

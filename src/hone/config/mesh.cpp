@@ -11,7 +11,8 @@ Mesh Mesh::filling(int64_t devices, int64_t slices) const {
   if (dp == 1 && fsdp == 1 && tp == 1) mesh.fsdp = kRest;
   const std::array axes = {&mesh.dp, &mesh.fsdp, &mesh.tp};
   const auto is_open = [](const int64_t* axis) { return *axis == kRest; };
-  if (dp == 1 && std::ranges::any_of(axes, is_open)) mesh.dp = slices;
+  const bool has_open_axis = std::ranges::any_of(axes, is_open);
+  if (dp == 1 && has_open_axis) mesh.dp = slices;
   const int64_t stated = std::abs(mesh.dp * mesh.fsdp * mesh.tp);
   if (stated < devices && std::ranges::count_if(axes, is_open) > 1)
     throw InputError("mesh: more than one axis is -1; give all but one a number");
@@ -20,9 +21,15 @@ Mesh Mesh::filling(int64_t devices, int64_t slices) const {
   }
   const int64_t size = mesh.dp * mesh.fsdp * mesh.tp;
   if (size == devices) return mesh;
+  const int64_t each = devices / slices;
+  const int64_t kept = each % tp == 0 && tp > 1 ? tp : 1;
   throw InputError(
-      "mesh: it has {} devices, but there are {}; remove it, or use one such as {{{}fsdp: {}}}",
-      size, devices, slices > 1 ? fmt::format("dp: {}, ", slices) : "", devices / slices);
+      "mesh: {}; remove it, or use one such as {{{}fsdp: {}{}}}",
+      has_open_axis
+          ? fmt::format("its other axes take {} devices, which does not divide {}", stated, devices)
+          : fmt::format("it has {} devices, but there are {}", size, devices),
+      slices > 1 ? fmt::format("dp: {}, ", slices) : "", each / kept,
+      kept > 1 ? fmt::format(", tp: {}", kept) : "");
 }
 
 }  // namespace hone::config

@@ -154,10 +154,6 @@ std::vector<Batch> pack_lanes(const std::vector<Batch>& batches, int64_t lanes,
   }
 }
 
-int64_t padded_size(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(count, 8)));
-}
-
 Batch padded(const Batch& batch) {
   Batch all;
   append_lane(all, {&batch}, padded_size(batch.size()), padded_size(std::ssize(batch.scored)));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "hone/data/batch.h"
@@ -18,6 +20,9 @@ std::vector<Batch> pack_lanes(const std::vector<Batch>& batches, int64_t lanes,
 
 // One lane, whose tokens and predictions are each padded to a power of two.
 Batch padded(const Batch& batch);
-int64_t padded_size(int64_t count);
+
+inline int64_t padded_size(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(count, 8)));
+}
 
 }  // namespace hone::data

@@ -98,9 +98,11 @@ const Hardware& Translation::hardware() {
 Json Translation::mesh_for(const MeshSizes& wanted) {
   if (overridden("mesh") != nullptr) return {};
   const auto& [devices, name, slices, is_compiled] = hardware();
-  if (wanted.size() == devices) {
+  // XLA's plug-in for CPUs makes as many devices as the mesh has.
+  const Node* device = overridden("device");
+  if (wanted.size() == devices || (is_set(device) && lowercase(device->text) == "xla")) {
     if (wanted.others > 1) note("hone's mesh has dp, fsdp and tp; the other axes join fsdp");
-    if (devices == 1) return {};
+    if (wanted.size() == 1) return {};
     return {{"dp", wanted.dp}, {"fsdp", wanted.fsdp * wanted.others}, {"tp", wanted.tp}};
   }
   note(

@@ -11,6 +11,7 @@
 #include "hone/config/dotenv.h"
 #include "hone/config/secrets.h"
 #include "hone/config/variables.h"
+#include "hone/config/xla_rules.h"
 #include "hone/config/yaml.h"
 #include "hone/launch/quantities.h"
 #include "hone/launch/secrets.h"
@@ -103,7 +104,15 @@ void settle_for_tpus(JobSpec& job) {
   }
   device = "tpu";
   const int64_t each = job.hosts * job.machine.devices * devices_per_chip(job.machine.generation);
-  job.training->mesh.filling(each * job.slices, job.slices);
+  const config::Mesh mesh = job.training->mesh.filling(each * job.slices, job.slices);
+  if (const auto idle = config::find_key_idle_under_xla(*job.training))
+    throw InputError("{}", *idle);
+  if (const auto note = config::note_on_idle_lanes(*job.training, mesh.dp * mesh.fsdp))
+    log::warn("{}", *note);
+  if (job.keys.kubernetes.parallel_containers) {
+    job.refuse("kubernetes.parallel_containers",
+               "hone's trainer takes all of a host's chips in one process; remove it");
+  }
 }
 
 void check_mesh(const JobSpec& job) {

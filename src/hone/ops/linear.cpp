@@ -92,8 +92,8 @@ Tensor linear(const Context& context, const Tensor& x, const Linear& layer, cons
 
 Tensor grouped_linear(const Context& context, const Tensor& x, std::span<const Linear> layers,
                       const Tensor& counts, const RematHints& hints) {
-  require(counts.numel() == std::ssize(layers), "grouped_linear: {} counts for {} layers",
-          counts.numel(), layers.size());
+  require(counts.size(-1) == std::ssize(layers), "grouped_linear: {} counts for {} layers",
+          counts.size(-1), layers.size());
   return context.backend->grouped_affine(context, x, layers, counts, hints);
 }
 

@@ -7,13 +7,14 @@
 // Sending tokens to experts and back.
 namespace hone::ops {
 
-// A route is a token at one of its experts. Routes are sorted by expert, and then by token.
+// A route is a token at one of its experts. Routes are sorted by expert, and then by token. A back
+// end's lanes each sort their own.
 class Routes {
  public:
   // `chosen` is [tokens, experts per token] of int64, and holds the experts' numbers.
-  Routes(const Tensor& chosen, int64_t experts);
+  Routes(const Backend& backend, const Tensor& chosen, int64_t experts);
 
-  // [experts] of int64: how many routes each has.
+  // [experts] or [lanes, experts], of int64: how many routes each has.
   const Tensor& counts() const { return counts_; }
 
   // [tokens, width] to [routes, width].
@@ -29,6 +30,10 @@ class Routes {
   Tensor gathered(const Tensor& x) const;
   Tensor summed(const Tensor& y) const;
 
+  Tensor rows_of(const Tensor& x, const Tensor& rows) const;
+
+  const Backend* backend_;
+  int64_t lanes_ = 1;
   Tensor choices_;  // [routes]: places in the flattened `chosen`.
   Tensor tokens_;   // [routes]
   Tensor routes_;   // [tokens, experts per token]

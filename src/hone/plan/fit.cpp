@@ -133,8 +133,7 @@ std::string advice_on_memory(const config::Config& config, const Resources* reso
   if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
   if (config.model.lora && !config.model.quantize) ways.emplace_back("model.quantize=nf4");
   ways.emplace_back("more GPUs in mesh.fsdp");
-  return fmt::format("try {}. `nvidia-smi` shows whether another program is using the GPU",
-                     fmt::join(ways, ", or "));
+  return fmt::to_string(fmt::join(ways, ", or "));
 }
 
 }  // namespace hone::plan

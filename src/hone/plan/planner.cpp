@@ -3,6 +3,7 @@
 #include "hone/backends/runtime.h"
 #include "hone/base/os/machine.h"
 #include "hone/config/load.h"
+#include "hone/config/xla_rules.h"
 #include "hone/data/splits.h"
 #include "hone/formats/initial.h"
 #include "hone/model/adaptation.h"
@@ -92,7 +93,12 @@ class Planner {
     const Resources& resources = layout.resources;
     const parallel::Shape& mesh = layout.budget.mesh;
     Json notes = notes_on(model_, resources);
-    if (needs_.obstacle) notes.push_back("it cannot start: " + *needs_.obstacle);
+    std::optional<std::string> obstacle = needs_.obstacle;
+    if (!obstacle && resources.is_compiled) obstacle = config::find_key_idle_under_xla(config_);
+    if (obstacle) notes.push_back("it cannot start: " + *obstacle);
+    if (const auto idle = config::note_on_idle_lanes(config_, int64_t{mesh.dp} * mesh.fsdp);
+        idle && resources.is_compiled)
+      notes.push_back(*idle);
     if (resources.is_compiled && !on_) {
       notes.push_back(
           "XLA runs the whole mesh in one process, and these figures are those of as many CPU "

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "hone/base/integers.h"
 #include "hone/model/adaptation.h"
@@ -75,9 +76,12 @@ Resources plan_resources(const config::Config& config, const model::Model& model
     if (is_adaptation(model.decoder, parameter)) memory.weights += parameter.value.nbytes();
     if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
   }
+  // XLA cuts a matrix into equal parts, and each has a side as long as the model is wide.
+  const int64_t shards =
+      plan.is_compiled ? std::gcd(model.decoder.architecture().hidden_size, fsdp) : fsdp;
   if (fsdp > 1) memory.gathered = gathered_memory(model.decoder, memory) / tp;
   for (int64_t* divided : {&memory.weights, &memory.gradients, &memory.optimizer, &memory.task})
-    *divided /= fsdp * tp;
+    *divided /= shards * tp;
   const auto has_room_for = [&](int64_t bytes) {
     return memory.total() + bytes <=
            (train.memory_gib ? kShareOfGivenLimit : kShareOfMachine) * plan.memory_limit;

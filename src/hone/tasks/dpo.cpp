@@ -198,8 +198,7 @@ train::Step Dpo::compare(const train::ModelRunner& runner, std::span<const data:
   }
   train::Step step{batch_pairs(groups, runner.micro_batch_tokens, noise, runner.mesh.portion())};
   terms.tokens = runner.upload(tokens).view({-1, 2});
-  // With fixed shapes, a pair alone would take as long as a whole micro-batch.
-  const bool remembers = keys.needs_reference() && runner.lane_tokens == 0;
+  const bool remembers = keys.needs_reference() && !runner.backend().needs_large_batches();
   if (remembers) {
     terms.reference = reference_sums(runner, pairs, hashes, step.batches);
   } else if (keys.needs_reference()) {

@@ -182,7 +182,9 @@ std::vector<ModelScores> evaluate_models(const config::Config& config,
     const std::string& source = sources[i];
     log::show_bar("evaluating", static_cast<double>(i) / sources.size(), source);
     try {
-      ModelScores own{.source = source, .evaluation = evaluator.evaluate(source)};
+      ModelScores own{.source = source};
+      backends::advise_on_memory([&] { own.evaluation = evaluator.evaluate(source); },
+                                 [] { return "a lower train.micro_batch_tokens, or device=cpu"; });
       if (hub::is_checkpoint(source))
         own.step = formats::read_manifest(source).at("step").get<int64_t>();
       scores.push_back(std::move(own));

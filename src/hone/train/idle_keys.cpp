@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "hone/backends/devices.h"
+#include "hone/config/xla_rules.h"
 
 namespace hone::train {
 
@@ -17,10 +18,8 @@ std::optional<std::string> find_idle_key(const config::Config& config) {
   }
   if (config.train.balance_loss > 0 && (config.task == "dpo" || config.task == "grpo"))
     return "train.balance_loss: only sft, pretrain and distill have this loss; remove the key";
-  if (backends::uses_xla(config) && config.train.kernels != config::Kernels::kFused)
-    return "train.kernels: XLA makes its own; remove the key, or use another device";
-  if (backends::uses_xla(config) && config.train.remat == config::Remat::kNone)
-    return "train.remat: XLA computes every layer again; remove the key, or use another device";
+  if (auto idle = config::find_key_idle_under_xla(config); idle && backends::uses_xla(config))
+    return idle;
   if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
     return "train.eval_every: there is nothing to evaluate; set data.eval or data.eval_fraction, "
            "or remove the key";

@@ -8,6 +8,7 @@
 #include "hone/base/log.h"
 #include "hone/base/signals.h"
 #include "hone/base/strings.h"
+#include "hone/config/xla_rules.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/cost.h"
 #include "hone/model/quantization.h"
@@ -84,6 +85,8 @@ Optimizer optimizer_for(const config::Config& config, const model::Decoder& deco
 
 void announce(const Run& run, const plan::Resources& resources) {
   for (const std::string& note : plan::notes_on(run.model, resources)) log::warn("{}", note);
+  if (const auto idle = config::note_on_idle_lanes(run.config, run.context.backend->lanes()))
+    log::warn("{}", *idle);
   const auto [total, trained] = model::count_parameters(run.model.decoder);
   log::info("training {} of {} parameters for {} steps: {}, {} threads, {}, about {} of memory",
             format_count(trained), format_count(total), format_count(run.last_step),
@@ -246,18 +249,16 @@ void Session::finish() {
 }
 
 void Session::run(const TaskFactory& make_task) {
-  try {
+  const auto train = [&] {
     if (!open(make_task)) return;
     const StopSignals signals;
     start().run();
     finish();
-  } catch (const c10::OutOfMemoryError& error) {
-    // libtorch's first two sentences say how much was asked for.
-    const std::string_view cause = error.what_without_backtrace();
-    throw Error("{}; {}", cause.substr(0, cause.find(". GPU ")),
-                plan::advice_on_memory(config_, state_ ? &state_->resources : nullptr,
-                                       preflight_ ? preflight_->task().longest_row() : 0));
-  }
+  };
+  backends::advise_on_memory(train, [&] {
+    return plan::advice_on_memory(config_, state_ ? &state_->resources : nullptr,
+                                  preflight_ ? preflight_->task().longest_row() : 0);
+  });
 }
 
 }  // namespace hone::train

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import oracle
 from support.gpus import stand_in
 from support.meshes import assert_same_curve
 from support.program import HONE, hone, refusal
@@ -62,6 +63,15 @@ def test_running_out_of_memory_names_keys_that_fit(tmp_path):
     assert "error: CUDA out of memory. Tried to allocate" in message
     assert "train.remat=full, or train.micro_batch_tokens=40" in message
     run.train("train.micro_batch_tokens=40", "train.remat=full", env=env)
+
+
+def test_a_model_that_is_too_large_to_answer_is_named(tmp_path):
+    source = oracle.make_model(tmp_path, vocab_size=200_000)
+    oracle.make_tokenizer(source)
+    env = stand_in(free_bytes=16 << 20)
+    assert "try --device cpu" in hone("generate", source, "--prompt=a", env=env, status=1).stderr
+    config = Run(tmp_path, source=source, data={"eval_fraction": 0.2}).file
+    assert "device=cpu" in hone("eval", config, env=env, status=1).stderr
 
 
 def test_the_listing_agrees_with_the_system():

@@ -13,7 +13,7 @@ from support import oracle, policies
 from support.gpus import stand_in
 from support.meshes import assert_same_curve, assert_same_weights
 from support.program import HONE, hone
-from support.runs import TINY, Run, merged, token_rows, write_rows
+from support.runs import Run, merged, token_rows, write_rows
 
 DESCENT = {"optimizer": {"name": "sgd", "learning_rate": 0.1}, "train": {"steps": 4}}
 LORA = {"rank": 4, "dropout": 0.2}

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from support import oracle, policies
 from support.meshes import assert_same_curve, assert_same_weights
 from support.program import hone, refusal
@@ -45,6 +46,10 @@ CASES = {
             "train": {"micro_batch_tokens": 30},
         },
     ),
+    "an fsdp that divides no matrix": (
+        "{fsdp: 6}",
+        {"architecture": TINY | {"intermediate_size": 40}, "data": {"batch_size": 6}},
+    ),
     "nf4 and dora": ("{fsdp: 2}", {"model": {"lora": LORA | {"dora": True}, "quantize": "nf4"}}),
     "int8, the tables and copies": (
         "{tp: 2}",
@@ -59,6 +64,22 @@ CASES = {
     "experts": (
         "{fsdp: 2}",
         {"architecture": oracle.FAMILIES["granitemoe"], "train": {"balance_loss": 0.1}},
+    ),
+    "experts with adapters": (
+        "{dp: 2, tp: 2}",
+        {
+            "architecture": oracle.FAMILIES["granitemoe"],
+            "model": {"lora": {"rank": 4}, "quantize": "int8"},
+            "train": {"steps": 3},
+        },
+    ),
+    "experts with dropout": (
+        "{dp: 2}",
+        {
+            "architecture": oracle.FAMILIES["granitemoe"],
+            "model": {"lora": LORA},
+            "train": {"steps": 3},
+        },
     ),
     "attention and the head in blocks": (
         "{fsdp: 2}",
@@ -216,6 +237,23 @@ def test_a_plan_compiles_a_step_in_which_no_device_holds_too_much(xla, tmp_path)
         *stacked_gradients(shapes),
     }
     assert "all-gather" in optimised
+
+
+def test_a_plan_counts_the_parts_that_fsdp_can_make(xla, tmp_path):
+    file = Run(tmp_path, architecture=WIDE, data={"max_length": 16}).file
+    plan = json.loads(hone("plan", file, "--on=v5p-24", "--compile", "--json", env=xla).stdout)
+    state = 16 * plan["parameters"] / 4  # The most that 12 has in common with a side of 32.
+    assert plan["mesh"]["fsdp"] == 12
+    assert 4 * plan["memory"]["weights"] == state
+    assert plan["programs"]["update"]["peak_bytes"] == pytest.approx(state, rel=0.1)
+    assert [note for note in plan["notes"] if "4 rows among 12 devices" in note]
+
+
+def test_a_dialect_keeps_its_mesh_on_the_plug_in_for_cpus():
+    words = "maxtext run_name=a dataset_type=synthetic per_device_batch_size=1 device=xla"
+    words += " ici_fsdp_parallelism=2 ici_tensor_parallelism=2"
+    config = yaml.safe_load(hone("convert", *words.split()).stdout)
+    assert (config["mesh"]["fsdp"], config["mesh"]["tp"], config["data"]["batch_size"]) == (2, 2, 4)
 
 
 def stacked_gradients(shapes):

@@ -44,6 +44,7 @@ class Cuda final : public ops::ChunkedBackend {
   std::string name() const override { return card_.name; }
   const Card& card() const { return card_; }
   std::optional<int64_t> peak_memory() const override { return driver()->peak_memory(); }
+  bool needs_large_batches() const override { return true; }
   Tensor upload(const Tensor& values) const override;
   void join(const Tensors& tensors) const override;
   std::vector<Tensors> coalesce(std::vector<Tensors> tuples) const override;

@@ -5,6 +5,7 @@
 #include "hone/backends/cuda/copies.h"
 #include "hone/backends/cuda/merged_weights.h"
 #include "hone/ops/autograd.h"
+#include "hone/ops/grouped.h"
 
 namespace hone::backends::cuda {
 namespace {
@@ -85,20 +86,13 @@ class Grouped {
   Tensor counts_;
 };
 
-// libtorch's product needs rows of a multiple of 16 bytes, and the experts' adapters alike.
+// libtorch's product needs bf16, and rows of a multiple of 16 bytes.
 bool can_group(const ops::Context& context, std::span<const ops::Linear> layers) {
   constexpr size_t kMostGroups = 1023;
-  const auto rank_and_scale = [](const ops::Linear& layer) {
-    return layer.adapter ? std::pair(layer.adapter->a.size(0), layer.adapter->scale)
-                         : std::pair(int64_t{0}, 0.0);
-  };
-  const auto fits = [&](const ops::Linear& layer) {
-    return (layer.inputs() | layer.outputs() | rank_and_scale(layer).first) % 8 == 0 &&
-           rank_and_scale(layer) == rank_and_scale(layers[0]) && !layer.bias.defined() &&
-           !layer.weight.transposed && !(layer.adapter && context.drops(layer.adapter->dropout));
-  };
+  const ops::Linear& first = layers[0];
+  const int64_t rank = first.adapter ? first.adapter->a.size(0) : 0;
   return context.activation_type() == at::kBFloat16 && layers.size() <= kMostGroups &&
-         std::ranges::all_of(layers, fits);
+         (first.inputs() | first.outputs() | rank) % 8 == 0 && ops::can_be_stacked(context, layers);
 }
 
 }  // namespace

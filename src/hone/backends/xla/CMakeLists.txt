@@ -6,9 +6,10 @@ if(NOT PJRT_INCLUDE_DIR)
   return()
 endif()
 
-add_library(hone_xla MODULE attention.cpp backend.cpp cache.cpp client.cpp flash_attention.cpp
-            graph.cpp hlo.cpp key_values.cpp layout.cpp lazy_tensor.cpp loops.cpp losses.cpp
-            module.cpp plugin.cpp products.cpp program.cpp runtime.cpp stacks.cpp topology.cpp
+add_library(hone_xla MODULE attention.cpp backend.cpp cache.cpp client.cpp experts.cpp
+            flash_attention.cpp graph.cpp hlo.cpp key_values.cpp layout.cpp lazy_tensor.cpp
+            loops.cpp losses.cpp module.cpp plugin.cpp products.cpp program.cpp runtime.cpp
+            stacks.cpp topology.cpp
             lowerings/elementwise.cpp lowerings/indexing.cpp lowerings/lowering.cpp
             lowerings/reductions.cpp lowerings/shapes.cpp)
 set_target_properties(hone_xla PROPERTIES OUTPUT_NAME hone-xla PREFIX "" DEFINE_SYMBOL "")

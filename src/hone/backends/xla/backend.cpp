@@ -2,6 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
+#include <numeric>
+
 #include "hone/backends/xla/hlo.h"
 #include "hone/backends/xla/loops.h"
 #include "hone/ops/autograd.h"
@@ -33,18 +35,18 @@ std::string Xla::name() const {
                      kind, dp, fsdp, tp);
 }
 
-// fsdp takes the longest dimension that tp leaves. One that an axis does not divide stays whole.
+// Of the dimensions that tp leaves, fsdp takes the longest that it cuts into the most equal parts.
 Tensor Xla::upload_matrix(const Tensor& values, int64_t tp_dim) const {
   const DeviceMesh& mesh = runtime_.mesh();
   Layout layout(values.dim());
   if (tp_dim >= 0 && values.size(tp_dim) % mesh.size(kTp) == 0 && mesh.size(kTp) > 1)
     layout[tp_dim] = kTp;
-  std::optional<int64_t> longest;
+  std::tuple<int, int64_t, int64_t> best;  // The parts, the length, and minus the dimension.
   for (int64_t dim = 0; dim < values.dim(); ++dim) {
-    if (layout[dim] != 0 || values.size(dim) % mesh.size(kFsdp) != 0) continue;
-    if (!longest || values.size(dim) > values.size(*longest)) longest = dim;
+    const auto parts = static_cast<int>(std::gcd(values.size(dim), mesh.size(kFsdp)));
+    if (layout[dim] == 0) best = std::max(best, {parts, values.size(dim), -dim});
   }
-  if (longest) layout[*longest] = kFsdp;
+  if (const auto [parts, length, dim] = best; parts > 0) layout[-dim] = part_of_fsdp(parts);
   return tensor_of(runtime_.upload(values, layout), values.scalar_type(), layout);
 }
 

@@ -32,6 +32,8 @@ class Xla final : public ops::Backend {
   Tensor embed(const Tensor& table, const Tensor& ids) const override;
   Tensors affine(const ops::Context& context, const Tensor& x, std::span<const ops::Linear> layers,
                  const Tensor& residual, const ops::RematHints& hints) const override;
+
+  // experts.cpp
   Tensor grouped_affine(const ops::Context& context, const Tensor& x,
                         std::span<const ops::Linear> layers, const Tensor& counts,
                         const ops::RematHints& hints) const override;

@@ -277,4 +277,8 @@ std::vector<Buffers> Client::run(const Executable& executable,
   return all;
 }
 
+void Client::wait_for_programs() {
+  for (PJRT_Event* event : std::exchange(running_, {})) await(event);
+}
+
 }  // namespace hone::backends::xla

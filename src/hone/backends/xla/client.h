@@ -49,6 +49,7 @@ class Client {
   // hosts give another `launch_id`.
   std::vector<Buffers> run(const Executable& executable, std::span<const Buffers* const> arguments,
                            size_t results, int launch_id);
+  void wait_for_programs();
 
  private:
   void create(std::span<const Option> options);

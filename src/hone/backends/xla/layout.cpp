@@ -9,14 +9,20 @@ constexpr std::array kAxisNames = {"dp", "fsdp", "tp"};
 
 bool has_axis(Axes axes, int axis) { return (axes >> axis & 1) != 0; }
 
+int size_along(const DeviceMesh& mesh, Axes axes, int axis) {
+  if (!has_axis(axes, axis)) return 1;
+  const int part = axes >> kPartShift;
+  return part > 0 && 1 << axis == kFsdp ? part : mesh.sizes.at(axis);
+}
+
 // A device's place along those axes together.
 int place_along(const DeviceMesh& mesh, Axes axes, int device) {
   int place = 0;
   int stride = mesh.size();
   for (int axis = 0; axis < 3; ++axis) {
-    const int size = mesh.sizes.at(axis);
-    stride /= size;
-    if (has_axis(axes, axis)) place = place * size + device / stride % size;
+    const int size = size_along(mesh, axes, axis);
+    stride /= mesh.sizes.at(axis);
+    place = place * size + device / stride % size;
   }
   return place;
 }
@@ -25,7 +31,7 @@ int place_along(const DeviceMesh& mesh, Axes axes, int device) {
 
 int DeviceMesh::size(Axes axes) const {
   int product = 1;
-  for (int axis = 0; axis < 3; ++axis) product *= has_axis(axes, axis) ? sizes.at(axis) : 1;
+  for (int axis = 0; axis < 3; ++axis) product *= size_along(*this, axes, axis);
   return product;
 }
 
@@ -48,8 +54,11 @@ std::string DeviceMesh::text(const Layout& layout, size_t dimensions) const {
     const Axes axes = layout.empty() ? 0 : layout[dim];
     std::vector<std::string> names;
     for (int axis = 0; axes != kAny && axis < 3; ++axis) {
-      if (has_axis(axes, axis) && sizes.at(axis) > 1)
-        names.push_back(fmt::format("\"{}\"", kAxisNames.at(axis)));
+      const int size = size_along(*this, axes, axis);
+      if (size == 1) continue;
+      names.push_back(fmt::format("\"{}\"", kAxisNames.at(axis)));
+      if (size < sizes.at(axis))
+        names.back() += fmt::format(":({}){}", sizes.at(axis) / size, size);
     }
     all.push_back(axes == kAny ? "{?}" : fmt::format("{{{}}}", fmt::join(names, ", ")));
   }

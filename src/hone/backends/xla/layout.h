@@ -17,6 +17,11 @@ inline constexpr Axes kTp = 4;
 inline constexpr Axes kData = kDp | kFsdp;
 inline constexpr Axes kAny = -1;  // In a constraint: the compiler chooses.
 
+// For a dimension that fsdp does not divide: so many neighbours along it, of which the rest are
+// copies.
+inline constexpr int kPartShift = 8;
+inline Axes part_of_fsdp(int devices) { return kFsdp | devices << kPartShift; }
+
 // For each dimension, the axes that divide it. Empty for an array that every device has whole.
 using Layout = std::vector<Axes>;
 

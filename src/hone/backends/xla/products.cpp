@@ -1,5 +1,3 @@
-#include <ATen/ops/arange.h>
-
 #include "hone/backends/xla/backend.h"
 #include "hone/backends/xla/hlo.h"
 #include "hone/ops/autograd.h"
@@ -9,7 +7,7 @@ namespace hone::backends::xla {
 namespace {
 
 Layout without_fsdp(Layout layout) {
-  for (Axes& axes : layout) axes &= ~kFsdp;
+  for (Axes& axes : layout) axes &= kTp;
   return layout;
 }
 
@@ -85,20 +83,6 @@ Tensors Xla::affine(const ops::Context& context, const Tensor& x,
     outputs.push_back(residual.defined() ? out.add(residual) : out);
   }
   return outputs;
-}
-
-// No shape may depend on the counts, so every layer takes all the rows and keeps its own.
-Tensor Xla::grouped_affine(const ops::Context& context, const Tensor& x,
-                           std::span<const ops::Linear> layers, const Tensor& counts,
-                           const ops::RematHints& /*hints*/) const {
-  Tensor out = affine(context, x, layers.first(1), {}, {})[0];
-  Tensor places =
-      at::arange(x.size(0), counts.options()).unsqueeze(1);  // From the group's first row.
-  for (int64_t i = 1; i < std::ssize(layers); ++i) {
-    places = places.sub(counts[i - 1]);
-    out = affine(context, x, layers.subspan(i, 1), {}, {})[0].where(places.ge(0), out);
-  }
-  return out;
 }
 
 }  // namespace hone::backends::xla

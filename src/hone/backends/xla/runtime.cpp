@@ -14,6 +14,7 @@
 #include "hone/base/os/calls.h"
 #include "hone/base/os/machine.h"
 #include "hone/base/profile.h"
+#include "hone/base/stopwatch.h"
 #include "hone/base/strings.h"
 #include "hone/ops/host_tensors.h"
 
@@ -32,6 +33,15 @@ std::string hash_of(std::string_view text) {
 
 Runtime& Runtime::start(Client client, DeviceMesh mesh) {
   the_runtime = new Runtime(std::move(client), mesh);
+  // A result is read from one device while others may still run, and the plug-in's code is unmapped
+  // at the exit. Another host may be gone by then, and is not waited for.
+  std::atexit([] {
+    try {
+      if (!the_runtime->client_.has_other_hosts()) the_runtime->client_.wait_for_programs();
+    } catch (const Error& error) {
+      log::warn("{}", error.what());
+    }
+  });
   return *the_runtime;
 }
 
@@ -177,7 +187,8 @@ const Executable& Runtime::executable_for(const std::string& key, const std::str
   Executable& executable = executables_[key];
   if (executable) return executable;
   if (const auto folder = environment("HONE_STABLEHLO_DIR")) {
-    fs::create_directories(*folder);
+    if (std::error_code error; fs::create_directories(*folder, error), error)
+      throw InputError("HONE_STABLEHLO_DIR: {}: {}; name a folder", *folder, error.message());
     write_file_atomically(fs::path(*folder) / fmt::format("{:03}.mlir", executables_.size()), text);
   }
   return executable = load_or_compile(key, text);
@@ -196,7 +207,10 @@ Executable Runtime::load_or_compile(const std::string& key, const std::string& t
   } catch (const std::exception& error) {
     log::warn("compiling a cached program again: {}", error.what());
   }
+  const Stopwatch watch;
   Executable executable = client_.compile(text);
+  if (constexpr double kLong = 10; watch.seconds() > kLong)
+    log::info("XLA compiled a program in {}", format_duration(watch.seconds()));
   try {
     const std::string bytes = client_.serialize(executable);
     fs::create_directories(*cache_);

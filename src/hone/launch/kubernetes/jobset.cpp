@@ -66,11 +66,9 @@ Json slice_job(const JobSpec& job, const JobFiles& files) {
   const Machine& machine = job.machine;
   const bool is_privileged = keys.privileged.value_or(
       machine.is_tpu() || (job.gpus > 0 && job.hosts > 1 && !machine.type.empty()));
-  // A TPU7x host has two NUMA nodes, with two chips on each. hone takes them in one process.
-  const int64_t containers = machine.generation == "tpu7x" && machine.devices == 4 &&
-                                     keys.parallel_containers && !job.training
-                                 ? 2
-                                 : 1;
+  // A TPU7x host has two NUMA nodes, with two chips on each.
+  const int64_t containers =
+      machine.generation == "tpu7x" && machine.devices == 4 && keys.parallel_containers ? 2 : 1;
   Json pod = bare_pod(job);
   place_on_machines(pod, job);
   Json container = main_container(job, rendezvous_variables(job));

@@ -69,6 +69,16 @@ Arguments program_of(const JobSpec& job) {
   return {"hone", "train", fmt::format("{}/{}", shipped_folder(job), kShippedConfig)};
 }
 
+// Lets Docker pull from Google's registries as the VM's service account.
+std::string docker_login(const JobSpec& job) {
+  const std::string image = job.keys.image.value_or("");
+  const std::string host = image.substr(0, image.find('/'));
+  if (host != "gcr.io" && !host.ends_with(".gcr.io") && !host.ends_with("-docker.pkg.dev"))
+    return "";
+  return fmt::format("sudo {} >/dev/null 2>&1\n",
+                     shell_line({"gcloud", "auth", "configure-docker", host, "--quiet"}));
+}
+
 // -e NAME takes the value from the environment, so that none is on a command line.
 std::string docker_run(const JobSpec& job) {
   Arguments passed;
@@ -82,7 +92,7 @@ std::string docker_run(const JobSpec& job) {
   const std::string mount =
       job.training ? fmt::format(R"("$HOME/{}:{}:ro" -v )", kWorkerFolder, kShippedFolder) : "";
   return fmt::format(
-      R"(sudo --preserve-env={} docker run --rm --privileged --network=host -v {}"$JOB_FILES:$JOB_FILES" -e JOB_FILES {})",
+      R"(sudo --preserve-env={} docker run --rm --privileged --network=host --ulimit=memlock=-1 -v {}"$JOB_FILES:$JOB_FILES" -e JOB_FILES {})",
       kept, mount, shell_line(passed + Arguments{*job.keys.image} + program_of(job)));
 }
 
@@ -101,7 +111,7 @@ config::Named<std::string> worker_files(const JobSpec& job) {
         fmt::format("{}exec {}\n", preamble, shell_line(stoppable("set -e\n" + *job.keys.setup))));
   }
   const std::string run = job.keys.image ? docker_run(job) : shell_line(program_of(job));
-  files.emplace_back("run.sh", fmt::format("{}exec {}\n", preamble, run));
+  files.emplace_back("run.sh", fmt::format("{}{}exec {}\n", preamble, docker_login(job), run));
   files.emplace_back("worker.sh", kWorkerScript);
   return files;
 }

@@ -56,7 +56,7 @@ Experts::Choice Experts::route(const LayerPass& pass, const Tensor& normed,
   const Tensor logits =  // [tokens, experts]
       ops::linear(batch.context.exact(), normed, ops::Linear{{router_}}, {}, hints);
   const auto [best, experts] = logits.topk(batch.architecture.experts_per_token, 1);
-  Choice choice{ops::Routes(experts, batch.architecture.experts),
+  Choice choice{ops::Routes(*batch.context.backend, experts, batch.architecture.experts),
                 with_balance_loss(batch, best.softmax(1), logits)};
   if (batch.options.router_stats && !pass.is_recomputed)
     batch.options.router_stats->add(pass.index, experts, logits, batch.token_mask);
