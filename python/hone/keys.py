@@ -593,8 +593,8 @@ class Config(TypedDict, total=False):
     seed: int
     """Decides new weights, the order of rows and dropout."""
     device: Literal["auto", "cpu", "cuda", "tpu", "xla"]
-    """Where to compute; `auto` takes the GPUs if there are any. `xla` takes the PJRT plug-in that
-    `HONE_PJRT_PLUGIN` names."""
+    """Where to compute; `auto` takes the TPUs or GPUs if there are any. `xla` takes the PJRT plug-
+    in that `HONE_PJRT_PLUGIN` names."""
     model: Model | None
     """The model to train."""
     tokenizer: Tokenizer | None

@@ -109,7 +109,7 @@ void settle_for_tpus(JobSpec& job) {
     throw InputError("{}", *idle);
   if (const auto note = config::note_on_idle_lanes(*job.training, mesh.dp * mesh.fsdp))
     log::warn("{}", *note);
-  if (job.keys.kubernetes.parallel_containers) {
+  if (job.keys.kubernetes && job.keys.kubernetes->parallel_containers) {
     job.refuse("kubernetes.parallel_containers",
                "hone's trainer takes all of a host's chips in one process; remove it");
   }
