@@ -240,8 +240,8 @@ def test_a_plan_compiles_a_step_in_which_no_device_holds_too_much(xla, tmp_path)
 
 
 def test_a_plan_counts_the_parts_that_fsdp_can_make(xla, tmp_path):
-    file = Run(tmp_path, architecture=WIDE, data={"max_length": 16}).file
-    plan = json.loads(hone("plan", file, "--on=v5p-24", "--compile", "--json", env=xla).stdout)
+    file = Run(tmp_path, architecture=WIDE, data={"max_length": 16}, device="xla").file
+    plan = json.loads(hone("plan", file, "mesh.fsdp=12", "--compile", "--json", env=xla).stdout)
     state = 16 * plan["parameters"] / 4  # The most that 12 has in common with a side of 32.
     assert plan["mesh"]["fsdp"] == 12
     assert 4 * plan["memory"]["weights"] == state
