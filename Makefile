@@ -40,7 +40,7 @@ gpu-bundle: env $(BUNDLE_TORCH)/bin/patchelf
 	$(RUN) cmake --build $(BUILD)/gpu $(JOBS:%=-j %) --target hone_main hone_cuda hone_xla stand_in_gpu \
 	  $(addprefix hone_command_,train eval plan devices generate chat serve export)
 	PATH="$$PATH:$(abspath $(BUNDLE_TORCH))/bin" \
-	  $(RUN) python scripts/gpu_bundle.py $(BUILD)/gpu $(BUILD)/hone-gpu.tar.gz
+	  $(RUN) python scripts/gpu_bundle.py $(BUILD)/gpu $(BUILD)/hone-gpu.tar.gz $(OLD_TORCH)
 
 old-torch: configure
 	$(RUN) python scripts/other_torch.py $(BUILD) $(OLD_TORCH)

@@ -1,6 +1,7 @@
-"""gpu_bundle.py BUILD ARCHIVE packs a CUDA build with its checks, for a machine with no network.
+"""gpu_bundle.py BUILD ARCHIVE TORCH packs a CUDA build and its checks, for a machine offline.
 
-That machine's PyTorch wheel supplies libtorch and CUDA's libraries. Parquet and HDF5 are left out.
+That machine's PyTorch wheel, of the version TORCH, supplies libtorch and CUDA's libraries. Parquet
+and HDF5 are left out.
 """
 
 import re
@@ -25,7 +26,7 @@ PEERS += ["datasets==5.2.0", "dill==0.4.1", "multiprocess==0.70.19"]
 # bitsandbytes has a library for every version of CUDA and of ROCm.
 UNNEEDED = re.compile(r"libbitsandbytes_(?!cpu|cuda130)")
 CHECK = """#!/usr/bin/env bash
-exec python3 "$(dirname "$0")/bench/gpu/check.py" "$@"
+exec python3 "$(dirname "$0")/bench/gpu/check.py" --torch={torch} "$@"
 """
 
 
@@ -72,7 +73,7 @@ def main() -> None:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy)
         add_wheels(bundle / "wheels", Path(scratch, "downloads"))
-        (bundle / "check").write_text(CHECK)
+        (bundle / "check").write_text(CHECK.format(torch=sys.argv[3]))
         (bundle / "check").chmod(0o755)
         with tarfile.open(archive, "w:gz") as tar:
             tar.add(bundle, bundle.name)

@@ -5,6 +5,7 @@ the CPU.
 """
 
 import argparse
+import importlib.metadata
 import os
 import shutil
 import sys
@@ -61,7 +62,11 @@ def main() -> None:
     parser.add_argument("stage", choices=[*stages, "speed"])
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     parser.add_argument("--only", nargs="+", choices=speed.PARTS, help="these parts of `speed`")
+    parser.add_argument("--torch", help="the version of PyTorch that hone was built against")
     args = parser.parse_args()
+    installed = importlib.metadata.version("torch")
+    if args.torch and installed.split(".")[:2] != args.torch.split(".")[:2]:
+        parser.error(f"this Python has PyTorch {installed}; use one that has {args.torch}")
     if args.only and args.stage != "speed":
         parser.error("--only is for the stage `speed`")
     stage = Stage(args.stage, args.folder)

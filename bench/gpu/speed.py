@@ -140,7 +140,7 @@ class Bench:
 
     def profile(self, name: str) -> None:
         train = [self.machine.hone, "train", self.write_config(name, "lora"), "train.steps=2"]
-        train.append(f"output_dir={self.machine.scratch}/profiled")
+        train.append(f"output_dir={self.machine.scratch}/profiled-{name}")
         ncu = [shutil.which("ncu") or "/usr/local/cuda/bin/ncu", "--csv", "--print-units=base"]
         ncu += ["--metrics=gpu__time_duration.sum", "--clock-control=none", "--cache-control=none"]
         command = [*ncu, *train] if self.machine.has_gpu else [*train, "--profile"]
