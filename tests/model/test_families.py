@@ -22,7 +22,7 @@ TWO_ROPES = {
     "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0},
     "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
 }
-MODELS = {family: {"family": family} for family in oracle.FAMILIES if family != "gpt2"} | {
+MODELS = {family: {"family": family} for family in oracle.ALL_FAMILIES if family != "gpt2"} | {
     "yarn": {"head_dim": 16, "rope_parameters": YARN | {"rope_theta": 100.0}},
     "yarn with its own ramp": {
         "head_dim": 16,
@@ -39,6 +39,29 @@ MODELS = {family: {"family": family} for family in oracle.FAMILIES if family != 
     "two ropes": {"family": "gemma3_text", "rope_parameters": TWO_ROPES},
     "sliding smollm3": {"family": "smollm3", "use_sliding_window": True, "sliding_window": 5},
     "wide enough to remake activations": {"family": "gemma2", "hidden_size": 512},
+    "dynamic": {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 50.0}},
+    "falcon 7b": {"family": "falcon", "new_decoder_architecture": False},
+    "falcon 11b": {"family": "falcon", "num_ln_in_parallel_attn": 1},
+    "falcon in series": {"family": "falcon", "new_decoder_architecture": False, "bias": True}
+    | {"multi_query": False, "parallel_attn": False, "num_kv_heads": 6},
+    "neox in series": {"family": "gpt_neox", "use_parallel_residual": False},
+    "phi with norms": {"family": "phi", "qk_layernorm": True},
+    "growing queries": {
+        "family": "ministral3",
+        "rope_parameters": YARN | {"rope_theta": 100.0, "llama_4_scaling_beta": 0.5},
+    },
+    "deepseek's yarn": {
+        "family": "deepseek_v3",
+        "rope_interleave": False,
+        "rope_parameters": YARN | {"rope_theta": 100.0, "mscale": 1.0, "mscale_all_dim": 1.0},
+    },
+    "lfm2 with biases": {"family": "lfm2", "conv_bias": True},
+    "wide delta net": {"family": "qwen3_5_text", "hidden_size": 512}
+    | {"linear_key_head_dim": 72, "linear_value_head_dim": 80},
+    "gemma 4 with experts": {"family": "gemma4_text", "enable_moe_block": True, "num_experts": 6}
+    | {"top_k_experts": 2, "moe_intermediate_size": 12, "use_double_wide_mlp": False}
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    | {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0},
 }
 
 

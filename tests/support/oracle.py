@@ -1,5 +1,6 @@
 """transformers and peft: models made by them, and the numbers that they give."""
 
+import copy
 import json
 import subprocess
 from pathlib import Path
@@ -21,6 +22,7 @@ TINY_GPT2 |= {"n_positions": 64, "bos_token_id": 1, "eos_token_id": 2}
 # Like the other families; test_dropout.py compares dropout.
 TINY_GPT2 |= {"embd_pdrop": 0.0, "resid_pdrop": 0.0, "attn_pdrop": 0.0}
 IDS = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+BUFFERS = ("e_score_correction_bias", "layer_scalar")
 WINDOW = {"sliding_window": 7}
 # Caps so low that the scores and logits of a tiny model reach them.
 CAPS = {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}
@@ -43,6 +45,64 @@ FAMILIES = {"llama": TINY, "gpt2": TINY_GPT2} | {
     }.items()
 }
 
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
+SHARED = {"shared_expert_intermediate_size": 20}
+GROUPS = {"n_routed_experts": 8, "num_experts_per_tok": 3, "n_group": 4, "topk_group": 2}
+GROUPS |= {"moe_intermediate_size": 12, "first_k_dense_replace": 1, "num_hidden_layers": 3}
+GROUPS |= {"routed_scaling_factor": 1.5}
+LATENT = {"kv_lora_rank": 10, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 6}
+LATENT |= {"num_key_value_heads": TINY["num_attention_heads"]}
+DELTA = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8}
+DELTA |= {"linear_value_head_dim": 6, "head_dim": 16, "num_hidden_layers": 3}
+DELTA |= {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+GEMMA4 = WINDOW | {"head_dim": 8, "global_head_dim": 16, "num_hidden_layers": 5}
+GEMMA4 |= {"layer_types": ["sliding_attention", "full_attention"] * 2 + ["full_attention"]}
+GEMMA4 |= {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": TINY["vocab_size"]}
+GEMMA4 |= {"num_kv_shared_layers": 3, "use_double_wide_mlp": True, "final_logit_softcapping": 2.0}
+OLD_SIZES = {"vocab_size": 97, "hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 6}
+# For the tests of whole families. The slower tests of every feature take FAMILIES.
+ALL_FAMILIES = FAMILIES | {
+    family: TINY | IDS | {"model_type": family} | keys
+    for family, keys in {
+        "cohere": {"logit_scale": 0.5},
+        "cohere2": WINDOW | {"logit_scale": 0.5, "sliding_window_pattern": 2},
+        "deepseek_v2": GROUPS
+        | LATENT
+        | {"q_lora_rank": None, "topk_method": "group_limited_greedy"},
+        "deepseek_v3": GROUPS | LATENT | {"q_lora_rank": 14},
+        "exaone4": WINDOW | {"sliding_window_pattern": 2},
+        "gemma4_text": GEMMA4,
+        "glm": {"head_dim": 16},
+        "glm4": {"head_dim": 16},
+        "glm4_moe": GROUPS | {"head_dim": 16, "use_qk_norm": True, "attention_bias": True},
+        "gpt_oss": WINDOW | {"num_local_experts": 5, "num_experts_per_tok": 2, "head_dim": 16},
+        "lfm2": {"full_attn_idxs": [1], "num_hidden_layers": 3, "block_multiple_of": 8},
+        "ministral": WINDOW
+        | {"head_dim": 16, "layer_types": ["sliding_attention", "full_attention"]},
+        "ministral3": {"head_dim": 16},
+        "mixtral": WINDOW | {"num_local_experts": 5},
+        "olmo2": {},
+        "olmo3": WINDOW | {"num_hidden_layers": 4},
+        "olmoe": {"num_experts": 6, "num_experts_per_tok": 2},
+        "phi": {},
+        "qwen2_moe": EXPERTS | SHARED | {"mlp_only_layers": [0]},
+        "qwen3_5_moe_text": DELTA | EXPERTS | SHARED,
+        "qwen3_5_text": DELTA,
+        "qwen3_moe": EXPERTS | {"head_dim": 16, "norm_topk_prob": True},
+        "qwen3_next": DELTA | EXPERTS | SHARED,
+        "starcoder2": WINDOW,
+    }.items()
+}
+ALL_FAMILIES |= {
+    family: OLD_SIZES | IDS | {"model_type": family} | keys
+    for family, keys in {
+        "bloom": {},
+        "falcon": {"new_decoder_architecture": True, "num_kv_heads": 2},
+        "gpt_neox": {"intermediate_size": 40, "rotary_pct": 0.5},
+        "gptj": {"rotary_dim": 4},
+    }.items()
+}
+
 
 def jitter(parameters, size):
     """Zero biases and unit norms would hide a weight that is read wrongly."""
@@ -53,10 +113,14 @@ def jitter(parameters, size):
 
 def make_model(folder, family="llama", dtype=torch.float32, shard_size="1GB", **changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(**FAMILIES[family] | changes)
+    keys = ALL_FAMILIES[family] | changes
+    if "vocab_size_per_layer_input" in keys:
+        keys["vocab_size_per_layer_input"] = keys["vocab_size"]
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(keys))
     model = transformers.AutoModelForCausalLM.from_config(config)
     # Less in a wider model, so that its sums are as large as a tiny one's and no more.
     jitter(model.parameters(), 0.15 * min(1, (36 / config.hidden_size) ** 0.5))
+    jitter([it for name, it in model.state_dict().items() if name.endswith(BUFFERS)], 0.15)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 

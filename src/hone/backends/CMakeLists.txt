@@ -2,7 +2,8 @@ add_subdirectory(cpu/kernels)
 
 hone_layer(backends
   SOURCES devices.cpp runtime.cpp tpus.cpp cpu/attention.cpp cpu/head.cpp cpu/linear.cpp
-          cpu/peak.cpp cpu/rows.cpp cpu/views.cpp cpu/weights.cpp cuda/attention.cpp
+          cpu/peak.cpp cpu/recurrence.cpp cpu/rows.cpp cpu/views.cpp cpu/weights.cpp
+          cuda/attention.cpp
           cuda/backend.cpp cuda/blas.cpp cuda/block_attention.cpp cuda/cache.cpp cuda/copies.cpp
           cuda/driver.cpp cuda/experts.cpp cuda/graphs.cpp cuda/head.cpp cuda/launcher.cpp
           cuda/linear.cpp cuda/merged_weights.cpp cuda/nvml.cpp cuda/rowwise.cpp

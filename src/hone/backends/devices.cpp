@@ -96,6 +96,7 @@ const ops::Backend& open(const config::Config& config, int index, const xla::Hos
     if (!fault.empty())
       log::warn("the GPU's {} kernel is replaced by its slower reference: {}", kernel, fault);
   }
+  cuda::driver()->reset_peak_memory();
   return *opened.emplace_back(std::move(backend));
 }
 

@@ -1,4 +1,6 @@
+#include "hone/base/log.h"
 #include "hone/base/signals.h"
+#include "hone/base/strings.h"
 #include "hone/cli/answers.h"
 #include "hone/serve/api.h"
 
@@ -8,11 +10,15 @@ namespace {
 // Half of what the loaded model leaves. Reading a long prompt takes from the rest.
 int64_t cache_bytes_of(const ServeArguments& arguments, const Speaker& speaker) {
   constexpr int64_t kLeast = int64_t{64} << 20;
-  if (arguments.cache_gib) return static_cast<int64_t>(*arguments.cache_gib * 0x1p30);
   const int64_t left =
       speaker.gpu ? speaker.gpu->memory - speaker.context.backend->peak_memory().value_or(0)
                   : usable_memory() - peak_resident_memory();
-  return std::max(left / 2, kLeast);
+  if (!arguments.cache_gib) return std::max(left / 2, kLeast);
+  const auto asked = static_cast<int64_t>(*arguments.cache_gib * 0x1p30);
+  if (asked > left)
+    log::warn("--cache-gib: only {} is free beside the model",
+              format_bytes(std::max<int64_t>(left, 0)));
+  return asked;
 }
 
 }  // namespace

@@ -40,6 +40,7 @@ struct Lora {
   double dropout = 0;
   bool rslora = false;
   LoraTargets targets{LoraTargets::kAllLinear, {}};
+  bool experts = true;
   bool dora = false;
   std::string init = "peft";
   Names shared_a;
@@ -66,6 +67,7 @@ struct Lora {
         .known_as({"use_dora"});
     field("targets", targets, "The layers to adapt: a lone string is `pattern`, a list `names`.")
         .known_as({"target_modules"});
+    field("experts", experts, "With `false`, the targets leave out a mixture's routed experts.");
     field("init", init, "A starts uniform within 1 / sqrt(inputs), or with `he` sqrt(6 / inputs).")
         .choices({"peft", "he"});
     field("shared_a", shared_a, "Modules of a layer that have one A, such as [k_proj, v_proj].");

@@ -52,6 +52,9 @@ size_t choose(const Names& choices, const Node& node, const Place& place) {
     node.refuse(place.path,
                 fmt::format("`{}` is not supported yet; use {}", word, either(choices)));
   }
+  // By its letters, `gpu` is nearest to the one device that it does not mean.
+  if (word == "gpu" && std::ranges::count(choices, "cuda") > 0)
+    refuse_value(node, place, "; did you mean `cuda`?");
   const auto near = node.is_scalar() ? nearest(word, choices) : std::nullopt;
   refuse_value(node, place, near ? fmt::format("; did you mean `{}`?", *near) : "");
 }

@@ -2,6 +2,7 @@
 
 #include "hone/base/log.h"
 #include "hone/model/adaptation.h"
+#include "hone/model/deferred.h"
 #include "hone/model/lora.h"
 #include "hone/model/lora_modules.h"
 #include "hone/model/quantization.h"
@@ -30,7 +31,9 @@ model::Architecture typed_architecture(const config::RawJson& typed,
 
 model::Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer,
                         Content content) {
-  if (config.model.source) return load(*config.model.source, content);
+  // Deferred, so that a matrix which must be expanded is quantised before the next is.
+  const bool waits = content == Content::kWeights && config.model.quantize;
+  if (config.model.source) return load(*config.model.source, waits ? Content::kDeferred : content);
   model::Architecture architecture =
       typed_architecture(config.model.architecture.value(), tokenizer);
   // Weights that will be trained are fp32 whatever the architecture says.
@@ -153,14 +156,19 @@ model::Model initial_model(const config::Config& config, const text::Tokenizer* 
   const bool continues = suits(model, config.model, ids, tokenizer);
   if (model.lora && !continues) {
     if (content != Content::kShapes) {
-      log::info("merging the adapter of {} into its base, since the config asks for another",
-                config.model.source.value());
+      const auto& trained_on = model.decoder.quantization.requested;
+      log::info("merging the adapter of {} into its base, since the config asks for another{}",
+                config.model.source.value(),
+                lora && trained_on && trained_on != quantize
+                    ? fmt::format(" model.quantize than its {}", trained_on->type)
+                    : "");
     }
     merge_adapters(model, quantize);
   }
   if (quantize) check_quantized_modules(model.decoder, *quantize);
   if (quantize && !model.decoder.quantization.requested) quantize_layers(model.decoder, *quantize);
   model::Decoder& decoder = model.decoder;
+  if (content == Content::kWeights) materialize(decoder);
   if (continues) {
     configure_adapters(model, *lora);
   } else {
@@ -176,6 +184,7 @@ model::Model initial_model(const config::Config& config, const text::Tokenizer* 
 
 void mark_trained(model::Model& model, const config::Model& config) {
   std::vector<model::Parameter> trained = model.decoder.parameters();
+  std::erase_if(trained, [](const model::Parameter& p) { return p.role == model::Role::kBuffer; });
   if (model.lora) {
     std::erase_if(trained,
                   [&](const model::Parameter& p) { return !is_adaptation(model.decoder, p); });

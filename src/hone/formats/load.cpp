@@ -10,6 +10,7 @@
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/stores/store.h"
+#include "hone/model/deferred.h"
 #include "hone/model/json_keys.h"
 #include "hone/model/quantization.h"
 #include "hone/model/weights.h"
@@ -22,6 +23,12 @@ model::Base base_of(const std::string& source, const fs::path& folder) {
   if (hub::is_store_address(source)) return {source};
   const std::string id = source.substr(source.starts_with("hf://") ? 5 : 0);
   return {id.substr(0, id.find('@')), hub::commit_of(folder).value_or("")};
+}
+
+// Matrices that the files have in another form are made last, so that each is quantised at once.
+model::Model finished(model::Model model, Content content) {
+  if (content == Content::kWeights) materialize(model.decoder);
+  return model;
 }
 
 model::Model load_whole(const std::string& source, Content content) {
@@ -93,6 +100,7 @@ model::Model load_on_base(const StoredAdapter& adapter, Content content, const s
     try {
       model::Model model = load_whole(source, content);
       adapter.attach(model);
+      model = finished(std::move(model), content);
       model.base.checksum = checksum;
       if (checksum.empty() || content == Content::kShapes ||
           checksum == base_checksum(model.decoder)) {
@@ -170,7 +178,7 @@ model::Model load(const std::string& source, Content content, const std::string&
   if (fs::exists(folder / peft::kConfigFile)) {
     return load_adapter(hub::fetch(source, hub::Need::kWeights), content, base_hint);
   }
-  return load_whole(source, content);
+  return finished(load_whole(source, content), content);
 }
 
 model::Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content,

@@ -29,10 +29,12 @@ struct StoredType {
   at::ScalarType type;
 };
 
-constexpr std::array<StoredType, 10> kTypes = {{{"F32", at::kFloat},
+constexpr std::array<StoredType, 12> kTypes = {{{"F32", at::kFloat},
                                                 {"BF16", at::kBFloat16},
                                                 {"F16", at::kHalf},
                                                 {"F64", at::kDouble},
+                                                {"F8_E4M3", at::kFloat8_e4m3fn},
+                                                {"F8_E5M2", at::kFloat8_e5m2},
                                                 {"I64", at::kLong},
                                                 {"I32", at::kInt},
                                                 {"I16", at::kShort},

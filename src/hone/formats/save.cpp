@@ -2,7 +2,7 @@
 
 #include "hone/formats/peft/peft.h"
 #include "hone/formats/safetensors.h"
-#include "hone/model/expert_stacks.h"
+#include "hone/formats/stored_names.h"
 #include "hone/model/image_encoder.h"
 #include "hone/model/merge.h"
 #include "hone/model/sharding.h"
@@ -12,8 +12,7 @@ namespace {
 
 model::LazyTensors tensors_in_files(const model::Merged& plain) {
   model::LazyTensors all = plain.image_encoder;
-  for (const auto& [name, weight] : stack_experts(plain.architecture, plain.weights))
-    all[name_in_files(plain.architecture, name)] = weight;
+  all.merge(as_in_files(plain.architecture, plain.weights));
   return all;
 }
 

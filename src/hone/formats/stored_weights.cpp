@@ -4,18 +4,18 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <numbers>
+#include <ranges>
 #include <set>
 #include <utility>
 
 #include "hone/base/error.h"
 #include "hone/formats/bitsandbytes.h"
 #include "hone/formats/safetensors.h"
+#include "hone/formats/stored_codes.h"
+#include "hone/formats/stored_names.h"
 #include "hone/hub/hub.h"
 #include "hone/model/deferred.h"
 #include "hone/model/expert_stacks.h"
-#include "hone/model/image_encoder.h"
 #include "hone/model/quantization.h"
 #include "hone/model/weights.h"
 
@@ -25,34 +25,7 @@ namespace {
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
-// Old checkpoints hold masks and tables that are computed, not learned.
-bool is_buffer(const std::string& name) {
-  constexpr std::array kEndings = {".attn.bias",  ".masked_bias", "inv_freq",     ".cos_cached",
-                                   ".sin_cached", "position_ids", ".embed_scale", "._extra_state"};
-  return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
-}
-
-// Gives the tensors the decoder's names, and returns those of an image encoder apart.
-NamedTensors rename_for_decoder(const model::Architecture& architecture, NamedTensors& tensors,
-                                const std::string& origin) {
-  const model::ModuleNames& names = architecture.names;
-  const bool is_bare_body = tensors.contains(names.tokens + ".weight");
-  NamedTensors encoder;
-  for (auto& [name, tensor] : std::exchange(tensors, {})) {
-    if (is_buffer(name)) continue;
-    if (!architecture.whole_config.is_null() && model::is_of_image_encoder(name)) {
-      encoder[name.substr(name.starts_with(names.body) ? names.body.size() : 0)] =
-          std::move(tensor);
-    } else {
-      const bool lacks_body = is_bare_body && !name.starts_with(names.head);
-      tensors[lacks_body ? names.body + name : model::text_name(name)] = std::move(tensor);
-    }
-  }
-  unstack_experts(architecture, tensors, origin);
-  return encoder;
-}
-
-void refuse_strays(const NamedTensors& strays, const std::string& origin) {
+void refuse_strays(const model::LazyTensors& strays, const std::string& origin) {
   if (strays.empty()) return;
   throw InputError(
       "{}: no part of the model that config.json describes reads {} ({} such in all); correct "
@@ -60,33 +33,31 @@ void refuse_strays(const NamedTensors& strays, const std::string& origin) {
       origin, strays.begin()->first, strays.size());
 }
 
-model::LazyTensors lazy_encoder(NamedTensors tensors, const std::string& origin) {
-  model::LazyTensors lazy;
-  for (const auto& [name, packed] : bitsandbytes::take_packed(tensors, origin)) {
-    lazy[name] = {
-        {packed.rows, packed.cols}, packed.type, [matrix = packed] { return matrix.expanded(); }};
-  }
-  for (const auto& [name, tensor] : tensors) lazy[name] = model::LazyTensor::of(tensor);
-  return lazy;
-}
+using PackedMatrices = std::map<std::string, bitsandbytes::PackedMatrix>;
 
-// The layers' matrices in NF4 stay so: they are returned, and leave only their shapes in `tensors`.
-// Any other packed matrix is expanded there.
-std::map<std::string, bitsandbytes::PackedMatrix> unpack(const model::Architecture& architecture,
-                                                         NamedTensors& tensors,
-                                                         const std::string& origin) {
-  std::map<std::string, bitsandbytes::PackedMatrix> kept;
-  for (auto& [name, packed] : bitsandbytes::take_packed(tensors, origin)) {
-    const bool is_of_layer =
-        name.starts_with(architecture.names.body + architecture.names.layer + ".");
-    const bool stays = is_of_layer && packed.is_nf4;
-    Tensor matrix =
-        stays ? packed.scales.new_zeros({}).expand({packed.rows, packed.cols}) : packed.expanded();
-    if (is_of_layer && architecture.transposed_weights) matrix = matrix.t();
-    tensors[name] = stays ? matrix : matrix.contiguous();
-    if (stays) kept[name] = std::move(packed);
+// Every stored matrix as a plain one. With `kept`, the layers' matrices in NF4 go there as they
+// are, and leave only their shapes.
+model::LazyTensors unpack(const model::Architecture& architecture, NamedTensors tensors,
+                          const std::string& origin, PackedMatrices* kept = nullptr) {
+  PackedMatrices all_packed = bitsandbytes::take_packed(tensors, origin);
+  model::LazyTensors plain = expand_codes(architecture, std::move(tensors), origin);
+  const model::ModuleNames& names = architecture.names;
+  for (auto& [name, packed] : all_packed) {
+    const bool is_of_layer = kept != nullptr && name.starts_with(names.body + names.layer + ".");
+    const bool is_transposed = is_of_layer && architecture.transposed_weights;
+    const Tensor shape = packed.scales.new_zeros({}).expand({packed.rows, packed.cols});
+    model::LazyTensor& own = plain[name] = model::LazyTensor::of(is_transposed ? shape.t() : shape);
+    const bool is_routed = stack_of(architecture, name) ||
+                           (architecture.experts > 0 && name.ends_with(names.router + ".weight"));
+    if (is_of_layer && packed.is_nf4 && !is_routed) {
+      (*kept)[name] = std::move(packed);
+      continue;
+    }
+    own = {own.shape, packed.type, [matrix = packed, is_transposed] {
+             return is_transposed ? matrix.expanded().t().contiguous() : matrix.expanded();
+           }};
   }
-  return kept;
+  return plain;
 }
 
 // Only the names count. Empty if the folder does not tell.
@@ -105,12 +76,12 @@ NamedTensors stored_names(const fs::path& folder) {
 
 // Settles whether the head is tied as transformers does: by the tensors, where they disagree with
 // the config.
-void settle_head(model::Architecture& architecture, NamedTensors& tensors) {
+void settle_head(model::Architecture& architecture, model::LazyTensors& tensors) {
   const std::string head = architecture.names.head + ".weight";
   const std::string tokens = architecture.names.body + architecture.names.tokens + ".weight";
   if (!architecture.tied_head || !tensors.contains(head)) return;
-  const Tensor& table = tensors.try_emplace(tokens, tensors.at(head)).first->second;
-  if (table.scalar_type() == tensors.at(head).scalar_type() && table.equal(tensors.at(head))) {
+  const model::LazyTensor& table = tensors.try_emplace(tokens, tensors.at(head)).first->second;
+  if (table.type == tensors.at(head).type && table.make().equal(tensors.at(head).make())) {
     tensors.erase(head);
   } else {
     architecture.tied_head = false;
@@ -118,14 +89,38 @@ void settle_head(model::Architecture& architecture, NamedTensors& tensors) {
   }
 }
 
+model::LazyTensor take_weight(model::LazyTensors& tensors, const model::WeightRequest& request,
+                              const std::string& origin) {
+  const auto entry = tensors.extract(request.name);
+  if (entry.empty()) {
+    throw InputError("{}: the weights lack {}; check that they belong to this config.json", origin,
+                     request.name);
+  }
+  const model::LazyTensor& tensor = entry.mapped();
+  if (tensor.shape != request.shape) {
+    throw InputError("{}: {} has the shape {}, but config.json implies {}; make the two agree",
+                     origin, request.name, tensor.shape, request.shape);
+  }
+  if (!at::isFloatingType(tensor.type)) {
+    throw InputError("{}: {} holds integers; use weights that are not quantised", origin,
+                     request.name);
+  }
+  return tensor.type == at::kDouble ? model::LazyTensor::of(tensor.make().to(at::kFloat)) : tensor;
+}
+
 }  // namespace
 
 model::Decoder stored_shapes(model::Architecture architecture, const fs::path& folder,
                              const std::string& origin) {
-  NamedTensors strays = stored_names(folder);
-  rename_for_decoder(architecture, strays, origin);
+  NamedTensors names = stored_names(folder);
+  rename_for_decoder(architecture, names);
+  model::LazyTensors strays;
+  for (const auto& [name, tensor] : names) {
+    if (!bitsandbytes::is_state(name)) strays.try_emplace(expanded_name(name));
+  }
+  strays.erase("");
   strays.erase(architecture.names.head + ".weight");
-  std::erase_if(strays, [](const auto& entry) { return bitsandbytes::is_state(entry.first); });
+  split_experts(architecture, strays, origin);
   const at::ScalarType type = stated_type(architecture);
   model::Decoder decoder = shapes_only(std::move(architecture), type);
   for (const model::Parameter& parameter : decoder.parameters()) strays.erase(parameter.name);
@@ -134,6 +129,7 @@ model::Decoder stored_shapes(model::Architecture architecture, const fs::path& f
 }
 
 void defer_stored(model::Decoder& decoder) {
+  if (is_deferred(decoder)) return;
   model::LazyTensors matrices;
   for (const auto& [name, value, role] : decoder.parameters()) {
     if (role == model::Role::kLinear) matrices[name] = model::LazyTensor::of(value);
@@ -143,32 +139,28 @@ void defer_stored(model::Decoder& decoder) {
 
 model::Decoder stored_decoder(model::Architecture architecture, NamedTensors tensors,
                               const std::string& origin) {
-  NamedTensors encoder = rename_for_decoder(architecture, tensors, origin);
-  const auto in_nf4 = unpack(architecture, tensors, origin);
-  settle_head(architecture, tensors);
+  NamedTensors encoder = rename_for_decoder(architecture, tensors);
+  PackedMatrices in_nf4;
+  model::LazyTensors weights = unpack(architecture, std::move(tensors), origin, &in_nf4);
+  split_experts(architecture, weights, origin);
+  settle_head(architecture, weights);
+
+  model::LazyTensors matrices;
   model::Decoder decoder(std::move(architecture), [&](const model::WeightRequest& request) {
-    const auto entry = tensors.extract(request.name);
-    if (entry.empty()) {
-      throw InputError("{}: the weights lack {}; check that they belong to this config.json",
-                       origin, request.name);
-    }
-    const Tensor& tensor = entry.mapped();
-    if (tensor.sizes() != request.shape) {
-      throw InputError("{}: {} has the shape {}, but config.json implies {}; make the two agree",
-                       origin, request.name, tensor.sizes().vec(), request.shape);
-    }
-    if (!tensor.is_floating_point()) {
-      throw InputError("{}: {} holds integers; use weights that are not quantised", origin,
-                       request.name);
-    }
-    return tensor.scalar_type() == at::kDouble ? tensor.to(at::kFloat) : tensor;
+    const model::LazyTensor weight = take_weight(weights, request, origin);
+    if (request.role != model::Role::kLinear) return weight.make();
+    matrices[request.name] = weight;
+    return weight.is_made ? weight.make()
+                          : at::empty(weight.shape, at::device(at::kMeta).dtype(weight.type));
   });
-  refuse_strays(tensors, origin);
+  refuse_strays(weights, origin);
   for (const model::NamedLinear& linear : decoder.linears()) {
     const auto packed = in_nf4.find(linear.name + ".weight");
     if (packed != in_nf4.end()) set_stored_codes(decoder, linear, packed->second.parts());
   }
-  decoder.image_encoder = lazy_encoder(std::move(encoder), origin);
+  if (!std::ranges::all_of(matrices | std::views::values, &model::LazyTensor::is_made))
+    defer(decoder, std::move(matrices));
+  decoder.image_encoder = unpack(decoder.architecture(), std::move(encoder), origin);
   return decoder;
 }
 

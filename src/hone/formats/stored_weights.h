@@ -12,6 +12,7 @@ model::Decoder stored_shapes(model::Architecture architecture, const fs::path& f
 // Defers the matrices of one that has them in mapped files.
 void defer_stored(model::Decoder& decoder);
 
+// It is deferred if some of its matrices must be expanded or rearranged.
 // A tensor that nothing reads is an InputError. Errors start with `origin`.
 model::Decoder stored_decoder(model::Architecture architecture, NamedTensors tensors,
                               const std::string& origin);

@@ -20,6 +20,7 @@ void CachedSequence::grow(int64_t tokens) {
 }
 
 void CachedSequence::shorten(int64_t length) {
+  if (length < length_ && !state_.empty()) *this = CachedSequence(*cache_);
   while (length_ > length) {
     const int64_t dropped = std::min(length_ - length, parts_.back().tokens);
     length_ -= dropped;

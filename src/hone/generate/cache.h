@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "hone/ops/kv_cache.h"
+#include "hone/ops/recurrence.h"
 
 namespace hone::generate {
 
@@ -18,13 +19,16 @@ class CachedSequence {
   void grow(int64_t tokens);
   // Further tokens go into a new page. Call it before making copies that grow.
   void seal() { is_sealed_ = true; }
+  // To this length or, since a recurrent state cannot go back, to nothing.
   void shorten(int64_t length);
   ops::History up_to(int64_t length) const { return {parts_, length}; }
+  ops::RecurrentState* state() { return &state_; }
 
  private:
   ops::KvCache* cache_;
   std::vector<std::shared_ptr<ops::KvCache::Page>> pages_;
   std::vector<ops::PagePart> parts_;
+  ops::RecurrentState state_;
   int64_t length_ = 0;
   bool is_sealed_ = true;
 };

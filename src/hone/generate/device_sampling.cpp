@@ -71,8 +71,12 @@ Tensor choices_from(const Tensor& logits, const Settings& settings, bool sorts) 
 
 std::vector<Choice> choose_on_device(const ops::Backend& backend, Tensor logits,
                                      std::span<const Draw> draws) {
-  const Tensor all = choices_from(logits, {backend, draws, logits.size(0)},
-                                  std::ranges::any_of(draws, needs_order));
+  std::vector<Draw> own(draws.begin(), draws.end());
+  for (Draw& draw : own) {  // As on the host, a limit that cuts nothing leaves the order alone.
+    if (draw.sampling.top_k >= logits.size(1)) draw.sampling.top_k = 0;
+  }
+  const Tensor all =
+      choices_from(logits, {backend, own, logits.size(0)}, std::ranges::any_of(own, needs_order));
   logits.reset();  // A back end that records would otherwise have to keep them.
   const std::vector<double> values = backend.read({all})[0];
   std::vector<Choice> choices;

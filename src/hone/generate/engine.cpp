@@ -1,13 +1,13 @@
 #include "hone/generate/engine.h"
 
 #include <algorithm>
+#include <array>
 
-#include "hone/backends/cpu/kernels/paged.h"
 #include "hone/base/error.h"
-#include "hone/base/integers.h"
 #include "hone/base/random.h"
 #include "hone/data/lanes.h"
 #include "hone/generate/device_sampling.h"
+#include "hone/generate/layer_cache.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/backend.h"
 #include "hone/ops/host_tensors.h"
@@ -89,10 +89,9 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
     : decoder_(std::move(decoder)), context_(std::move(context)), options_(std::move(options)) {
   context_.noise.reset();
   const int tp = decoder_.sharding ? decoder_.sharding->mesh().shape().tp : 1;
-  cache_ = context_.backend->make_cache(context_,
-                                        model::Attention::cache_shape(decoder_.architecture(), tp));
-  // Experts may wait for the device, and ranks for each other.
-  if (decoder_.architecture().experts == 0 &&
+  cache_ = make_layer_cache(context_, part_of_rank(decoder_.architecture(), tp));
+  // Experts may wait for the device, and ranks for each other. ALiBi uploads its slopes.
+  if (decoder_.architecture().experts == 0 && !decoder_.architecture().has_alibi &&
       (!decoder_.sharding || decoder_.sharding->mesh().size() == 1))
     replay_ = context_.backend->make_replay();
   if (!keeps_weights(decoder_)) return;
@@ -107,12 +106,6 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
 }
 
 Engine::~Engine() = default;
-
-int64_t Engine::cache_bytes(const model::Architecture& architecture, int64_t length) {
-  const auto [layers, heads, head_size] = model::Attention::cache_shape(architecture, 1);
-  return ceil_div(length, ops::kPageTokens) *
-         kernels::cpu::PageLayout{layers, heads, head_size}.floats() * 4;
-}
 
 bool Engine::rotates_alike(int64_t longest, int64_t other) const {
   return std::ranges::all_of(decoder_.architecture().ropes, [&](const model::Rope& rope) {
@@ -193,20 +186,23 @@ Tensor Engine::prefill(Job& job) const {
     histories.push_back(job.prompt.up_to(position + 1));
   }
   // Many queries at once are faster in blocks.
-  return forward(std::move(batch), histories, /*reads_cache=*/known > 0);
+  return forward(std::move(batch), histories, std::array{job.prompt.state()},
+                 /*reads_cache=*/known > 0);
 }
 
 void Engine::decode(std::vector<Sample>& samples) {
   data::Batch batch{.longest = samples[0].job->longest};
   std::vector<ops::History> histories;
+  std::vector<ops::RecurrentState*> states;
   for (Sample& sample : samples) {
+    states.push_back(sample.cache.state());
     batch.scored.push_back(static_cast<int32_t>(batch.size()));
     batch.tokens.push_back(sample.answer.tokens.back());
     batch.positions.push_back(static_cast<int32_t>(sample.cache.length()));
     sample.cache.grow(1);
     histories.push_back(sample.cache.up_to(sample.cache.length()));
   }
-  Tensor logits = forward(std::move(batch), histories, /*reads_cache=*/true);
+  Tensor logits = forward(std::move(batch), histories, states, /*reads_cache=*/true);
   if (logits.is_cpu() || std::ranges::any_of(samples, &Sample::needs_logits)) {
     choose_on_host(samples, logits.cpu().contiguous());
   } else {
@@ -230,7 +226,7 @@ void Engine::choose_on_host(std::vector<Sample>& samples, const Tensor& logits) 
 }
 
 Tensor Engine::forward(data::Batch batch, std::span<const ops::History> histories,
-                       bool reads_cache) const {
+                       std::span<ops::RecurrentState* const> states, bool reads_cache) const {
   const at::NoGradGuard no_graph;
   cache_->begin_pass(histories, /*only_stores=*/!reads_cache);
   const Tensor of_cache = cache_->description_of_pass();
@@ -238,7 +234,8 @@ Tensor Engine::forward(data::Batch batch, std::span<const ops::History> historie
   if (replays || context_.backend->lanes() > 0) batch = data::padded(batch);
   const ops::Batch placed(*context_.backend, std::move(batch));
   const auto work = [&] {
-    const model::ForwardOptions options{.cache = cache_.get(), .reads_cache = reads_cache};
+    const model::ForwardOptions options{
+        .cache = cache_.get(), .reads_cache = reads_cache, .states = states};
     return ops::logits(context_, decoder_.forward(context_, placed, options), decoder_.head);
   };
   if (!replays) return work();

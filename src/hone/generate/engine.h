@@ -66,9 +66,6 @@ class Engine {
   // prompt and answer is not computed again.
   Completion complete(const Request& request, const std::function<void(int32_t)>& on_token = {});
 
-  // The cache of one sequence of this length.
-  static int64_t cache_bytes(const model::Architecture& architecture, int64_t length);
-
  private:
   struct Job;
   struct Sample;
@@ -93,7 +90,7 @@ class Engine {
   // Each gives the logits that follow, as [sequences, vocabulary] on the device.
   Tensor prefill(Job& job) const;
   Tensor forward(data::Batch batch, std::span<const ops::History> histories,
-                 bool reads_cache) const;
+                 std::span<ops::RecurrentState* const> states, bool reads_cache) const;
 
   model::Decoder decoder_;
   ops::Context context_;

@@ -33,7 +33,7 @@ Decoder without_adapters(Decoder decoder) {
   const Copies copies = std::exchange(decoder.copies, {});
   require(!decoder.sharding || copies.originals.empty(),
           "a sharded model has lost its copies' originals");
-  for (const auto& [name, layer] : decoder.linears()) {
+  for (const auto& [name, layer] : decoder.adaptable_linears()) {
     if (const auto adapter = std::exchange(layer->adapter, std::nullopt))
       layer->weight.idle_rank = adapter->a.size(0);
   }
@@ -46,8 +46,8 @@ Decoder without_adapters(Decoder decoder) {
 }
 
 Decoder with_adapters_of(Decoder decoder, Decoder other) {
-  const std::vector<NamedLinear> layers = decoder.linears();
-  const std::vector<NamedLinear> theirs = other.linears();
+  const std::vector<NamedLinear> layers = decoder.adaptable_linears();
+  const std::vector<NamedLinear> theirs = other.adaptable_linears();
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].layer->adapter = theirs.at(i).layer->adapter;
     if (is_copy(decoder, layers[i].name + ".weight")) layers[i].layer->weight.packed.reset();

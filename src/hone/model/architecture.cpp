@@ -17,10 +17,12 @@ const Family& find_family(JsonKeys& keys) {
   const std::string type = keys.text("model_type", "");
   const auto family = std::ranges::find(families(), type, &Family::model_type);
   if (family != families().end()) return *family;
+  const std::string_view block = missing_block(type);
+  const std::string why = block.empty() ? "" : fmt::format(", since it needs {}", block);
   keys.refuse(
       "model_type",
       fmt::format("{}; use a model of one of these types: {}",
-                  type.empty() ? "missing" : fmt::format("`{}` is not supported", type),
+                  type.empty() ? "missing" : fmt::format("`{}` is not supported{}", type, why),
                   fmt::join(families() | std::views::transform(&Family::model_type), ", ")));
 }
 
@@ -81,7 +83,9 @@ void refuse_foreign_switches(JsonKeys keys, const Architecture& architecture) {
 // Phi-3 and others name a copy of transformers' own module, from before that was released.
 void refuse_own_code(JsonKeys keys, const Family& family) {
   const std::string code = keys.section("auto_map").text("AutoModelForCausalLM", "");
-  const std::string usual = fmt::format("modeling_{}.{}", family.model_type, family.class_name);
+  const std::string usual =
+      fmt::format("modeling_{}.{}", family.code_name.empty() ? family.model_type : family.code_name,
+                  family.class_name);
   if (code.empty() || code == usual || code.ends_with("--" + usual)) return;
   keys.refuse("auto_map", fmt::format("the model has code of its own, {}, which hone cannot run; "
                                       "remove the key if that computes what {} does",
@@ -91,45 +95,85 @@ void refuse_own_code(JsonKeys keys, const Family& family) {
 void read_quantization(JsonKeys& keys, Architecture& architecture) {
   if (keys.value("quantization_config").is_null()) return;
   JsonKeys stored = keys.section("quantization_config");
-  if (stored.text("quant_method", "bitsandbytes") != "bitsandbytes" ||
-      !stored.flag("load_in_4bit", false)) {
+  const std::string method = stored.text("quant_method", "bitsandbytes");
+  const bool is_fp8 =
+      method == "fp8" || method == "fbgemm_fp8" ||
+      (method == "compressed-tensors" && stored.text("format", "") == "float-quantized");
+  if (!is_fp8 && method != "mxfp4" && method != "bitsandbytes") {
     keys.refuse("quantization_config",
-                "of weights that are stored quantised, only bitsandbytes' 4 bits are supported; "
-                "name the plain model and set model.quantize");
+                fmt::format("`{}` is not supported, and only FP8, MXFP4 and bitsandbytes are; name "
+                            "the plain model and set model.quantize",
+                            method));
   }
-  if (stored.text("bnb_4bit_quant_type", "fp4") != "nf4") return;
+  if (!keys.has("dtype") && !keys.has("torch_dtype") && method != "bitsandbytes")
+    architecture.config["dtype"] = "bfloat16";
+  const Json& block = stored.value("weight_block_size");
+  if (!block.is_null()) {
+    const std::vector<double> sizes = stored.numbers("weight_block_size", 2);
+    if (std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > 0x1p24)
+      stored.refuse("weight_block_size", "use two sizes, such as [128, 128]");
+    architecture.stored.fp8_block.assign(sizes.begin(), sizes.end());
+  }
+  if (!stored.flag("load_in_4bit", false) || stored.text("bnb_4bit_quant_type", "fp4") != "nf4")
+    return;
   architecture.spared_by_nf4.emplace();
   for (const Json& module : stored.value("llm_int8_skip_modules")) {
     if (module.is_string()) architecture.spared_by_nf4->push_back(module);
   }
 }
 
-// Gemma 3 from 4B up sees images too. Its text part is a whole model.
+bool is_family(const Json& type) {
+  return std::ranges::any_of(families(), [&](const Family& it) { return type == it.model_type; });
+}
+
+// A model that also sees images or hears sound has a whole text model within it. Null for any
+// other.
 Json text_part(const Json& config, const std::string& origin) {
-  if (config.value("model_type", Json()) != "gemma3") return config;
+  const Json type = config.value("model_type", Json());
+  if (!type.is_string() || is_family(type) || !missing_block(type.get<std::string>()).empty())
+    return {};
+  if (!config.contains("text_config") && type != "gemma3") return {};
   Json text = config.value("text_config", Json::object());
   if (!text.is_object()) throw InputError("{}: text_config: use a map", origin);
-  text["model_type"] = "gemma3_text";
-  for (const char* key : {"eos_token_id", "quantization_config", "dtype", "torch_dtype"}) {
-    if (config.contains(key)) text[key] = config[key];
+  const Json usual = type.get<std::string>() + "_text";
+  if (is_family(usual)) text["model_type"] = usual;
+  if (!is_family(text.value("model_type", Json()))) return {};
+  for (const char* key :
+       {"eos_token_id", "quantization_config", "dtype", "torch_dtype", "tie_word_embeddings"}) {
+    if (!config.value(key, Json()).is_null()) text[key] = config[key];
   }
   return text;
+}
+
+// Fills in what the family has left to follow from the rest.
+void complete_layers(Architecture& a) {
+  for (LayerKind& kind : a.layer_kinds) {
+    if (kind.head_size == 0) kind.head_size = a.head_size;
+    if (kind.kv_heads == 0) kind.kv_heads = a.kv_heads;
+    if (kind.mlp_size == 0) kind.mlp_size = a.mlp_size;
+  }
+  if (std::ranges::none_of(a.layer_kinds, &LayerKind::has_experts)) a.experts = 0;
+  if (std::ranges::all_of(a.layer_kinds, &LayerKind::attends)) a.convolution_taps = 0;
 }
 
 }  // namespace
 
 Architecture read_architecture(const Json& config, const std::string& origin, UnknownKeys unknown) {
-  const Json text = text_part(config, origin);
+  const Json part = text_part(config, origin);
+  const Json& text = part.is_null() ? config : part;
   JsonKeys keys(text, origin);
   const Family& family = find_family(keys);
   Architecture architecture = family.read(keys);
+  complete_layers(architecture);
   read_quantization(keys, architecture);
   architecture.model_type = family.model_type;
-  architecture.init_deviation = keys.number("initializer_range", 0.02);
+  architecture.init_deviation = keys.number("initializer_range", architecture.init_deviation);
   keys.skip({"architectures", "bos_token_id", "eos_token_id", "pad_token_id", "dtype",
              "torch_dtype", "transformers_version", "use_cache", "_name_or_path"});
+  const std::vector<std::string> unread = keys.unread();
   for (const char* key : {"use_bidirectional_attention", "per_layer_config"}) {
-    if (keys.is_set(key)) keys.refuse(key, "is not supported; use a model without it");
+    if (std::ranges::count(unread, key) > 0 && keys.is_set(key))
+      keys.refuse(key, "is not supported; use a model without it");
   }
   if (unknown != UnknownKeys::kTrust) {
     refuse_foreign_switches(keys, architecture);
@@ -146,7 +190,9 @@ Architecture read_architecture(const Json& config, const std::string& origin, Un
   const Json corrections = std::exchange(architecture.config, text);
   if (corrections.is_object()) architecture.config.update(corrections);
   architecture.config["architectures"] = Json::array({family.class_name});
-  if (config.value("model_type", Json()) == "gemma3") architecture.whole_config = config;
+  if (!part.is_null()) architecture.whole_config = config;
+  // Until its files show otherwise.
+  architecture.stored.nests_text_model = config.at("model_type") == "gemma3";
   // What hone saves is plain weights, without code.
   for (Json* saved : {&architecture.config, &architecture.whole_config}) {
     for (const char* key : {"quantization_config", "auto_map"}) {

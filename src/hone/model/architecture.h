@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "hone/base/json.h"
@@ -26,24 +27,80 @@ struct ModuleNames {
   std::string attention_out_norm, mlp_out_norm;
   std::string head = "lm_head";
   std::string query_scale;  // A learned factor for each place in a head.
-  // With experts, `mlp_in` and `mlp_out` follow `experts` and each one's number.
+  std::string sinks;
+  std::string embedding_norm;
   std::string router, experts;
-  std::string stored_router, stored_experts_in, stored_experts_out;  // Whole tensors, in files.
+  std::string shared_expert;  // Its modules are named like a dense layer's, with this for `mlp`.
+  std::string shared_gate;
 
   std::string layer_prefix(size_t index) const {
     return body + layer + "." + std::to_string(index) + ".";
   }
 };
 
+// Where the published files differ from transformers' model in memory.
+struct StoredNames {
+  std::vector<std::pair<std::string, std::string>> renames;  // Parts of names: in memory, in files.
+  // Gate, up and down, if each expert has tensors of its own. Or else they are in stacks.
+  std::vector<std::string> expert_parts;
+  std::vector<std::string> unused;  // Starts of names that transformers does not read either.
+  bool nests_text_model = false;    // All of it, with its head, is under `language_model.`.
+  std::vector<int64_t> fp8_block;   // The rows and columns that share a scale, if that is stated.
+};
+
+// What lets a token see those before it.
+enum class Mixer { kAttention, kLatentAttention, kConvolution, kDeltaNet };
+
 // What may differ from layer to layer.
 struct LayerKind {
   int64_t window = 0;          // 0 sees all earlier tokens.
   std::optional<size_t> rope;  // Which of the architecture's.
+  Mixer mixer = Mixer::kAttention;
+  bool has_experts = false;
+  // A family leaves these 0 to take the architecture's.
+  int64_t head_size = 0;
+  int64_t kv_heads = 0;
+  int64_t mlp_size = 0;
+  bool values_are_keys = false;      // Before the keys' norm and rotation.
+  std::optional<int64_t> keys_from;  // The earlier layer whose keys and values it attends to.
+
+  bool attends() const { return mixer == Mixer::kAttention || mixer == Mixer::kLatentAttention; }
+};
+
+// How a router turns its logits into experts and their weights.
+struct Routing {
+  // And not a softmax. A bias then shifts the choice, and a group counts as its best two experts.
+  bool is_sigmoid = false;
+  bool normalizes = true;  // The chosen experts' weights add up to `scale`.
+  double scale = 1;
+  int64_t groups = 1;
+  int64_t chosen_groups = 1;
+};
+
+// The experts' block, where it is not the usual one.
+enum class ExpertStyle {
+  kUsual,
+  kGranite,  // peft's `gate_proj` and `up_proj` do not reach its experts.
+  kGptOss,   // Biases, gate and up in alternate columns, clamps, and stacks of [in, out].
+  kGemma,    // A norm on both sides of the experts and of the shared MLP, and scales in the router.
+};
+
+// Of latent attention (DeepSeek-AI, 2024). The architecture's head size is that of the queries.
+struct LatentSizes {
+  int64_t queries = 0;  // 0 if they are projected in one step.
+  int64_t keys = 0;     // And values.
+  int64_t turned = 0;   // The end of each head, which RoPE turns. All keys share theirs.
+  int64_t value_size = 0;
+};
+
+struct DeltaNetSizes {
+  int64_t key_heads = 0, value_heads = 0, key_size = 0, value_size = 0;
+  bool is_fused = false;  // Two projections, each laid out by heads of keys, in place of four.
 };
 
 // How a matrix starts at random.
 struct Initializer {
-  enum class Distribution { kNormal, kTruncatedNormal, kUniform };
+  enum class Distribution { kNormal, kTruncatedNormal, kUniform, kLogOfRate };
   enum class Divisor { kOne, kRootOfInputs, kRootOfMeanWidth };
 
   Distribution distribution = Distribution::kNormal;
@@ -64,27 +121,43 @@ struct Dropout {
 // The decoder's switches. A family is a way to set them from its config.json.
 struct Architecture {
   Json config;        // The config.json that describes this to transformers.
-  Json whole_config;  // If the decoder is the text part of a model that sees images, that model's.
+  Json whole_config;  // If the decoder is the text part of a larger model, that model's.
   std::string model_type;
   ModuleNames names;
+  StoredNames stored;
 
   int64_t vocab_size = 0;
   int64_t max_positions = 0;
   int64_t hidden_size = 0;
-  int64_t mlp_size = 0;  // With experts, of each.
-  int64_t experts = 0;
-  int64_t experts_per_token = 0;
+  int64_t mlp_size = 0;
   int64_t layers = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
   int64_t padding_id = -1;  // Looking this token up adds nothing to its row's gradient.
 
+  int64_t experts = 0;
+  int64_t experts_per_token = 0;
+  int64_t expert_size = 0;
+  int64_t shared_expert_size = 0;
+  Routing routing;
+  ExpertStyle expert_style = ExpertStyle::kUsual;
+
+  LatentSizes latent;
+  DeltaNetSizes delta_net;
+  int64_t convolution_taps = 0;  // 0 if no layer has a recurrent state.
+  bool convolution_bias = false;
+  int64_t layer_input_size = 0;  // Of an embedding that each layer has for itself.
+
   ops::NormKind norm = ops::NormKind::kRms;
   double norm_eps = 0;
   ops::Activation activation = ops::Activation::kSilu;
   bool norm_adds_one = false;
+  bool norm_bias = true;  // Of a layer norm.
   bool gated_mlp = true;
+  // The feed-forward block reads the layer's input. Without a norm of its own, it has the mixer's.
+  bool is_parallel = false;
+  bool scales_layers = false;  // Each layer's output, by a constant of its own.
   double embedding_scale = 1;
   double residual_scale = 1;  // Of what each branch of a layer adds.
   double logit_scale = 1;
@@ -92,6 +165,12 @@ struct Architecture {
   std::vector<LayerKind> layer_kinds;
   double attention_scale = 1;
   bool attention_scale_falls_by_layer = false;
+  bool rotates_neighbours = false;
+  bool has_alibi = false;
+  bool interleaves_heads = false;  // A fused projection has queries, key and value group by group.
+  bool norms_span_heads = false;   // Those of the queries and the keys.
+  bool norms_values = false;       // Without a weight.
+  bool gates_attention = false;    // Each head of queries is followed by a gate for its output.
   double attention_soft_cap = 0;
   double logit_soft_cap = 0;
   bool attention_bias = false;  // Of query, key and value.
@@ -99,6 +178,7 @@ struct Architecture {
   bool mlp_bias = false;
   bool transposed_weights = false;
   bool tied_head = false;
+  bool head_bias = false;
 
   double init_deviation = 0.02;
   bool scales_residual_init = false;  // Output projections start smaller, by sqrt(2 * layers).
@@ -111,9 +191,7 @@ struct Architecture {
 
   // No family of transformers has these.
   bool sinusoidal_positions = false;
-  bool scales_positions = false;  // By embedding_scale, as the tokens are.
-  bool rotates_neighbours = false;
-  bool head_bias = false;
+  bool scales_positions = false;               // By embedding_scale, as the tokens are.
   std::map<Matrix, Initializer> initializers;  // One that is absent follows init_deviation.
 };
 

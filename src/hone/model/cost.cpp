@@ -25,6 +25,7 @@ double flops_of(const Tensor& weight, int64_t size) {
 ParameterCounts count_parameters(const Decoder& decoder) {
   ParameterCounts counts;
   for (const Parameter& parameter : decoder.parameters()) {
+    if (parameter.role == Role::kBuffer) continue;
     counts.total += size_of(decoder, parameter);
     if (parameter.value.requires_grad()) counts.trained += size_of(decoder, parameter);
   }
@@ -43,7 +44,9 @@ Flops::Flops(const Decoder& decoder) {
         flops_of(value, size_of(decoder, parameter)) * (usage.contains(name) ? usage.at(name) : 1);
   }
   per_token_and_position = 6.0 * a.layers * a.heads * a.head_size;
-  for (const LayerKind& kind : a.layer_kinds) share_by_window[kind.window] += 1;
+  for (const LayerKind& kind : a.layer_kinds) {
+    if (kind.attends()) share_by_window[kind.window] += 1. * kind.head_size / a.head_size;
+  }
   for (auto& [window, share] : share_by_window) share /= a.layers;
 }
 

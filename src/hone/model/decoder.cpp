@@ -1,5 +1,7 @@
 #include "hone/model/decoder.h"
 
+#include <algorithm>
+
 #include "hone/base/error.h"
 
 namespace hone::model {
@@ -27,8 +29,9 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
   tokens.weight = make.table(names.body + names.tokens, a.vocab_size, Role::kEmbedding);
   if (!names.positions.empty())
     positions.weight = make.table(names.body + names.positions, a.max_positions, Role::kEmbedding);
-  for (int64_t index = 0; index < a.layers; ++index)
-    layers.emplace_back(make, names.layer_prefix(index));
+  embedding_norm = make.norm(names.body, names.embedding_norm, a.hidden_size);
+  if (a.layer_input_size > 0) layer_inputs.emplace(make);
+  for (int64_t index = 0; index < a.layers; ++index) layers.emplace_back(make, LayerSpec(a, index));
   final_norm = make.norm(names.body, names.final_norm, a.hidden_size);
   ops::Linear& projection = head.projection;
   projection.weight = {a.tied_head ? tokens.weight
@@ -38,18 +41,38 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
 }
 
 Modules Decoder::modules(size_t layer) {
-  return layers[layer].modules(architecture_, architecture_.names.layer_prefix(layer));
+  return layers[layer].modules(LayerSpec(architecture_, static_cast<int64_t>(layer)));
+}
+
+Modules Decoder::input_modules() {
+  Modules all = {{architecture_.names.body + architecture_.names.embedding_norm, &embedding_norm}};
+  if (layer_inputs) layer_inputs->list(architecture_, all);
+  return all;
+}
+
+std::vector<NamedLinear> Decoder::linears_with(Role role) {
+  std::vector<NamedLinear> all;
+  const auto add = [&](Modules some) {
+    for (Module& module : some) {
+      auto* const* linear = std::get_if<ops::Linear*>(&module.value);
+      if (linear != nullptr && module.role == role)
+        all.push_back({std::move(module.name), *linear});
+    }
+  };
+  add(input_modules());
+  for (size_t index = 0; index < layers.size(); ++index) add(modules(index));
+  return all;
 }
 
 std::vector<NamedLinear> Decoder::linears() {
-  std::vector<NamedLinear> all;
-  for (size_t index = 0; index < layers.size(); ++index) {
-    for (Module& module : modules(index)) {
-      if (auto* const* linear = std::get_if<ops::Linear*>(&module.value))
-        all.push_back({std::move(module.name), *linear});
-    }
-  }
+  std::vector<NamedLinear> all = linears_with(Role::kLinear);
   all.push_back({architecture_.names.head, &head.projection});
+  return all;
+}
+
+std::vector<NamedLinear> Decoder::adaptable_linears() {
+  std::vector<NamedLinear> all = linears_with(Role::kRouter);
+  std::ranges::move(linears(), std::back_inserter(all));
   return all;
 }
 
@@ -83,10 +106,14 @@ void Decoder::resize_vocabulary(int64_t size) {
   if (size == architecture_.vocab_size) return;
   const ModuleNames& names = architecture_.names;
   for (auto& [name, original] : copies.originals) {
-    if (name.starts_with(names.body + names.tokens + ".") || name.starts_with(names.head + "."))
+    if (name.starts_with(names.body + names.tokens) || name.starts_with(names.head + "."))
       original = with_rows(original, size);
   }
   tokens.weight = with_rows(tokens.weight, size);
+  if (layer_inputs) {
+    layer_inputs->table = with_rows(layer_inputs->table, size);
+    architecture_.config["vocab_size_per_layer_input"] = size;
+  }
   auto& [weight, bias, adapter, shard] = head.projection;
   weight.values = architecture_.tied_head ? tokens.weight : with_rows(weight.values, size);
   if (bias.defined()) bias = with_rows(bias, size);

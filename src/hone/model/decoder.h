@@ -75,8 +75,12 @@ class Decoder {
   std::map<std::string, Tensor*> slots();
 
   Modules modules(size_t layer);
-  // The head's comes last.
+  // Those between the tables and the first layer.
+  Modules input_modules();
+  // Without the routers. The head's comes last.
   std::vector<NamedLinear> linears();
+  // The routers, and then those.
+  std::vector<NamedLinear> adaptable_linears();
   // The embedding, and then any learned positions.
   std::vector<NamedTable> tables();
 
@@ -90,6 +94,8 @@ class Decoder {
 
   ops::Embedding tokens;
   ops::Embedding positions;  // Without a weight unless positions are learned.
+  ops::Norm embedding_norm;
+  std::optional<LayerInputs> layer_inputs;
   std::vector<Layer> layers;
   ops::Norm final_norm;
   ops::Head head;
@@ -102,6 +108,8 @@ class Decoder {
   LazyTensors image_encoder;
 
  private:
+  std::vector<NamedLinear> linears_with(Role role);
+
   Architecture architecture_;
 };
 

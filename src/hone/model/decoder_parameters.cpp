@@ -25,8 +25,8 @@ class Slots {
     add(name + ".bias", norm.bias, Role::kBias);
   }
 
-  void add(const std::string& name, const ops::Linear& layer) {
-    add(name + ".weight", layer.weight.values, Role::kLinear);
+  void add(const std::string& name, const ops::Linear& layer, Role role) {
+    add(name + ".weight", layer.weight.values, role);
     add(name + ".bias", layer.bias, Role::kBias);
     add_adapter(name, layer);
   }
@@ -50,7 +50,8 @@ class Slots {
 
   void add(const Module& module) {
     const size_t first = slots_.size();
-    if (const auto* linear = std::get_if<ops::Linear*>(&module.value)) add(module.name, **linear);
+    if (const auto* linear = std::get_if<ops::Linear*>(&module.value))
+      add(module.name, **linear, module.role);
     if (const auto* norm = std::get_if<ops::Norm*>(&module.value)) add(module.name, **norm);
     if (const auto* tensor = std::get_if<Tensor*>(&module.value))
       add(module.name, **tensor, module.role);
@@ -73,6 +74,7 @@ std::vector<Slot> slots_of(const Decoder& decoder) {
   Slots list;
   list.add_table(names.body + names.tokens, decoder.tokens);
   list.add_table(names.body + names.positions, decoder.positions);
+  for (const Module& module : const_cast<Decoder&>(decoder).input_modules()) list.add(module);
   for (size_t index = 0; index < decoder.layers.size(); ++index) list.add_layer(decoder, index);
   list.add(names.body + names.final_norm, decoder.final_norm);
   if (!decoder.architecture().tied_head) {

@@ -23,6 +23,15 @@ ops::Linear filled(const Decoder& decoder, const std::string& name, ops::Linear 
   return layer;
 }
 
+void materialize(Decoder& decoder) {
+  if (!is_deferred(decoder)) return;
+  for (const auto& [name, layer] : decoder.linears()) {
+    ops::Linear own = filled(decoder, name, *layer);
+    *layer = std::move(own);
+  }
+  decoder.deferred.reset();
+}
+
 LazyTensor whole_tensor(const Decoder& decoder, const Parameter& parameter) {
   if (decoder.sharding) return decoder.sharding->whole(parameter);
   LazyTensor lazy = LazyTensor::of(parameter.value);

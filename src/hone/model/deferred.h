@@ -11,6 +11,9 @@ void defer(Decoder& decoder, LazyTensors matrices);
 
 inline bool is_deferred(const Decoder& decoder) { return decoder.deferred != nullptr; }
 
+// Makes them all, each quantised at once if it is to be.
+void materialize(Decoder& decoder);
+
 // One of linears(), with its matrix.
 ops::Linear filled(const Decoder& decoder, const std::string& name, ops::Linear layer);
 

@@ -1,36 +1,9 @@
 #include "hone/model/expert_stacks.h"
 
 #include <ATen/ops/stack.h>
-#include <fmt/ranges.h>
-
-#include <array>
-
-#include "hone/base/error.h"
+#include <fmt/format.h>
 
 namespace hone::model {
-namespace {
-
-// One tensor under its name in transformers' model, and in the published files.
-struct StoredName {
-  std::string in_memory, in_files;
-};
-
-struct BlockNames {
-  StoredName router;
-  std::array<StoredName, 2> stacks;
-};
-
-BlockNames block_names(const Architecture& architecture, int64_t layer) {
-  const ModuleNames& names = architecture.names;
-  const std::string prefix = names.layer_prefix(layer);
-  const std::string experts = prefix + names.experts + ".";
-  return {{prefix + names.router + ".weight", prefix + names.stored_router},
-          {{{experts + names.mlp_in[0], prefix + names.stored_experts_in},
-            {experts + names.mlp_out, prefix + names.stored_experts_out}}}};
-}
-
-}  // namespace
-
 std::string expert_prefix(const Architecture& architecture, const std::string& layer_prefix,
                           int64_t expert) {
   return fmt::format("{}{}.{}.", layer_prefix, architecture.names.experts, expert);
@@ -48,31 +21,6 @@ std::string module_in_stack(const std::string& stack, int64_t expert) {
   return std::string(stack).insert(stack.rfind('.'), fmt::format(".{}", expert));
 }
 
-void unstack_experts(const Architecture& architecture, NamedTensors& tensors,
-                     const std::string& origin) {
-  const int64_t experts = architecture.experts;
-  for (int64_t layer = 0; experts > 0 && layer < architecture.layers; ++layer) {
-    const auto [router, stacks] = block_names(architecture, layer);
-    if (const auto entry = tensors.extract(router.in_files))
-      tensors[router.in_memory] = entry.mapped();
-    for (const auto& [in_memory, in_files] : stacks) {
-      const auto entry = tensors.extract(tensors.contains(in_files) ? in_files : in_memory);
-      if (!entry) continue;
-      const Tensor& stack = entry.mapped();
-      if (stack.defined() && (stack.dim() != 3 || stack.size(0) != experts)) {
-        throw InputError(
-            "{}: {} has the shape {}, but config.json has {} experts; make the two agree", origin,
-            entry.key(), stack.sizes().vec(), experts);
-      }
-      // Not views, which would share one version and could not be given other storage.
-      for (int64_t expert = 0; expert < experts; ++expert) {
-        tensors[module_in_stack(in_memory, expert) + ".weight"] =
-            stack.defined() ? stack[expert].variable_data() : stack;
-      }
-    }
-  }
-}
-
 LazyTensor take_stack(const Architecture& architecture, LazyTensors& tensors,
                       const std::string& stack, const std::string& ending) {
   std::vector<LazyTensor> parts;
@@ -83,6 +31,7 @@ LazyTensor take_stack(const Architecture& architecture, LazyTensors& tensors,
   }
   LazyTensor whole = parts[0];
   whole.shape.insert(whole.shape.begin(), architecture.experts);
+  whole.is_made = false;
   whole.make = [parts] {
     Tensors made;
     for (const LazyTensor& part : parts) made.push_back(part.make().detach());
@@ -91,15 +40,14 @@ LazyTensor take_stack(const Architecture& architecture, LazyTensors& tensors,
   return whole;
 }
 
-LazyTensors stack_experts(const Architecture& architecture, LazyTensors weights) {
-  for (int64_t layer = 0; architecture.experts > 0 && layer < architecture.layers; ++layer) {
-    const auto [router, stacks] = block_names(architecture, layer);
-    weights[router.in_files] = weights.at(router.in_memory);
-    weights.erase(router.in_memory);
-    for (const auto& [in_memory, in_files] : stacks)
-      weights[in_files] = take_stack(architecture, weights, in_memory, ".weight");
+std::vector<std::string> stacks_of(const Architecture& architecture) {
+  std::vector<std::string> stacks;
+  for (int64_t layer = 0; layer < architecture.layers; ++layer) {
+    if (!architecture.layer_kinds[layer].has_experts) continue;
+    const std::string experts = architecture.names.layer_prefix(layer) + architecture.names.experts;
+    for (const char* part : {kExpertIn, kExpertOut}) stacks.push_back(experts + "." + part);
   }
-  return weights;
+  return stacks;
 }
 
 }  // namespace hone::model

@@ -10,6 +10,9 @@
 // one tensor for a layer's experts, `experts.down_proj`, which is [experts, out, in].
 namespace hone::model {
 
+inline constexpr const char* kExpertIn = "gate_up_proj";
+inline constexpr const char* kExpertOut = "down_proj";
+
 // What starts the names of one expert's modules.
 std::string expert_prefix(const Architecture& architecture, const std::string& layer_prefix,
                           int64_t expert);
@@ -19,11 +22,8 @@ std::optional<std::string> stack_of(const Architecture& architecture, const std:
 // The reverse.
 std::string module_in_stack(const std::string& stack, int64_t expert);
 
-// From a checkpoint's tensors to the decoder's. A tensor may be undefined, if only names count.
-void unstack_experts(const Architecture& architecture, NamedTensors& tensors,
-                     const std::string& origin);
-// The reverse, with the names of the published checkpoints.
-LazyTensors stack_experts(const Architecture& architecture, LazyTensors weights);
+// The names of all stacks: kExpertIn and kExpertOut of each layer that has experts.
+std::vector<std::string> stacks_of(const Architecture& architecture);
 
 // Removes the tensors of a stack's modules that have this `ending`, and gives them as one, with the
 // experts along a new first axis.

@@ -45,7 +45,14 @@ Tensor embed(const Decoder& decoder, const BatchPass& pass, const ops::Batch& ba
     x = x.mul(scale.to(ops::scalar_type_of(context.precision)).to(at::kFloat));
   }
   if (!a.scales_positions) x = with_positions(x);
+  if (decoder.embedding_norm.weight.defined())
+    x = ops::norm(context.with_fp32_results(), x, decoder.embedding_norm);
+  if (decoder.layer_inputs) x = decoder.layer_inputs->forward(pass, batch.tokens, x);
   return ops::dropout(context, x, pass.options.dropout.embedding, 0);
+}
+
+bool has_shortcuts(const Architecture& a) {
+  return a.layer_input_size > 0 || a.layer_kinds.back().keys_from;
 }
 
 // A recomputed layer keeps it until the backward pass.
@@ -53,17 +60,20 @@ std::shared_ptr<const BatchPass> begin_pass(const Decoder& decoder, const ops::C
                                             const ops::Batch& batch,
                                             const ForwardOptions& options) {
   const Architecture& a = decoder.architecture();
-  BatchPass pass{a, context, options, batch.segments, batch.token_mask};
+  BatchPass pass{a, context, options, batch.segments, batch.token_mask, batch.positions};
   const data::Batch& host = batch.host;
+  pass.tokens = host.size() - std::ranges::count(host.tokens, data::kPadding);
+  pass.is_differentiated = c10::GradMode::is_enabled();
+  if (a.convolution_taps > 0 && options.states.empty()) {
+    pass.lineage = std::make_shared<const ops::Lineage>(*context.backend, host.segments, host.lanes,
+                                                        a.convolution_taps);
+  }
   const int64_t length = host.longest > 0 ? host.longest : std::ranges::max(host.positions) + 1;
   for (const Rope& rope : a.ropes) {
     pass.rotations.push_back(
-        angles_of(context, batch, rope.frequencies_for(length), rope.amplitude, a.head_size));
+        angles_of(context, batch, rope.frequencies_for(length), rope.amplitude, rope.head_size));
   }
-  if (decoder.sharding) {
-    pass.tp_rank = decoder.sharding->mesh().tp().rank();
-    pass.tp_size = decoder.sharding->mesh().tp().size();
-  }
+  if (decoder.sharding) pass.tp_rank = decoder.sharding->mesh().tp().rank();
   return std::make_shared<const BatchPass>(std::move(pass));
 }
 
@@ -72,15 +82,15 @@ std::shared_ptr<const BatchPass> begin_pass(const Decoder& decoder, const ops::C
 Tensor Decoder::forward(const ops::Context& context, const ops::Batch& batch,
                         const ForwardOptions& options) const {
   const auto pass = begin_pass(*this, context, batch, options);
-  ops::LayerStack stack{.count = architecture_.layers,
-                        .recomputed = options.recomputed_layers,
-                        .precision = context.precision,
-                        .writes_cache = options.cache != nullptr,
-                        .forward =
-                            [this, pass](int64_t index, const Tensor& x, bool again) {
-                              return layers[index].forward({*pass, index, again}, x);
-                            },
-                        .parameters = std::bind_front(&Decoder::tensors_of_layer, this)};
+  ops::LayerStack stack{
+      .count = architecture_.layers,
+      .recomputed = options.recomputed_layers,
+      .precision = context.precision,
+      .has_side_effects = options.cache != nullptr || has_shortcuts(architecture_),
+      .forward = [this, pass](
+                     int64_t index, const Tensor& x,
+                     bool again) { return layers[index].forward({*pass, index, again}, x); },
+      .parameters = std::bind_front(&Decoder::tensors_of_layer, this)};
   if (sharding) {
     sharding->before_layer(0);  // The tables arrive with it.
     stack.before = [this](int64_t index) {

@@ -1,5 +1,9 @@
 #include "hone/model/image_encoder.h"
 
+#include <algorithm>
+#include <array>
+
+#include "hone/model/blocks/layer_inputs.h"
 #include "hone/model/expert_stacks.h"
 
 namespace hone::model {
@@ -18,7 +22,9 @@ std::string text_name(const std::string& name) {
 }
 
 std::string name_in_files(const Architecture& architecture, const std::string& name) {
-  return architecture.whole_config.is_null() ? name : std::string(kTextInFiles) + name;
+  const bool is_nested =
+      !architecture.whole_config.is_null() && architecture.stored.nests_text_model;
+  return is_nested ? std::string(kTextInFiles) + name : name_in_memory(architecture, name);
 }
 
 std::string name_in_memory(const Architecture& architecture, const std::string& name) {
@@ -27,14 +33,22 @@ std::string name_in_memory(const Architecture& architecture, const std::string& 
 }
 
 std::vector<std::string> spellings_of(const Architecture& architecture, const std::string& name) {
-  if (const auto stack = stack_of(architecture, name)) return {*stack};
-  if (architecture.whole_config.is_null() || is_of_image_encoder(name)) return {name};
-  return {name, name_in_memory(architecture, name), name_in_files(architecture, name)};
+  const std::string own = stack_of(architecture, name).value_or(name);
+  if (architecture.whole_config.is_null() || is_of_image_encoder(architecture, own)) return {own};
+  return {own, name_in_memory(architecture, own), name_in_files(architecture, own)};
 }
 
-bool is_of_image_encoder(const std::string& name) {
-  const std::string key = encoder_key(name);
-  return key.starts_with("vision_tower.") || key.starts_with("multi_modal_projector.");
+bool is_of_image_encoder(const Architecture& architecture, const std::string& name) {
+  if (architecture.whole_config.is_null() || text_name(name) != name) return false;
+  const ModuleNames& names = architecture.names;
+  const auto is_under = [&](const std::string& module) {
+    return (name + ".").starts_with(module + ".");
+  };
+  const std::array<std::string, 6> parts = {names.tokens, names.layer,      names.final_norm,
+                                            kLayerTable,  kLayerProjection, kLayerProjectionNorm};
+  return !is_under(names.head) && std::ranges::none_of(parts, [&](const std::string& part) {
+    return is_under(names.body + part);
+  });
 }
 
 std::string encoder_key(std::string name) {

@@ -5,9 +5,10 @@
 
 #include "hone/model/architecture.h"
 
-// Gemma 3 from 4B up sees images. hone runs its text part, under the names that a text model has.
-// transformers puts that part under `language_model.` in files, and did so in memory until 4.52.
-// Since then it is under `model.language_model.` in memory, and so in peft's adapters.
+// Of a model that also sees images or hears sound, hone runs the text part, under the names that a
+// text model has. transformers has that part under `model.language_model.` in memory, and so in
+// peft's adapters. Older models have it under `language_model.` in files. All the rest counts as
+// the encoder.
 namespace hone::model {
 
 // hone's name for a tensor or module of the text part, from either spelling. Others stay.
@@ -18,7 +19,8 @@ std::string name_in_files(const Architecture& architecture, const std::string& n
 std::string name_in_memory(const Architecture& architecture, const std::string& name);
 std::vector<std::string> spellings_of(const Architecture& architecture, const std::string& name);
 
-bool is_of_image_encoder(const std::string& name);
+// For a name of the whole model's, or one of hone's.
+bool is_of_image_encoder(const Architecture& architecture, const std::string& name);
 // The same for every spelling of one of the encoder's names.
 std::string encoder_key(std::string name);
 

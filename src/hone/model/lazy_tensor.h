@@ -14,9 +14,10 @@ struct LazyTensor {
   std::vector<int64_t> shape;
   at::ScalarType type = at::kFloat;
   std::function<Tensor()> make;
+  bool is_made = false;  // So that make() costs neither time nor memory.
 
   static LazyTensor of(const Tensor& tensor) {
-    return {tensor.sizes().vec(), tensor.scalar_type(), [tensor] { return tensor; }};
+    return {tensor.sizes().vec(), tensor.scalar_type(), [tensor] { return tensor; }, true};
   }
 };
 

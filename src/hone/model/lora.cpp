@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
@@ -44,8 +45,9 @@ void add_matrices(Decoder& decoder, const config::Lora& lora, Random random) {
   const std::vector<std::string> selected = select_modules(decoder, lora);
   const LoraSizes sizes(lora, decoder.architecture());
   sizes.refuse_idle_patterns(selected);
+  const std::set<std::string> is_target(selected.begin(), selected.end());
   const auto is_selected = [&](const std::string& name, bool has_dora) {
-    if (std::ranges::find(selected, name) == selected.end()) return false;
+    if (!is_target.contains(name)) return false;
     if (lora.dora && !has_dora)
       throw InputError("model.lora.dora: DoRA cannot adapt {}; take it out of the targets", name);
     if (sizes.rank(name) > kHighestRank) {
@@ -60,9 +62,10 @@ void add_matrices(Decoder& decoder, const config::Lora& lora, Random random) {
                                                random.fork(name));
   }
   const Tensor& like = decoder.tokens.weight;  // Which is never deferred.
-  for (const auto& [name, layer] : decoder.linears()) {
-    const bool has_dora =
-        layer != &decoder.head.projection && !stack_of(decoder.architecture(), name);
+  for (const auto& [name, layer] : decoder.adaptable_linears()) {
+    const Architecture& a = decoder.architecture();
+    const bool has_dora = layer != &decoder.head.projection && !stack_of(a, name) &&
+                          (a.experts == 0 || !config::has_ending(name, a.names.router));
     if (!is_selected(name, has_dora)) continue;
     const int64_t rank = sizes.rank(name);
     layer->adapter = {initial_a(*layer, rank, lora, random.fork(name), like),
@@ -75,8 +78,9 @@ void add_matrices(Decoder& decoder, const config::Lora& lora, Random random) {
 void tell_of_fused_layers(Decoder& decoder, const config::Lora& lora) {
   const ModuleNames& names = decoder.architecture().names;
   const std::vector<std::string> adapted = adapted_modules(decoder);
-  for (const auto& [part, module] :
-       {std::pair{"q_proj", names.attention_in[0]}, {"gate_proj", names.mlp_in[0]}}) {
+  const bool is_of_experts = decoder.architecture().experts > 0 && lora.experts;
+  for (const auto& [part, module] : {std::pair{"q_proj", names.attention_in[0]},
+                                     {"gate_proj", is_of_experts ? kExpertIn : names.mlp_in[0]}}) {
     const std::string& fused = module;
     const auto is_it = [&](const std::string& name) { return name.ends_with(fused); };
     if (config::has_ending(fused, part) || std::ranges::count(lora.targets.names, part) == 0 ||
@@ -145,7 +149,7 @@ bool has_adapters_of(Model& model, const config::Lora& lora) {
 }
 
 void configure_adapters(Model& model, const config::Lora& lora) {
-  for (const auto& [name, layer] : model.decoder.linears()) {
+  for (const auto& [name, layer] : model.decoder.adaptable_linears()) {
     if (!layer->adapter) continue;
     layer->adapter->dropout = lora.dropout;
     layer->adapter->site = Random(0).fork(name).bits(0);

@@ -40,7 +40,7 @@ Names names_in(const std::vector<NamedLinear>& layers) {
 Names adaptable(Decoder& decoder) {
   Names names;
   for (const NamedTable& table : decoder.tables()) names.push_back(table.name);
-  for (const NamedLinear& linear : decoder.linears()) names.push_back(linear.name);
+  for (const NamedLinear& linear : decoder.adaptable_linears()) names.push_back(linear.name);
   return names;
 }
 
@@ -52,28 +52,82 @@ Names modules_where(const Architecture& architecture, Names modules, const Test&
   return modules;
 }
 
+bool has(const Names& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
+
+// The target that a name in a list means among the experts, if that is another. peft reads the
+// names of their parts in the files so.
+std::optional<std::string> expert_target(const Architecture& a, const std::string& name) {
+  if (a.experts == 0 || a.expert_style == ExpertStyle::kGranite) return std::nullopt;
+  const Names& parts = a.stored.expert_parts;
+  if (name == "gate_proj" || name == "up_proj") return fmt::format("experts.{}", kExpertIn);
+  if (!has(parts, name)) return std::nullopt;
+  return fmt::format("experts.{}", name == parts.back() ? kExpertOut : kExpertIn);
+}
+
+// How many of the targets mean the experts' one matrix for gate and up.
+int64_t halves_named(const Architecture& architecture, const config::Lora& lora) {
+  return std::ranges::count_if(lora.targets.names, [&](const std::string& name) {
+    return expert_target(architecture, name).value_or("").ends_with(kExpertIn);
+  });
+}
+
 // People keep one list of targets for every model, and peft passes over these where they are fused.
-bool is_part_of_fused(const ModuleNames& names, const std::string& target) {
+bool is_part_of_fused(const Architecture& a, const std::string& target) {
   if (target == "gate_proj" || target == "up_proj")
-    return has_ending(names.mlp_in[0], "gate_up_proj");
+    return a.experts > 0 || has_ending(a.names.mlp_in[0], "gate_up_proj");
   return (target == "q_proj" || target == "k_proj" || target == "v_proj") &&
-         has_ending(names.attention_in[0], "qkv_proj");
+         has_ending(a.names.attention_in[0], "qkv_proj");
 }
 
 Names select_by_names(const Architecture& architecture, const Names& modules, const Names& names) {
+  const auto means = [&](const std::string& name, const std::string& module) {
+    return has_ending(module, name) ||
+           has_ending(module, expert_target(architecture, name).value_or(name));
+  };
   Names selected = modules_where(architecture, modules, [&](const std::string& module) {
-    return std::ranges::any_of(names, [&](const auto& name) { return has_ending(module, name); });
+    return std::ranges::any_of(names, [&](const auto& name) { return means(name, module); });
   });
   for (const std::string& name : names) {
-    const auto is_it = [&](const std::string& module) { return has_ending(module, name); };
-    if (!modules_where(architecture, selected, is_it).empty()) continue;
-    if (!selected.empty() && is_part_of_fused(architecture.names, name)) continue;
+    if (!modules_where(architecture, selected, std::bind_front(means, name)).empty()) continue;
+    if (!selected.empty() && is_part_of_fused(architecture, name)) continue;
     const Names known = distinct_last_parts(modules);
     const auto near = nearest(name, known);
     throw InputError("model.lora.targets: `{}` matches no layer; {}this model has {}", name,
                      near ? fmt::format("did you mean `{}`? ", *near) : "", fmt::join(known, ", "));
   }
   return selected;
+}
+
+// Most of such a model is its experts, so targets that are meant for its MLPs must reach them.
+void check_experts(const Architecture& a, const config::Lora& lora, const Names& selected) {
+  if (a.experts == 0 || !lora.experts) return;
+  if (halves_named(a, lora) == 1) {
+    throw InputError(
+        "model.lora.targets: each expert's gate and up are one matrix, {}; name both or neither, "
+        "or "
+        "set model.lora.experts to false",
+        kExpertIn);
+  }
+  if (std::ranges::any_of(selected,
+                          [&](const auto& name) { return stack_of(a, name).has_value(); }))
+    return;
+  const auto is_of_mlp = [&](const std::string& name) {
+    return last_part(name) == last_part(a.names.mlp_out) ||
+           std::ranges::any_of(a.names.mlp_in, [&](const auto& part) {
+             return last_part(name) == last_part(part);
+           });
+  };
+  const std::string& pattern = lora.targets.pattern;
+  if (std::ranges::none_of(selected, is_of_mlp) && pattern.find("up_proj") == std::string::npos)
+    return;
+  throw InputError(
+      "model.lora.targets: they would miss every expert; add {} and {}, or set model.lora.experts "
+      "to false if that is meant",
+      kExpertIn, kExpertOut);
+}
+
+bool is_router(const Architecture& architecture, const std::string& module) {
+  return architecture.experts > 0 && has_ending(module, architecture.names.router);
 }
 
 Names select_by_pattern(const Architecture& architecture, const Names& modules,
@@ -137,6 +191,12 @@ Names select_modules(Decoder& decoder, const config::Lora& lora) {
   });
   if (selected.empty())
     throw InputError("model.lora.targets: each of them is in modules_to_save; leave one to adapt");
+  if (!lora.experts) {
+    std::erase_if(selected, [&](const auto& module) { return stack_of(a, module).has_value(); });
+    if (selected.empty())
+      throw InputError("model.lora.experts: is false, but all targets are experts; remove the key");
+  }
+  check_experts(a, lora, selected);
   return selected;
 }
 
@@ -145,7 +205,7 @@ Names adapted_modules(Decoder& decoder) {
   for (const auto& [name, table] : decoder.tables()) {
     if (table->adapter) modules.push_back(name);
   }
-  for (const auto& [name, layer] : decoder.linears()) {
+  for (const auto& [name, layer] : decoder.adaptable_linears()) {
     if (layer->adapter) modules.push_back(name);
   }
   return modules;
@@ -186,7 +246,8 @@ Names copied_parameters(const Decoder& decoder) {
 Names target_modules_of(Decoder& decoder) {
   const Architecture& a = decoder.architecture();
   Names modules = adapted_modules(decoder);
-  std::erase_if(modules, [&](const std::string& name) { return stack_of(a, name).has_value(); });
+  std::erase_if(modules,
+                [&](const std::string& name) { return stack_of(a, name) || is_router(a, name); });
   const Names brief = distinct_last_parts(modules);
   const bool is_enough =
       a.whole_config.is_null() && select_by_names(a, adaptable(decoder), brief) == modules;
@@ -194,11 +255,13 @@ Names target_modules_of(Decoder& decoder) {
 }
 
 Names target_parameters_of(Decoder& decoder) {
-  std::set<std::string> stacks;
+  const Architecture& a = decoder.architecture();
+  std::set<std::string> parameters;
   for (const std::string& module : adapted_modules(decoder)) {
-    if (const auto stack = stack_of(decoder.architecture(), module)) stacks.insert(*stack);
+    if (const auto stack = stack_of(a, module)) parameters.insert(*stack);
+    if (is_router(a, module)) parameters.insert(module + ".weight");
   }
-  return {stacks.begin(), stacks.end()};
+  return in_memory(a, {parameters.begin(), parameters.end()});
 }
 
 Names modules_to_save_of(const Decoder& decoder) {
@@ -223,7 +286,9 @@ LoraSizes::LoraSizes(config::Lora lora, const Architecture& architecture, std::s
 
 std::optional<size_t> LoraSizes::first_match(const std::vector<text::Pattern>& patterns,
                                              const std::string& module) const {
-  const Names spellings = spellings_of(architecture_, module);
+  Names spellings = spellings_of(architecture_, module);
+  if (is_router(architecture_, module))
+    spellings.push_back(name_in_memory(architecture_, module) + ".weight");
   for (size_t i = 0; i < patterns.size(); ++i) {
     for (const std::string& name : spellings) {
       if (patterns[i].find(name, 0)) return i;
@@ -232,14 +297,20 @@ std::optional<size_t> LoraSizes::first_match(const std::vector<text::Pattern>& p
   return std::nullopt;
 }
 
+// As in peft, two targets that are one matrix get the ranks of both.
+int64_t LoraSizes::targets_in(const std::string& module) const {
+  const bool is_fused = module.ends_with(kExpertIn) && stack_of(architecture_, module);
+  return is_fused && halves_named(architecture_, lora_) > 1 ? 2 : 1;
+}
+
 int64_t LoraSizes::rank(const std::string& module) const {
   const std::optional<size_t> match = first_match(ranks_, module);
-  return match ? lora_.rank_pattern[*match].second : lora_.rank;
+  return match ? lora_.rank_pattern[*match].second : lora_.rank * targets_in(module);
 }
 
 double LoraSizes::alpha(const std::string& module) const {
   const std::optional<size_t> match = first_match(alphas_, module);
-  return match ? lora_.alpha_pattern[*match].second : lora_.resolved_alpha();
+  return match ? lora_.alpha_pattern[*match].second : lora_.resolved_alpha() * targets_in(module);
 }
 
 double LoraSizes::scale(const std::string& module) const {

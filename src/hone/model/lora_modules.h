@@ -44,6 +44,7 @@ class LoraSizes {
   void refuse_idle_patterns(const std::vector<std::string>& modules) const;
 
  private:
+  int64_t targets_in(const std::string& module) const;
   std::optional<size_t> first_match(const std::vector<text::Pattern>& patterns,
                                     const std::string& module) const;
 

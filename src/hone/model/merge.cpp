@@ -50,7 +50,7 @@ Merged merged(Decoder decoder) {
       return matrix;
     });
   }
-  for (const auto& [name, layer] : decoder.linears()) {
+  for (const auto& [name, layer] : decoder.adaptable_linears()) {
     const auto rows = layer == &decoder.head.projection ? decoder.head.rows : std::nullopt;
     if (!layer->adapter && !layer->weight.quantized && !rows) continue;
     merge(name, [source, module = name, own = *layer, rows] {

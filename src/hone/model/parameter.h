@@ -15,7 +15,9 @@ enum class Role {
   kBias,
   kMagnitude,  // DoRA's lengths.
   kTokenRows,  // Rows that are trained in place of a frozen table's.
-  kRouter,     // Chooses among experts. It is neither quantised nor adapted.
+  kRouter,     // Chooses among experts. It is neither quantised nor in `all-linear`.
+  kFilter,     // A convolution's weight.
+  kBuffer,     // Saved with the model, and never trained.
 };
 
 // Whether only LoRA has it. Decoder::is_adaptation() also knows of copied modules.

@@ -35,13 +35,14 @@ void scale_as_yarn(JsonKeys& keys, double stretch, Rope& rope) {
   };
   const double over = keys.number("mscale", 0);
   const double under = keys.number("mscale_all_dim", 0);
+  rope.sharpening = sharpening(under);
   rope.amplitude =
       keys.number("attention_factor",
                   over > 0 && under > 0 ? sharpening(over) / sharpening(under) : sharpening(1));
   const double fast = positive(keys, "beta_fast", 32);
   const double slow = positive(keys, "beta_slow", 1);
   const bool truncates = keys.flag("truncate", true);
-  keys.skip({"finetuned"});
+  keys.skip({"finetuned", "attn_factor", "max_position_embeddings"});  // As transformers does.
   rope.has_custom_ramp = fast != 32 || slow != 1 || !truncates || rope.amplitude != sharpening(1);
 
   const auto pairs = static_cast<double>(rope.frequencies.size());
@@ -74,10 +75,20 @@ void scale_as_longrope(JsonKeys& keys, double stretch, Rope& rope) {
   rope.frequencies = divided_by("short_factor");
 }
 
+// The frequencies of a whole head, of which only the fastest turn.
+void scale_in_proportion(JsonKeys& keys, Rope& rope) {
+  const double share = keys.number("partial_rotary_factor", 1);
+  rope.factor = positive(keys, "factor", 1);
+  const auto turned = static_cast<size_t>(std::min(share, 1.0) * rope.frequencies.size());
+  for (size_t i = 0; i < rope.frequencies.size(); ++i)
+    rope.frequencies[i] = i < turned ? rope.frequencies[i] / static_cast<float>(rope.factor) : 0;
+}
+
 int64_t count_pairs(JsonKeys& keys, JsonKeys& parameters, const RopeDefaults& defaults) {
   const std::string key = "partial_rotary_factor";
-  const double share = parameters.number(key, keys.number(key, 1));
-  const bool may_turn_part = defaults.is_phi || defaults.is_own;
+  const bool may_turn_part = defaults.turned > 0;
+  const double share =
+      parameters.number(key, keys.number(key, may_turn_part ? defaults.turned : 1));
   if (share > 1 || (share < 1 && !may_turn_part)) {
     keys.refuse(key, may_turn_part ? "use at most 1" : "only 1 is supported in this model_type");
   }
@@ -114,12 +125,15 @@ Rope read_rope(JsonKeys& keys, JsonKeys parameters, const RopeDefaults& defaults
     keys.refuse("rope_interleaved", "is not supported; convert the model to transformers' layout");
   }
   Rope rope{.type = parameters.text("rope_type", parameters.text("type", "default")),
+            .head_size = defaults.head_size,
             .theta = positive(parameters, "rope_theta", defaults.theta)};
   if (defaults.is_phi && (rope.type == "su" || rope.type == "yarn")) rope.type = "longrope";
   const std::string trained = "original_max_position_embeddings";
   rope.trained_positions = parameters.size(trained, defaults.max_positions);
   rope.trained_positions = keys.size(trained, defaults.is_phi ? 4096 : rope.trained_positions);
-  rope.frequencies.resize(count_pairs(keys, parameters, defaults));
+  JsonKeys none(Json::object(), "");
+  rope.frequencies.resize(
+      count_pairs(keys, rope.type == "proportional" ? none : parameters, defaults));
   rope.frequencies = rope.unscaled_frequencies();
 
   const double stretch = static_cast<double>(defaults.max_positions) / rope.trained_positions;
@@ -132,12 +146,18 @@ Rope read_rope(JsonKeys& keys, JsonKeys parameters, const RopeDefaults& defaults
     scale_as_yarn(parameters, stretch, rope);
   } else if (rope.type == "longrope") {
     scale_as_longrope(parameters, stretch, rope);
+  } else if (rope.type == "proportional") {
+    scale_in_proportion(parameters, rope);
+  } else if (rope.type == "dynamic") {
+    positive(parameters, "factor");  // It matters only beyond the positions that hone allows.
   } else if (rope.type != "default") {
-    parameters.refuse(
-        "rope_type",
-        fmt::format("`{}` is not supported; only default, linear, llama3, yarn and longrope are",
-                    rope.type));
+    parameters.refuse("rope_type",
+                      fmt::format("`{}` is not supported; only default, linear, dynamic, llama3, "
+                                  "yarn, longrope and proportional are",
+                                  rope.type));
   }
+  if (defaults.grows_queries) rope.query_growth = parameters.number("llama_4_scaling_beta", 0);
+  parameters.skip({"mrope_section", "mrope_interleaved"});  // In text, the three axes are equal.
   parameters.refuse_unread();
   return rope;
 }

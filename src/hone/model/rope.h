@@ -10,6 +10,7 @@ namespace hone::model {
 // A rotary position embedding.
 struct Rope {
   std::string type = "default";
+  int64_t head_size = 0;
   double theta = 0;
   double factor = 1;
   int64_t trained_positions = 0;  // Before the scaling stretched them.
@@ -18,6 +19,8 @@ struct Rope {
   std::vector<float> frequencies;       // The angle per position of each pair in a head.
   std::vector<float> long_frequencies;  // LongRoPE's, for a sequence beyond trained_positions.
   double amplitude = 1;                 // Of the sines and cosines.
+  double sharpening = 1;                // By mscale_all_dim, for DeepSeek's scores.
+  double query_growth = 0;  // Queries grow by this times log(1 + position // trained_positions).
 
   std::vector<float> unscaled_frequencies() const;
   const std::vector<float>& frequencies_for(int64_t length) const {
@@ -30,8 +33,10 @@ struct RopeDefaults {
   int64_t head_size = 0;
   int64_t max_positions = 0;
   double theta = 10000;
-  bool is_phi = false;  // May turn a part of each head, and has older names for LongRoPE.
-  bool is_own = false;  // hone's own family: may turn a part of each head, or neighbours.
+  double turned = 0;    // The share of each head. With 0, the family can only turn all of it.
+  bool is_phi = false;  // Has older names for LongRoPE.
+  bool is_own = false;  // hone's own family, which may turn neighbours.
+  bool grows_queries = false;
 };
 
 // From `rope_parameters` as transformers 5 writes it, or `rope_theta` and `rope_scaling` as

@@ -7,6 +7,11 @@
 namespace hone::model {
 namespace {
 
+Tensor stack_defined(Tensors by_layer) {
+  std::erase_if(by_layer, [](const Tensor& tensor) { return !tensor.defined(); });
+  return at::stack(by_layer);
+}
+
 // [layers, experts]
 Tensor counts_in(const Tensor& sums) { return sums.slice(0, 1); }
 
@@ -15,10 +20,12 @@ Tensor all_choices(const Tensor& sums) { return counts_in(sums).sum().clamp_min(
 
 }  // namespace
 
-RouterStats::RouterStats(const Architecture& architecture, at::Device device)
-    : probabilities_(architecture.layers,
-                     at::zeros({architecture.experts}, at::device(device).dtype(at::kDouble))),
-      counts_(probabilities_) {}
+RouterStats::RouterStats(const Architecture& architecture, at::Device device) {
+  const Tensor zeros = at::zeros({architecture.experts}, at::device(device).dtype(at::kDouble));
+  for (const LayerKind& kind : architecture.layer_kinds)
+    probabilities_.push_back(kind.has_experts ? zeros : Tensor());
+  counts_ = probabilities_;
+}
 
 void RouterStats::add(int64_t layer, const Tensor& chosen, const Tensor& logits,
                       const Tensor& token_mask) {
@@ -30,7 +37,7 @@ void RouterStats::add(int64_t layer, const Tensor& chosen, const Tensor& logits,
 }
 
 Tensor RouterStats::sums() const {
-  return at::cat({at::stack(probabilities_).sum(0, /*keepdim=*/true), at::stack(counts_)});
+  return at::cat({stack_defined(probabilities_).sum(0, /*keepdim=*/true), stack_defined(counts_)});
 }
 
 Tensor expert_loads(const Tensor& sums) { return counts_in(sums).sum(0).div(all_choices(sums)); }

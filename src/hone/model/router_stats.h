@@ -15,11 +15,11 @@ class RouterStats {
   void add(int64_t layer, const Tensor& chosen, const Tensor& logits, const Tensor& token_mask);
 
   // [1 + layers, experts] of fp64: each expert's summed probabilities, and then its count in each
-  // layer. The sum of several ranks' is that of all their tokens.
+  // layer that has experts. The sum of several ranks' is that of all their tokens.
   Tensor sums() const;
 
  private:
-  // For each layer, [experts].
+  // For each layer, [experts]; undefined for a dense one.
   Tensors probabilities_;
   Tensors counts_;
 };

@@ -1,6 +1,9 @@
 #include "hone/model/sharding.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <set>
 
 #include "hone/model/deferred.h"
 #include "hone/ops/autograd.h"
@@ -39,7 +42,7 @@ class Sharding::ShardPlan {
   using Whole = std::function<const ops::Linear&()>;
 
   // What a cut comes to on this mesh.
-  Cut effective(const Cut& cut) const { return tp_.size() == 1 ? Cut{} : cut; }
+  Cut effective(const Cut& cut) const { return tp_.size() == 1 || cut.runs.empty() ? Cut{} : cut; }
 
   Tensor own_part(const Cut& cut, const Tensor& whole) const {
     return effective(cut).part(whole.detach(), tp_.rank(), tp_.size());
@@ -79,7 +82,7 @@ class Sharding::ShardPlan {
   void add_quantized(ops::Linear& layer, const Cut& of_matrix, const Whole& whole) {
     using Parts = ops::QuantizedWeight;
     const auto cut_up = [this, of_matrix](const ops::QuantizedWeight& weight) {
-      if (tp_.size() == 1) return weight;
+      if (effective(of_matrix).runs.empty()) return weight;
       return weight.cut([&](const Tensor& values) { return own_part(of_matrix, values); });
     };
     const auto placed = std::make_shared<Parts>(cut_up(*layer.weight.quantized));
@@ -103,7 +106,8 @@ class Sharding::ShardPlan {
                    const Whole& whole) {
     const bool cuts_inputs = of_matrix.dim == 1;
     const Cut of_outputs = cuts_inputs ? Cut{} : of_matrix;
-    add(name + ".lora_A.weight", adapter.a, cuts_inputs ? of_matrix : Cut{}, !cuts_inputs);
+    add(name + ".lora_A.weight", adapter.a, cuts_inputs ? of_matrix : Cut{},
+        !of_outputs.runs.empty());
     add(name + ".lora_B.weight", adapter.b, of_outputs, cuts_inputs);
     if (!adapter.magnitude) return;
     add(name + kMagnitudeSuffix, adapter.magnitude->lengths, of_outputs, cuts_inputs,
@@ -118,8 +122,10 @@ class Sharding::ShardPlan {
     if (kind == Kind::kInputs && layer.adapter) layer.adapter->first_input = layer.shard->first;
   }
 
-  void add_linear(const std::string& name, ops::Linear& layer, Kind kind,
-                  const std::vector<int64_t>& runs) {
+  void add_linear(const Module& module, ops::Linear& layer) {
+    const std::string& name = module.name;
+    const auto& [axis, runs] = module.split;
+    const Kind kind = axis == Split::Axis::kInputs ? Kind::kInputs : Kind::kOutputs;
     const Whole whole = filler(name, layer);
     const Cut of_matrix{kind == Kind::kInputs ? 1 : 0, runs};  // As [out, in].
     if (layer.weight.quantized) {
@@ -128,27 +134,30 @@ class Sharding::ShardPlan {
       add(name + ".weight", layer.weight.values,
           {layer.weight.transposed ? 1 - of_matrix.dim : of_matrix.dim, runs}, false,
           [whole] { return whole().weight.values; });
-      units_.back().back().is_factor = true;
+      units_.back().back().is_factor = module.role == Role::kLinear;
     }
     add(name + ".bias", layer.bias, kind == Kind::kInputs ? Cut{} : of_matrix);
     if (layer.adapter) add_adapter(name, *layer.adapter, of_matrix, whole);
-    set_shard(layer, kind, runs[0]);
+    if (!runs.empty()) set_shard(layer, kind, runs[0]);
+  }
+
+  void add_modules(const Modules& modules) {
+    for (const Module& module : modules) {
+      const bool is_partial = module.split.axis == Split::Axis::kHeads;
+      if (auto* const* linear = std::get_if<ops::Linear*>(&module.value)) {
+        add_linear(module, **linear);
+      } else if (auto* const* norm = std::get_if<ops::Norm*>(&module.value)) {
+        add_norm(module.name, **norm, is_partial);
+      } else if (Tensor& tensor = *std::get<Tensor*>(module.value); tensor.defined()) {
+        // Its outputs are along its last dimension.
+        add(module.name, tensor, {tensor.dim() - 1, module.split.sections}, is_partial);
+      }
+    }
   }
 
   void add_layer(size_t index) {
     units_.emplace_back();
-    for (const Module& module : decoder_.modules(index)) {
-      const auto& [axis, sections] = module.split;
-      const bool is_partial = axis == Split::Axis::kHeads;
-      if (auto* const* linear = std::get_if<ops::Linear*>(&module.value)) {
-        add_linear(module.name, **linear,
-                   axis == Split::Axis::kInputs ? Kind::kInputs : Kind::kOutputs, sections);
-      } else if (auto* const* norm = std::get_if<ops::Norm*>(&module.value)) {
-        add_norm(module.name, **norm, is_partial);
-      } else {
-        add(module.name, *std::get<Tensor*>(module.value), {}, is_partial);
-      }
-    }
+    add_modules(decoder_.modules(index));
   }
 
   void add_table(const std::string& name, ops::Embedding& table, const Cut& by_rows) {
@@ -173,6 +182,7 @@ class Sharding::ShardPlan {
     units_.emplace_back();
     add_table(names.body + names.tokens, decoder_.tokens, by_rows);
     add_table(names.body + names.positions, decoder_.positions, {});
+    add_modules(decoder_.input_modules());
     add_norm(names.body + names.final_norm, decoder_.final_norm);
     ops::Linear& head = decoder_.head.projection;
     if (!a.tied_head) {
@@ -194,19 +204,51 @@ class Sharding::ShardPlan {
   ops::Linear filled_;
 };
 
+namespace {
+
+// The sizes that tp divides, by what they count.
+std::map<std::string_view, std::set<int64_t>> divided_sizes(const Architecture& a) {
+  std::map<std::string_view, std::set<int64_t>> sizes;
+  for (const LayerKind& kind : a.layer_kinds) {
+    if (kind.attends() && !a.norms_span_heads) sizes["heads"].insert(kind.kv_heads);
+    sizes["MLP"].insert(kind.has_experts ? a.expert_size : kind.mlp_size);
+  }
+  if (a.shared_expert_size > 0) sizes["MLP"].insert(a.shared_expert_size);
+  return sizes;
+}
+
+}  // namespace
+
 bool divides(const Architecture& architecture, int tp) {
-  const Architecture& a = architecture;
-  return a.kv_heads % tp == 0 && a.mlp_size % tp == 0 && a.vocab_size >= tp;
+  for (const auto& [what, sizes] : divided_sizes(architecture)) {
+    if (std::ranges::any_of(sizes, [&](int64_t size) { return size % tp != 0; })) return false;
+  }
+  return architecture.vocab_size >= tp;
+}
+
+Architecture part_of_rank(Architecture architecture, int tp) {
+  Architecture& a = architecture;
+  const int of_attention = a.norms_span_heads ? 1 : tp;
+  a.heads /= of_attention;
+  a.expert_size /= tp;
+  a.shared_expert_size /= tp;
+  for (LayerKind& kind : a.layer_kinds) {
+    kind.kv_heads /= of_attention;
+    kind.mlp_size /= tp;
+  }
+  return architecture;
 }
 
 void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
                 std::string_view what) {
   const Architecture& a = architecture;
   if (divides(a, shape.tp)) return;
+  auto sizes = divided_sizes(a);
+  if (!sizes.contains("heads")) sizes["heads"] = {a.kv_heads};
   throw InputError(
       "mesh.tp: {} does not divide {}, which has {} heads, {} of them for keys and values, and an "
       "MLP {} wide; use {}",
-      shape.tp, what, a.heads, a.kv_heads, a.mlp_size,
+      shape.tp, what, a.heads, fmt::join(sizes["heads"], " or "), fmt::join(sizes["MLP"], " or "),
       parallel::shapes_of_size(shape.size(), [&](int tp) { return divides(a, tp); }));
 }
 

@@ -74,4 +74,7 @@ inline bool keeps_weights(const Decoder& decoder) {
 // Whether so many tp ranks can share each layer.
 bool divides(const Architecture& architecture, int tp);
 
+// With the sizes that each of them has of the layers.
+Architecture part_of_rank(Architecture architecture, int tp);
+
 }  // namespace hone::model

@@ -11,6 +11,8 @@
 
 #include "hone/base/error.h"
 #include "hone/model/deferred.h"
+#include "hone/model/expert_stacks.h"
+#include "hone/model/image_encoder.h"
 #include "hone/model/lazy_tensor.h"
 #include "hone/model/quantization.h"
 #include "hone/ops/host_tensors.h"
@@ -24,6 +26,9 @@ double draw(const WeightRequest& request, Random random, int64_t index) {
   using Distribution = Initializer::Distribution;
   if (request.distribution == Distribution::kUniform)
     return std::numbers::sqrt3 * (2 * random.uniform(index) - 1);
+  // Qwen3-Next's rates of decay.
+  if (request.distribution == Distribution::kLogOfRate)
+    return std::log(0.01 + 15.99 * random.uniform(index));
   double value = random.normal(index);
   if (request.distribution == Distribution::kNormal) return value;
   for (uint64_t attempt = 0; std::abs(value) > request.cut; ++attempt)
@@ -32,7 +37,8 @@ double draw(const WeightRequest& request, Random random, int64_t index) {
 }
 
 Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType type) {
-  if (request.shape.size() == 1) return ops::new_floats(request.shape).fill_(request.fill);
+  if (request.deviation == 0 && (request.shape.size() == 1 || request.role == Role::kBias))
+    return ops::new_floats(request.shape).fill_(request.fill);
   Tensor weight = at::empty(request.shape, type);
   constexpr int64_t kPiece = 1 << 22;  // A whole table in fp32 could be the run's peak of memory.
   for (const Tensor& piece : weight.view(-1).split(kPiece)) {
@@ -49,8 +55,9 @@ Tensor random_weight(const WeightRequest& request, Random random, at::ScalarType
   return weight;
 }
 
-// By the rule of transformers' llm_int8_skip_modules.
+// By the rule of transformers' llm_int8_skip_modules. Experts are expanded as they are loaded.
 bool is_spared(const Architecture& architecture, const std::string& module) {
+  if (stack_of(architecture, module)) return true;
   for (const std::string& name : spellings_of(architecture, module)) {
     for (const std::string& spared : *architecture.spared_by_nf4) {
       if (name.ends_with(spared) || name.starts_with(spared + ".")) return true;

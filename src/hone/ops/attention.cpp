@@ -1,5 +1,7 @@
 #include "hone/ops/attention.h"
 
+#include <ATen/ops/cat.h>
+
 #include "hone/base/error.h"
 #include "hone/ops/backend.h"
 
@@ -11,6 +13,12 @@ Tensor attention_dropout_keys(const Context& context, int64_t heads, const Atten
   by_head.noise =
       backend.random_bits(backend.random_bits(context.noise, shape.first_head, heads), 0, 1);
   return dropout_keys(by_head, shape.site);
+}
+
+Tensor attention_weights(const Tensor& scores, const Tensor& sinks) {
+  if (!sinks.defined()) return scores.softmax(-1);
+  const Tensor column = sinks.view({-1, 1, 1}).expand_as(scores.narrow(-1, 0, 1));
+  return at::cat({scores, column}, -1).softmax(-1).narrow(-1, 0, scores.size(-1));
 }
 
 Tensor attention(const Context& context, const Tensor& query, const Tensor& key,

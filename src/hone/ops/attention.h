@@ -16,6 +16,7 @@ struct AttentionShape {
   double dropout = 0;      // Of the softmax's weights.
   uint64_t site = 0;       // Tells this dropout's masks from all others.
   int64_t first_head = 0;  // Of a layer with a shard of the heads, for its dropout mask.
+  Tensor sinks;            // [heads], or undefined: the score of one more key, whose value is zero.
 };
 
 // Which tokens see which. Backend::place() makes one, with what its kernels need on the device.
@@ -31,6 +32,9 @@ class Segments {
 
 // [heads * queries]: the dropout keys for each row of attention's weights.
 Tensor attention_dropout_keys(const Context& context, int64_t heads, const AttentionShape& shape);
+
+// The softmax of [..., heads, queries, keys], without the share of the sinks, if they are defined.
+Tensor attention_weights(const Tensor& scores, const Tensor& sinks);
 
 // Causal attention within the segments, over [tokens, heads * head size] inputs. Query heads share
 // key-value heads in equal groups. With fewer queries than keys, they belong to the last tokens,

@@ -8,6 +8,7 @@
 #include "hone/ops/elementwise.h"
 #include "hone/ops/kv_cache.h"
 #include "hone/ops/losses.h"
+#include "hone/ops/recurrence.h"
 
 namespace c10d {
 class Backend;
@@ -35,7 +36,8 @@ struct LayerStack {
   int64_t count = 0;
   int64_t recomputed = 0;  // So many need keep no activations for the backward pass.
   Precision precision = Precision::kFloat32;
-  bool writes_cache = false;
+  // The layers write a cache, or hand each other more than their outputs.
+  bool has_side_effects = false;
   // With `again`, the layer runs a second time, for the backward pass.
   std::function<Tensor(int64_t layer, const Tensor& x, bool again)> forward;
   std::function<Tensors(int64_t layer)> parameters;
@@ -133,6 +135,13 @@ class Backend {
   virtual Tensor attention(const Context& context, const Tensor& query, const Tensor& key,
                            const Tensor& value, const Segments& segments,
                            const AttentionShape& shape) const;
+
+  // Along a row.
+  virtual Tensor convolve(const Tensor& x, const Tensor& weight,
+                          const std::shared_ptr<const Lineage>& lineage) const;
+  virtual Tensor delta_rule(const DeltaInputs& inputs,
+                            const std::shared_ptr<const Lineage>& lineage) const;
+  virtual Tensor resume_delta_rule(const DeltaInputs& inputs, Tensor& states) const;
 
   // On the vocabulary.
   virtual CrossEntropy cross_entropy(const Context& context, const Tensor& hidden, const Head& head,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hone/backends/cuda/backend.h"
+#include "hone/model/sharding.h"
 
 namespace hone::plan {
 namespace {
@@ -21,11 +22,27 @@ int64_t head_gradient_bytes(const ops::Linear& head, int tp) {
   return head.weight.values.requires_grad() ? head.weight.values.numel() * 4 / tp : 0;
 }
 
+// In the mean over the layers.
+int64_t kept_values(const model::Architecture& a, model::Keeping keeping) {
+  int64_t values = 0;
+  for (int64_t layer = 0; layer < a.layers; ++layer)
+    values += model::Layer::kept_values({a, layer}, keeping);
+  return values / a.layers;
+}
+
+// Of the widest feed-forward block, with so many of its experts.
+int64_t widest_mlp(const model::Architecture& a, int64_t experts) {
+  int64_t widest = 0;
+  for (const model::LayerKind& kind : a.layer_kinds)
+    widest = std::max(widest, kind.has_experts ? experts * a.expert_size : kind.mlp_size);
+  return widest;
+}
+
 Extra on_cpu(const model::Model& model, const model::Architecture& a, int64_t tokens, int tp) {
   const ops::Linear& head = model.decoder.head.projection;
-  const model::Keeping keeping{a.experts == 0 && !model::remakes_activations(a),
-                               model.lora && model.lora->dora};
-  const int64_t layer = model::Layer::kept_values(a, keeping) * 4;
+  const model::Keeping keeping{.inputs = !model::remakes_activations(a),
+                               .dora_outputs = model.lora && model.lora->dora};
+  const int64_t layer = kept_values(a, keeping) * 4;
   const int64_t rows = std::min(tokens, ops::chunk_rows(head, ops::Context().logits_at_once));
   return {layer, rows * a.vocab_size * 4 + head_gradient_bytes(head, tp), tokens * layer * 3 / 2};
 }
@@ -38,7 +55,7 @@ int64_t rounded_weight_bytes(const model::Model& model, const model::Architectur
            (parameter.value.element_size() == factor_size && !parameter.value.requires_grad());
   };
   if (std::ranges::all_of(model.decoder.parameters(), stays)) return 0;
-  return std::max<int64_t>(a.experts, 1) * 2 * a.mlp_size * a.hidden_size * factor_size;
+  return 2 * widest_mlp(a, a.experts) * a.hidden_size * factor_size;
 }
 
 Extra on_gpu(const model::Model& model, const model::Architecture& a, const MicroBatch& batch,
@@ -47,8 +64,9 @@ Extra on_gpu(const model::Model& model, const model::Architecture& a, const Micr
   const int64_t factor_size = batch.precision == config::Precision::kFp32 ? 4 : 2;
   const int64_t tokens = batch.tokens;
   const int64_t stream = tokens * a.hidden_size * 4;  // The residual stream, or its gradient.
-  const int64_t layer = model::Layer::kept_values(
-                            a, {.inputs = true, .dora_outputs = model.lora && model.lora->dora}) *
+  const int64_t layer = kept_values(a, {.inputs = true,
+                                        .expert_inputs = true,
+                                        .dora_outputs = model.lora && model.lora->dora}) *
                         size;
 
   const ops::Linear& head = model.decoder.head.projection;
@@ -61,10 +79,11 @@ Extra on_gpu(const model::Model& model, const model::Architecture& a, const Micr
       3 * stream + rows * a.vocab_size / tp * (is_plain ? 2 : 6) + head_gradient_bytes(head, tp) +
       (weight.element_size() != factor_size ? weight.numel() * factor_size / tp : 0);
 
-  const bool attends_in_blocks = factor_size == 4 || a.attention_soft_cap > 0;
+  const bool attends_in_blocks =
+      factor_size == 4 || a.attention_soft_cap > 0 || !a.names.sinks.empty();
   const int64_t scores =
       attends_in_blocks ? 5 * 4 * std::min(Cuda::kScoresAtOnce, a.heads * tokens * tokens) : 0;
-  const int64_t wide = tokens * std::max<int64_t>(a.experts_per_token, 1) * a.mlp_size * size;
+  const int64_t wide = tokens * widest_mlp(a, a.experts_per_token) * size;
   return {layer, at_head,
           stream + std::max(2 * wide + rounded_weight_bytes(model, a, factor_size), scores) +
               (batch.recomputed_layers == a.layers ? tokens * layer + stream : 0)};
@@ -75,8 +94,7 @@ Extra on_gpu(const model::Model& model, const model::Architecture& a, const Micr
 int64_t activation_memory(const model::Model& model, const MicroBatch& batch,
                           const Budget& budget) {
   const int tp = budget.mesh.tp;
-  model::Architecture a = model.decoder.architecture();
-  for (int64_t* divided : {&a.heads, &a.kv_heads, &a.mlp_size}) *divided /= tp;
+  const model::Architecture a = part_of_rank(model.decoder.architecture(), tp);
   const auto [layer, at_head, at_layer] =
       budget.gpu ? on_gpu(model, a, batch, tp) : on_cpu(model, a, batch.tokens, tp);
   // A recomputed layer keeps its input.

@@ -8,6 +8,7 @@
 #include "hone/base/strings.h"
 #include "hone/data/splits.h"
 #include "hone/model/cost.h"
+#include "hone/model/quantization.h"
 #include "hone/model/sharding.h"
 
 namespace hone::plan {
@@ -51,19 +52,42 @@ double share_of_layers(const model::Decoder& decoder) {
   return layers / all;
 }
 
+// What adapters on 16 bits or on NF4 would need, roughly: trained weights are counted in fp32.
+int64_t need_with_adapters(const model::Decoder& decoder, const Need& need, bool in_nf4) {
+  constexpr double kNf4Share = 4.5 / 16;
+  const double layers = share_of_layers(decoder);
+  return static_cast<int64_t>(need.weights / 2. * (in_nf4 ? 1 - layers + kNf4Share * layers : 1)) +
+         need.activations;
+}
+
+// Each of them is enough alone.
 std::vector<std::string> remedies(const config::Config& config, const model::Model& shapes,
-                                  const Need& need, int64_t length, const Budget& budget) {
-  const auto room = static_cast<int64_t>(kShareOfMachine * budget.memory);
+                                  const Workload& workload, int64_t length, const Budget& budget) {
+  const Need need = least_need(config, shapes, workload, length, budget);
+  const int64_t room =
+      static_cast<int64_t>(kShareOfMachine * budget.memory) - program_memory(budget);
+  const auto fits = [&](const config::Config& changed, const model::Model& model, int64_t tokens) {
+    return least_need(changed, model, workload, tokens, budget).total() <= room;
+  };
   std::vector<std::string> ways;
-  if (config.train.remat == config::Remat::kNone) ways.emplace_back("train.remat=auto");
-  if (need.state() < room && length > 2) {
-    const int64_t fitting = length * (static_cast<double>(room - need.state()) / need.activations);
-    if (fitting >= 2)
-      ways.push_back(fmt::format("data.max_length={}", std::bit_floor<uint64_t>(fitting)));
+  config::Config changed = config;
+  changed.train.remat = config::Remat::kAuto;
+  if (fits(changed, shapes, length)) ways.emplace_back("train.remat=auto");
+  int64_t shorter = std::bit_floor<uint64_t>(length - 1);
+  while (shorter >= 2 && !fits(config, shapes, shorter)) shorter /= 2;
+  if (shorter >= 2) ways.push_back(fmt::format("data.max_length={}", shorter));
+  if (config.model.source && !config.model.lora) {
+    if (!budget.gpu || need_with_adapters(shapes.decoder, need, false) < room) {
+      ways.emplace_back("model.lora={}");
+    } else if (need_with_adapters(shapes.decoder, need, true) < room) {
+      ways.emplace_back("model.lora={} and model.quantize=nf4");
+    }
   }
-  if (config.model.source && !config.model.lora) ways.emplace_back("model.lora={}");
-  if (config.model.lora && !config.model.quantize && budget.gpu)
-    ways.emplace_back("model.quantize=nf4");
+  if (config.model.lora && !config.model.quantize && budget.gpu && !shapes.decoder.has_storage()) {
+    model::Model quantized = shapes;
+    quantize_layers(quantized.decoder, {});
+    if (fits(config, quantized, length)) ways.emplace_back("model.quantize=nf4");
+  }
   if (need.total() - need.optimizer < room) ways.emplace_back("optimizer.name=adafactor");
   if (config.model.architecture) {
     const double share = share_of_layers(shapes.decoder);
@@ -92,10 +116,11 @@ std::optional<std::string> find_misfit(const config::Config& config, const model
   const Need need = least_need(config, shapes, workload, length, budget);
   if (need.total() <= budget.memory) return std::nullopt;
   return fmt::format(
-      "weights, gradients and optimizer state need {} and activations {}, but the process may use "
+      "weights, gradients and optimizer state need {} and activations at least {}, but the process "
+      "may use "
       "{}; it would fit with {}",
       format_bytes(need.state()), format_bytes(need.activations), format_bytes(budget.memory),
-      fmt::join(remedies(config, shapes, need, length, budget), ", or "));
+      fmt::join(remedies(config, shapes, workload, length, budget), ", or "));
 }
 
 void check_fit(const config::Config& config, const model::Model& shapes, const Workload& workload,
@@ -116,7 +141,7 @@ void check_longest_row(const config::Config& config, const model::Model& shapes,
       "use {}; it would fit with {}. A data.max_length cuts longer rows, or with "
       "data.overlong=drop leaves them out",
       format_count(length), format_bytes(need.total()), format_bytes(budget.memory),
-      fmt::join(remedies(config, shapes, need, length, budget), ", or "));
+      fmt::join(remedies(config, shapes, workload, length, budget), ", or "));
 }
 
 std::string advice_on_memory(const config::Config& config, const Resources* resources,

@@ -28,9 +28,12 @@ std::vector<std::string> notes_on(const model::Model& model, const Resources& re
                                 config::name_of(resources.precision)));
   }
   if (resources.memory.total() > resources.memory_limit) {
-    notes.push_back(fmt::format(
-        "the run may need {} of memory and has {}; use model.lora or a lower data.max_length",
-        format_bytes(resources.memory.total()), format_bytes(resources.memory_limit)));
+    const auto& [requested, stored] = model.decoder.quantization;
+    const char* smaller = requested || !stored.empty() ? "a smaller model" : "model.quantize=nf4";
+    notes.push_back(
+        fmt::format("the run may need {} of memory and has {}; use {} or a lower data.max_length",
+                    format_bytes(resources.memory.total()), format_bytes(resources.memory_limit),
+                    model.lora ? smaller : "model.lora"));
   }
   return notes;
 }

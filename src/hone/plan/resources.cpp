@@ -55,6 +55,10 @@ int64_t micro_batch_tokens_for(const model::Architecture& architecture, const Bu
 
 }  // namespace
 
+int64_t program_memory(const Budget& budget) {
+  return budget.gpu && !budget.is_compiled ? std::min(kCudaMemory, budget.gpu->memory / 16) : 0;
+}
+
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Workload& workload, int64_t longest_row, const Budget& budget) {
   const auto [dp, fsdp, tp] = budget.mesh;
@@ -67,8 +71,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .gpu = budget.gpu ? budget.gpu->name : "",
                  .is_compiled = budget.is_compiled};
   Memory& memory = plan.memory;
-  if (budget.gpu && !budget.is_compiled)
-    memory.program = std::min(kCudaMemory, budget.gpu->memory / 16);
+  if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);
   memory.task = workload.task_bytes;
   memory.optimizer = workload.optimizer_bytes.value_or(0);
   for (const Tensor& stored : base_storage(model.decoder)) memory.weights += stored.nbytes();
@@ -111,6 +114,10 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
          !has_room_for(activations(limit, plan.recomputed_layers))) {
     ++plan.recomputed_layers;
+  }
+  while (budget.gpu && !plan.is_compiled && !train.micro_batch_tokens && limit > longest_row &&
+         !has_room_for(activations(limit, plan.recomputed_layers))) {
+    limit = std::max(limit / 2, longest_row);
   }
   // Evaluation keeps no layer's activations either.
   memory.activations =

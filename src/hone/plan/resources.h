@@ -51,4 +51,7 @@ struct Resources {
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Workload& workload, int64_t longest_row, const Budget& budget);
 
+// What a GPU needs beside the tensors. Otherwise 0.
+int64_t program_memory(const Budget& budget);
+
 }  // namespace hone::plan

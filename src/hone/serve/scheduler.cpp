@@ -5,6 +5,7 @@
 
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/generate/layer_cache.h"
 
 namespace hone::serve {
 namespace {
@@ -18,8 +19,8 @@ ApiError stopping() { return {{503}, "the server is stopping"}; }
 int64_t cache_bytes_of(const Order& order, const model::Architecture& architecture) {
   int64_t bytes = 0;
   for (const generate::Request& request : order.requests) {
-    bytes += generate::Engine::cache_bytes(architecture, std::ssize(request.prompt)) +
-             generate::Engine::cache_bytes(architecture, request.max_tokens) * request.samples;
+    bytes += generate::cache_bytes(architecture, std::ssize(request.prompt)) +
+             generate::cache_bytes(architecture, request.max_tokens) * request.samples;
   }
   return bytes;
 }

@@ -242,7 +242,8 @@ void Session::finish() {
   loop_.reset();
   mesh_.with_long_timeout([&] { store_->finish(state_->model, state_->run.tokenizer); });
   if (const auto peak = backend_.peak_memory()) {
-    log::info("tensors took at most {} of the GPU's memory; the plan had {}", format_bytes(*peak),
+    log::info("tensors took at most {} of the GPU's memory; the plan had {} for them",
+              format_bytes(*peak),
               format_bytes(state_->resources.memory.total() - state_->resources.memory.program));
   }
   log::info("saved {}", (fs::path(config_.output_dir) / "final").string());

@@ -30,10 +30,10 @@ class PagedCache final : public ops::KvCache {
   Tensor attend(int64_t layer, const Tensor& query,
                 const ops::AttentionShape& shape) const override {
     Tensor out = new_floats_like(query);
-    kernels::cpu::paged_attention(
-        {layout_, layer, histories_, pages_}, rows_of(query),
-        {static_cast<float>(shape.scale), shape.window, static_cast<float>(shape.soft_cap)},
-        rows_of(out));
+    kernels::cpu::paged_attention({layout_, layer, histories_, pages_}, rows_of(query),
+                                  {static_cast<float>(shape.scale), shape.window,
+                                   static_cast<float>(shape.soft_cap), floats_of(shape.sinks)},
+                                  rows_of(out));
     return out;
   }
 
@@ -51,6 +51,19 @@ class PagedCache final : public ops::KvCache {
   std::vector<float*> pages_;
   std::span<const ops::History> histories_;
 };
+
+// The kernel's backward pass then holds as it is. `log_sums` is [heads, queries].
+void add_sinks(const Tensor& sinks, const Tensor& out, const Tensor& log_sums) {
+  const Tensor totals = log_sums.logaddexp(sinks.detach().unsqueeze(1));
+  out.unflatten(1, {sinks.numel(), -1}).mul_(log_sums.sub(totals).exp().t().unsqueeze(2));
+  log_sums.copy_(totals);
+}
+
+Tensor sinks_gradient(const Tensor& sinks, const Tensor& out, const Tensor& log_sums,
+                      const Tensor& out_grad) {
+  const Tensor means = out.mul(out_grad).unflatten(1, {sinks.numel(), -1}).sum(2).t();
+  return sinks.unsqueeze(1).sub(log_sums).exp().mul(means).sum(1).neg();
+}
 
 }  // namespace
 
@@ -76,13 +89,18 @@ Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Te
                                    keys_of(keys)};
   };
   kernels::cpu::attention(problem());
-  return ops::with_backward({out}, {query, key, value}, {}, [=](const Tensors& out_grads) {
-    require(query.size(0) == key.size(0), "attention over cached keys has no backward pass");
-    Tensors grads = {new_floats_like(query), new_floats_like(key), new_floats_like(value)};
-    kernels::cpu::attention_backward(problem(), rows_of(out_grads[0]),
-                                     {rows_of(grads[0]), rows_of(grads[1]), rows_of(grads[2])});
-    return grads;
-  })[0];
+  if (shape.sinks.defined()) add_sinks(shape.sinks, out, log_sums);
+  return ops::with_backward(
+      {out}, {query, key, value, shape.sinks}, {}, [=](const Tensors& out_grads) {
+        require(query.size(0) == key.size(0), "attention over cached keys has no backward pass");
+        Tensors grads = {new_floats_like(query), new_floats_like(key), new_floats_like(value)};
+        kernels::cpu::attention_backward(problem(), rows_of(out_grads[0]),
+                                         {rows_of(grads[0]), rows_of(grads[1]), rows_of(grads[2])});
+        grads.push_back(ops::is_trained(shape.sinks)
+                            ? sinks_gradient(shape.sinks, out, log_sums, out_grads[0])
+                            : Tensor());
+        return grads;
+      })[0];
 }
 
 std::unique_ptr<ops::KvCache> Cpu::make_cache(const ops::Context& /*context*/,

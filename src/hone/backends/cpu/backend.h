@@ -34,6 +34,13 @@ class Cpu final : public ops::ChunkedBackend {
   std::unique_ptr<ops::KvCache> make_cache(const ops::Context& context,
                                            const ops::CacheShape& shape) const override;
 
+  // recurrence.cpp
+  Tensor convolve(const Tensor& x, const Tensor& weight,
+                  const std::shared_ptr<const ops::Lineage>& lineage) const override;
+  Tensor delta_rule(const ops::DeltaInputs& inputs,
+                    const std::shared_ptr<const ops::Lineage>& lineage) const override;
+  Tensor resume_delta_rule(const ops::DeltaInputs& inputs, Tensor& states) const override;
+
   // head.cpp
   std::unique_ptr<ops::HeadProducts> head_products(const ops::Context& context,
                                                    const ops::Weight& weight) const override;

@@ -101,7 +101,8 @@ Tensor Cuda::attention(const ops::Context& context, const Tensor& query, const T
   // With dropout, libtorch would draw another mask than the CPU does.
   const bool suits_libtorch = context.precision != ops::Precision::kFloat32 &&
                               !context.drops(shape.dropout) && shape.soft_cap == 0 &&
-                              shape.head_size % 8 == 0 && shape.head_size <= 256;
+                              !shape.sinks.defined() && shape.head_size % 8 == 0 &&
+                              shape.head_size <= 256;
   const bool takes_cudnn =
       uses(Kernel::kCudnnAttention) && card_.is_hopper_or_later && suits_cudnn(sequences, shape);
   if (!suits_libtorch || !(takes_cudnn || uses(Kernel::kFlashAttention)))

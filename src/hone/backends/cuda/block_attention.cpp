@@ -26,6 +26,7 @@ class BlockAttention {
     spans_ = sequences.spans_on_device;
     if (context.drops(shape.dropout))
       noise_ = ops::attention_dropout_keys(context, heads_, shape).view({heads_, -1, 1});
+    if (shape.sinks.defined()) sinks_ = shape.sinks.detach();
     divide(sequences.spans);
   }
 
@@ -41,6 +42,7 @@ class BlockAttention {
   Tensors backward(const Tensor& grad) const {
     Tensors grads;
     for (const Tensor& input : inputs_) grads.push_back(input.new_zeros(input.sizes(), at::kFloat));
+    grads.push_back(sinks_.defined() ? sinks_.new_zeros({heads_}) : Tensor());
     for (const Block& block : blocks_) {
       const Tensor own = queries_of(grad, block);
       const Tensor scores = scores_of(block);
@@ -48,7 +50,10 @@ class BlockAttention {
       const Tensor kept = kept_in(block);
       keys_of(grads[2], block).add_(blas_.batched_product(dropped(weights, kept).mT(), own));
       Tensor slopes = dropped(blas_.batched_product(own, keys_of(inputs_[2], block).mT()), kept);
-      slopes.sub_(slopes.mul(weights).sum(2, true)).mul_(weights).mul_(shape_.scale);
+      const Tensor means = slopes.mul(weights).sum(2, true);
+      if (sinks_.defined())
+        grads[3].add_(weights.sum(2, true).sub(1).mul(means).view({heads_, -1}).sum(1));
+      slopes.sub_(means).mul_(weights).mul_(shape_.scale);
       if (shape_.soft_cap > 0) slopes.mul_(scores.div_(shape_.soft_cap).square_().neg_().add_(1));
       slopes = blas_.rounded(slopes);
       put(blas_.batched_product(slopes, keys_of(inputs_[1], block)), grads[0], block);
@@ -115,9 +120,9 @@ class BlockAttention {
     const Tensor ahead = distances(block, 1);
     const Tensor hidden = ahead.gt(0).logical_or_(distances(block, 0).lt(0));
     if (shape_.window > 0) hidden.logical_or_(ahead.le(-shape_.window));
-    return scores.view({heads_, block.queries, -1})
-        .masked_fill(hidden, -INFINITY)
-        .softmax(2)
+    return ops::attention_weights(
+               scores.view({heads_, block.queries, -1}).masked_fill(hidden, -INFINITY), sinks_)
+        .contiguous()
         .view(scores.sizes());
   }
 
@@ -137,6 +142,7 @@ class BlockAttention {
   int64_t heads_, groups_;
   Tensors inputs_;
   Tensor spans_;
+  Tensor sinks_;
   Tensor noise_;  // [heads, queries, 1]
   std::vector<Block> blocks_;
 };
@@ -147,7 +153,8 @@ Tensor attend_in_blocks(const Cuda& backend, const ops::Context& context, const 
                         const Sequences& sequences, const ops::AttentionShape& shape) {
   const BlockAttention attention(backend, context, inputs, sequences, shape);
   return ops::with_backward(
-      {attention.forward(context.activation_type())}, inputs, {},
+      {attention.forward(context.activation_type())},
+      {inputs[0], inputs[1], inputs[2], shape.sinks}, {},
       [attention](const Tensors& grads) { return attention.backward(grads[0]); })[0];
 }
 

@@ -60,7 +60,8 @@ class PagedCache final : public ops::KvCache {
                              static_cast<int>(most_pages_), place_of(layer), heads,
                              static_cast<int>(heads / shape_.heads), on.width(shape.head_size),
                              static_cast<int>(std::min<int64_t>(shape.window, INT32_MAX)),
-                             static_cast<float>(shape.scale), static_cast<float>(shape.soft_cap)},
+                             static_cast<float>(shape.scale), static_cast<float>(shape.soft_cap),
+                             on.flat<float>(shape.sinks)},
               query.size(0) * heads, int64_t{PagedAttention::kTile} * kernels::gpu::kWide);
     return out;
   }

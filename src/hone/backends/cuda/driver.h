@@ -35,6 +35,7 @@ class Driver : public ops::Collectives {
   virtual Tensor pinned(const Tensor& values) = 0;
   // The most that tensors on the card have taken at once.
   virtual int64_t peak_memory() = 0;
+  virtual void reset_peak_memory() = 0;
 };
 
 extern "C" Driver* hone_gpu_driver();

@@ -84,8 +84,9 @@ Tensor masked_attention(ops::Precision precision, const Tensors& inputs, const T
   const Tensor scores =  // [batch, heads, queries, keys]
       apart(product(precision, by_group(by_head(inputs[0])), by_head(inputs[1]).transpose(2, 3)))
           .mul(shape.scale);
-  Tensor weights =
-      ops::soft_cap(scores, shape.soft_cap).masked_fill(hidden.unsqueeze(1), -INFINITY).softmax(-1);
+  Tensor weights = ops::attention_weights(
+      ops::soft_cap(scores, shape.soft_cap).masked_fill(hidden.unsqueeze(1), -INFINITY),
+      shape.sinks);
   if (kept.defined()) weights = weights.mul(kept).div(1 - shape.dropout);
   return apart(product(precision, by_group(weights), by_head(inputs[2])))
       .transpose(1, 2)

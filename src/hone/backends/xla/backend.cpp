@@ -65,8 +65,8 @@ std::vector<std::vector<double>> Xla::read(const Tensors& tensors) const {
 }
 
 Tensor Xla::run_layers(const ops::LayerStack& layers, const Tensor& x) const {
-  // As the result of a loop, the whole cache would be copied for each token.
-  if (layers.writes_cache) return Backend::run_layers(layers, x);
+  // A loop carries only x. As its result, a whole cache would be copied for each token.
+  if (layers.has_side_effects) return Backend::run_layers(layers, x);
   Tensors parameters;
   for (int64_t layer = 0; layer < layers.count; ++layer) {
     for (const Tensor& parameter : layers.parameters(layer)) {

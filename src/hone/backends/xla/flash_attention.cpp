@@ -39,6 +39,8 @@ class Flash {
     key_places_ = tiled(places, 1, 1).transpose(3, 4);
     reach_ = tiled(reaches.reach.view({-1, 1}), 1, 1).transpose(3, 4);
     if (noise.defined()) noise_ = tiled(noise, groups_, 1);
+    if (shape.sinks.defined())
+      sinks_ = shape.sinks.detach().view({1, groups_, -1, 1}).repeat({1, 1, block_, 1});
   }
 
   Tensor forward() {
@@ -46,8 +48,11 @@ class Flash {
       const Tensor query = tile(queries_, i);
       const Tensor sums =
           query.narrow(3, 0, 1).new_zeros(query.narrow(3, 0, 1).sizes(), at::kFloat);
+      const Tensor zeros = query.new_zeros(query.sizes(), at::kFloat);
       const Tensors end = for_seen_blocks(
-          i, {query.new_zeros(query.sizes(), at::kFloat), sums, sums.add(kHiddenScore)},
+          i,
+          sinks_.defined() ? Tensors{zeros, sums.add(1), sums.add(sinks_)}
+                           : Tensors{zeros, sums, sums.add(kHiddenScore)},
           [&](const Tensor& j, const Tensors& so_far) -> Tensors {
             const Tensor scores = masked(scores_of(query, j), i, j);
             const Tensor top = so_far[2].maximum(scores.amax(3, true));
@@ -86,10 +91,16 @@ class Flash {
                 so_far[2].add(times(slopes, tile(keys_, j)))};
       });
     });
-    return {untiled(all[2]), untiled(all[0]), untiled(all[1])};
+    return {untiled(all[2]), untiled(all[0]), untiled(all[1]), sinks_gradient(grads)};
   }
 
  private:
+  Tensor sinks_gradient(const Tensor& grads) const {
+    if (!sinks_.defined()) return {};
+    const Tensor means = grads.to(at::kFloat).mul(outputs_).sum(4, true);
+    return untiled(sinks_.sub(log_sums_).exp().mul(means)).sum(0).neg();
+  }
+
   // From [lanes * tokens, groups * any number * width].
   Tensor tiled(const Tensor& x, int64_t groups, int64_t width) const {
     Tensor rows = x.view({lanes_, tokens_, -1});
@@ -147,6 +158,7 @@ class Flash {
   Tensor window_;
   Tensor first_blocks_;  // [blocks]: for each of queries, the first of keys that it may see.
   Tensor queries_, keys_, values_, query_places_, key_places_, reach_, noise_;
+  Tensor sinks_;  // [1, key heads, rows, 1], or undefined.
   Tensor outputs_, log_sums_;
 };
 
@@ -156,7 +168,7 @@ Tensor flash_attention(ops::Precision precision, const Tensors& inputs, const Re
                        const Tensor& window, const Tensor& noise,
                        const ops::AttentionShape& shape) {
   const auto flash = std::make_shared<Flash>(precision, inputs, reaches, window, noise, shape);
-  return ops::with_backward({flash->forward()}, inputs, {},
+  return ops::with_backward({flash->forward()}, {inputs[0], inputs[1], inputs[2], shape.sinks}, {},
                             [flash](const Tensors& grads) { return flash->backward(grads[0]); })[0];
 }
 

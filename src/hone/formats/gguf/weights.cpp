@@ -79,10 +79,11 @@ class ModelWriter {
     refuse_if(is_gpt2 && (a_.attention_scale == 1 || a_.attention_scale_falls_by_layer),
               "scale of attention");
     for (int64_t i = 0; i < a_.layers; ++i) {
-      const auto& [layer_window, rope] = a_.layer_kinds[i];
+      const model::LayerKind& kind = a_.layer_kinds[i];
       const bool slides = (i + 1) % (family_ == "gemma2" ? 2 : 6) != 0;
-      refuse_if(has_own_windows() && slides != (layer_window > 0), "order of sliding layers");
-      refuse_if(family_ == "smollm3" && rope.has_value() != ((i + 1) % 4 != 0), "no_rope_layers");
+      refuse_if(has_own_windows() && slides != (kind.window > 0), "order of sliding layers");
+      refuse_if(family_ == "smollm3" && kind.rope.has_value() != ((i + 1) % 4 != 0),
+                "no_rope_layers");
     }
     for (size_t i = 0; i < a_.ropes.size(); ++i) {
       const model::Rope& rope = a_.ropes[i];
@@ -214,15 +215,15 @@ class ModelWriter {
                         ".weight");
     };
     writer_.add(name_of("ffn_gate_inp"), weights_.at(from + names.router + ".weight"), Type::kF32);
-    const model::LazyTensor both = stack(names.mlp_in[0]);
+    const model::LazyTensor both = stack(model::kExpertIn);
     for (const int half : {0, 1}) {
       writer_.add(name_of(half == 0 ? "ffn_gate_exps" : "ffn_up_exps"),
-                  {{a_.experts, a_.mlp_size, a_.hidden_size},
+                  {{a_.experts, a_.expert_size, a_.hidden_size},
                    both.type,
                    [both, half] { return both.make().chunk(2, 1)[half]; }},
                   type_);
     }
-    writer_.add(name_of("ffn_down_exps"), stack(names.mlp_out), type_);
+    writer_.add(name_of("ffn_down_exps"), stack(model::kExpertOut), type_);
   }
 
   void add_module(const std::string& prefix, const std::string& module, const std::string& name,

@@ -5,6 +5,7 @@
 
 #include "hone/base/error.h"
 #include "hone/model/expert_stacks.h"
+#include "hone/model/image_encoder.h"
 
 namespace hone::formats::peft {
 namespace {
@@ -20,17 +21,13 @@ struct Wrapper {
 // peft wraps a layer's experts once for each adapted stack, the first one innermost.
 template <class Test>
 std::vector<Wrapper> wrappers_of(const model::Architecture& architecture, const Test& is_adapted) {
-  const model::ModuleNames& names = architecture.names;
+  const std::vector<std::string> stacks = stacks_of(architecture);
   std::vector<Wrapper> wrappers;
-  for (int64_t layer = 0; architecture.experts > 0 && layer < architecture.layers; ++layer) {
-    const std::string experts = names.layer_prefix(layer) + names.experts;
-    std::string name = experts;
-    for (const std::string& part : {names.mlp_out, names.mlp_in[0]}) {
-      const std::string stack = fmt::format("{}.{}", experts, part);
-      if (!is_adapted(stack)) continue;
-      wrappers.push_back({stack, name});
-      name += ".base_layer";
-    }
+  for (const std::string& stack : stacks | std::views::reverse) {
+    if (!is_adapted(stack)) continue;
+    const std::string name = stack.substr(0, stack.rfind('.'));
+    const bool is_inner = !wrappers.empty() && wrappers.back().name == name;
+    wrappers.push_back({stack, is_inner ? name + ".base_layer" : name});
   }
   return wrappers;
 }
@@ -58,8 +55,9 @@ model::LazyTensors stack_adapters(const model::Architecture& architecture,
 void unstack_adapters(const model::Architecture& architecture, const AdapterConfig& adapter,
                       NamedTensors& tensors, const std::string& origin) {
   const auto is_adapted = [&](const std::string& stack) {
-    return std::ranges::any_of(adapter.target_parameters,
-                               [&](const auto& end) { return config::has_ending(stack, end); });
+    return std::ranges::any_of(adapter.target_parameters, [&](const auto& end) {
+      return config::has_ending(stack, model::text_name(end));
+    });
   };
   const int64_t experts = architecture.experts;
   for (const auto& [stack, name] : wrappers_of(architecture, is_adapted)) {
@@ -74,7 +72,8 @@ void unstack_adapters(const model::Architecture& architecture, const AdapterConf
     const Tensor b = stored_b.mapped().unflatten(1, {-1, experts}).permute({2, 0, 1});
     for (int64_t expert = 0; expert < experts; ++expert) {
       const std::string module = model::module_in_stack(stack, expert);
-      const bool is_swapped = adapter.transposes_stacks;
+      const bool is_swapped =
+          adapter.transposes_stacks && architecture.expert_style != model::ExpertStyle::kGptOss;
       tensors[module + kLoraA] =
           (is_swapped ? b[expert].t() : a[expert]).clone(at::MemoryFormat::Contiguous);
       tensors[module + kLoraB] =

@@ -14,10 +14,11 @@ namespace {
 
 constexpr std::string_view kPrefix = "base_model.model.";
 
+// Also without that of a text part.
 NamedTensors without_prefix(const NamedTensors& stored) {
   NamedTensors tensors;
   for (const auto& [name, tensor] : stored)
-    tensors[name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0)] = tensor;
+    tensors[model::text_name(name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0))] = tensor;
   return tensors;
 }
 
@@ -31,7 +32,7 @@ std::string parameter_name(std::string name) {
   }
   name.pop_back();
   if (name.ends_with(std::string(model::kMagnitudeSuffix) + ".weight")) name.erase(name.rfind('.'));
-  return model::text_name(name);
+  return name;
 }
 
 NamedTensors named_as_parameters(const NamedTensors& stored) {

@@ -59,7 +59,7 @@ class Attacher {
     replace_others(copies);
     add_trained_rows();
     for (const model::NamedTable& table : decoder_.tables()) adapt_table(table);
-    for (const model::NamedLinear& linear : decoder_.linears()) adapt_linear(linear);
+    for (const model::NamedLinear& linear : decoder_.adaptable_linears()) adapt_linear(linear);
     refuse_quantized_copies(decoder_, origin_);
     if (!architecture_.whole_config.is_null()) adapt_image_encoder();
     if (!tensors_.empty()) {
@@ -282,7 +282,7 @@ class Attacher {
   void adapt_image_encoder() {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : tensors_) {
-      if (model::is_of_image_encoder(name)) names.push_back(name);
+      if (model::is_of_image_encoder(architecture_, name)) names.push_back(name);
     }
     if (names.empty()) return;
     has_folded_ = true;

@@ -9,25 +9,23 @@ namespace hone::model {
 // Causal self-attention with grouped keys and values.
 class Attention {
  public:
-  Attention(const Builder& make, const std::string& prefix);
+  Attention(const Builder& make, const LayerSpec& layer);
 
-  void list(const Architecture& architecture, const std::string& prefix, Modules& modules);
-  Tensor forward(const LayerPass& pass, const Tensor& x) const;
-  // Its state in generation, on each of `tp` ranks.
-  static ops::CacheShape cache_shape(const Architecture& architecture, int tp);
-  // The numbers that it keeps of each token for the backward pass.
-  static int64_t kept_values(const Architecture& architecture, Keeping keeping);
+  void list(const LayerSpec& layer, Modules& modules);
+  Tensor forward(const Branch& branch) const;
+  static int64_t kept_values(const LayerSpec& layer, Keeping keeping);
 
  private:
-  Tensor attend(const LayerPass& pass, Tensors projected) const;
+  // Queries, keys and values, of those that the layer makes. It sets `gates` if it has them.
+  Tensors project(const Branch& branch, Tensor& gates) const;
+  Tensors prepare(const LayerPass& pass, Tensors projected) const;
 
-  ops::Norm norm_;
-  std::vector<ops::Linear> in_;  // Query, key and value, or one for all three.
+  std::vector<ops::Linear> in_;  // Query, key and value, or the first few, or one for all three.
   ops::Norm query_norm_;
   ops::Norm key_norm_;
   Tensor query_scale_;  // [head size]
+  Tensor sinks_;        // [heads]
   ops::Linear out_;
-  ops::Norm out_norm_;
 };
 
 }  // namespace hone::model

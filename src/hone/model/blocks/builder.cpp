@@ -6,8 +6,8 @@
 
 namespace hone::model {
 
-Tensor Builder::table(const std::string& name, int64_t rows, Role role) const {
-  const int64_t width = architecture_.hidden_size;
+Tensor Builder::table(const std::string& name, int64_t rows, Role role, int64_t width) const {
+  if (width == 0) width = architecture_.hidden_size;
   return matrix({name + ".weight", {rows, width}, role},
                 role == Role::kHead ? Matrix::kHead : Matrix::kEmbedding, width, rows);
 }
@@ -15,7 +15,7 @@ Tensor Builder::table(const std::string& name, int64_t rows, Role role) const {
 ops::Norm Builder::norm(const std::string& prefix, const std::string& name, int64_t size) const {
   if (name.empty()) return {};
   const Architecture& a = architecture_;
-  const bool has_bias = a.norm == ops::NormKind::kLayer;
+  const bool has_bias = a.norm == ops::NormKind::kLayer && a.norm_bias;
   return {a.norm, a.norm_eps,
           vector(prefix + name + ".weight", size, Role::kNorm, a.norm_adds_one ? 0 : 1),
           has_bias ? vector(prefix + name + ".bias", size, Role::kBias) : Tensor(),
@@ -36,7 +36,14 @@ ops::Linear Builder::linear(const std::string& name, Matrix kind, int64_t in, in
 }
 
 Tensor Builder::vector(const std::string& name, int64_t size, Role role, double fill) const {
-  return weights_({name, {size}, role, 0, fill}).to(at::kFloat);
+  return floats({name, {size}, role, 0, fill});
+}
+
+Tensor Builder::filter(const std::string& name, int64_t channels) const {
+  return floats({name + ".weight",
+                 {channels, 1, architecture_.convolution_taps},
+                 Role::kFilter,
+                 architecture_.init_deviation});
 }
 
 Tensor Builder::matrix(WeightRequest request, Matrix kind, int64_t in, int64_t out) const {

@@ -16,7 +16,7 @@ struct WeightRequest {
   std::string name;
   std::vector<int64_t> shape;
   Role role = Role::kLinear;
-  double deviation = 0;  // Of a matrix that starts at random.
+  double deviation = 0;  // Of a tensor that starts at random.
   double fill = 0;       // Of a vector that starts afresh.
   Initializer::Distribution distribution = Initializer::Distribution::kNormal;
   double cut = 0;
@@ -33,13 +33,17 @@ class Builder {
 
   const Architecture& architecture() const { return architecture_; }
 
-  // [rows, hidden]
-  Tensor table(const std::string& name, int64_t rows, Role role) const;
+  // [rows, width], which is the hidden size unless it is given.
+  Tensor table(const std::string& name, int64_t rows, Role role, int64_t width = 0) const;
   // Empty if `name` is.
   ops::Norm norm(const std::string& prefix, const std::string& name, int64_t size) const;
   ops::Linear linear(const std::string& name, Matrix kind, int64_t in, int64_t out,
                      bool has_bias) const;
   Tensor vector(const std::string& name, int64_t size, Role role, double fill = 0) const;
+  // Any other small tensor.
+  Tensor floats(const WeightRequest& request) const { return weights_(request).to(at::kFloat); }
+  // [channels, 1, taps]
+  Tensor filter(const std::string& name, int64_t channels) const;
 
  private:
   Tensor matrix(WeightRequest request, Matrix kind, int64_t in, int64_t out) const;

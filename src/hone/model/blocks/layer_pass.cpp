@@ -2,33 +2,35 @@
 
 namespace hone::model {
 
-Tensors LayerPass::project(const Tensor& x, const ops::Norm& norm,
-                           std::span<const ops::Linear> layers) const {
-  const auto normed = [context = batch.context, x, norm] { return ops::norm(context, x, norm); };
-  return ops::linear(batch.context, normed(), layers, {remaker(normed)});
-}
-
-Tensor LayerPass::add_projected(Branch branch, const Tensor& residual, const Tensor& x,
-                                const ops::Linear& projection, const ops::Norm& norm,
-                                const ops::RematHints& hints) const {
-  const ops::Context& context = batch.context;
-  const bool has_norm = norm.weight.defined();
-  if (!has_norm && !context.drops(batch.options.dropout.residual) &&
-      batch.architecture.residual_scale == 1) {
-    return ops::linear(context, x, projection, residual, hints);
-  }
-  const Tensor y = ops::linear(context, x, projection, {}, {hints.remake_input});
-  return add(branch, residual, has_norm ? ops::norm(context, y, norm) : y);
-}
-
-Tensor LayerPass::add(Branch branch, const Tensor& residual, const Tensor& y) const {
-  const uint64_t site = 2 * index + static_cast<int>(branch);
-  return residual.add(ops::dropout(batch.context, y, batch.options.dropout.residual, site),
-                      batch.architecture.residual_scale);
-}
-
 std::function<Tensor()> LayerPass::remaker(std::function<Tensor()> make) const {
   return remakes_activations(batch.architecture) ? std::move(make) : nullptr;
+}
+
+std::function<Tensor()> Branch::input() const {
+  return [context = context(), source = x, layer = norm] {
+    return layer.weight.defined() ? ops::norm(context, source, layer) : source;
+  };
+}
+
+Tensors Branch::project(std::span<const ops::Linear> layers) const {
+  const auto normed = input();
+  return ops::linear(context(), normed(), layers, {pass.remaker(normed)});
+}
+
+Tensor Branch::add(const Tensor& result) const {
+  Tensor y = out_norm.weight.defined() ? ops::norm(context(), result, out_norm) : result;
+  if (!residual.defined()) return y;
+  return residual.add(ops::dropout(context(), y, pass.batch.options.dropout.residual, site),
+                      architecture().residual_scale);
+}
+
+Tensor Branch::add_projected(const Tensor& y, const ops::Linear& projection,
+                             std::function<Tensor()> remake) const {
+  if (!out_norm.weight.defined() && !context().drops(pass.batch.options.dropout.residual) &&
+      architecture().residual_scale == 1) {
+    return ops::linear(context(), y, projection, residual, {std::move(remake), is_unread()});
+  }
+  return add(ops::linear(context(), y, projection, {}, {std::move(remake)}));
 }
 
 }  // namespace hone::model

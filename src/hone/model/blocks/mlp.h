@@ -6,20 +6,18 @@
 
 namespace hone::model {
 
-// The dense feed-forward block, gated or plain.
+// The dense feed-forward block, gated or plain. In a layer with experts, it is the shared one.
 class Mlp {
  public:
-  Mlp(const Builder& make, const std::string& prefix);
+  Mlp(const Builder& make, const LayerSpec& layer);
 
-  void list(const Architecture& architecture, const std::string& prefix, Modules& modules);
-  Tensor forward(const LayerPass& pass, const Tensor& x) const;
-  static int64_t kept_values(const Architecture& architecture, Keeping keeping);
+  void list(const LayerSpec& layer, Modules& modules);
+  Tensor forward(const Branch& branch) const;
+  static int64_t kept_values(const LayerSpec& layer, Keeping keeping);
 
  private:
-  ops::Norm norm_;
   std::vector<ops::Linear> in_;  // Gate and up, or one for all that there is.
   ops::Linear out_;
-  ops::Norm out_norm_;
 };
 
 }  // namespace hone::model

@@ -83,7 +83,8 @@ void read_own_positions(JsonKeys& keys, Architecture& a) {
   if (a.sinusoidal_positions && a.hidden_size % 2 != 0)
     keys.refuse("hidden_size", "sinusoidal positions come in pairs; make it even");
   if (kind != kRotary) return;
-  RopeDefaults defaults{.head_size = a.head_size, .max_positions = a.max_positions, .is_own = true};
+  RopeDefaults defaults{
+      .head_size = a.head_size, .max_positions = a.max_positions, .turned = 1, .is_own = true};
   a.ropes.push_back(read_rope(keys, defaults));
   a.rotates_neighbours = keys.flag("rope_interleaved", false);
   defaults.theta = keys.number("rope_local_base_freq", 0);

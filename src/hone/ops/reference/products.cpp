@@ -84,9 +84,10 @@ Tensor Backend::attention(const Context& context, const Tensor& query, const Ten
       visibility(segments.list, shape.window).slice(0, -query.size(0)).logical_not();
   const Tensor scores =  // [heads, queries, keys]
       rounded_product(context, by_head(query), by_head(key).transpose(1, 2)).mul(shape.scale);
-  Tensor weights = soft_cap(scores, shape.soft_cap)
-                       .masked_fill(upload(masked), -std::numeric_limits<float>::infinity())
-                       .softmax(-1);
+  Tensor weights =
+      attention_weights(soft_cap(scores, shape.soft_cap)
+                            .masked_fill(upload(masked), -std::numeric_limits<float>::infinity()),
+                        shape.sinks);
   if (context.drops(shape.dropout)) {
     // A key's column is its place in its own row of data, so that the mask does not depend on what
     // else is in the batch.

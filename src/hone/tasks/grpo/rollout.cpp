@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "hone/generate/layer_cache.h"
+
 namespace hone::tasks {
 
 namespace {
 
 // A sample's own pages, and one more for its share of a prompt.
 int64_t sequence_bytes(const config::Grpo& keys, const model::Architecture& architecture) {
-  return generate::Engine::cache_bytes(
+  return generate::cache_bytes(
       architecture, std::min(keys.max_new_tokens, architecture.max_positions) + ops::kPageTokens);
 }
 

@@ -37,6 +37,7 @@ class Memory final : public c10::Allocator {
   void copy_data(void* to, const void* from, size_t bytes) const override;
 
   int64_t peak() const { return peak_; }
+  void reset_peak() { peak_ = live_; }
   // The same memory, as a tensor of the CPU's.
   Tensor on_cpu(const Tensor& tensor) const;
   // While it runs, the device's own addresses can be used.

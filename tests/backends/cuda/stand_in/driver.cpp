@@ -135,6 +135,7 @@ class StandIn final : public backends::cuda::Driver {
 
   Tensor pinned(const Tensor& values) override { return values; }
   int64_t peak_memory() override { return Memory::instance().peak(); }
+  void reset_peak_memory() override { Memory::instance().reset_peak(); }
 
   void join(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/, int /*size*/,
             std::chrono::seconds /*timeout*/,

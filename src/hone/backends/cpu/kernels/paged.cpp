@@ -1,6 +1,7 @@
 #include "hone/backends/cpu/kernels/paged.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "hone/backends/cpu/kernels/arena.h"
@@ -50,7 +51,9 @@ void attend_to_pages(const PagedLayer& place, const ops::History& history, int64
     float* seen = scores[row] + oldest;
     const int64_t count = history.length - oldest;
     if (rule.soft_cap > 0) loops.soft_cap(seen, count, rule.soft_cap, nullptr);
-    loops.scale(seen, count, 1 / loops.exponentiate(seen, count, seen[0]).sum);
+    const float sink = rule.sinks != nullptr ? rule.sinks[head * query.rows + row] : -INFINITY;
+    const auto [max, sum] = loops.exponentiate(seen, count, std::max(seen[0], sink));
+    loops.scale(seen, count, 1 / (sum + std::exp(sink - max)));
     std::fill(scores[row] + std::max<int64_t>(oldest - PageLayout::kTokens, 0), seen, 0.F);
   }
   Rows so_far;

@@ -38,6 +38,7 @@ struct PagedScores {
   float scale = 1;
   int64_t window = 0;
   float soft_cap = 0;
+  const float* sinks = nullptr;  // One for each head of queries.
 };
 
 void paged_attention(const PagedLayer& place, const Rows& query, const PagedScores& scores,

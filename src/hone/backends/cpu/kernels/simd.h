@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -88,6 +89,23 @@ struct ScoreBlock {
   int64_t window;    // Unless 0, a query sees this many tokens, itself among them.
 };
 
+// state = decay * state + the outer products of `writes`, and then each of `reads`. In both, an
+// entry without `by_row` ends the list.
+struct StateUpdate {
+  struct Write {
+    const float* by_row = nullptr;
+    const float* by_column = nullptr;
+  };
+  struct Read {
+    const float* by_row = nullptr;
+    float* sums = nullptr;  // Of each column, with those weights.
+  };
+
+  float decay = 1;
+  std::array<Write, 2> writes{};
+  std::array<Read, 2> reads{};
+};
+
 // Products read their factors in whole multiples of this, and the depth is padded with zeros.
 struct Grain {
   int64_t rows;
@@ -149,6 +167,9 @@ struct Simd {
   // x = cap * tanh(x / cap). `slopes`, unless null, gets the derivatives.
   void (*soft_cap)(float* x, int64_t size, float cap, float* slopes);
 
+  void (*update_state)(const StateUpdate& update, const Rows& state);
+
+  void (*add_products)(const float* x, const float* y, int64_t size, float* out);
   void (*scale_each)(float* x, int64_t size, const float* factors);
   void (*scale)(float* x, int64_t size, float factor);
   void (*add)(const float* x, int64_t size, float* out);

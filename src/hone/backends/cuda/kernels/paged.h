@@ -63,6 +63,7 @@ struct PagedAttention {
   PageLayer layer;
   int heads, sharers, head_size, window;
   float scale, soft_cap;
+  const float* sinks;  // [heads], or null.
 
   template <int N>
   HONE_ON_GPU float score(const float* own, const Rows& keys, int slot, int column) const {
@@ -91,8 +92,8 @@ struct PagedAttention {
     for_packs<1>(block, teams * head_size, [&](int i) { sums[i] = 0; });
     block.sync();
 
-    float highest = -FLT_MAX;
-    float total = 0;
+    float highest = sinks != nullptr ? sinks[head] : -FLT_MAX;
+    float total = sinks != nullptr ? 1 : 0;
     const PageUse* end = histories + (token + 1) * most_pages;
     for (const PageUse* tile = end - most_pages; tile < end && tile->tokens > 0;
          tile += kTilePages) {

@@ -76,6 +76,7 @@ class CudaDriver final : public Driver {
   int64_t peak_memory() override {
     return c10::cuda::CUDACachingAllocator::getDeviceStats(card_).allocated_bytes[0].peak;
   }
+  void reset_peak_memory() override { c10::cuda::CUDACachingAllocator::resetPeakStats(card_); }
 
 #ifdef USE_C10D_NCCL
   void join(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,

@@ -3,6 +3,7 @@
 #include "hone/backends/cpu/kernels/simd/codes.h"
 #include "hone/backends/cpu/kernels/simd/elementwise.h"
 #include "hone/backends/cpu/kernels/simd/multiply.h"
+#include "hone/backends/cpu/kernels/simd/recurrence.h"
 #include "hone/backends/cpu/kernels/simd/reductions.h"
 #include "hone/backends/cpu/kernels/simd/scores.h"
 #include "hone/backends/cpu/kernels/simd/words.h"
@@ -37,6 +38,8 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .attention_weights = loops::attention_weights,
       .attention_weights_backward = loops::attention_weights_backward,
       .soft_cap = loops::soft_cap,
+      .update_state = loops::update_state,
+      .add_products = loops::add_products,
       .scale_each = loops::scale_each,
       .scale = loops::scale,
       .add = loops::add,
