@@ -58,8 +58,8 @@ MODELS = {family: {"family": family} for family in oracle.ALL_FAMILIES if family
     "lfm2 with biases": {"family": "lfm2", "conv_bias": True},
     "wide delta net": {"family": "qwen3_5_text", "hidden_size": 512}
     | {"linear_key_head_dim": 72, "linear_value_head_dim": 80},
-    "gemma 4 with experts": {"family": "gemma4_text", "enable_moe_block": True, "num_experts": 6}
-    | {"top_k_experts": 2, "moe_intermediate_size": 12, "use_double_wide_mlp": False}
+    "gemma 4 with experts": {"family": "gemma4_text"}
+    | oracle.GEMMA4_EXPERTS
     | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
     | {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0},
 }
@@ -87,8 +87,10 @@ def test_logits_gradients_and_ten_steps(name, tmp_path):
 
     model.zero_grad()
     run = Run(tmp_path, schedule={"name": "cosine", "warmup_steps": 0}, **keys)
-    run.train("train.steps=10", "train.remat=full")
-    expected = oracle.train(model, ROWS, steps=10, batch_size=4, rate=3e-3)
+    # At the usual rate it is chaotic: transformers' own losses move by 1e-3 with its rounding.
+    rate = 3e-4 if name == "wide delta net" else 3e-3
+    run.train("train.steps=10", "train.remat=full", f"optimizer.learning_rate={rate}")
+    expected = oracle.train(model, ROWS, steps=10, batch_size=4, rate=rate)
     assert run.column("loss") == pytest.approx([line["loss"] for line in expected], rel=1e-4)
 
 

@@ -62,6 +62,15 @@ def test_families(family, tmp_path):
     compare(lambda name: Run(tmp_path, name, source=base, optimizer=DESCENT), BOTH, weights=1e-5)
 
 
+@pytest.mark.parametrize("family", [*oracle.WITH_NEWER_BLOCKS, "falcon"])
+@pytest.mark.parametrize("model", [{}, {"lora": {"rank": 4}, "quantize": "nf4"}], ids=str)
+def test_the_newer_blocks(family, model, tmp_path):
+    base = oracle.make_model(tmp_path / "base", family)
+    keys = {"source": base, "optimizer": DESCENT, "model": model}
+    keys["train"] = {"steps": 3, "remat": "none" if model else "full"}
+    compare(lambda name: Run(tmp_path, name, **keys), BOTH)
+
+
 LORA = {"rank": 4, "dropout": 0.2}
 CASES = {
     "random weights and dropout": {"model": {"dropout": 0.1}},

@@ -3,6 +3,7 @@
 import copy
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import peft
@@ -102,6 +103,18 @@ ALL_FAMILIES |= {
         "gptj": {"rotary_dim": 4},
     }.items()
 }
+GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2}
+GEMMA4_EXPERTS |= {"moe_intermediate_size": 12, "use_double_wide_mlp": False}
+# Between them, these have every block that FAMILIES lacks.
+WITH_NEWER_BLOCKS = [
+    "bloom",
+    "deepseek_v3",
+    "gemma4_text",
+    "gpt_oss",
+    "lfm2",
+    "olmoe",
+    "qwen3_next",
+]
 
 
 def jitter(parameters, size):
@@ -121,6 +134,11 @@ def make_model(folder, family="llama", dtype=torch.float32, shard_size="1GB", **
     # Less in a wider model, so that its sums are as large as a tiny one's and no more.
     jitter(model.parameters(), 0.15 * min(1, (36 / config.hidden_size) ** 0.5))
     jitter([it for name, it in model.state_dict().items() if name.endswith(BUFFERS)], 0.15)
+    for name, parameter in model.named_parameters():
+        if name.endswith("dt_bias"):  # As in trained models. A new one forgets within a token.
+            parameter.data -= 5
+        if family == "gemma4_text" and "k_norm" in name:  # Its scores have no other scale.
+            parameter.data /= 4
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 
@@ -143,6 +161,10 @@ def load_model(folder):
         str(folder), dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["missing_keys"]
+    # In fp32, its delta rule in chunks is itself 4e-4 off in the gradients of the decay.
+    code = sys.modules[type(model).__module__]
+    if hasattr(code, "torch_chunk_gated_delta_rule"):
+        code.torch_chunk_gated_delta_rule = code.torch_recurrent_gated_delta_rule
     return model.eval()
 
 

@@ -82,6 +82,19 @@ def test_families(family, gpu, tmp_path):
     compare(lambda name: Run(tmp_path, name, source=base, **DESCENT), gpu)
 
 
+@pytest.mark.parametrize("family", oracle.WITH_NEWER_BLOCKS)
+def test_the_newer_blocks(family, gpu, tmp_path):
+    base = policies.make_policy(tmp_path / "base", family)
+    keys = merged(DESCENT, {"train": {"steps": 2}})
+    compare(lambda name: policies.grpo_run(tmp_path, base, name=name, **keys), gpu)
+    runs = [Run(tmp_path, name, source=base, **keys) for name in ("fp32", "bf16")]
+    runs[0].train("device=cpu")
+    runs[1].train("train.precision=bf16", env=gpu)
+    assert runs[1].column("loss") == pytest.approx(runs[0].column("loss"), rel=2**-6)
+    flags = ["--prompt=abc", "--max-tokens=4", "--device=cuda", "--json"]
+    assert json.loads(hone("generate", base, *flags, env=gpu).stdout)["ids"]
+
+
 def test_attention_in_several_blocks(gpu, tmp_path):
     architecture = oracle.FAMILIES["gemma2"] | {"max_position_embeddings": 1024}
     architecture |= {"sliding_window": 150, "attention_dropout": 0.2}

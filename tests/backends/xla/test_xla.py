@@ -121,6 +121,22 @@ def test_families(family, xla, tmp_path):
     compare(lambda name: Run(tmp_path, name, source=base, **DESCENT), xla)
 
 
+@pytest.mark.parametrize("family", oracle.WITH_NEWER_BLOCKS)
+def test_the_newer_blocks(family, xla, tmp_path):
+    # Its rows are long enough for attention in blocks.
+    rows = token_rows(4, longest=300 if family == "gpt_oss" else 100)
+    base = oracle.make_model(tmp_path / "base", family, max_position_embeddings=512)
+    keys = merged(DESCENT, {"source": base, "rows": rows, "train": {"steps": 2}})
+    compare(lambda name: Run(tmp_path, name, **keys), xla, "{fsdp: 2, tp: 2}")
+
+
+@pytest.mark.parametrize("family", ["gpt_oss", "qwen3_5_text"])
+def test_rollouts_with_sinks_and_with_a_recurrent_state(family, xla, tmp_path):
+    base = policies.make_policy(tmp_path / "base", family)
+    keys = merged(DESCENT, {"train": {"steps": 1}, "grpo": {"max_new_tokens": 4}})
+    compare(lambda name: policies.grpo_run(tmp_path, base, name=name, **keys), xla, "{dp: 2}")
+
+
 def test_attention_in_blocks_with_windows_caps_and_dropout(xla, tmp_path):
     architecture = oracle.FAMILIES["gemma2"] | {"max_position_embeddings": 512}
     architecture |= {

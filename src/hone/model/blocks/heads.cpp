@@ -53,7 +53,7 @@ void add_alibi(const LayerPass& pass, const ops::AttentionShape& shape, Tensors&
   const Tensor factors =
       alibi_factors(batch.architecture, shape.first_head, inputs[0].size(1) / size, shape.scale);
   inputs = {with_columns(inputs[0], batch.context.backend->upload(factors).unsqueeze(0)),
-            with_columns(inputs[1], digits.repeat({1, kAlibiColumns / 2}).unsqueeze(1)),
+            with_columns(inputs[1], at::cat(Tensors(kAlibiColumns / 2, digits), 1).unsqueeze(1)),
             resize_heads(inputs[2], size, shape.head_size)};
 }
 

@@ -138,6 +138,9 @@ struct DeltaHead {
 // With D the gradient of the state after a token, and a that token's decay:
 //   D = a' (D' - key' value_grad'^T) + query out_grad^T, where ' marks the next token;
 //   value_grad = strength D^T key;  key_grad = strength D error - a S_before value_grad.
+// The decay's gradient is exact at the start of a chunk, and then a running sum. Its terms leave
+// out what a token reads of its own write, which would cancel, and drown a strong decay in
+// rounding.
 class DeltaGradients {
  public:
   DeltaGradients(const DeltaHead& head, const Tree& tree, const Rows& out_grad,
@@ -168,7 +171,10 @@ class DeltaGradients {
         of_queries(tree_[i], first, tile);
       });
     });
-    for (const data::Segment& chunk : tree_) of_decays(chunk);
+    for (const data::Segment& chunk : tree_) {
+      for (int64_t t = chunk.begin + 1; t < chunk.end(); ++t)
+        *grads_.log_decay[t] += *grads_.log_decay[t - 1];
+    }
   }
 
  private:
@@ -195,43 +201,58 @@ class DeltaGradients {
     loops_.update_state({update.decay, {update.writes[1]}}, tile);
   }
 
-  // On a tile of D transposed.
+  // What a token reads of its own write, for each unit of query . key.
+  float own_part(int64_t t) const {
+    return *head_.strength[t] * loops_.dot(head_.errors[t], out_grad_[t], out_grad_.cols);
+  }
+
+  // On a tile of D transposed, as it is before the token's own query joins it.
   void of_keys(const data::Segment& chunk, int64_t first, const Rows& tile) {
     StateUpdate update;
+    TileRow query;
     for (int64_t t = chunk.end() - 1; t >= chunk.begin; --t) {
-      update.writes[0] = {out_grad_[t], head_.query[t] + first};
-      update.reads[0] = {head_.errors[t], grads_.key[t] + first};
+      const float* key = head_.key[t] + first;
+      float* grad = grads_.key[t] + first;
+      update.reads[0] = {head_.errors[t], grad};
       loops_.update_state(update, tile);
-      loops_.scale(grads_.key[t] + first, tile.cols, *head_.strength[t]);
+      loops_.scale(grad, tile.cols, *head_.strength[t]);
+      if (t + 1 < chunk.end()) *grads_.log_decay[t + 1] += loops_.dot(key, grad, tile.cols);
+      const float own = own_part(t);
       update.decay = head_.decay(t);
-      update.writes[1] = {pull(t, 0, tile.rows), head_.key[t] + first};
+      for (int64_t i = 0; i < tile.cols; ++i) {
+        grad[i] += own * head_.query[t][first + i];
+        query[i] = update.decay * head_.query[t][first + i];
+      }
+      update.writes = {{{out_grad_[t], query.data()}, {pull(t, 0, tile.rows), key}}};
     }
-    loops_.update_state({update.decay, {update.writes[1]}}, tile);
+    loops_.update_state({update.decay, update.writes}, tile);
   }
 
-  // On a tile of the state transposed. It also adds the keys' second term.
+  // On a tile of the state transposed, as it is before the token. It adds the keys' second term.
   void of_queries(const data::Segment& chunk, int64_t first, const Rows& tile) {
+    StateUpdate update;
     TileRow term;
-    TileRow key;
-    loops_.update_state({.reads = {{{pull(chunk.begin, 0, tile.rows), term.data()}}}}, tile);
+    TileRow written;
     for (int64_t t = chunk.begin; t < chunk.end(); ++t) {
+      const float* key = head_.key[t] + first;
+      float* grad = grads_.query[t] + first;
+      update.reads = {{{out_grad_[t], grad}, {pull(t, 0, tile.rows), term.data()}}};
+      loops_.update_state(update, tile);
+      update.decay = head_.decay(t);
+      loops_.scale(grad, tile.cols, update.decay);
       loops_.add(term.data(), tile.cols, grads_.key[t] + first);
-      for (int64_t i = 0; i < tile.cols; ++i) key[i] = *head_.strength[t] * head_.key[t][first + i];
-      const float* next = t + 1 < chunk.end() ? pull(t + 1, 0, tile.rows) : nullptr;
-      loops_.update_state({head_.decay(t),
-                           {{{head_.errors[t], key.data()}}},
-                           {{{out_grad_[t], grads_.query[t] + first}, {next, term.data()}}}},
-                          tile);
+      if (t + 1 < chunk.end()) {
+        *grads_.log_decay[t + 1] -= loops_.dot(head_.query[t] + first, grad, tile.cols) +
+                                    loops_.dot(key, term.data(), tile.cols);
+      }
+      const float own = own_part(t);
+      for (int64_t i = 0; i < tile.cols; ++i) {
+        grad[i] += own * key[i];
+        written[i] = *head_.strength[t] * key[i];
+      }
+      update.writes[0] = {head_.errors[t], written.data()};
     }
-  }
-
-  // Each follows from the one before. Rounding errors add up, so each chunk's first is exact.
-  void of_decays(const data::Segment& chunk) const {
-    for (int64_t t = chunk.begin; t + 1 < chunk.end(); ++t) {
-      *grads_.log_decay[t + 1] = *grads_.log_decay[t] -
-                                 loops_.dot(head_.query[t], grads_.query[t], head_.key.cols) +
-                                 loops_.dot(head_.value[t], grads_.value[t], head_.value.cols);
-    }
+    loops_.update_state({update.decay, update.writes}, tile);
   }
 
   const Simd& loops_ = simd();

@@ -39,7 +39,7 @@ HWY_INLINE void update_columns(const StateUpdate update, const Rows state, int64
 }
 
 template <int kWrites, int kReads>
-HWY_FLATTEN void update_state_by(const StateUpdate& update, const Rows& state) {
+HWY_FLATTEN void update_all_columns(const StateUpdate& update, const Rows& state) {
   int64_t first = 0;
   for (; first + 4 * kLanes <= state.cols; first += 4 * kLanes)
     update_columns<kWrites, kReads, 4>(update, state, first, kLanes);
@@ -47,18 +47,24 @@ HWY_FLATTEN void update_state_by(const StateUpdate& update, const Rows& state) {
     update_columns<kWrites, kReads, 1>(update, state, first, state.cols - first);
 }
 
-// Only the delta rule's cases: with two of one kind there is one of the other.
+template <int kWrites>
+void update_state_by(const StateUpdate& update, const Rows& state) {
+  if (update.reads[0].by_row == nullptr) {
+    update_all_columns<kWrites, 0>(update, state);
+  } else if (update.reads[1].by_row == nullptr) {
+    update_all_columns<kWrites, 1>(update, state);
+  } else {
+    update_all_columns<kWrites, 2>(update, state);
+  }
+}
+
 inline void update_state(const StateUpdate& update, const Rows& state) {
   if (update.writes[0].by_row == nullptr) {
-    update_state_by<0, 1>(update, state);
-  } else if (update.reads[0].by_row == nullptr) {
-    update_state_by<1, 0>(update, state);
-  } else if (update.writes[1].by_row != nullptr) {
-    update_state_by<2, 1>(update, state);
-  } else if (update.reads[1].by_row != nullptr) {
-    update_state_by<1, 2>(update, state);
+    update_state_by<0>(update, state);
+  } else if (update.writes[1].by_row == nullptr) {
+    update_state_by<1>(update, state);
   } else {
-    update_state_by<1, 1>(update, state);
+    update_state_by<2>(update, state);
   }
 }
 
