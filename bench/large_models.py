@@ -41,17 +41,22 @@ SHAPES = {
         "num_hidden_layers": 26,
         "sliding_window": 512,
     },
+    "gpt-oss-20b": {"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32},
 }
 # For each shape: how the frozen weights are kept, and the GiB that the run may plan for.
 RUNS = {
     "llama-3.2-1b": {"null": 4, "nf4": 2, "int8": 3},
     "llama-3.1-8b": {"nf4": 8},
     "gemma-3-1b": {"null": 4},
+    "gpt-oss-20b": {"nf4": 16},
 }
 
 
 def write_model(shape: str, folder: Path) -> None:
-    """Tensor by tensor, and from one block of random numbers, since only the sizes matter."""
+    """Tensor by tensor, and from one block of random numbers, since only the sizes matter.
+
+    gpt-oss's experts are in MXFP4, as published.
+    """
     import torch
     import transformers
 
@@ -59,17 +64,31 @@ def write_model(shape: str, folder: Path) -> None:
     config.save_pretrained(folder)
     with torch.device("meta"):
         parameters = dict(transformers.AutoModelForCausalLM.from_config(config).named_parameters())
-    header, end = {}, 0
+    shapes = {}
     for name, tensor in parameters.items():
-        offsets = [end, end := end + 2 * tensor.numel()]
-        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": offsets}
+        if name.endswith("_proj"):
+            experts, inputs, outputs = tensor.shape
+            shapes[f"{name}_scales"] = ("U8", [experts, outputs, inputs // 32])
+            shapes[f"{name}_blocks"] = ("U8", [experts, outputs, inputs // 32, 16])
+        else:
+            shapes[name] = ("BF16", list(tensor.shape))
+    header, sizes, end = {}, {}, 0
+    for name, (kind, lengths) in shapes.items():
+        sizes[name] = math.prod(lengths) * (1 if kind == "U8" else 2)
+        header[name] = {
+            "dtype": kind,
+            "shape": lengths,
+            "data_offsets": [end, end := end + sizes[name]],
+        }
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 64 + 56)
     block = (torch.randn(4_000_037) * 0.02).bfloat16().view(torch.uint8).numpy().tobytes()
     with (folder / "model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for start in range(0, end, len(block)):
-            file.write(block[: end - start])
+        for name, size in sizes.items():
+            source = bytes([119]) * len(block) if name.endswith("_scales") else block
+            for start in range(0, size, len(source)):
+                file.write(source[: size - start])
 
 
 def measure(shape: str, folder: Path, args: argparse.Namespace) -> None:

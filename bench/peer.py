@@ -54,7 +54,11 @@ def prepare(workload: Workload, folder: Path, steps: int, gsm8k: Path) -> None:
     if workload.lora:
         lora = peft.LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear")
         model = load(base)
-        stacks = [name for name, weight in model.named_parameters() if weight.ndim == 3]
+        stacks = [
+            name
+            for name, weight in model.named_parameters()
+            if weight.ndim == 3 and "experts" in name
+        ]
         lora.target_parameters = stacks or None
         peft.get_peft_model(model, lora).save_pretrained(source)
     (folder / "source").write_text(source)

@@ -11,7 +11,7 @@ DENSE = ("lora", "full", "1b-lora", "1b-full")
 # In the order that they run: the quick ones first.
 SPEEDUPS = {"start": 10} | {f"decode-{batch}": 1.2 for batch in (1, 8, 32)}
 SPEEDUPS |= {"grpo": 5, "gsm8k": 3.5} | dict.fromkeys(DENSE, 2.5) | {"long": 2.5, "experts": 2.5}
-SPEEDUPS |= {"xla": 1.1, "xla-tp": 1.1}
+SPEEDUPS |= {"qwen3-moe": 2.5, "qwen3.5": 2.5, "xla": 1.1, "xla-tp": 1.1}
 MEMORY = {"lora": 1 / 3, "experts": 1 / 2}
 
 HEAD = table_head(("work", "measure", "against", "target", "result", "met"), texts=3)

@@ -130,6 +130,6 @@ def measure(name: str, args: argparse.Namespace, folder: Path) -> Findings:
         yield f"the peak was {min(bench.peaks):.0f} to {max(bench.peaks):.0f} GFLOP/s"
     if name == "full":
         yield f"a checkpoint costs {bench.saving_delay():.2f} of a step"
-    if name == "long":
+    if name in ("long", "qwen3.5"):
         sizes = (f"{bench.gib_at(length):.2f} at {length:,}" for length in (1024, 2048, 4096))
         yield f"GiB by tokens in a row, with nothing recomputed: {', '.join(sizes)}"

@@ -51,6 +51,14 @@ def llama_1b(layers: int) -> dict[str, object]:
     return {"model_type": "llama", "tie_word_embeddings": True, **sizes}
 
 
+QWEN3_MOE = {"model_type": "qwen3_moe", "hidden_size": 1024, "num_hidden_layers": 10}
+QWEN3_MOE |= {"num_attention_heads": 16, "head_dim": 128, "tie_word_embeddings": True}
+QWEN3_MOE |= {"num_experts": 64, "moe_intermediate_size": 384, "norm_topk_prob": True}
+# Qwen3.5 0.8B's.
+QWEN3_5 = {"model_type": "qwen3_5_text", "hidden_size": 1024, "intermediate_size": 3584}
+QWEN3_5 |= {"num_hidden_layers": 24, "num_attention_heads": 8, "num_key_value_heads": 2}
+QWEN3_5 |= {"linear_num_value_heads": 16, "tie_word_embeddings": True}
+
 WORKLOADS = {
     "lora": Workload(rows=4, length=512, lora=True),
     "full": Workload(rows=4, length=512),
@@ -60,6 +68,8 @@ WORKLOADS = {
     "experts": Workload(
         rows=2, length=512, lora=True, source=GRANITE_MOE, peers=(*WHOLE, "batch-looped")
     ),
+    "qwen3-moe": Workload(rows=2, length=512, lora=True, architecture=QWEN3_MOE, peers=WHOLE),
+    "qwen3.5": Workload(rows=2, length=512, lora=True, architecture=QWEN3_5, peers=WHOLE),
     "long": Workload(rows=1, length=4096, lora=True, peers=WHOLE),
     "gsm8k": Workload(
         rows=8, length=None, lora=True, peers=("trl", "trl-compiled", "grouped-compiled", "packed")

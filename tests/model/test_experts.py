@@ -200,7 +200,7 @@ def test_a_resume_gives_the_same_bytes(base, tmp_path):
     [
         ("model.lora={dora: true}", "DoRA cannot adapt"),
         ("model.lora={modules_to_save: [experts]}", "experts cannot be trained whole"),
-        ("model.architecture.num_experts_per_tok=6", "more than num_local_experts"),
+        ("model.architecture.num_experts_per_tok=6", "from 1 to 5"),
     ],
 )
 def test_refusals(override, part, tmp_path):

@@ -85,7 +85,36 @@ LONGROPE = {
 }
 LINEAR = {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0}
 NO_WINDOW = {"sliding_window": None}
-MODELS = {family: {"family": family} for family in oracle.FAMILIES} | {
+DELTA = {"linear_value_head_dim": 16, "linear_key_head_dim": 16}
+DEEPSEEK_YARN = YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}
+MODELS = {family: {"family": family} for family in oracle.ALL_FAMILIES if family != "gptj"} | {
+    "cohere2": {"family": "cohere2", "sliding_window_pattern": 4, "num_hidden_layers": 4},
+    "deepseek_v2": {"family": "deepseek_v2", "topk_method": "greedy"},
+    "deepseek's yarn": {
+        "family": "deepseek_v3",
+        "rope_parameters": DEEPSEEK_YARN,
+        "max_position_embeddings": 256,
+    },
+    "exaone4": {"family": "exaone4", "layer_types": ["full_attention"] * 2} | NO_WINDOW,
+    # llama.cpp has only the tanh form of GELU.
+    "falcon 7b": {"family": "falcon", "new_decoder_architecture": False, "activation": "gelu_new"},
+    "glm": {"family": "glm", "head_dim": 8},
+    "olmoe": {"family": "olmoe", "num_key_value_heads": 4},
+    "gemma 4 with experts": {
+        "family": "gemma4_text",
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+    }
+    | oracle.GEMMA4_EXPERTS,
+    "gpt_oss": {"family": "gpt_oss", "rope_parameters": YARN, "max_position_embeddings": 256},
+    "ministral": {"family": "ministral", "sliding_window": 64},
+    "mixtral": {"family": "mixtral"} | NO_WINDOW,
+    "qwen2_moe": {"family": "qwen2_moe", "mlp_only_layers": []},
+    **{
+        name: {"family": name} | DELTA
+        for name in ("qwen3_5_moe_text", "qwen3_5_text", "qwen3_next")
+    },
+    "starcoder2": {"family": "starcoder2"} | NO_WINDOW,
     "llama": {"hidden_size": 256, "num_attention_heads": 32, "num_key_value_heads": 4},
     "llama 3": {"rope_parameters": LLAMA3, "head_dim": 32, "tie_word_embeddings": True},
     "biases": {"attention_bias": True, "mlp_bias": True},

@@ -106,8 +106,8 @@ def refusal_of(folder):
 @pytest.mark.parametrize(
     ("changes", "parts"),
     [
-        ({"model_type": "mamba"}, ["config.json", "`mamba` is not supported", "llama, gpt2"]),
-        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, ["rope_type", "`dynamic`"]),
+        ({"model_type": "mamba"}, ["config.json", "`mamba` is not supported", "llama, ministral"]),
+        ({"rope_scaling": {"type": "ntk", "factor": 2}}, ["rope_type", "`ntk`"]),
         ({"attention_multiplier": 0.2}, ["attention_multiplier", "not supported"]),
         ({"use_bidirectional_attention": True}, ["use_bidirectional_attention"]),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),

@@ -146,7 +146,7 @@ def folder(original, tmp_path):
         {"sliding_window": 4},
         {"is_causal": False},
         {"auto_map": {"AutoModelForCausalLM": "modeling_mine.MyLlamaForCausalLM"}},
-        {"quantization_config": {"quant_method": "bitsandbytes", "load_in_8bit": True}},
+        {"quantization_config": {"quant_method": "awq", "bits": 4}},
         {"model.layers.0.self_attn.q_proj.bias": torch.ones(32)},
         {"model.layers.2.input_layernorm.weight": torch.ones(32)},
     ],

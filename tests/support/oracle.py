@@ -58,7 +58,7 @@ DELTA |= {"linear_value_head_dim": 6, "head_dim": 16, "num_hidden_layers": 3}
 DELTA |= {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
 GEMMA4 = WINDOW | {"head_dim": 8, "global_head_dim": 16, "num_hidden_layers": 5}
 GEMMA4 |= {"layer_types": ["sliding_attention", "full_attention"] * 2 + ["full_attention"]}
-GEMMA4 |= {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": TINY["vocab_size"]}
+GEMMA4 |= {"hidden_size_per_layer_input": 16, "vocab_size_per_layer_input": TINY["vocab_size"]}
 GEMMA4 |= {"num_kv_shared_layers": 3, "use_double_wide_mlp": True, "final_logit_softcapping": 2.0}
 OLD_SIZES = {"vocab_size": 97, "hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 6}
 # For the tests of whole families. The slower tests of every feature take FAMILIES.

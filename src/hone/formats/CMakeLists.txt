@@ -1,7 +1,8 @@
 hone_layer(formats
   SOURCES bitsandbytes.cpp checkpoint.cpp identity.cpp initial.cpp load.cpp safetensors.cpp save.cpp
           stored_codes.cpp stored_names.cpp stored_weights.cpp
-          gguf/export.cpp gguf/file.cpp gguf/modelfile.cpp gguf/vocabulary.cpp
+          gguf/export.cpp gguf/family.cpp gguf/file.cpp gguf/modelfile.cpp gguf/settings.cpp
+          gguf/vocabulary.cpp
           gguf/weights.cpp peft/config.cpp peft/experts.cpp peft/folding.cpp peft/peft.cpp
           peft/tensors.cpp
   PUBLIC hone::model hone::hub)

@@ -99,13 +99,14 @@ void read_quantization(JsonKeys& keys, Architecture& architecture) {
   const bool is_fp8 =
       method == "fp8" || method == "fbgemm_fp8" ||
       (method == "compressed-tensors" && stored.text("format", "") == "float-quantized");
-  if (!is_fp8 && method != "mxfp4" && method != "bitsandbytes") {
+  const bool is_bitsandbytes = method == "bitsandbytes" && (stored.flag("load_in_4bit", false) ||
+                                                            stored.flag("load_in_8bit", false));
+  if (!is_fp8 && !is_bitsandbytes && method != "mxfp4") {
     keys.refuse("quantization_config",
-                fmt::format("`{}` is not supported, and only FP8, MXFP4 and bitsandbytes are; name "
-                            "the plain model and set model.quantize",
-                            method));
+                "of weights that are stored quantised, only those in FP8, in MXFP4 and by "
+                "bitsandbytes are supported; name the plain model and set model.quantize");
   }
-  if (!keys.has("dtype") && !keys.has("torch_dtype") && method != "bitsandbytes")
+  if (!keys.has("dtype") && !keys.has("torch_dtype") && !is_bitsandbytes)
     architecture.config["dtype"] = "bfloat16";
   const Json& block = stored.value("weight_block_size");
   if (!block.is_null()) {
