@@ -36,6 +36,10 @@ TINY = (
     "base_num_query_heads=4 base_num_kv_heads=2 base_num_decoder_layers=2 vocab_size=128 "
     "scan_layers=false override_model_config=true"
 )
+EXPERTS = "num_experts=8 num_experts_per_tok=2 base_moe_mlp_dim=32 load_balance_loss_weight=0 megablox=false sparse_matmul=false"
+LATENT = f"{EXPERTS} base_num_kv_heads=4 first_num_dense_layers=1 kv_lora_rank=16 qk_nope_head_dim=16 qk_rope_head_dim=8 v_head_dim=16"
+DELTA = f"{EXPERTS} base_num_decoder_layers=4 base_mlp_dim=32 gdn_key_head_dim=16 gdn_value_head_dim=16 gdn_num_key_heads=2 gdn_num_value_heads=4 gdn_chunk_size=16"
+GEMMA4 = "sliding_window_size=8 global_head_dim=32"
 BLOCKS = {
     "llama2": "",
     "llama3.1": "model_name=llama3.1-8b",
@@ -46,6 +50,16 @@ BLOCKS = {
     "qwen2": "model_name=qwen2.5-1.5b adamw_mask=[bias,norm]",
     "qwen3": "model_name=qwen3-0.6b",
     "gpt3": "model_name=gpt3-52k base_num_kv_heads=4",
+    "mixtral": f"model_name=mixtral-8x7b {EXPERTS} base_mlp_dim=32",
+    "qwen3_moe": f"model_name=qwen3-30b-a3b {EXPERTS} base_mlp_dim=32",
+    "deepseek2": f"model_name=deepseek2-16b {LATENT}",
+    "deepseek3": f"model_name=deepseek3-671b {LATENT} q_lora_rank=24",
+    "gpt_oss": f"model_name=gpt-oss-20b {EXPERTS} base_mlp_dim=32 sliding_window_size=8",
+    "olmo3": "model_name=olmo3-7b sliding_window_size=8 base_num_decoder_layers=4",
+    "qwen3_next": f"model_name=qwen3-next-80b-a3b {DELTA}",
+    "qwen3_5": f"model_name=qwen3.5-35b-a3b {DELTA} mrope_section=[1,1,0]",
+    "gemma4": f"model_name=gemma4-26b {EXPERTS} {GEMMA4} base_num_decoder_layers=6 global_num_kv_heads=1",
+    "gemma4_small": f"model_name=gemma4-e2b {GEMMA4} base_num_decoder_layers=10 num_kv_shared_layers=5 hidden_size_per_layer_input=16 vocab_size_per_layer_input=128",
 }
 SHAPES = {
     "full": (  # SmolLM2-135M's.
@@ -142,10 +156,12 @@ def maxtext(
     words = last_wins(MAXTEXT, keys, f"steps={steps} dtype={kind}")
     words.append(f"base_output_directory={folder}")
 
+    convert = [str(args.build / "bin/hone"), "convert", "maxtext", *words]
+    native = yaml.safe_load(subprocess.check_output(convert))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(native["model"]["architecture"]))
+
     def start() -> list[str]:
-        convert = [str(args.build / "bin/hone"), "convert", "maxtext", *words]
-        native = yaml.safe_load(subprocess.check_output(convert))
-        (folder / "config.json").write_text(json.dumps(native["model"]["architecture"]))
         return [
             *["maxtext", *words, f"model.source={folder}"],
             *[f"data.train={folder}/rows.jsonl", "data.pack=false", "data.shuffle=false"],

@@ -14,6 +14,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import transformers
+from maxtext.checkpoint_conversion import to_huggingface
+from maxtext.checkpoint_conversion.utils import utils
 from maxtext.trainers.pre_train import train
 from safetensors.numpy import save_file
 
@@ -75,8 +78,43 @@ def renamed(path: str, array: Any, block: str) -> tuple[str, Any]:
     return f"{name}.weight", np.ascontiguousarray(array)
 
 
-def write_start(folder: Path, state: Any, batch: Any, block: str) -> None:
-    weights = dict(renamed(path, array, block) for path, array in unstacked(state))
+def own_weights(state: Any, block: str) -> Iterator[tuple[str, Any]]:
+    """For hone's own family."""
+    for path, array in unstacked(state):
+        if moe := re.search(r"layers_(\d+)/(?:moe_block|MoeBlock_0)/(\w+)", path):
+            mlp = f"model.layers.{moe[1]}.mlp"
+            if moe[2] == "gate":
+                yield f"{mlp}.gate.weight", np.ascontiguousarray(array.T)
+                continue
+            part = MODULES[moe[2]].removeprefix("mlp.")
+            for i, matrix in enumerate(array):
+                yield f"{mlp}.experts.{i}.{part}.weight", np.ascontiguousarray(matrix.T)
+        else:
+            yield renamed(path, array, block)
+
+
+def exported_weights(state: Any, config: Any, keys: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """For a family of transformers, by MaxText's own converter."""
+    arrays = {"params-" + path[6:].replace("/", "-"): array for path, array in unstacked(state)}
+    whole = transformers.AutoConfig.for_model(**keys).to_dict() | keys
+    if keys["model_type"].endswith("_text"):
+        whole = {"text_config": whole}
+    maps = to_huggingface._get_model_mappings(config.model_name, False, whole, config)
+    names, hooks = maps["param_mapping"], maps["hook_fn_mapping"]
+    for key in utils.validate_and_filter_param_map_keys(names.keys(), arrays.keys()):
+        value = [arrays[it] for it in key] if isinstance(key, tuple) else arrays[key]
+        for name, array in utils.process_maxtext_param(
+            key, value, names, hooks, maps["shape_mapping"], config
+        ):
+            yield name, np.array(array, np.float32, order="C")
+
+
+def write_start(folder: Path, state: Any, batch: Any, config: Any) -> None:
+    keys = json.loads((folder / "config.json").read_text())
+    if keys["model_type"] == "hone":
+        weights = dict(own_weights(state, config.decoder_block.value))
+    else:
+        weights = dict(exported_weights(state, config, keys))
     save_file(weights, folder / "model.safetensors")
     ids = np.concatenate([batch["inputs"], batch["targets"][:, -1:]], axis=1).tolist()
     (folder / "rows.jsonl").write_text("".join(json.dumps({"input_ids": i}) + "\n" for i in ids))
@@ -93,7 +131,7 @@ def main() -> None:
         began = time.perf_counter()
         if host["step"] == 0:
             batch = next(host["data_iterator"])
-            write_start(folder, device["state"], batch, config.decoder_block.value)
+            write_start(folder, device["state"], batch, config)
         writing = time.perf_counter() - began
         metrics = iterate(device, host, fixed, *rest, **named)
         jax.block_until_ready(device["state"])

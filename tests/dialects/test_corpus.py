@@ -26,6 +26,8 @@ SIZES = {
     "maxtext/models/gemma3-4b.yml": 3_880_099_328,
     "maxtext/models/qwen2.5-1.5b.yml": 1_543_714_304,
     "maxtext/models/qwen3-0.6b.yml": 596_049_920,
+    "maxtext/models/mixtral-8x7b.yml": 46_702_792_704,
+    "maxtext/models/qwen3-30b-a3b.yml": 30_532_122_624,
     "tunix/base_config.yaml": 8_030_261_248,
     "tunix/sft/gemma2_2b.yaml": 2_614_636_800,
     "tunix/grpo/llama3.2_1b.yaml": 1_235_814_400,
@@ -69,8 +71,6 @@ def test_the_base_files_and_the_table_of_models_are_built_in(name, tmp_path):
     [
         ("cerebras/mixtral/params_moe_111M_base.yaml", "expert"),
         ("cerebras/bert/bert_base_MSL128.yaml", "encoder"),
-        ("maxtext/models/mixtral-8x7b.yml", "num_experts"),
-        ("maxtext/models/qwen3-30b-a3b.yml", "num_experts"),
     ],
 )
 def test_the_others_are_refused_by_name(name, cause):

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "hone/base/error.h"
-#include "hone/model/families/families.h"
+#include "hone/model/families/family_parts.h"
 
 namespace hone::model {
 namespace {
@@ -166,6 +166,7 @@ Architecture read_architecture(const Json& config, const std::string& origin, Un
   const Family& family = find_family(keys);
   Architecture architecture = family.read(keys);
   complete_layers(architecture);
+  read_initializers(keys.section("init"), architecture);
   read_quantization(keys, architecture);
   architecture.model_type = family.model_type;
   architecture.init_deviation = keys.number("initializer_range", architecture.init_deviation);

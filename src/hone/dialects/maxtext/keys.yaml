@@ -38,28 +38,40 @@ the config:
      dcn_fsdp_parallelism: 1, dcn_fsdp_transpose_parallelism: 1, dcn_tensor_parallelism: 1,
      dcn_tensor_sequence_parallelism: 1, dcn_sequence_parallelism: 1, dcn_context_parallelism: 1,
      dcn_context_usp_ulysses_parallelism: 1, dcn_context_autoregressive_parallelism: 1,
-     dcn_autoregressive_parallelism: 1, dcn_pipeline_parallelism: 1, dcn_expert_parallelism: 1}
+     dcn_autoregressive_parallelism: 1, dcn_pipeline_parallelism: 1, dcn_expert_parallelism: 1,
+     num_experts: 1, num_experts_per_tok: 1, base_moe_mlp_dim: -1, load_balance_loss_weight: 0,
+     first_num_dense_layers: 0, shared_experts: 0, routed_scaling_factor: 1, routed_score_func: ,
+     routed_bias: false, routed_bias_update_rate: 0, n_routing_groups: -1, topk_routing_group: -1,
+     capacity_factor: -1, use_random_routing: false, moe_expert_input_dim: -1,
+     first_num_hash_layers: 0, attention_type: global, q_lora_rank: 0, kv_lora_rank: 512,
+     qk_nope_head_dim: 128, qk_rope_head_dim: 64, v_head_dim: 128, max_position_embeddings: 163840,
+     original_max_position_embeddings: 4096, rope_factor: 40, beta_fast: 32, beta_slow: 1,
+     mscale: 1, rope_interleave: true, rope_truncate: true, rope_attention_scaling: false,
+     attention_sink: false, mlp_bias: false, mlp_activations_limit: -1,
+     inhomogeneous_layer_cycle_interval: 1, gdn_conv_kernel_dim: 4, gdn_key_head_dim: 128,
+     gdn_value_head_dim: 128, gdn_num_key_heads: 16, gdn_num_value_heads: 32,
+     use_qk_norm_in_gdn: true, partial_rotary_factor: 1, use_mrope: false, global_head_dim: 0,
+     global_num_kv_heads: 0, share_kv_projections: false, num_kv_shared_layers: 0,
+     use_double_wide_mlp: false, hidden_size_per_layer_input: 0, vocab_size_per_layer_input: 0,
+     global_rope_max_timescale: -1, global_rope_proportion: 0.25, local_rope_proportion: 1,
+     v_norm_with_scale: true}
   idle:
-    it belongs to experts: >
-      float32_weight_sum float32_gate_logits num_experts_per_tok megablox sparse_matmul
-      capacity_factor num_moe_token_chunks moe_chunk_barrier ragged_buffer_factor
-      moe_expert_input_dim base_moe_mlp_dim load_balance_loss_weight use_random_routing
-      use_custom_sort_vjp use_ring_of_experts num_moe_emb_chunks moe_dispatch_no_expert_sharding
-      use_ragged_sort use_gather_mosaic_kernel ragged_gather_fallback
-      ragged_gather_reduce_fallback ragged_gather_cost_estimate_flops
+    it says how experts are computed, or no block here reads it: >
+      float32_weight_sum float32_gate_logits megablox sparse_matmul num_moe_token_chunks
+      moe_chunk_barrier ragged_buffer_factor use_custom_sort_vjp use_ring_of_experts
+      num_moe_emb_chunks moe_dispatch_no_expert_sharding use_ragged_sort use_gather_mosaic_kernel
+      ragged_gather_fallback ragged_gather_reduce_fallback ragged_gather_cost_estimate_flops
       ragged_gather_reduce_cost_estimate_flops ragged_gather_cost_estimate_bytes_accessed
-      ragged_gather_reduce_cost_estimate_bytes_accessed wi_tile_fwd_batch_seq
-      wi_tile_fwd_embed_dim wi_tile_fwd_mlp_dim wi_tile_dlhs_batch_seq wi_tile_dlhs_embed_dim
-      wi_tile_dlhs_mlp_dim wi_tile_drhs_batch_seq wi_tile_drhs_embed_dim wi_tile_drhs_mlp_dim
-      wo_tile_fwd_batch_seq wo_tile_fwd_embed_dim wo_tile_fwd_mlp_dim wo_tile_dlhs_batch_seq
-      wo_tile_dlhs_embed_dim wo_tile_dlhs_mlp_dim wo_tile_drhs_batch_seq wo_tile_drhs_embed_dim
-      wo_tile_drhs_mlp_dim merge_gating_gmm use_tokamax_gmm use_gmm_v2 norm_topk_prob
-      moe_fsdp_use_two_stage_all_gather shard_exp_on_fsdp use_2d_fsdp_sharding
-      first_num_dense_layers shared_experts routed_scaling_factor routed_score_func routed_bias
-      routed_bias_update_rate n_routing_groups first_num_hash_layers topk_routing_group
-      use_batch_split_schedule batch_split_factor moe_mlpwi_0 moe_mlpwi_1 moe_mlpwo
-      interleave_moe_layer_step padded_base_moe_mlp_dim ragged_sort_use_single_sparsecore
-      prefuse_moe_weights fuse_expert_scales log_moe_bias_norms enable_expert_parallel
+      ragged_gather_reduce_cost_estimate_bytes_accessed wi_tile_fwd_batch_seq wi_tile_fwd_embed_dim
+      wi_tile_fwd_mlp_dim wi_tile_dlhs_batch_seq wi_tile_dlhs_embed_dim wi_tile_dlhs_mlp_dim
+      wi_tile_drhs_batch_seq wi_tile_drhs_embed_dim wi_tile_drhs_mlp_dim wo_tile_fwd_batch_seq
+      wo_tile_fwd_embed_dim wo_tile_fwd_mlp_dim wo_tile_dlhs_batch_seq wo_tile_dlhs_embed_dim
+      wo_tile_dlhs_mlp_dim wo_tile_drhs_batch_seq wo_tile_drhs_embed_dim wo_tile_drhs_mlp_dim
+      merge_gating_gmm use_tokamax_gmm use_gmm_v2 norm_topk_prob moe_fsdp_use_two_stage_all_gather
+      shard_exp_on_fsdp use_2d_fsdp_sharding use_batch_split_schedule batch_split_factor moe_mlpwi_0
+      moe_mlpwi_1 moe_mlpwo interleave_moe_layer_step padded_base_moe_mlp_dim
+      ragged_sort_use_single_sparsecore prefuse_moe_weights fuse_expert_scales log_moe_bias_norms
+      enable_expert_parallel
     it belongs to images or audio: >
       train_image_column eval_image_column freeze_vision_encoder_params
       freeze_audio_encoder_params dtype_mm remat_policy_for_vit image_size_for_vit image_path
@@ -85,33 +97,27 @@ the config:
       kv_quant_dtype save_quantized_params_path weight_quantization_calibration_method
       act_quantization_calibration_method bwd_quantization_calibration_method
       quantization_local_shard_count weight_sparsity_update_step weight_sparsity_start_step
-      mla_qk_head_chunk_size mtp_loss_scaling_factor mtp_eval_target_module
-      inhomogeneous_layer_cycle_interval indexer_cutoff_threshold mla_q mla_kv engram
-      causal_block_size v_norm_with_scale mla_naive_kvcache moba_chunk_size moba_topk
+      mla_qk_head_chunk_size mtp_loss_scaling_factor mtp_eval_target_module indexer_cutoff_threshold
+      mla_q mla_kv engram causal_block_size mla_naive_kvcache moba_chunk_size moba_topk
       indexer_head_dim indexer_n_heads indexer_topk indexer_use_approx_top_k
       indexer_approx_top_k_recall indexer_mask_exact_topk indexer_sparse_training
-      indexer_loss_scaling_factor q_lora_rank kv_lora_rank qk_nope_head_dim qk_rope_head_dim
-      v_head_dim use_sliced_mla_proj o_lora_rank o_groups compress_ratios
+      indexer_loss_scaling_factor use_sliced_mla_proj o_lora_rank o_groups compress_ratios
       compressed_rope_max_timescale qk_clip_threshold per_device_batch_size_start
-      per_device_batch_size_increment global_rampup_samples olmo_path_remap_from
-      olmo_path_remap_to olmo_apply_ngram_filter block_diffusion_mask_id
-      block_diffusion_min_noise block_diffusion_logit_alignment block_diffusion_canvas_policy
-      diloco_sync_period diloco_outer_lr diloco_outer_momentum dcn_bandwidth_limit
-      dcn_bandwidth_burst dcn_bandwidth_latency dcn_bandwidth_interface num_diloco_fragments
-      use_sequential_layers num_communication_overlapping_steps communication_overlapping_alpha
-      skip_step_interval skip_step_scaling_factor global_rope_proportion local_rope_proportion
-      max_position_embeddings original_max_position_embeddings rope_factor beta_fast beta_slow
-      mscale rope_interleave rope_truncate rope_attention_scaling rope_pairwise
-      gdn_conv_kernel_dim gdn_key_head_dim gdn_value_head_dim gdn_num_key_heads
-      gdn_num_value_heads gdn_chunk_size use_qk_norm_in_gdn sinkhorn_iterations enable_mhc_lite
+      per_device_batch_size_increment global_rampup_samples olmo_path_remap_from olmo_path_remap_to
+      olmo_apply_ngram_filter block_diffusion_mask_id block_diffusion_min_noise
+      block_diffusion_logit_alignment block_diffusion_canvas_policy diloco_sync_period
+      diloco_outer_lr diloco_outer_momentum dcn_bandwidth_limit dcn_bandwidth_burst
+      dcn_bandwidth_latency dcn_bandwidth_interface num_diloco_fragments use_sequential_layers
+      num_communication_overlapping_steps communication_overlapping_alpha skip_step_interval
+      skip_step_scaling_factor rope_pairwise gdn_chunk_size sinkhorn_iterations enable_mhc_lite
       use_mhc_pallas_kernel mhc_pallas_kernel_fwd_block_size mhc_pallas_kernel_bwd_block_size
-      engram_max_ngram_size engram_num_heads engram_head_dim engram_vocab_bases
-      engram_kernel_size engram_seed distill_alpha distill_temperature distill_beta
-      distill_feature_loss_type distill_layer_indices distill_alpha_end distill_alpha_schedule
-      distill_temperature_end distill_temperature_schedule distill_beta_end distill_beta_schedule
-      student_overrides teacher_overrides offline_data_dir learn_to_init_mode
-      lti_use_general_linear_map distill_weights_copy_map distill_student_weights_share_map
-      attn_module_name lti_layer_indices student_params_to_update dpo
+      engram_max_ngram_size engram_num_heads engram_head_dim engram_vocab_bases engram_kernel_size
+      engram_seed distill_alpha distill_temperature distill_beta distill_feature_loss_type
+      distill_layer_indices distill_alpha_end distill_alpha_schedule distill_temperature_end
+      distill_temperature_schedule distill_beta_end distill_beta_schedule offline_data_dir
+      learn_to_init_mode lti_use_general_linear_map distill_weights_copy_map
+      distill_student_weights_share_map attn_module_name lti_layer_indices student_params_to_update
+      dpo
     weights and optimizer state are fp32 here, and only products are rounded: >
       grad_dtype matmul_precision activations_in_float32 weight_dtype logits_dot_in_fp32
       cast_logits_to_fp32 float32_qk_product float32_logits mu_dtype
@@ -215,24 +221,17 @@ the config:
       global_batch_size_to_load_start global_batch_size_to_load_increment
       rampup_samples_per_increment_to_load
   unsupported:
-    experts:
-      {num_experts: 1}
     images and audio:
-      {use_multimodal: false, use_audio: false, use_mrope: false}
+      {use_multimodal: false, use_audio: false}
     predicting several tokens:
       {mtp_num_layers: 0}
     this kind of attention:
-      {attention_type: global, attention_output_dim: -1, global_head_dim: 0,
-       global_num_kv_heads: 0, share_kv_projections: false, attention_sink: false,
-       chunk_attn_window_size: 0, moba: false, use_indexer: false, num_kv_shared_layers: 0,
+      {attention_output_dim: -1, chunk_attn_window_size: 0, moba: false, use_indexer: false,
        use_qk_clip: false, qk_norm_with_scale: true, temperature_tuning: false}
     this change to the blocks:
-      {mlp_bias: false, mlp_activations_limit: -1, use_double_wide_mlp: false,
-       hidden_size_per_layer_input: 0, vocab_size_per_layer_input: 0, mhc_expansion_rate: 1,
-       engram_layers: , dense_init_scale: 1, nope_layer_interval: -1}
+      {mhc_expansion_rate: 1, engram_layers: , dense_init_scale: 1, nope_layer_interval: -1}
     this kind of positions:
-      {use_untrainable_positional_embedding: false, rope_min_timescale: 1,
-       global_rope_max_timescale: -1, partial_rotary_factor: 1}
+      {use_untrainable_positional_embedding: false, rope_min_timescale: 1}
     this objective:
       {training_objective: causal_lm, z_loss_multiplier: 0, use_dpo: false, use_grpo: false}
     quantised or sparse training:
@@ -254,6 +253,8 @@ the config:
       {abort_on_nan_loss: true, abort_on_inf_loss: true}
     inference:
       {model_call_mode: }
+    this way to distil, which `task` set to `distill` replaces:
+      {student_overrides: , teacher_overrides: }
 lora:
   idle:
     it belongs to a feature that is off: >

@@ -101,6 +101,14 @@ Json real_source(const Section& keys, const std::string& type, bool is_training)
 std::string usual_tokenizer(const std::string& name) {
   for (const auto& [part, model] : {std::pair{"llama3", "meta-llama/Llama-3.1-8B"},
                                     {"mistral", "mistralai/Mistral-7B-v0.1"},
+                                    {"mixtral", "mistralai/Mistral-7B-v0.1"},
+                                    {"deepseek2", "deepseek-ai/DeepSeek-V2-Lite"},
+                                    {"deepseek", "deepseek-ai/DeepSeek-V3"},
+                                    {"kimi", "moonshotai/Kimi-K2-Instruct"},
+                                    {"gpt-oss", "openai/gpt-oss-20b"},
+                                    {"olmo3", "allenai/Olmo-3-1025-7B"},
+                                    {"qwen3.5", "Qwen/Qwen3.5-35B-A3B"},
+                                    {"gemma4", "google/gemma-4-E2B"},
                                     {"gemma3", "google/gemma-3-4b-pt"},
                                     {"gemma", "google/gemma-2b"},
                                     {"qwen", "Qwen/Qwen3-0.6B"}}) {
@@ -276,6 +284,16 @@ void add_model(const Section& keys, const Json& architecture, Json& config) {
     }
   } else {
     model["architecture"] = architecture;
+  }
+  if (keys.integer("num_experts", 1) > 1) {
+    const double weight = keys.number("load_balance_loss_weight");
+    // With even loads MaxText's is 1, and transformers' is the experts of a token.
+    config["train"]["balance_loss"] = weight / keys.integer("num_experts_per_tok", 1);
+    if (weight > 0) {
+      keys.translation().note(
+          "load_balance_loss_weight: hone balances the experts over a whole step, and MaxText over "
+          "each row");
+    }
   }
   if (keys.has("trainable_parameters_mask"))
     model["freeze"] = matching_parameters(keys, "trainable_parameters_mask", architecture, false);

@@ -131,26 +131,39 @@ void add_head(const Section& keys, Json& a) {
 }  // namespace
 
 Json architecture_of(const Section& keys) {
-  const std::string block = keys.word("decoder_block", {"llama2", "mistral", "gemma", "gemma2",
-                                                        "gemma3", "qwen2", "qwen3", "gpt3"});
+  const std::string block =
+      keys.word("decoder_block", {"llama2", "mistral", "mixtral", "gemma", "gemma2", "gemma3",
+                                  "gemma4", "gemma4_small", "qwen2", "qwen3", "qwen3_moe",
+                                  "qwen3_next", "qwen3_5", "gpt3", "gpt_oss", "deepseek", "olmo3"});
+  settle_keys_of_blocks(keys, block);
   Json a = {{"model_type", "hone"}};
   add_sizes(keys, block, a);
-  a["norm_eps"] = keys.number("normalization_layer_epsilon");
-  add_mlp(keys, a);
-  add_positions(keys, block, a);
-  add_later_gemma(keys, block, a);
-  const bool divides_scores = add_attention(keys, block, a) || keys.flag("use_qk_norm");
-  add_head(keys, a);
-
   const auto normal = [](double deviation) { return Json{{"std", deviation}, {"per", "fan_in"}}; };
   Json truncated = normal(1 / kTruncatedDeviation);
   truncated["distribution"] = "truncated_normal";
-  a["init"] = {{"default", normal(1)},
+  Json init = {{"default", normal(1)},
                {"embedding", {{"std", 1}}},
                {"mlp_in", truncated},
                {"mlp_out", truncated},
                {"head", truncated}};
-  if (!divides_scores) a["init"]["query"] = normal(1 / std::sqrt(keys.number("head_dim")));
+  if (!add_family(keys, block, a)) {
+    a["norm_eps"] = keys.number("normalization_layer_epsilon");
+    add_mlp(keys, a);
+    add_positions(keys, block, a);
+    add_later_gemma(keys, block, a);
+    if (!add_attention(keys, block, a) && !keys.flag("use_qk_norm"))
+      init["query"] = normal(1 / std::sqrt(keys.number("head_dim")));
+    add_head(keys, a);
+  }
+  if (block == "mixtral" || block == "qwen3_moe") {
+    for (const char* key :
+         {"routed_bias", "routed_score_func", "adamw_mask", "trainable_parameters_mask"}) {
+      if (!keys.is_usual(key))
+        keys.refuse(key, "hone does not support it in this block; remove it");
+    }
+    add_experts(keys, a);
+  }
+  a["init"] = init;
   return a;
 }
 

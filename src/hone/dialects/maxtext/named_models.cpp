@@ -15,6 +15,7 @@ struct NamedShape {
   std::string_view block;
   int64_t layers, width, heads, kv_heads, head_size, mlp, vocabulary, timescale;
   bool tied = false;
+  std::string_view more;  // Further keys, as arguments with spaces between them.
 };
 
 constexpr auto kShapes = std::to_array<NamedShape>({
@@ -45,6 +46,56 @@ constexpr auto kShapes = std::to_array<NamedShape>({
     {"qwen3-8b qwen3-8b-base", "qwen3", 36, 4096, 32, 8, 128, 12288, 151936, 1000000},
     {"qwen3-14b qwen3-14b-base", "qwen3", 40, 5120, 40, 8, 128, 17408, 151936, 1000000},
     {"qwen3-32b", "qwen3", 64, 5120, 64, 8, 128, 25600, 151936, 1000000},
+    {"mixtral-8x7b", "mixtral", 32, 4096, 32, 8, 128, 14336, 32000, 1000000, false,
+     "num_experts=8 num_experts_per_tok=2 base_moe_mlp_dim=14336"},
+    {"mixtral-8x22b", "mixtral", 56, 6144, 48, 8, 128, 16384, 32768, 1000000, false,
+     "num_experts=8 num_experts_per_tok=2 base_moe_mlp_dim=16384"},
+    {"qwen3-30b-a3b", "qwen3_moe", 48, 2048, 32, 4, 128, 768, 151936, 10000000, false,
+     "num_experts=128"},
+    {"qwen3-30b-a3b-base", "qwen3_moe", 48, 2048, 32, 4, 128, 768, 151936, 1000000, false,
+     "num_experts=128"},
+    {"qwen3-235b-a22b", "qwen3_moe", 94, 4096, 64, 4, 128, 1536, 151936, 5000000, false,
+     "num_experts=128 load_balance_loss_weight=0.001"},
+    {"qwen3-480b-a35b", "qwen3_moe", 62, 6144, 96, 8, 128, 2560, 151936, 10000000, false,
+     "num_experts=160"},
+    {"qwen3-next-80b-a3b", "qwen3_next", 48, 2048, 16, 2, 256, 512, 151936, 10000000, false,
+     "num_experts=512 num_experts_per_tok=10"},
+    {"qwen3.5-9b", "qwen3_5", 32, 4096, 16, 4, 256, 12288, 248320, 10000000},
+    {"qwen3.5-35b-a3b", "qwen3_5", 40, 2048, 16, 2, 256, 512, 248320, 10000000, false,
+     "num_experts=256 num_experts_per_tok=8"},
+    {"qwen3.5-397b-a17b", "qwen3_5", 60, 4096, 32, 2, 256, 1024, 248320, 10000000, false,
+     "num_experts=512 num_experts_per_tok=10 gdn_num_value_heads=64"},
+    {"deepseek2-16b", "deepseek", 27, 2048, 16, 16, 128, 10944, 102400, 10000, false,
+     "num_experts=64 base_moe_mlp_dim=1408"},
+    {"deepseek2-236b", "deepseek", 60, 5120, 128, 128, 128, 12288, 102400, 10000, false,
+     "num_experts=160 base_moe_mlp_dim=1536 q_lora_rank=1536 routed_scaling_factor=16"},
+    {"deepseek3-671b deepseek3-671b-2dfsdp", "deepseek", 61, 7168, 128, 128, 128, 18432, 129280,
+     10000},
+    {"deepseek3-671b-batchsplit", "deepseek", 61, 7168, 128, 128, 128, 18432, 129280, 10000, false,
+     "n_routing_groups=8 topk_routing_group=4"},
+    {"deepseek3-test", "deepseek", 61, 512, 128, 128, 128, 18432, 129280, 10000, false,
+     "base_moe_mlp_dim=512"},
+    {"deepseek3-tiny", "deepseek", 61, 64, 4, 4, 128, 64, 129280, 10000, false,
+     "num_experts=16 base_moe_mlp_dim=64 q_lora_rank=32 kv_lora_rank=16"},
+    {"kimi-k2-1t", "deepseek", 61, 7168, 64, 64, 128, 18432, 163840, 50000, false,
+     "num_experts=384 first_num_dense_layers=1 routed_scaling_factor=2.827 "
+     "max_position_embeddings=131072 rope_factor=32 beta_fast=1"},
+    {"gpt-oss-20b", "gpt_oss", 24, 2880, 64, 8, 64, 2880, 201088, 150000, false, "num_experts=32"},
+    {"gpt-oss-120b", "gpt_oss", 36, 2880, 64, 8, 64, 2880, 201088, 150000, false,
+     "num_experts=128"},
+    {"olmo3-7b", "olmo3", 32, 4096, 32, 32, 128, 11008, 100278, 500000},
+    {"olmo3-7b-pt", "olmo3", 32, 4096, 32, 32, 128, 11008, 100278, 500000, false,
+     "rope_type=default"},
+    {"olmo3-32b", "olmo3", 64, 5120, 40, 8, 128, 27648, 100278, 500000},
+    {"gemma4-e2b", "gemma4_small", 35, 1536, 8, 1, 256, 6144, 262144, 1000000, true,
+     "num_kv_shared_layers=20 use_double_wide_mlp=true"},
+    {"gemma4-e4b", "gemma4_small", 42, 2560, 8, 2, 256, 10240, 262144, 1000000, true,
+     "num_kv_shared_layers=18"},
+    {"gemma4-26b", "gemma4", 30, 2816, 16, 8, 256, 2112, 262144, 1000000, true,
+     "global_num_kv_heads=2 num_experts=128 num_experts_per_tok=8 base_moe_mlp_dim=704 "
+     "load_balance_loss_weight=0.001"},
+    {"gemma4-31b", "gemma4", 60, 5376, 32, 16, 256, 21504, 262144, 1000000, true,
+     "global_num_kv_heads=4"},
     {"gpt3-52k", "gpt3", 1, 16, 2, 2, 8, 64, 1024, 0, true},
     {"gpt3-6b", "gpt3", 48, 3072, 12, 12, 256, 12288, 32768, 0, true},
     {"gpt3-22b", "gpt3", 48, 6144, 24, 24, 256, 24576, 32768, 0, true},
@@ -80,17 +131,47 @@ Json keys_of_block(const NamedShape& shape) {
   return keys;
 }
 
-[[noreturn]] void refuse_model(const Node& name, const Names& known) {
-  const auto has = [&](const char* part) { return name.text.find(part) != std::string::npos; };
-  if (std::ranges::any_of(
-          std::array{"mixtral", "deepseek", "llama4", "gpt-oss", "kimi", "envy", "b-a"}, has)) {
-    name.refuse("model_name", fmt::format("`{:.60}` has experts (num_experts), which hone does not "
-                                          "support; use a dense model",
-                                          name.text));
+// What the models of a newer block share, by a start of their names.
+constexpr auto kSharedKeys = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"qwen3-30b qwen3-235b qwen3-480b", "use_qk_norm=true num_experts_per_tok=8"},
+    {"qwen3-next qwen3.5", "inhomogeneous_layer_cycle_interval=4 partial_rotary_factor=0.25"},
+    {"deepseek kimi", "attention_type=mla rope_type=yarn normalization_layer_epsilon=1e-6"},
+    {"deepseek2",
+     "first_num_dense_layers=1 num_experts_per_tok=6 shared_experts=2 routed_score_func=softmax "
+     "mscale=0.707"},
+    {"deepseek3 kimi",
+     "first_num_dense_layers=3 num_experts=256 num_experts_per_tok=8 base_moe_mlp_dim=2048 "
+     "shared_experts=1 routed_scaling_factor=2.5 routed_score_func=sigmoid routed_bias=true "
+     "q_lora_rank=1536"},
+    {"gpt-oss",
+     "num_experts_per_tok=4 sliding_window_size=128 attention_bias=true attention_sink=true "
+     "mlp_bias=true routed_bias=true mlp_activations_limit=7 rope_type=yarn rope_factor=32 "
+     "rope_interleave=false rope_truncate=false rope_attention_scaling=true"},
+    {"olmo3",
+     "normalization_layer_epsilon=1e-6 use_qk_norm=true sliding_window_size=4096 rope_type=yarn "
+     "rope_factor=8 original_max_position_embeddings=8192 rope_interleave=false "
+     "rope_attention_scaling=true"},
+    {"gemma4",
+     "global_head_dim=512 use_post_attn_norm=true use_post_ffw_norm=true v_norm_with_scale=false "
+     "local_rope_max_timescale=10000 final_logits_soft_cap=30"},
+    {"gemma4-e",
+     "sliding_window_size=512 hidden_size_per_layer_input=256 vocab_size_per_layer_input=262144"},
+    {"gemma4-26b gemma4-31b", "sliding_window_size=1024 share_kv_projections=true"},
+});
+
+void add_keys(std::string_view arguments, Json& keys) {
+  if (arguments.empty()) return;
+  for (const std::string& argument : split(arguments, " ")) {
+    const Names sides = split(argument, "=");
+    const Json value = Json::parse(sides[1], nullptr, /*allow_exceptions=*/false);
+    keys[sides[0]] = value.is_discarded() ? Json(sides[1]) : value;
   }
+}
+
+[[noreturn]] void refuse_model(const Node& name, const Names& known) {
   const auto near = nearest(name.text, known);
   name.refuse("model_name",
-              fmt::format("`{:.60}` is not a dense text model that hone knows; {}", name.text,
+              fmt::format("`{:.60}` is not a text model that hone knows; {}", name.text,
                           near ? fmt::format("did you mean `{}`?", *near)
                                : fmt::format("use one of {}", fmt::join(known, ", "))));
 }
@@ -114,6 +195,11 @@ Node named_model(const Node& name) {
                  {"vocab_size", shape.vocabulary},
                  {"logits_via_embedding", shape.tied}});
     if (shape.timescale > 0) keys["rope_max_timescale"] = shape.timescale;
+    for (const auto& [starts, arguments] : kSharedKeys) {
+      const auto is_start = [&](const std::string& start) { return name.text.starts_with(start); };
+      if (std::ranges::any_of(split(starts, " "), is_start)) add_keys(arguments, keys);
+    }
+    add_keys(shape.more, keys);
     return node_of(keys, "the model " + name.text);
   }
   refuse_model(name, known);

@@ -13,6 +13,13 @@ Node merge_layers(Translation& translation);
 Node named_model(const Node& name);
 
 Json architecture_of(const Section& keys);
+
+// Lists as idle, or refuses, the keys that only other blocks read.
+void settle_keys_of_blocks(const Section& keys, const std::string& block);
+// Under transformers' names.
+void add_experts(const Section& keys, Json& architecture);
+// For a block that is a family of transformers, adds its keys to the sizes and returns true.
+bool add_family(const Section& keys, const std::string& block, Json& architecture);
 // The parameters that a key's regular expressions match, or those that they do not.
 Names matching_parameters(const Section& keys, std::string_view key, const Json& architecture,
                           bool matches);

@@ -8,8 +8,9 @@ namespace hone::model {
 
 Tensor Builder::table(const std::string& name, int64_t rows, Role role, int64_t width) const {
   if (width == 0) width = architecture_.hidden_size;
-  return matrix({name + ".weight", {rows, width}, role},
-                role == Role::kHead ? Matrix::kHead : Matrix::kEmbedding, width, rows);
+  Matrix kind = role == Role::kHead ? Matrix::kHead : Matrix::kEmbedding;
+  if (role == Role::kRouter) kind = Matrix::kMlpIn;
+  return matrix({name + ".weight", {rows, width}, role}, kind, width, rows);
 }
 
 ops::Norm Builder::norm(const std::string& prefix, const std::string& name, int64_t size) const {

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <map>
 
+#include "hone/config/keys.h"
+
 namespace hone::model {
 
 namespace {
@@ -20,7 +22,42 @@ void read_padding(JsonKeys& keys, std::optional<int64_t> fallback, Architecture&
   }
 }
 
+Initializer read_initializer(JsonKeys keys) {
+  const Initializer initializer{
+      static_cast<Initializer::Distribution>(
+          read_choice(keys, "distribution", {"normal", "truncated_normal", "uniform"})),
+      keys.number("std", 0.02),
+      static_cast<Initializer::Divisor>(read_choice(keys, "per", {"one", "fan_in", "fan_avg"})),
+      keys.number("cut", 2)};
+  if (initializer.cut < 0.5) keys.refuse("cut", "use at least 0.5");
+  keys.refuse_unread();
+  return initializer;
+}
+
 }  // namespace
+
+size_t read_choice(JsonKeys& keys, const std::string& key, const std::vector<std::string>& words) {
+  const std::string word = keys.text(key, words[0]);
+  const auto found = std::ranges::find(words, word);
+  if (found != words.end()) return found - words.begin();
+  keys.refuse(key, fmt::format("`{}` is not supported; use {}", word, config::either(words)));
+}
+
+void read_initializers(JsonKeys keys, Architecture& a) {
+  for (const auto& [name, matrix] : {std::pair{"embedding", Matrix::kEmbedding},
+                                     {"query", Matrix::kQuery},
+                                     {"key_value", Matrix::kKeyValue},
+                                     {"attention_out", Matrix::kAttentionOut},
+                                     {"mlp_in", Matrix::kMlpIn},
+                                     {"mlp_out", Matrix::kMlpOut},
+                                     {"head", Matrix::kHead}}) {
+    const char* stated = keys.value(name).is_null() ? "default" : name;
+    if (!keys.value(stated).is_null())
+      a.initializers[matrix] = read_initializer(keys.section(stated));
+  }
+  keys.skip({"default"});
+  keys.refuse_unread();
+}
 
 ops::Activation read_activation(JsonKeys& keys, const std::string& key,
                                 const std::string& fallback) {

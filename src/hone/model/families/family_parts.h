@@ -22,6 +22,8 @@ ModuleNames llama_names();
 
 ops::Activation read_activation(JsonKeys& keys, const std::string& key,
                                 const std::string& fallback);
+// The place of the key's word among `words`, the first of which is the default.
+size_t read_choice(JsonKeys& keys, const std::string& key, const std::vector<std::string>& words);
 // For a key whose null turns something off, while its absence takes the default.
 int64_t read_window(JsonKeys& keys, int64_t fallback);
 double read_rate(JsonKeys& keys, const std::string& key, double fallback);
@@ -46,6 +48,9 @@ Architecture read_llama_kind(JsonKeys& keys, const Defaults& defaults, double th
 void read_attention_bias(JsonKeys& keys, Architecture& a);
 void read_granite_scales(JsonKeys& keys, Architecture& a);
 void read_layer_norm(JsonKeys& keys, const std::string& eps_key, Architecture& a);
+
+// `init`, which is hone's own key in any family.
+void read_initializers(JsonKeys keys, Architecture& a);
 
 void add_rope(Rope rope, Architecture& a);
 // One for the layers without a window and then one for those with, as Gemma 3 has them.

@@ -3,19 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "hone/config/keys.h"
 #include "hone/model/families/family_parts.h"
 
 namespace hone::model {
 namespace {
-
-// The place of the key's word among `words`, the first of which is the default.
-size_t read_choice(JsonKeys& keys, const std::string& key, const config::Names& words) {
-  const std::string word = keys.text(key, words[0]);
-  const auto found = std::ranges::find(words, word);
-  if (found != words.end()) return found - words.begin();
-  keys.refuse(key, fmt::format("`{}` is not supported; use {}", word, config::either(words)));
-}
 
 // What is left out follows hidden_size, so that one key shrinks the model.
 void read_own_sizes(JsonKeys& keys, Architecture& a) {
@@ -92,34 +83,6 @@ void read_own_positions(JsonKeys& keys, Architecture& a) {
   for (LayerKind& layer : a.layer_kinds) layer.rope = layer.window > 0 ? a.ropes.size() - 1 : 0;
 }
 
-Initializer read_initializer(JsonKeys keys) {
-  const Initializer initializer{
-      static_cast<Initializer::Distribution>(
-          read_choice(keys, "distribution", {"normal", "truncated_normal", "uniform"})),
-      keys.number("std", 0.02),
-      static_cast<Initializer::Divisor>(read_choice(keys, "per", {"one", "fan_in", "fan_avg"})),
-      keys.number("cut", 2)};
-  if (initializer.cut < 0.5) keys.refuse("cut", "use at least 0.5");
-  keys.refuse_unread();
-  return initializer;
-}
-
-void read_own_initializers(JsonKeys keys, Architecture& a) {
-  for (const auto& [name, matrix] : {std::pair{"embedding", Matrix::kEmbedding},
-                                     {"query", Matrix::kQuery},
-                                     {"key_value", Matrix::kKeyValue},
-                                     {"attention_out", Matrix::kAttentionOut},
-                                     {"mlp_in", Matrix::kMlpIn},
-                                     {"mlp_out", Matrix::kMlpOut},
-                                     {"head", Matrix::kHead}}) {
-    const char* stated = keys.value(name).is_null() ? "default" : name;
-    if (!keys.value(stated).is_null())
-      a.initializers[matrix] = read_initializer(keys.section(stated));
-  }
-  keys.skip({"default"});
-  keys.refuse_unread();
-}
-
 }  // namespace
 
 Architecture read_own_family(JsonKeys& keys) {
@@ -130,7 +93,11 @@ Architecture read_own_family(JsonKeys& keys) {
   read_own_ends(keys, a);
   read_own_windows(keys, a);
   read_own_positions(keys, a);
-  read_own_initializers(keys.section("init"), a);
+  if (keys.size("num_experts", 1) > 1) {
+    if (!a.gated_mlp || a.mlp_bias)
+      keys.refuse("num_experts", "experts have a gate and no bias; change gated_mlp or mlp_bias");
+    read_experts(keys, {0, 2, a.mlp_size}, a);
+  }
   return a;
 }
 
