@@ -32,6 +32,8 @@ class ModelLora(TypedDict, total=False):
     """Also train the length of each row of the weight (DoRA)."""
     targets: ModelLoraTargets | Text | Sequence[Text] | None
     """The layers to adapt: a lone string is `pattern`, a list `names`."""
+    experts: bool
+    """With `false`, the targets leave out a mixture's routed experts."""
     init: Literal["peft", "he"]
     """A starts uniform within 1 / sqrt(inputs), or with `he` sqrt(6 / inputs)."""
     shared_a: Sequence[Text] | Text | None

@@ -4,6 +4,8 @@ import re
 import shlex
 
 import pytest
+import torch
+import transformers
 from support import oracle
 from support.dialects import converted, corpus, metrics_of, note_on, plan
 from support.program import hone, refusal
@@ -124,3 +126,43 @@ def test_a_token_stays_out_of_the_run(tmp_path):
     result = hone(*words, *DOCUMENTED[:3], "dataset_type=synthetic", "steps=1", cwd=tmp_path)
     assert "hf_secret" not in result.stderr + hone("plan", *words).stdout
     assert not any(b"hf_secret" in it.read_bytes() for it in tmp_path.rglob("*") if it.is_file())
+
+
+# The published models' text parts, in billions of parameters.
+NEWER_MODELS = {
+    "deepseek2-16b": 15.7,
+    "deepseek3-671b": 671,
+    "gemma4-26b": 25.2,
+    "gemma4-e2b": 4.63,
+}
+NEWER_MODELS |= {
+    "gpt-oss-20b": 20.9,
+    "olmo3-7b": 7.30,
+    "qwen3-next-80b-a3b": 79.7,
+    "qwen3.5-35b-a3b": 34.7,
+}
+
+
+@pytest.mark.parametrize("name", NEWER_MODELS)
+def test_a_newer_block_is_a_model_of_transformers(name):
+    words = ["maxtext", f"model_name={name}", "dataset_type=synthetic"]
+    keys = converted(*words)["model"]["architecture"]
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(**keys)
+        )
+    size = sum(it.numel() for it in model.parameters())
+    assert size / 1e9 == pytest.approx(NEWER_MODELS[name], rel=3e-3)
+    assert plan(*words)["parameters"] == size
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["student_overrides={model_name: llama3.1-8b}"], "distil"),
+        (["num_experts=4"], "only in these blocks"),
+        (["model_name=deepseek3-tiny", "routed_bias_update_rate=0.001"], "routed_bias_update_rate"),
+    ],
+)
+def test_another_job_or_model_is_not_planned_in_its_place(words, cause):
+    assert cause in refusal("plan", "maxtext", *words)
