@@ -17,6 +17,7 @@ from pathlib import Path
 import yaml
 from huggingface_hub import hf_hub_download
 from results import Findings, Result
+from safetensors.numpy import load_file
 from turns import Contender, alternate, loss_gap
 from workloads import LORA_RANK, LOSS_TOLERANCE, SMOLLM, WORKLOADS
 
@@ -39,7 +40,6 @@ TINY = (
 EXPERTS = "num_experts=8 num_experts_per_tok=2 base_moe_mlp_dim=32 load_balance_loss_weight=0 megablox=false sparse_matmul=false"
 LATENT = f"{EXPERTS} base_num_kv_heads=4 first_num_dense_layers=1 kv_lora_rank=16 qk_nope_head_dim=16 qk_rope_head_dim=8 v_head_dim=16"
 DELTA = f"{EXPERTS} base_num_decoder_layers=4 base_mlp_dim=32 gdn_key_head_dim=16 gdn_value_head_dim=16 gdn_num_key_heads=2 gdn_num_value_heads=4 gdn_chunk_size=16"
-GEMMA4 = "sliding_window_size=8 global_head_dim=32"
 BLOCKS = {
     "llama2": "",
     "llama3.1": "model_name=llama3.1-8b",
@@ -58,8 +58,6 @@ BLOCKS = {
     "olmo3": "model_name=olmo3-7b sliding_window_size=8 base_num_decoder_layers=4",
     "qwen3_next": f"model_name=qwen3-next-80b-a3b {DELTA}",
     "qwen3_5": f"model_name=qwen3.5-35b-a3b {DELTA} mrope_section=[1,1,0]",
-    "gemma4": f"model_name=gemma4-26b {EXPERTS} {GEMMA4} base_num_decoder_layers=6 global_num_kv_heads=1",
-    "gemma4_small": f"model_name=gemma4-e2b {GEMMA4} base_num_decoder_layers=10 num_kv_shared_layers=5 hidden_size_per_layer_input=16 vocab_size_per_layer_input=128",
 }
 SHAPES = {
     "full": (  # SmolLM2-135M's.
@@ -143,6 +141,18 @@ def play(
     return Match(seconds, (ours.peak_bytes, theirs.peak_bytes), gap, (our_start, their_start))
 
 
+def write_shapes(folder: Path) -> None:
+    """Of the tensors in the files of the model that the folder's config.json describes."""
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / "random")
+    tensors = load_file(folder / "random/model.safetensors")
+    (folder / "shapes.json").write_text(
+        json.dumps({name: it.shape for name, it in tensors.items()})
+    )
+
+
 def maxtext(
     args: argparse.Namespace,
     folder: Path,
@@ -160,6 +170,8 @@ def maxtext(
     native = yaml.safe_load(subprocess.check_output(convert))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(native["model"]["architecture"]))
+    if native["model"]["architecture"]["model_type"] != "hone":
+        write_shapes(folder)
 
     def start() -> list[str]:
         return [

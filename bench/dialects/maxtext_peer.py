@@ -93,8 +93,13 @@ def own_weights(state: Any, block: str) -> Iterator[tuple[str, Any]]:
             yield renamed(path, array, block)
 
 
-def exported_weights(state: Any, config: Any, keys: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def exported_weights(state: Any, config: Any, folder: Path) -> Iterator[tuple[str, Any]]:
     """For a family of transformers, by MaxText's own converter."""
+    keys = json.loads((folder / "config.json").read_text())
+    # Its own lists of shapes lack some models and some names.
+    shapes = json.loads((folder / "shapes.json").read_text())
+    listed = to_huggingface.HF_SHAPE.get(config.model_name, lambda _: {})
+    to_huggingface.HF_SHAPE[config.model_name] = lambda it: shapes | (listed(it) or {})
     arrays = {"params-" + path[6:].replace("/", "-"): array for path, array in unstacked(state)}
     whole = transformers.AutoConfig.for_model(**keys).to_dict() | keys
     if keys["model_type"].endswith("_text"):
@@ -110,11 +115,10 @@ def exported_weights(state: Any, config: Any, keys: dict[str, Any]) -> Iterator[
 
 
 def write_start(folder: Path, state: Any, batch: Any, config: Any) -> None:
-    keys = json.loads((folder / "config.json").read_text())
-    if keys["model_type"] == "hone":
+    if not (folder / "shapes.json").exists():
         weights = dict(own_weights(state, config.decoder_block.value))
     else:
-        weights = dict(exported_weights(state, config, keys))
+        weights = dict(exported_weights(state, config, folder))
     save_file(weights, folder / "model.safetensors")
     ids = np.concatenate([batch["inputs"], batch["targets"][:, -1:]], axis=1).tolist()
     (folder / "rows.jsonl").write_text("".join(json.dumps({"input_ids": i}) + "\n" for i in ids))

@@ -67,6 +67,12 @@ def test_the_usual_targets_reach_the_experts_as_in_peft(family, targets, tmp_pat
     assert_runs_as(run.path, oracle.load_adapter(run.final, base), tmp_path)
 
 
+def test_a_key_that_restates_the_family_is_taken(tmp_path):
+    base = oracle.make_model(tmp_path / "base", "qwen3_moe")
+    oracle.edit_json(base / "config.json", use_qk_norm=True)
+    assert_runs_as(base, oracle.load_model(base), tmp_path)
+
+
 def test_targets_that_miss_the_experts_are_refused_unless_that_is_meant(tmp_path):
     base = oracle.make_model(tmp_path / "base", "qwen2_moe")
     run = Run(tmp_path, source=base, model={"lora": {"targets": r".*\.(q|gate|up)_proj"}})
@@ -158,7 +164,11 @@ def test_a_model_that_sees_images_is_tuned_and_exported_whole(wrapper, tmp_path)
     assert_runs_as(base, model, tmp_path)
 
     run = Run(tmp_path, source=base, model={"lora": {"rank": 4}}).train("train.steps=3")
-    assert_runs_as(run.path, peft.PeftModel.from_pretrained(model, str(run.final)), tmp_path)
+    if wrapper == "mistral3":
+        adapted = peft.PeftModel.from_pretrained(model, str(run.final))
+    else:
+        adapted = peft.AutoPeftModelForCausalLM.from_pretrained(str(run.final))
+    assert_runs_as(run.path, adapted, tmp_path)
     hone("export", run.path, tmp_path / "merged", "--merge")
     merged, report = whole.from_pretrained(tmp_path / "merged", output_loading_info=True)
     assert not report["missing_keys"]

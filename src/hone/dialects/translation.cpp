@@ -32,7 +32,8 @@ bool all_exist(const Json& sources) {
 // A section or key that a dialect had nothing for.
 void prune(Json& config) {
   for (auto entry = config.begin(); entry != config.end();) {
-    if (entry->is_object() && entry.key() != "lora") prune(*entry);
+    // In these two, a null or an empty map means something.
+    if (entry->is_object() && entry.key() != "lora" && entry.key() != "architecture") prune(*entry);
     const bool is_blank = entry->is_null() || (entry->is_object() && entry->empty());
     entry = is_blank ? config.erase(entry) : std::next(entry);
   }

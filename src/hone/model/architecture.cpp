@@ -68,8 +68,9 @@ void refuse_foreign_switches(JsonKeys keys, const Architecture& architecture) {
       "embedding_multiplier", "logit_scale", "logits_scaling", "residual_multiplier", "scale_emb"};
   for (const std::string& key : keys.unread()) {
     const Json& value = keys.value(key);
-    if (!keys.is_set(key) || (key == "layer_types" && restates_windows(value, architecture)))
-      continue;
+    const bool restates = (key == "layer_types" && restates_windows(value, architecture)) ||
+                          (key == "use_qk_norm" && !architecture.names.query_norm.empty());
+    if (!keys.is_set(key) || restates) continue;
     if ((switches.contains(key) && value != 0) || (factors.contains(key) && value != 1)) {
       keys.refuse(key, fmt::format("is not supported in a model of the type {}; remove the key if "
                                    "the model was trained without it",

@@ -45,7 +45,8 @@ struct StoredNames {
   std::vector<std::string> expert_parts;
   std::vector<std::string> unused;  // Starts of names that transformers does not read either.
   bool nests_text_model = false;    // All of it, with its head, is under `language_model.`.
-  std::vector<int64_t> fp8_block;   // The rows and columns that share a scale, if that is stated.
+  bool loads_as_text = false;  // AutoModelForCausalLM takes only the text part of a larger model.
+  std::vector<int64_t> fp8_block;  // The rows and columns that share a scale, if that is stated.
 };
 
 // What lets a token see those before it.

@@ -32,6 +32,10 @@ std::string name_in_memory(const Architecture& architecture, const std::string& 
   return std::string(kTextInMemory) + name.substr(kOuterBody.size());
 }
 
+std::string name_in_peft(const Architecture& architecture, const std::string& name) {
+  return architecture.stored.loads_as_text ? name : name_in_memory(architecture, name);
+}
+
 std::vector<std::string> spellings_of(const Architecture& architecture, const std::string& name) {
   const std::string own = stack_of(architecture, name).value_or(name);
   if (architecture.whole_config.is_null() || is_of_image_encoder(architecture, own)) return {own};

@@ -17,6 +17,8 @@ std::string text_name(const std::string& name);
 // From hone's names. Each is that name again unless the model sees images.
 std::string name_in_files(const Architecture& architecture, const std::string& name);
 std::string name_in_memory(const Architecture& architecture, const std::string& name);
+// In the model that AutoModelForCausalLM makes, where it makes one.
+std::string name_in_peft(const Architecture& architecture, const std::string& name);
 std::vector<std::string> spellings_of(const Architecture& architecture, const std::string& name);
 
 // For a name of the whole model's, or one of hone's.

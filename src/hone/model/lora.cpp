@@ -48,8 +48,11 @@ void add_matrices(Decoder& decoder, const config::Lora& lora, Random random) {
   const std::set<std::string> is_target(selected.begin(), selected.end());
   const auto is_selected = [&](const std::string& name, bool has_dora) {
     if (!is_target.contains(name)) return false;
-    if (lora.dora && !has_dora)
-      throw InputError("model.lora.dora: DoRA cannot adapt {}; take it out of the targets", name);
+    if (lora.dora && !has_dora) {
+      throw InputError("model.lora.dora: DoRA cannot adapt {}; {}", name,
+                       stack_of(decoder.architecture(), name) ? "set model.lora.experts to false"
+                                                              : "take it out of the targets");
+    }
     if (sizes.rank(name) > kHighestRank) {
       throw InputError("model.lora.rank: {} is above the limit; use at most {}", sizes.rank(name),
                        kHighestRank);

@@ -153,8 +153,8 @@ Names select_by_pattern(const Architecture& architecture, const Names& modules,
   return selected;
 }
 
-Names in_memory(const Architecture& architecture, Names modules) {
-  for (std::string& module : modules) module = name_in_memory(architecture, module);
+Names in_peft(const Architecture& architecture, Names modules) {
+  for (std::string& module : modules) module = name_in_peft(architecture, module);
   return modules;
 }
 
@@ -251,7 +251,7 @@ Names target_modules_of(Decoder& decoder) {
   const Names brief = distinct_last_parts(modules);
   const bool is_enough =
       a.whole_config.is_null() && select_by_names(a, adaptable(decoder), brief) == modules;
-  return is_enough ? brief : in_memory(a, modules);
+  return is_enough ? brief : in_peft(a, modules);
 }
 
 Names target_parameters_of(Decoder& decoder) {
@@ -261,7 +261,7 @@ Names target_parameters_of(Decoder& decoder) {
     if (const auto stack = stack_of(a, module)) parameters.insert(*stack);
     if (is_router(a, module)) parameters.insert(module + ".weight");
   }
-  return in_memory(a, {parameters.begin(), parameters.end()});
+  return in_peft(a, {parameters.begin(), parameters.end()});
 }
 
 Names modules_to_save_of(const Decoder& decoder) {
@@ -274,7 +274,7 @@ Names modules_to_save_of(const Decoder& decoder) {
   const Names brief = distinct_last_parts(modules);
   const bool is_enough =
       a.whole_config.is_null() && parameters_to_save(decoder, brief, Ending::kAnyLetters) == copies;
-  return is_enough ? brief : in_memory(a, modules);
+  return is_enough ? brief : in_peft(a, modules);
 }
 
 LoraSizes::LoraSizes(config::Lora lora, const Architecture& architecture, std::string prefix)
@@ -288,7 +288,7 @@ std::optional<size_t> LoraSizes::first_match(const std::vector<text::Pattern>& p
                                              const std::string& module) const {
   Names spellings = spellings_of(architecture_, module);
   if (is_router(architecture_, module))
-    spellings.push_back(name_in_memory(architecture_, module) + ".weight");
+    spellings.push_back(name_in_peft(architecture_, module) + ".weight");
   for (size_t i = 0; i < patterns.size(); ++i) {
     for (const std::string& name : spellings) {
       if (patterns[i].find(name, 0)) return i;

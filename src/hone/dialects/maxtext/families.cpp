@@ -96,13 +96,13 @@ void add_deepseek(const Section& keys, Json& a) {
   add_experts(keys, a);
   a["n_routed_experts"] = a["num_experts"];
   for (const char* key : {"num_experts", "head_dim"}) a.erase(key);
-  const int64_t query_rank = keys.integer("q_lora_rank");
-  a.update({{"model_type", is_v3 ? "deepseek_v3" : "deepseek_v2"},
-            {"first_k_dense_replace", keys.integer("first_num_dense_layers")},
-            {"n_shared_experts", keys.integer("shared_experts", 1)},
-            {"routed_scaling_factor", keys.number("routed_scaling_factor")},
-            {"q_lora_rank", query_rank > 0 ? Json(query_rank) : Json()},
-            {"rope_parameters", yarn_or_plain_rope(keys)}});
+  a.update(
+      {{"model_type", is_v3 ? "deepseek_v3" : "deepseek_v2"},
+       {"first_k_dense_replace", keys.integer("first_num_dense_layers")},
+       {"n_shared_experts", keys.integer("shared_experts", 1)},
+       {"routed_scaling_factor", keys.number("routed_scaling_factor")},
+       {"q_lora_rank", keys.is_usual("q_lora_rank") ? Json() : Json(keys.integer("q_lora_rank"))},
+       {"rope_parameters", yarn_or_plain_rope(keys)}});
   for (const char* key : {"kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"})
     a[key] = keys.integer(key, 1);
   if (keys.integer("max_position_embeddings") > keys.integer("original_max_position_embeddings"))
@@ -137,11 +137,14 @@ void add_gpt_oss(const Section& keys, Json& a) {
 void add_olmo3(const Section& keys, Json& a) {
   require_mlp(keys, "silu");
   require_flag(keys, "use_qk_norm", true);
-  a.update({{"model_type", "olmo3"},
-            {"sliding_window", keys.integer("sliding_window_size", 1)},
-            {"rope_parameters",
-             {{"full_attention", rope_of_halves(keys)},
-              {"sliding_attention", plain_rope(keys.number("rope_max_timescale", 1))}}}});
+  if (!keys.text("model_name").starts_with("olmo3"))
+    keys.refuse("model_name",
+                "MaxText gives this block OLMo's norms only by that name; name such a model");
+  a.update(
+      {{"model_type", "olmo3"},
+       {"sliding_window", keys.integer("sliding_window_size", 1)},
+       {"rope_parameters",
+        {{"full_attention", rope_of_halves(keys)}, {"sliding_attention", rope_of_halves(keys)}}}});
 }
 
 void add_delta_net(const Section& keys, const std::string& block, Json& a) {
@@ -166,6 +169,12 @@ void add_gemma4(const Section& keys, Json& a) {
   require_mlp(keys, "gelu");
   for (const char* key : {"use_post_attn_norm", "use_post_ffw_norm"}) require_flag(keys, key, true);
   require_flag(keys, "v_norm_with_scale", false);
+  for (const char* key : {"logits_via_embedding", "normalize_embedding_logits"})
+    require_flag(keys, key, true);
+  keys.translation().note(
+      "decoder_block: Gemma 4 is trained as in transformers, where each layer's scalar is fixed "
+      "and "
+      "the embedding has another scale; its losses will not follow MaxText's step by step");
   require_usual(
       keys, "rope_type local_rope_proportion attn_logits_soft_cap routed_bias routed_score_func");
   const auto stated = [&](const char* key, const char* fallback) {
@@ -191,7 +200,7 @@ void add_gemma4(const Section& keys, Json& a) {
     a["num_global_key_value_heads"] = keys.integer("global_num_kv_heads");
   if (keys.integer("vocab_size_per_layer_input") > 0)
     a["vocab_size_per_layer_input"] = keys.integer("vocab_size_per_layer_input");
-  if (keys.flag("logits_via_embedding") && !keys.is_usual("final_logits_soft_cap"))
+  if (!keys.is_usual("final_logits_soft_cap"))
     a["final_logit_softcapping"] = keys.number("final_logits_soft_cap");
   a["rope_parameters"] = {
       {"sliding_attention", plain_rope(stated("local_rope_max_timescale", "rope_max_timescale"))},

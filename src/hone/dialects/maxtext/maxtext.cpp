@@ -263,6 +263,14 @@ void add_optimizer(const Section& keys, const Json& architecture, Json& config) 
   }
   optimizer["weight_decay"] = keys.number("adam_weight_decay");
   optimizer["decay_norms_and_biases"] = true;
+  if (architecture["model_type"] == "gemma4_text") {  // Its embedding is smaller by this factor.
+    const double factor = std::sqrt(architecture["hidden_size"].get<double>());
+    optimizer["groups"] =
+        Json::array({{{"parameters", "embed_tokens"},
+                      {"rate_factor", 1 / factor},
+                      {"weight_decay", factor * keys.number("adam_weight_decay")}}});
+    return;
+  }
   Names spared = matching_parameters(keys, "adamw_mask", architecture, true);
   if (keys.has("trainable_parameters_mask")) {
     const Names frozen =

@@ -163,6 +163,8 @@ Json architecture_of(const Section& keys) {
     }
     add_experts(keys, a);
   }
+  // transformers multiplies this embedding by the root of the width, and MaxText stores it so.
+  if (block.starts_with("gemma4")) init["embedding"] = normal(1);
   a["init"] = init;
   return a;
 }

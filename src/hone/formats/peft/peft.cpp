@@ -72,7 +72,7 @@ model::LazyTensors tensors_of(const model::Decoder& decoder) {
   }
   model::LazyTensors tensors;
   for (const auto& [name, tensor] : stack_adapters(architecture, std::move(own)))
-    tensors[std::string(kPrefix) + name_in_memory(architecture, name)] = tensor;
+    tensors[std::string(kPrefix) + name_in_peft(architecture, name)] = tensor;
   return tensors;
 }
 

@@ -67,6 +67,7 @@ Architecture read_delta_kind(JsonKeys& keys, const Defaults& defaults) {
   const auto is_linear = [&](int64_t layer) { return (layer + 1) % period != 0; };
   place_mixers(Mixer::kDeltaNet, read_layer_types(keys, a.layers, "linear_attention", is_linear),
                a);
+  a.stored.loads_as_text = true;
   a.stored.unused = {"mtp."};  // It predicts a second token, for speculative decoding.
   keys.skip({"mtp_num_hidden_layers", "mtp_use_dedicated_embeddings", "mamba_ssm_dtype"});
   return a;
