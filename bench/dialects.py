@@ -37,9 +37,18 @@ TINY = (
     "base_num_query_heads=4 base_num_kv_heads=2 base_num_decoder_layers=2 vocab_size=128 "
     "scan_layers=false override_model_config=true"
 )
-EXPERTS = "num_experts=8 num_experts_per_tok=2 base_moe_mlp_dim=32 load_balance_loss_weight=0 megablox=false sparse_matmul=false"
-LATENT = f"{EXPERTS} base_num_kv_heads=4 first_num_dense_layers=1 kv_lora_rank=16 qk_nope_head_dim=16 qk_rope_head_dim=8 v_head_dim=16"
-DELTA = f"{EXPERTS} base_num_decoder_layers=4 base_mlp_dim=32 gdn_key_head_dim=16 gdn_value_head_dim=16 gdn_num_key_heads=2 gdn_num_value_heads=4 gdn_chunk_size=16"
+EXPERTS = (
+    "num_experts=8 num_experts_per_tok=2 base_moe_mlp_dim=32 load_balance_loss_weight=0 "
+    "megablox=false sparse_matmul=false"
+)
+LATENT = (
+    f"{EXPERTS} base_num_kv_heads=4 first_num_dense_layers=1 kv_lora_rank=16 "
+    "qk_nope_head_dim=16 qk_rope_head_dim=8 v_head_dim=16"
+)
+DELTA = (
+    f"{EXPERTS} base_num_decoder_layers=4 base_mlp_dim=32 gdn_key_head_dim=16 "
+    "gdn_value_head_dim=16 gdn_num_key_heads=2 gdn_num_value_heads=4 gdn_chunk_size=16"
+)
 BLOCKS = {
     "llama2": "",
     "llama3.1": "model_name=llama3.1-8b",

@@ -64,7 +64,8 @@ def prepare(shape: shapes.Shape, folder: Path) -> dict[str, Any]:
         {"prompt": "".join(draw.choices("abcdefgh", k=shape.new_tokens))}
         for _ in range(shapes.GRPO_STEPS * shape.rows)
     ]
-    for name, lines in {"rows": rows, "prompts": prompts}.items():
+    files: dict[str, list[Any]] = {"rows": rows, "prompts": prompts}
+    for name, lines in files.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(it) + "\n" for it in lines))
     return {"peak_flops": peak_flops()}
 
