@@ -119,9 +119,10 @@ def measure(shape: str, folder: Path, args: argparse.Namespace) -> None:
         for kind, run in runs.items():
             run.finish()
             speed = run.tokens_per_second()
+            share = "" if math.isnan(plain) else f"{speed / plain:>7.2f} of bf16's"
             print(
                 f"{shape:<14}{kind.replace('null', 'bf16'):<6}{speed:>7.1f} tokens/s"
-                f"{speed / plain:>7.2f} of bf16's{run.peak_bytes / 2**30:>7.2f} GiB",
+                f"{share}{run.peak_bytes / 2**30:>7.2f} GiB",
                 flush=True,
             )
 

@@ -35,6 +35,7 @@ TEST_P(Lanes, KeepEveryPredictionInFewShapesWithLittlePadding) {
   for (int64_t step = 0; step < 100; ++step) {
     const std::vector<Batch> batches = rows_of_step(step, rows);
     std::vector<int64_t> missing;
+    missing.reserve(batches.size());
     for (const Batch& batch : batches) missing.push_back(batch.size());
     for (const Batch& batch : pack_lanes(batches, lanes, most_tokens)) {
       ASSERT_EQ(batch.lanes, lanes);

@@ -25,7 +25,9 @@ Tensor typed_view(const Tensor& bytes, int64_t begin, int64_t end, at::ScalarTyp
 at::ScalarType rounded_type_of(const ShardedWeights::Entries& entries) {
   at::ScalarType type = at::kFloat;
   for (const ShardedWeights::Entry& entry : entries) {
-    if (entry.is_trained && (type = entry.rounded) == at::kFloat) break;
+    if (!entry.is_trained) continue;
+    type = entry.rounded;
+    if (type == at::kFloat) break;
   }
   return type;
 }

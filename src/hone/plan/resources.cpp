@@ -49,8 +49,21 @@ int64_t micro_batch_tokens_for(const model::Architecture& architecture, const Bu
   const uint64_t width = architecture.hidden_size;
   if (budget.gpu && !budget.is_compiled)
     return std::clamp<int64_t>(std::bit_floor((1 << 24) / width), 4096, 16384);
-  const int64_t factor = budget.gpu ? 8 : budget.is_compiled ? 4 : 1;
+  int64_t factor = 1;
+  if (budget.is_compiled) factor = budget.gpu ? 8 : 4;
   return factor * std::clamp<int64_t>(std::bit_floor((1 << 19) / width), 512, 4096);
+}
+
+void plan_saving(const config::Checkpoint& saving, const Budget& budget,
+                 const std::function<bool(int64_t)>& has_room_for, Resources& plan) {
+  if (saving.every <= 0 && saving.every_minutes <= 0) return;
+  // Gradients weigh what their weights do. Replicas share the writing.
+  const int64_t saved = (plan.memory.gradients + plan.memory.optimizer) / budget.mesh.dp;
+  // One host may have to write all of it.
+  plan.saves_in_background = budget.host_memory
+                                 ? 2 * saved * budget.mesh.size() < *budget.host_memory
+                                 : has_room_for(saved);
+  if (plan.saves_in_background && !budget.host_memory) plan.memory.checkpoint_copy = saved;
 }
 
 }  // namespace
@@ -104,35 +117,25 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   for (int doubled = 0; fsdp > 1 && !train.micro_batch_tokens && doubled < 2; ++doubled) {
     if (has_room_for(activations(2 * limit, 0))) limit *= 2;
   }
+  const auto shrink_to = [&](int64_t least, int64_t recomputed_layers) {
+    if (!budget.gpu || plan.is_compiled || train.micro_batch_tokens) return;
+    while (limit > least && !has_room_for(activations(limit, recomputed_layers)))
+      limit = std::max(limit / 2, least);
+  };
+  if (train.remat == config::Remat::kFull || plan.is_compiled) plan.recomputed_layers = layers;
   // Down to this size, a smaller micro-batch costs a GPU less than computing layers again does.
   constexpr int64_t kLeastOnGpu = 2048;
-  while (budget.gpu && !plan.is_compiled && !train.micro_batch_tokens && limit > kLeastOnGpu &&
-         !has_room_for(activations(limit, train.remat == config::Remat::kFull ? layers : 0))) {
-    limit /= 2;
-  }
-  if (train.remat == config::Remat::kFull || plan.is_compiled) plan.recomputed_layers = layers;
+  shrink_to(kLeastOnGpu, plan.recomputed_layers);
   while (train.remat == config::Remat::kAuto && plan.recomputed_layers < layers &&
          !has_room_for(activations(limit, plan.recomputed_layers))) {
     ++plan.recomputed_layers;
   }
-  while (budget.gpu && !plan.is_compiled && !train.micro_batch_tokens && limit > longest_row &&
-         !has_room_for(activations(limit, plan.recomputed_layers))) {
-    limit = std::max(limit / 2, longest_row);
-  }
+  shrink_to(longest_row, plan.recomputed_layers);
   // Evaluation keeps no layer's activations either.
   memory.activations =
       activations(limit, workload.optimizer_bytes ? plan.recomputed_layers : layers);
 
-  // Gradients weigh what their weights do. Replicas share the writing.
-  const int64_t saved = (memory.gradients + memory.optimizer) / dp;
-  const config::Checkpoint& saving = config.checkpoint;
-  if (saving.every > 0 || saving.every_minutes > 0) {
-    // One host may have to write all of it.
-    plan.saves_in_background = budget.host_memory
-                                   ? 2 * saved * budget.mesh.size() < *budget.host_memory
-                                   : has_room_for(saved);
-    if (plan.saves_in_background && !budget.host_memory) memory.checkpoint_copy = saved;
-  }
+  plan_saving(config.checkpoint, budget, has_room_for, plan);
   const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
   if (fsdp == 1 && !budget.gpu && !plan.is_compiled && train.kernels == config::Kernels::kFused &&
       has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {

@@ -48,6 +48,7 @@ std::optional<std::string> find_non_finite(const Run& run) {
     return found != sums.end() ? std::optional(found - sums.begin()) : std::nullopt;
   };
   std::vector<Tensors> each;
+  each.reserve(run.trained.size());
   for (const model::Parameter& parameter : run.trained) each.push_back({parameter.value});
   if (!first_among(backend.coalesce(each))) return std::nullopt;
   return run.trained[first_among(each).value_or(0)].name;

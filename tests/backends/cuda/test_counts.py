@@ -140,3 +140,20 @@ def test_the_plan_is_within_a_tenth_of_the_peak(keys, count):
     weights = (2 * 128256 * 4096 + 4 * 218_103_808) * 2 / 2**30
     counts = count(4, 8, *keys)
     assert counts.planned_gib - weights == pytest.approx(counts.peak_gib - weights, rel=0.1)
+
+
+@pytest.mark.parametrize("gib", [4, 9, 13])
+@pytest.mark.parametrize("lora", [None, {}])
+def test_each_remedy_for_too_little_memory_is_enough(gib, lora, tmp_path):
+    base = write_llama_8b(tmp_path / "base", 32)
+    data = {"train": "synthetic", "max_length": 8192}
+    run = Run(tmp_path, source=base, model={"lora": lora}, data=data, train={"precision": "bf16"})
+
+    def notes(*keys):
+        plan = hone("plan", run.file, "--json", *keys, env=stand_in(bytes=gib << 30))
+        return " ".join(json.loads(plan.stdout)["notes"])
+
+    remedies = notes().split("it would fit with ")[1].split(", or ")
+    for remedy in remedies:
+        if "=" in remedy and "mesh" not in remedy:
+            assert "it would fit with" not in notes(*remedy.split(" and ")), remedy

@@ -197,6 +197,12 @@ def test_generation_follows_transformers(precision, tolerance, speaker, gpu, tmp
         assert answer["log_probabilities"] == pytest.approx(theirs.tolist(), abs=tolerance)
 
 
+def test_a_top_k_that_cuts_nothing_changes_nothing(speaker, gpu):
+    flags = ["--prompt=abc", "--device=cuda", "--max-tokens=9", "--temperature=1", "--json"]
+    answers = [hone("generate", speaker[0], *flags, f"--top-k={k}", env=gpu) for k in (0, 257)]
+    assert json.loads(answers[0].stdout)["ids"] == json.loads(answers[1].stdout)["ids"]
+
+
 def test_the_server_answers_as_generate_does_on_the_cpu(speaker, gpu):
     flags = ["--device=cuda", "--precision=fp32", "--port=0"]
     command = [HONE, "serve", speaker[0], *flags]

@@ -282,7 +282,10 @@ PJRT_Error* compile_ahead(PJRT_Compile_Args* arguments) {
 void take_over_errors(PJRT_Api& api) {
   api.PJRT_Error_Message = [](PJRT_Error_Message_Args* arguments) {
     const auto own = state().failures.find(arguments->error);
-    if (own == state().failures.end()) return state().cpu->PJRT_Error_Message(arguments);
+    if (own == state().failures.end()) {
+      state().cpu->PJRT_Error_Message(arguments);
+      return;
+    }
     arguments->message = own->second.message.data();
     arguments->message_size = own->second.message.size();
   };

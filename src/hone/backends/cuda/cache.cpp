@@ -18,8 +18,8 @@ using kernels::gpu::PageUse;
 // Each page is a tensor of its own, which attention reads where it lies.
 class PagedCache final : public ops::KvCache {
  public:
-  PagedCache(const Cuda& backend, const ops::Context& context, const ops::CacheShape& shape)
-      : backend_(backend), context_(context), shape_(shape) {}
+  PagedCache(const Cuda& backend, ops::Context context, const ops::CacheShape& shape)
+      : backend_(backend), context_(std::move(context)), shape_(shape) {}
 
   void begin_pass(std::span<const ops::History> histories, bool only_stores) override {
     // In few sizes, since decoding has a graph for each.

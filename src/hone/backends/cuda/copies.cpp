@@ -11,8 +11,10 @@ void Copies::add(const Tensor& to, const Tensor& from, double factor, const Tens
     const at::NoGradGuard no_graph;
     if (!from.defined()) {
       to.zero_();
+    } else if (plus.defined()) {
+      to.copy_(plus.add(from, factor));
     } else {
-      to.copy_(plus.defined() ? plus.add(from, factor) : factor == 1 ? from : from.mul(factor));
+      to.copy_(factor == 1 ? from : from.mul(factor));
     }
     return;
   }

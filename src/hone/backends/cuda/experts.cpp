@@ -27,8 +27,8 @@ Tensor as_stack(const Tensors& matrices) {
 // One weight of each expert, on rows that are sorted by expert.
 class Grouped {
  public:
-  Grouped(const Cuda& backend, std::vector<ops::Weight> weights, const Tensor& counts)
-      : backend_(&backend), weights_(std::move(weights)), counts_(counts) {}
+  Grouped(const Cuda& backend, std::vector<ops::Weight> weights, Tensor counts)
+      : backend_(&backend), weights_(std::move(weights)), counts_(std::move(counts)) {}
 
   Tensor times(const Tensor& x) const {
     const Tensor input = x.detach().to(at::kBFloat16).contiguous();

@@ -151,9 +151,8 @@ void add_delta_net(const Section& keys, const std::string& block, Json& a) {
   require_mlp(keys, "silu");
   require_usual(keys, "rope_type use_qk_norm_in_gdn routed_bias routed_score_func");
   const bool has_experts = keys.integer("num_experts", 1) > 1 || block == "qwen3_next";
-  a.update({{"model_type", block == "qwen3_next" ? block
-                           : has_experts         ? "qwen3_5_moe_text"
-                                                 : "qwen3_5_text"},
+  const char* later = has_experts ? "qwen3_5_moe_text" : "qwen3_5_text";
+  a.update({{"model_type", block == "qwen3_next" ? block : later},
             {"full_attention_interval", keys.integer("inhomogeneous_layer_cycle_interval", 1)},
             {"rope_parameters", plain_rope(keys.number("rope_max_timescale", 1))}});
   a["rope_parameters"]["partial_rotary_factor"] = keys.number("partial_rotary_factor");

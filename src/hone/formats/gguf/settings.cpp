@@ -37,6 +37,7 @@ class SettingsWriter {
   // One number if all layers agree, and else a list.
   void by_layer(const char* name, const std::function<int64_t(const LayerKind&)>& of) {
     std::vector<int32_t> values;
+    values.reserve(a_.layers);
     for (const LayerKind& kind : a_.layer_kinds) values.push_back(static_cast<int32_t>(of(kind)));
     if (std::ranges::count(values, values[0]) == a_.layers) {
       count(name, values[0]);
@@ -158,6 +159,7 @@ class SettingsWriter {
          {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"})
       count(name, head_size);
     std::vector<int32_t> slides;
+    slides.reserve(a_.layers);
     for (const LayerKind& kind : a_.layer_kinds) slides.push_back(kind.window > 0 ? 1 : 0);
     writer_.set_list(key("attention.sliding_window_pattern"), slides);
     count("attention.shared_kv_layers",

@@ -86,9 +86,8 @@ class ModelWriter {
     add("conv.conv", "shortconv.conv", [](const Tensor& x) { return x.squeeze(1); });
     add(names.attention_out, "attn_output");
     add(names.attention_out_norm, "post_attention_norm");
-    add(names.mlp_norm, has_two_inputs       ? "attn_norm"
-                        : is_after_attention ? "post_attention_norm"
-                                             : "ffn_norm");
+    const char* mlp_norm = is_after_attention ? "post_attention_norm" : "ffn_norm";
+    add(names.mlp_norm, has_two_inputs ? "attn_norm" : mlp_norm);
     if (kind.has_experts) write_experts();
     if (names.mlp_in.size() > 1) add(names.mlp_in[0], "ffn_gate");
     add(names.mlp_in.back(), "ffn_up");
