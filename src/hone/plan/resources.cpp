@@ -19,6 +19,15 @@ constexpr int64_t kCudaMemory = int64_t{1} << 30;
 // Packing gains a few percent, which is not worth crowding a machine for.
 constexpr double kPackedShare = 0.25;
 
+// With their gradients.
+void add_weights(const model::Decoder& decoder, Memory& memory) {
+  for (const Tensor& stored : base_storage(decoder)) memory.weights += stored.nbytes();
+  for (const model::Parameter& parameter : decoder.parameters()) {
+    if (is_adaptation(decoder, parameter)) memory.weights += parameter.value.nbytes();
+    if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
+  }
+}
+
 int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
   int64_t tables = 0;
   for (const auto& [name, value, role] : decoder.parameters()) {
@@ -87,11 +96,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);
   memory.task = workload.task_bytes;
   memory.optimizer = workload.optimizer_bytes.value_or(0);
-  for (const Tensor& stored : base_storage(model.decoder)) memory.weights += stored.nbytes();
-  for (const model::Parameter& parameter : model.decoder.parameters()) {
-    if (is_adaptation(model.decoder, parameter)) memory.weights += parameter.value.nbytes();
-    if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
-  }
+  add_weights(model.decoder, memory);
   // XLA cuts a matrix into equal parts, and each has a side as long as the model is wide.
   const int64_t shards =
       plan.is_compiled ? std::gcd(model.decoder.architecture().hidden_size, fsdp) : fsdp;
