@@ -1,8 +1,8 @@
 hone_layer(dialects
   SOURCES dialects.cpp key_table.cpp load.cpp modules.cpp rates.cpp section.cpp translation.cpp
           cerebras/cerebras.cpp cerebras/legacy.cpp cerebras/model.cpp cerebras/optimizer.cpp
-          cerebras/sparsity.cpp maxtext/families.cpp maxtext/layers.cpp maxtext/maxtext.cpp maxtext/model.cpp
-          maxtext/named_models.cpp pax/pax.cpp tunix/layers.cpp tunix/model.cpp
+          cerebras/sparsity.cpp maxtext/families.cpp maxtext/layers.cpp maxtext/maxtext.cpp
+          maxtext/model.cpp maxtext/named_models.cpp pax/pax.cpp tunix/layers.cpp tunix/model.cpp
           tunix/named_models.cpp tunix/optax.cpp tunix/tunix.cpp
   PUBLIC hone::config)
 # It runs once, on a page of text.

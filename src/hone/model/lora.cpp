@@ -66,9 +66,8 @@ void add_matrices(Decoder& decoder, const config::Lora& lora, Random random) {
   }
   const Tensor& like = decoder.tokens.weight;  // Which is never deferred.
   for (const auto& [name, layer] : decoder.adaptable_linears()) {
-    const Architecture& a = decoder.architecture();
-    const bool has_dora = layer != &decoder.head.projection && !stack_of(a, name) &&
-                          (a.experts == 0 || !config::has_ending(name, a.names.router));
+    const bool has_dora =
+        layer != &decoder.head.projection && !target_parameter(decoder.architecture(), name);
     if (!is_selected(name, has_dora)) continue;
     const int64_t rank = sizes.rank(name);
     layer->adapter = {initial_a(*layer, rank, lora, random.fork(name), like),

@@ -104,8 +104,7 @@ void check_experts(const Architecture& a, const config::Lora& lora, const Names&
   if (halves_named(a, lora) == 1) {
     throw InputError(
         "model.lora.targets: each expert's gate and up are one matrix, {}; name both or neither, "
-        "or "
-        "set model.lora.experts to false",
+        "or set model.lora.experts to false",
         kExpertIn);
   }
   if (std::ranges::any_of(selected,
@@ -242,12 +241,17 @@ Names copied_parameters(const Decoder& decoder) {
   return names;
 }
 
+std::optional<std::string> target_parameter(const Architecture& architecture,
+                                            const std::string& module) {
+  if (is_router(architecture, module)) return module + ".weight";
+  return stack_of(architecture, module);
+}
+
 // Last parts alone could also name modules of an image encoder.
 Names target_modules_of(Decoder& decoder) {
   const Architecture& a = decoder.architecture();
   Names modules = adapted_modules(decoder);
-  std::erase_if(modules,
-                [&](const std::string& name) { return stack_of(a, name) || is_router(a, name); });
+  std::erase_if(modules, [&](const auto& name) { return target_parameter(a, name).has_value(); });
   const Names brief = distinct_last_parts(modules);
   const bool is_enough =
       a.whole_config.is_null() && select_by_names(a, adaptable(decoder), brief) == modules;
@@ -258,8 +262,7 @@ Names target_parameters_of(Decoder& decoder) {
   const Architecture& a = decoder.architecture();
   std::set<std::string> parameters;
   for (const std::string& module : adapted_modules(decoder)) {
-    if (const auto stack = stack_of(a, module)) parameters.insert(*stack);
-    if (is_router(a, module)) parameters.insert(module + ".weight");
+    if (const auto parameter = target_parameter(a, module)) parameters.insert(*parameter);
   }
   return in_peft(a, {parameters.begin(), parameters.end()});
 }

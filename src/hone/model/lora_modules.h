@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,11 @@ bool is_to_save(const Architecture& architecture, const std::string& module,
 std::vector<std::string> parameters_to_save(const Decoder& decoder, const config::Names& endings,
                                             Ending kind = Ending::kWholeParts);
 std::vector<std::string> copied_parameters(const Decoder& decoder);
+
+// peft adapts experts and routers as parameters, and not as modules. For those, the parameter's
+// name.
+std::optional<std::string> target_parameter(const Architecture& architecture,
+                                            const std::string& module);
 
 // The lists by which peft finds the decoder's adapters and copies again, and no others.
 config::Names target_modules_of(Decoder& decoder);

@@ -117,8 +117,7 @@ std::optional<std::string> find_misfit(const config::Config& config, const model
   if (need.total() <= budget.memory) return std::nullopt;
   return fmt::format(
       "weights, gradients and optimizer state need {} and activations at least {}, but the process "
-      "may use "
-      "{}; it would fit with {}",
+      "may use {}; it would fit with {}",
       format_bytes(need.state()), format_bytes(need.activations), format_bytes(budget.memory),
       fmt::join(remedies(config, shapes, workload, length, budget), ", or "));
 }

@@ -52,12 +52,6 @@ void require_flag(const Section& keys, const char* key, bool value) {
     keys.refuse(key, fmt::format("in this block hone supports only {}", value));
 }
 
-void require_usual(const Section& keys, std::string_view all) {
-  for (const std::string& key : split(all, " ")) {
-    if (!keys.is_usual(key)) keys.refuse(key, "hone does not support it in this block; remove it");
-  }
-}
-
 void require_mlp(const Section& keys, const std::string& activation) {
   if (keys.texts("mlp_activations") != Names{activation, "linear"})
     keys.refuse("mlp_activations",
@@ -172,8 +166,7 @@ void add_gemma4(const Section& keys, Json& a) {
     require_flag(keys, key, true);
   keys.translation().note(
       "decoder_block: Gemma 4 is trained as in transformers, where each layer's scalar is fixed "
-      "and "
-      "the embedding has another scale; its losses will not follow MaxText's step by step");
+      "and the embedding has another scale; its losses will not follow MaxText's step by step");
   require_usual(
       keys, "rope_type local_rope_proportion attn_logits_soft_cap routed_bias routed_score_func");
   const auto stated = [&](const char* key, const char* fallback) {
@@ -214,6 +207,12 @@ void add_gemma4(const Section& keys, Json& a) {
 }
 
 }  // namespace
+
+void require_usual(const Section& keys, std::string_view all) {
+  for (const std::string& key : split(all, " ")) {
+    if (!keys.is_usual(key)) keys.refuse(key, "hone does not support it in this block; remove it");
+  }
+}
 
 void settle_keys_of_blocks(const Section& keys, const std::string& block) {
   for (const auto& [blocks, names, others_read_them] : kBlockKeys) {

@@ -156,11 +156,7 @@ Json architecture_of(const Section& keys) {
     add_head(keys, a);
   }
   if (block == "mixtral" || block == "qwen3_moe") {
-    for (const char* key :
-         {"routed_bias", "routed_score_func", "adamw_mask", "trainable_parameters_mask"}) {
-      if (!keys.is_usual(key))
-        keys.refuse(key, "hone does not support it in this block; remove it");
-    }
+    require_usual(keys, "routed_bias routed_score_func adamw_mask trainable_parameters_mask");
     add_experts(keys, a);
   }
   // transformers multiplies this embedding by the root of the width, and MaxText stores it so.

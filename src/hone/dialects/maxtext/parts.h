@@ -16,6 +16,8 @@ Json architecture_of(const Section& keys);
 
 // Lists as idle, or refuses, the keys that only other blocks read.
 void settle_keys_of_blocks(const Section& keys, const std::string& block);
+// Refuses a change to any of these keys, which have spaces between them.
+void require_usual(const Section& keys, std::string_view all);
 // Under transformers' names.
 void add_experts(const Section& keys, Json& architecture);
 // For a block that is a family of transformers, adds its keys to the sizes and returns true.

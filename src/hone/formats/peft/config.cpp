@@ -58,9 +58,7 @@ void add_patterns(model::Decoder& decoder, const config::Lora& lora, Json& confi
   const model::LoraSizes sizes(lora, decoder.architecture());
   for (const std::string& module : adapted_modules(decoder)) {
     const model::Architecture& a = decoder.architecture();
-    const bool is_router = a.experts > 0 && config::has_ending(module, a.names.router);
-    const std::string name =
-        name_in_peft(a, stack_of(a, module).value_or(is_router ? module + ".weight" : module));
+    const std::string name = name_in_peft(a, target_parameter(a, module).value_or(module));
     if (sizes.rank(module) != lora.rank) config["rank_pattern"][name] = sizes.rank(module);
     if (sizes.alpha(module) != lora.resolved_alpha())
       config["alpha_pattern"][name] = json_of_alpha(sizes.alpha(module));

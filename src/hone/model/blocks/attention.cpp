@@ -35,10 +35,7 @@ Tensors split_fused(const Tensor& fused, const Architecture& a, const LayerKind&
   const int64_t groups = fused.size(1) / ((sharers + 2) * kind.head_size);  // On this rank.
   const int64_t keys = kind.head_size * (a.interleaves_heads ? 1 : groups);
   const std::vector<int64_t> widths = {sharers * keys, keys, keys};
-  if (!a.interleaves_heads) return fused.split_with_sizes(widths, 1);
-  Tensors parts = fused.unflatten(1, {groups, -1}).split_with_sizes(widths, 2);
-  for (Tensor& part : parts) part = part.flatten(1);
-  return parts;
+  return a.interleaves_heads ? split_interleaved(fused, widths) : fused.split_with_sizes(widths, 1);
 }
 
 bool lends_keys(const LayerPass& pass) {
@@ -118,9 +115,9 @@ Tensors Attention::project(const Branch& branch, Tensor& gates) const {
   if (a.names.attention_in.size() == 1) return split_fused(projected[0], a, kind);
   if (projected.size() == 2) projected.push_back(projected[1]);
   if (!a.gates_attention) return projected;
-  const Tensors halves = projected[0].unflatten(1, {-1, 2, kind.head_size}).unbind(2);
-  projected[0] = halves[0].flatten(1);
-  gates = halves[1].flatten(1);
+  const Tensors halves = split_interleaved(projected[0], {kind.head_size, kind.head_size});
+  projected[0] = halves[0];
+  gates = halves[1];
   return projected;
 }
 

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "hone/model/blocks/heads.h"
 #include "hone/model/blocks/recurrent.h"
 
 namespace hone::model {
@@ -72,16 +73,13 @@ Tensors DeltaNet::project(const Branch& branch) const {
   const DeltaNetSizes& sizes = branch.architecture().delta_net;
   Tensors projected = branch.project(in_);
   if (!sizes.is_fused) return projected;
-  const auto apart = [&](const Tensor& x, at::IntArrayRef widths) {
-    Tensors parts = x.unflatten(1, {sizes.key_heads, -1}).split_with_sizes(widths, 2);
-    for (Tensor& part : parts) part = part.flatten(1).contiguous();
-    return parts;
-  };
   const int64_t sharers = sizes.value_heads / sizes.key_heads;
   const int64_t values = sharers * sizes.value_size;
-  const Tensors wide = apart(projected[0], {sizes.key_size, sizes.key_size, values, values});
-  const Tensors narrow = apart(projected[1], {sharers, sharers});
-  return {at::cat({wide[0], wide[1], wide[2]}, 1), wide[3], narrow[0], narrow[1]};
+  const Tensors wide =
+      split_interleaved(projected[0], {sizes.key_size, sizes.key_size, values, values});
+  const Tensors narrow = split_interleaved(projected[1], {sharers, sharers});
+  return {at::cat({wide[0], wide[1], wide[2]}, 1), wide[3].contiguous(), narrow[0].contiguous(),
+          narrow[1].contiguous()};
 }
 
 Tensor DeltaNet::forward(const Branch& branch) const {

@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/stack.h>
+#include <c10/util/accumulate.h>
 
 #include <bit>
 #include <cmath>
@@ -65,6 +66,12 @@ Tensor neighbours_apart(const Tensor& x, const ops::Rotation& rotation) {
                             .split_with_sizes({2 * pairs, rotation.head_size - 2 * pairs}, 2);
   const Tensors halves = parts[0].unflatten(2, {pairs, 2}).unbind(3);
   return at::cat({halves[0], halves[1], parts[1]}, 2).flatten(1);
+}
+
+Tensors split_interleaved(const Tensor& x, at::IntArrayRef widths) {
+  Tensors parts = x.unflatten(1, {-1, c10::sum_integers(widths)}).split_with_sizes(widths, 2);
+  for (Tensor& part : parts) part = part.flatten(1);
+  return parts;
 }
 
 Tensor resize_heads(const Tensor& x, int64_t size, int64_t new_size) {

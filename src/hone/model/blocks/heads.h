@@ -2,12 +2,15 @@
 
 #include "hone/model/blocks/layer_pass.h"
 
-// What both kinds of attention do with [tokens, heads * head size] tensors.
+// What the blocks with heads do with [tokens, heads * head size] tensors.
 namespace hone::model {
 
 // Moves each pair of neighbours to where ops::rotate() looks for it. Queries and keys are moved
 // alike, so their products stay.
 Tensor neighbours_apart(const Tensor& x, const ops::Rotation& rotation);
+
+// Where a row repeats parts of these widths, head after head: each part, for all heads.
+Tensors split_interleaved(const Tensor& x, at::IntArrayRef widths);
 
 // Cuts each head short, or fills it up with zeros.
 Tensor resize_heads(const Tensor& x, int64_t size, int64_t new_size);
