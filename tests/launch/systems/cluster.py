@@ -68,10 +68,11 @@ class Cluster:
     def install(self, pattern):
         files = sorted(shared("launch/crds").glob(pattern))
         self.kubectl("apply", "--server-side", *(f"--filename={file}" for file in files))
+        # kubectl finds a kind by discovery, which lists it a moment after it is first served.
         for file in files:
             group, plural = file.stem.split("_")
-            path = f"{JOBSETS if group in JOBSETS else KUEUE}/{plural}"
-            until(lambda path=path: self.call("GET", path, allow=[404]))
+            listing = ["api-resources", "--output=name", f"--api-group={group}"]
+            until(lambda words=listing, name=f"{plural}.{group}": name in self.kubectl(*words))
 
 
 @contextlib.contextmanager
