@@ -74,6 +74,10 @@ dependencies:
       - peft==0.22.0
       - sentencepiece==0.2.3
       - trl==1.20.0
+      # The optional readers of Orbax, TFRecord and ArrayRecord.
+      - array-record==0.10.0
+      - google-crc32c==1.9.1
+      - tensorstore==0.1.87
       # They write the workbooks that tests read.
       - openpyxl==3.1.5
       - xlsxwriter==3.3.7

@@ -15,6 +15,18 @@ function(hone_layer name)
   target_link_libraries(hone_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
+# hone_embed(TARGET FILE...) lets the target include each FILE.inc as a string, so that the program
+# needs no file beside it.
+function(hone_embed target)
+  foreach(file ${ARGN})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(READ ${file} text)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+    file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # hone_test_program(NAME LIBRARY) makes a program from NAME.cpp, for the Python tests to drive.
 function(hone_test_program name library)
   add_executable(${name} ${name}.cpp)

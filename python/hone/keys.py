@@ -60,6 +60,9 @@ class Model(TypedDict, total=False):
     """A hub id (`owner/name@revision`), a folder, or a `gs://`, `s3://` or `kaggle://` address."""
     architecture: Mapping[str, Any] | None
     """Keys of `config.json`, to start from random weights."""
+    weights: Text | None
+    """An Orbax checkpoint of MaxText or Tunix, for the model that `source` or `architecture`
+    describes."""
     dropout: float | Literal["auto"] | None
     """`auto` takes the model's own rates, except under DPO and GRPO. A number is the rate on the
     embeddings and on what each layer adds, with none on attention."""
@@ -340,6 +343,8 @@ class Mesh(TypedDict, total=False):
     """Copies of the model, each with its own rows."""
     fsdp: int
     """Shards of the weights, gradients and optimizer state, each with its own rows."""
+    ep: int
+    """Shards of each layer's experts, each with its own rows."""
     tp: int
     """Shards of each layer's heads and MLP and of the vocabulary, with the same rows."""
     timeout_seconds: float
@@ -348,13 +353,15 @@ class Mesh(TypedDict, total=False):
 
 class GrpoRewards(TypedDict, total=False):
     name: Text | Callable[..., Any]
-    """`gsm8k`, `gsm8k_verl`, `exact_match`, `regex`, `json`, `length`, `FILE.py`,
+    """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `length`, `FILE.py`,
     `FILE.py:FUNCTION` or a URL."""
     weight: float
     """A sample's reward is the weighted sum of these."""
     column: Text | None
-    """Holds the right answer; by default it is detected. Only when name is gsm8k, gsm8k_verl or
-    exact_match."""
+    """Holds the right answer; by default it is detected. Only when name is gsm8k, gsm8k_verl, math
+    or exact_match."""
+    tags: Sequence[Text] | Text | None
+    """The two texts between which the answer stands. Only when name is math."""
     pattern: Text | None
     """A regular expression; `exact_match` compares its last match. Only when name is regex or
     exact_match."""
@@ -450,6 +457,8 @@ class DistillQuantize(TypedDict, total=False):
 class Distill(TypedDict, total=False):
     teacher: Text
     """A model with the same tokens, named as `model.source` is."""
+    architecture: Mapping[str, Any] | None
+    """Keys of the teacher's `config.json`, if `teacher` is an Orbax checkpoint."""
     quantize: DistillQuantize | Literal["nf4", "int8"] | None
     """Keep the teacher's layers in 4 or 8 bits."""
     temperature: float

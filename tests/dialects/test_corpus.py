@@ -17,6 +17,7 @@ SIZES = {
     "cerebras/llama/params_llama3p1_70b_msl_8k.yaml": 70_553_706_496,
     "cerebras/mistral/params_mistral_7B_msl128k.yaml": 7_241_732_096,
     "cerebras/gemma2/params_gemma2_9b_msl8k.yaml": 9_241_705_984,
+    "cerebras/mixtral/params_moe_111M_base.yaml": 251_222_272,  # By the Model Zoo's layers.
     "maxtext/base.yml": 1_104_218_112,
     "maxtext/models/llama2-7b.yml": 6_738_415_616,
     "maxtext/models/llama3.1-8b.yml": 8_030_261_248,
@@ -66,16 +67,8 @@ def test_the_base_files_and_the_table_of_models_are_built_in(name, tmp_path):
     assert without == with_files
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("cerebras/mixtral/params_moe_111M_base.yaml", "expert"),
-        ("cerebras/bert/bert_base_MSL128.yaml", "encoder"),
-    ],
-)
-def test_the_others_are_refused_by_name(name, cause):
-    assert cause in refusal("plan", *words_for(name))
-    assert cause in refusal("plan", corpus(name))
+def test_an_encoder_is_refused_by_name():
+    assert "encoder" in refusal("plan", corpus("cerebras/bert/bert_base_MSL128.yaml"))
 
 
 @pytest.mark.parametrize("name", ["cerebras/gpt3/111m_mup.yaml", "tunix/grpo/gemma2_2b.yaml"])

@@ -100,7 +100,7 @@ def test_an_absent_mesh_is_replaced_and_its_batch_kept():
     here, there = plan(*words), plan(*words, "--on", "v6e-256")
     assert here["config"]["data"]["batch_size"] == there["config"]["data"]["batch_size"] == 12 * 256
     assert here["processes"] == 1 and note_on(here, "256 devices is replaced")
-    assert there["mesh"] == {"dp": 1, "fsdp": 64, "tp": 4}
+    assert there["mesh"] == {"dp": 1, "fsdp": 64, "ep": 1, "tp": 4}
     assert plan("maxtext", "--on=h100:8")["config"]["data"]["batch_size"] == 12 * 8
 
 
@@ -159,7 +159,7 @@ def test_a_newer_block_is_a_model_of_transformers(name):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["student_overrides={model_name: llama3.1-8b}"], "distil"),
+        (["student_overrides={model_name: llama3.1-8b}"], "teacher_overrides"),
         (["num_experts=4"], "only in these blocks"),
         (["model_name=deepseek3-tiny", "routed_bias_update_rate=0.001"], "routed_bias_update_rate"),
     ],

@@ -175,6 +175,16 @@ def test_a_model_that_sees_images_is_tuned_and_exported_whole(wrapper, tmp_path)
     assert not report["unexpected_keys"]
     assert_runs_as(run.path, merged, tmp_path)
 
+    # The encoder also comes through a checkpoint of every weight, on a mesh.
+    run = Run(tmp_path, "all", source=base).train("train.steps=2", "mesh.fsdp=2")
+    run.train("train.steps=3")
+    tuned, report = whole.from_pretrained(run.final, output_loading_info=True)
+    assert not report["missing_keys"]
+    assert not report["unexpected_keys"]
+    assert_runs_as(run.path, tuned, tmp_path)
+    for name, weight in whole.from_pretrained(base).state_dict().items():
+        assert "vis" not in name or tuned.state_dict()[name].equal(weight)
+
 
 def rewrite(base, folder, change, **config):
     """A copy of a model, with change(name, tensor) as the tensors that stand for each."""

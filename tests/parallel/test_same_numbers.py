@@ -4,19 +4,10 @@ import json
 
 import pytest
 from support import oracle, policies
-from support.meshes import assert_same_curve, assert_same_weights
+from support.meshes import assert_same_curve, assert_same_weights, compare
 from support.runs import TINY, Run, merged, token_rows, write_rows
 
 BOTH = "{fsdp: 2, tp: 2}"
-
-
-def compare(make_run, *meshes, weights=1e-4):
-    alone = make_run("alone").train()
-    runs = [make_run(f"mesh{i}").train(f"mesh={mesh}") for i, mesh in enumerate(meshes)]
-    for run in runs:
-        assert_same_curve(run, alone)
-        assert_same_weights(run.final, alone.final, weights)
-    return alone, *runs
 
 
 @pytest.fixture(scope="module")

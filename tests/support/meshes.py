@@ -31,6 +31,15 @@ def assert_same_weights(ours, theirs, tolerance=1e-4):
     torch.testing.assert_close(a, b, atol=tolerance, rtol=0)
 
 
+def compare(make_run, *meshes, weights=1e-4):
+    alone = make_run("alone").train()
+    runs = [make_run(f"mesh{i}").train(f"mesh={mesh}") for i, mesh in enumerate(meshes)]
+    for run in runs:
+        assert_same_curve(run, alone)
+        assert_same_weights(run.final, alone.final, weights)
+    return alone, *runs
+
+
 def host_variables(index, port, count=2, address="127.0.0.1"):
     return {"NNODES": count, "NODE_RANK": index, "MASTER_ADDR": address, "MASTER_PORT": port}
 

@@ -28,9 +28,28 @@ def tagged(answer):
     return f"<reasoning>So.</reasoning>\n<answer>{answer}</answer>"
 
 
+# With the scores that MaxText's check_numbers gives.
+MATH = [
+    (tagged(72), "Half of 48...\n#### 72", 1),
+    (tagged(" $1,200.00 "), "1200", 1),
+    (tagged("x = 18 dollars"), "18", 1),
+    (tagged("0.5"), r"\frac{1}{2}", 1),
+    (tagged(r"-\dfrac{6}{8}"), "-3/4", 1),
+    (tagged(r"so \boxed{\sqrt{2}}"), r"\sqrt{2}", 1),
+    (r"\boxed{3} or rather \boxed{4}", "4", 1),
+    (tagged(1) + tagged(2), "1", 0),
+    (tagged("1,2"), "12", 0),
+    (tagged(72.1), "72", 0),
+    (tagged("2 million"), "2", 0),
+    ("It is 72.", "72", 0),
+]
+
+
 @pytest.mark.parametrize(
     ("keys", "text", "row", "score"),
     [
+        *(("math", text, {"answer": right}, score) for text, right, score in MATH),
+        ({"name": "math", "tags": ["[", "]"]}, "[1] or [2]", {"answer": "2"}, 1),
         # The sum of: the whole format, each tag once, the answer's nearness, the first number.
         ("gsm8k", tagged(72), {"answer": "Half of 48...\n#### 72"}, 3 + 2 + 3 + 1.5),
         ("gsm8k", tagged(" 8,000 "), {"answer": 8000}, 3 + 2 + 3 + 1.5),

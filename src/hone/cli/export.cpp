@@ -5,12 +5,16 @@
 #include "hone/backends/runtime.h"
 #include "hone/base/log.h"
 #include "hone/base/os/machine.h"
+#include "hone/base/strings.h"
 #include "hone/cli/commands.h"
 #include "hone/data/tokenizers.h"
-#include "hone/formats/load.h"
+#include "hone/dialects/load.h"
+#include "hone/formats/initial.h"
 #include "hone/formats/save.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/source.h"
+#include "hone/model/families/own_family.h"
+#include "hone/model/merge.h"
 
 namespace hone::cli {
 
@@ -55,8 +59,27 @@ const char* save_as_asked(const model::Model& model, const text::Tokenizer* toke
   }
   const std::map<std::string, at::ScalarType> types = {
       {"", at::kFloat}, {"f32", at::kFloat}, {"bf16", at::kBFloat16}, {"f16", at::kHalf}};
-  formats::save_whole(model, tokenizer, folder, types.at(arguments.type));
+  if (formats::export_whole(model, tokenizer, folder, types.at(arguments.type)) ==
+      model::kOwnFamily)
+    log::warn("no family of transformers has this model's blocks, so only hone loads it");
   return "a whole model";
+}
+
+// Of a config, that is the model which its run would start from, with any adapter merged in.
+std::pair<model::Model, std::optional<text::Tokenizer>> load_model(const std::string& source) {
+  const std::string extension = lowercase(fs::path(source).extension().string());
+  if ((extension != ".yaml" && extension != ".yml") || fs::is_directory(source))
+    return {formats::load(source), data::tokenizer_of(source)};
+  const config::Config config = dialects::load(source);
+  if (!config.model.weights) {
+    throw InputError("{}: has no model.weights to convert; name the run's folder, or the model's",
+                     source);
+  }
+  std::optional<text::Tokenizer> tokenizer = data::configured_tokenizer(config);
+  model::Model model =
+      formats::initial_model(config, tokenizer ? &*tokenizer : nullptr, formats::Content::kWeights);
+  if (model.lora) merge_adapters(model);
+  return {std::move(model), std::move(tokenizer)};
 }
 
 }  // namespace
@@ -72,8 +95,7 @@ void hone_export(const ExportArguments& arguments) {
                      arguments.folder);
   }
   backends::start_runtime(usable_cores());
-  const model::Model model = formats::load(arguments.run);
-  const std::optional<text::Tokenizer> tokenizer = data::tokenizer_of(arguments.run);
+  const auto [model, tokenizer] = load_model(arguments.run);
 
   StagedFolder staged(folder);
   const char* saved =

@@ -33,8 +33,10 @@ void add_dialects(CLI::App& app) {
               "peft_main or grpo_main, the base config, and key=value pairs",
               "hone tunix peft_main base_config.yaml override_config_file=sft.yaml\n"
               "hone tunix grpo_main base_config.yaml override_config_file=grpo.yaml batch_size=2");
-  add_dialect(app, "maxtext", "Run a command line of MaxText", "A config, and key=value pairs",
+  add_dialect(app, "maxtext", "Run a command line of MaxText",
+              "A program such as train_rl, a config, and key=value pairs",
               "hone maxtext base.yml run_name=demo dataset_type=synthetic steps=20\n"
+              "hone maxtext train_rl model_name=qwen3-0.6b run_name=maths\n"
               "hone maxtext base.yml model_name=qwen3-0.6b run_name=q data.train=text.jsonl");
   add_dialect(app, "cerebras", "Run a config of Cerebras Model Zoo",
               "fit, validate or validate_all, the params file, and cszoo's flags",

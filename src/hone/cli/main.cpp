@@ -206,7 +206,10 @@ void declare_tokenize(CLI::App& command, TokenizeArguments& arguments) {
 }
 
 void declare_export(CLI::App& command, ExportArguments& arguments) {
-  command.add_option("RUN", arguments.run, "A run folder, or one of its checkpoints")->required();
+  command
+      .add_option("RUN", arguments.run,
+                  "A run folder, one of its checkpoints, or a config with model.weights")
+      ->required();
   command.add_option("DIR", arguments.folder, "A new or empty folder")->required();
   command.add_flag("--merge", arguments.merge, "Add a LoRA adapter into its base model");
   command

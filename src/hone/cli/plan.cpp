@@ -25,7 +25,9 @@ std::string span_of(double seconds) {
 }
 
 std::string mesh_of(const Json& mesh) {
-  return fmt::format("{{dp: {}, fsdp: {}, tp: {}}}", mesh["dp"].get<int>(), mesh["fsdp"].get<int>(),
+  const int ep = mesh["ep"];
+  return fmt::format("{{dp: {}, fsdp: {}, {}tp: {}}}", mesh["dp"].get<int>(),
+                     mesh["fsdp"].get<int>(), ep > 1 ? fmt::format("ep: {}, ", ep) : "",
                      mesh["tp"].get<int>());
 }
 
@@ -81,7 +83,7 @@ Json compiled(config::Config config, const Json& plan,
               const std::optional<std::string>& folder) {
   if (std::error_code error; folder && (fs::create_directories(*folder, error), error))
     throw InputError("--emit-stablehlo: {}: {}; name a folder", *folder, error.message());
-  config.mesh = {plan["mesh"]["dp"], plan["mesh"]["fsdp"], plan["mesh"]["tp"]};
+  config.mesh = {plan["mesh"]["dp"], plan["mesh"]["fsdp"], plan["mesh"]["ep"], plan["mesh"]["tp"]};
   plan::Resources resources{.precision = config.train.precision,
                             .micro_batch_tokens = plan["micro_batch_tokens"]};
   if (resources.precision == config::Precision::kAuto)

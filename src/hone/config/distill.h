@@ -6,6 +6,7 @@ namespace hone::config {
 
 struct Distill {
   std::string teacher;
+  std::optional<RawJson> architecture;
   std::optional<Quantize> quantize;
   double temperature = 1;
   std::string divergence = "forward";
@@ -16,6 +17,8 @@ struct Distill {
         .path()
         .required()
         .shorthand();
+    field("architecture", architecture,
+          "Keys of the teacher's `config.json`, if `teacher` is an Orbax checkpoint.");
     field("quantize", quantize, "Keep the teacher's layers in 4 or 8 bits.");
     field("temperature", temperature,
           "Both models' logits are divided by it, and the KL multiplied by its square.")

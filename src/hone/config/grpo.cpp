@@ -21,6 +21,8 @@ void Reward::check(const Written& written) const {
     written.refuse(
         "name", "the URL holds a login; put a token in a variable and name that in token_variable");
   }
+  if (tags.size() != 2 || tags[0].empty() || tags[1].empty())
+    written.refuse("tags", "give two texts, such as [<answer>, </answer>]");
   if (name == "regex" && !pattern) written.refuse("", "`regex` needs a `pattern`; add one");
 }
 

@@ -14,9 +14,10 @@ struct Reward {
   double timeout = 60;
   Auto<bool> as_messages;
   std::optional<std::string> token_variable;
+  Names tags = {"<answer>", "</answer>"};
 
   static Names built_in() {
-    return {"gsm8k", "gsm8k_verl", "exact_match", "regex", "json", "length"};
+    return {"gsm8k", "gsm8k_verl", "math", "exact_match", "regex", "json", "length"};
   }
   bool is_http() const { return name.starts_with("http://") || name.starts_with("https://"); }
   bool is_python() const {
@@ -29,15 +30,17 @@ struct Reward {
 
   void describe(Fields& field) {
     field("name", name,
-          "`gsm8k`, `gsm8k_verl`, `exact_match`, `regex`, `json`, `length`, `FILE.py`, "
+          "`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `length`, `FILE.py`, "
           "`FILE.py:FUNCTION` or a URL.")
         .path()
         .required()
         .shorthand();
     field("weight", weight, "A sample's reward is the weighted sum of these.");
     field("column", column, "Holds the right answer; by default it is detected.")
-        .only_if(name.starts_with("gsm8k") || name == "exact_match",
-                 "name is gsm8k, gsm8k_verl or exact_match");
+        .only_if(name.starts_with("gsm8k") || name == "math" || name == "exact_match",
+                 "name is gsm8k, gsm8k_verl, math or exact_match");
+    field("tags", tags, "The two texts between which the answer stands.")
+        .only_if(name == "math", "name is math");
     field("pattern", pattern, "A regular expression; `exact_match` compares its last match.")
         .only_if(name == "regex" || name == "exact_match", "name is regex or exact_match");
     field("ignore_case", ignore_case, "Take capital and small ASCII letters as the same.")

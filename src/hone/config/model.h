@@ -124,6 +124,9 @@ struct Model {
   std::optional<Lora> lora;
   std::optional<Quantize> quantize;
   std::optional<RawJson> shape;
+  std::optional<std::string> weights;
+
+  bool starts_at_random() const { return !source && !weights; }
 
   void describe(Fields& field) {
     field(
@@ -132,6 +135,10 @@ struct Model {
         .path()
         .known_as({"model_name", "model_name_or_path", "base_model", "name", "path"});
     field("architecture", architecture, "Keys of `config.json`, to start from random weights.");
+    field("weights", weights,
+          "An Orbax checkpoint of MaxText or Tunix, for the model that `source` or `architecture` "
+          "describes.")
+        .path();
     field("dropout", dropout,
           "`auto` takes the model's own rates, except under DPO and GRPO. A number is the rate on "
           "the embeddings and on what each layer adds, with none on attention.")

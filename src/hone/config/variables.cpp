@@ -14,7 +14,7 @@ namespace hone::config {
 namespace {
 
 constexpr std::string_view kPrefix = "HONE_";
-constexpr std::array kNotKeys = {"HONE_CACHE", "HONE_ISA", "HONE_PJRT_PLUGIN",
+constexpr std::array kNotKeys = {"HONE_CACHE", "HONE_ISA", "HONE_PJRT_PLUGIN", "HONE_PYTHON",
                                  "HONE_STABLEHLO_DIR"};
 
 // A service named hone-train gives every pod HONE_TRAIN_PORT, HONE_TRAIN_SERVICE_HOST and more.

@@ -15,7 +15,7 @@ std::optional<std::string> find_key_idle_under_xla(const Config& config) {
 std::optional<std::string> note_on_idle_lanes(const Config& config, int64_t lanes) {
   if (config.data.batch_size >= lanes) return std::nullopt;
   return fmt::format(
-      "data.batch_size: dp and fsdp divide {} rows among {} devices, so the others compute only "
+      "data.batch_size: the mesh divides {} rows among {} devices, so the others compute only "
       "padding; raise it, or use fewer devices",
       config.data.batch_size, lanes);
 }

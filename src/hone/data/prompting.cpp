@@ -101,7 +101,7 @@ Pattern find_pattern(const config::Data& data, const Settings& settings) {
 void follow(const Pattern& pattern, const config::Config& config, text::Prompting& prompting) {
   if (pattern.form != PromptForm::kUnknown) prompting.form = pattern.form;
   // More text does not undo the chats on which a model was trained before.
-  if (pattern.is_text && !config.model.source) prompting.form = PromptForm::kPlain;
+  if (pattern.is_text && config.model.starts_at_random()) prompting.form = PromptForm::kPlain;
   if (prompting.form == PromptForm::kPlain || prompting.form == PromptForm::kHeadings)
     prompting.system.reset();
   if (pattern.rows < 2) return;  // One row shows no pattern.

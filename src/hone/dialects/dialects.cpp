@@ -19,9 +19,9 @@ std::string dialect_of(const Node& content) {
     return "tunix";
   }
   const bool is_maxtext =
-      has_any(content,
-              {"base_config", "base_emb_dim", "base_num_decoder_layers", "base_output_directory",
-               "dataset_type", "decoder_block", "global_parameter_scale", "per_device_batch_size"});
+      has_any(content, {"base_config", "base_emb_dim", "base_num_decoder_layers",
+                        "base_output_directory", "dataset_type", "decoder_block",
+                        "global_parameter_scale", "per_device_batch_size", "rl"});
   return is_maxtext ? "maxtext" : "";
 }
 
@@ -38,7 +38,7 @@ std::optional<Command> recognize(const fs::path& file, const Node* content, Name
     if (name == "base_config.yaml") first = "./" + name;
   } else if (file.filename() == "base_config.yaml") {
     dialect = "tunix";
-  } else if (file.filename() == "base.yml") {
+  } else if (file.filename() == "base.yml" || file.parent_path().filename() == "post_train") {
     dialect = "maxtext";
   } else if (name.starts_with("--exp") || name.find("lm_cloud.") != std::string::npos) {
     dialect = "pax";
@@ -55,6 +55,11 @@ Names take_overrides(Command& command) {
   const auto is_foreign = [&](const std::string& word) {
     const std::string first = word.substr(0, word.find_first_of(".="));
     if (word.find('=') == std::string::npos) return true;
+    // MaxText's section of that name has other keys.
+    const Names of_maxtext = {"dpo.algo=", "dpo.dpo_",
+                              "dpo.orpo_lambda=", "dpo.max_prompt_length="};
+    if (std::ranges::any_of(of_maxtext, [&](const auto& start) { return word.starts_with(start); }))
+      return command.dialect == "maxtext";
     if (first == "override_config_file") return command.dialect == "tunix";
     return sections.find(first) == nullptr;
   };

@@ -20,22 +20,22 @@ constexpr std::array<TableSource, 4> kTableSources = {{
     {
         "tunix",
         "Tunix",
-#include "hone/dialects/tunix/keys.inc"
+#include "hone/dialects/tunix/keys.yaml.inc"
     },
     {
         "maxtext",
         "MaxText",
-#include "hone/dialects/maxtext/keys.inc"
+#include "hone/dialects/maxtext/keys.yaml.inc"
     },
     {
         "cerebras",
         "Cerebras",
-#include "hone/dialects/cerebras/keys.inc"
+#include "hone/dialects/cerebras/keys.yaml.inc"
     },
     {
         "pax",
         "Pax",
-#include "hone/dialects/pax/keys.inc"
+#include "hone/dialects/pax/keys.yaml.inc"
     },
 }};
 

@@ -96,15 +96,19 @@ const Hardware& Translation::hardware() {
   return *hardware_;
 }
 
-Json Translation::mesh_for(const MeshSizes& wanted) {
+Json Translation::mesh_for(const MeshSizes& wanted, int64_t experts) {
   if (overridden("mesh") != nullptr) return {};
   const auto& [devices, name, slices, is_compiled] = hardware();
   // XLA's plug-in for CPUs makes as many devices as the mesh has.
   const Node* device = overridden("device");
   if (wanted.size() == devices || (is_set(device) && lowercase(device->text) == "xla")) {
-    if (wanted.others > 1) note("hone's mesh has dp, fsdp and tp; the other axes join fsdp");
+    const int64_t ep = experts > 0 && experts % wanted.ep == 0 ? wanted.ep : 1;
+    const int64_t joined = wanted.others * wanted.ep / ep;
+    if (joined > 1) note("hone's mesh has dp, fsdp, tp and, for experts, ep; other axes join fsdp");
     if (wanted.size() == 1) return {};
-    return {{"dp", wanted.dp}, {"fsdp", wanted.fsdp * wanted.others}, {"tp", wanted.tp}};
+    Json mesh = {{"dp", wanted.dp}, {"fsdp", wanted.fsdp * joined}, {"tp", wanted.tp}};
+    if (ep > 1) mesh["ep"] = ep;
+    return mesh;
   }
   note(
       "the config's mesh of {} device{} is replaced by {}, which changes no result; mesh.dp, "
@@ -128,7 +132,7 @@ void Translation::yield_model(Json& config) {
   Json& model = config["model"];
   const Node* type = overridden("model.architecture.model_type");
   if (is_set(overridden("model.source"))) {
-    erase_keys(model, {"architecture", "shape"});
+    erase_keys(model, {"architecture", "shape", "weights"});
   } else if (is_set(overridden("model.architecture"))) {
     if (model.contains("source")) {
       if (!config["tokenizer"].contains("source")) config["tokenizer"]["source"] = model["source"];
@@ -136,7 +140,11 @@ void Translation::yield_model(Json& config) {
            model["source"].get<std::string>());
       model["architecture"] = model.value("shape", Json::object());
     }
-    erase_keys(model, {"source", "shape"});
+    if (model.contains("weights") && !model.contains("source")) {
+      note("model.architecture is set, so the run starts from random weights and not from {}",
+           model["weights"].get<std::string>());
+    }
+    erase_keys(model, {"source", "shape", "weights"});
     if (is_set(type) && type->text != model["architecture"].value("model_type", ""))
       model.erase("architecture");
   }
@@ -286,6 +294,16 @@ std::vector<int64_t> saved_steps(const fs::path& run) {
   }
   std::ranges::sort(steps);
   return steps;
+}
+
+bool is_orbax(const std::string& path) {
+  const std::string name = (fs::path(path) / "").parent_path().filename().string();
+  if (path.find("://") != std::string::npos)
+    return name == "items" || name == "model_params" || string_node(name).to_integer();
+  std::error_code ignored;
+  return std::ranges::any_of(Names{".", "items", "model_params"}, [&](const auto& item) {
+    return fs::exists(fs::path(path) / item / "_METADATA", ignored);
+  });
 }
 
 bool holds_weights(const fs::path& folder) {

@@ -17,14 +17,16 @@ using namespace config;
 struct MeshSizes {
   int64_t dp = 1;
   int64_t fsdp = 1;
+  int64_t ep = 1;
   int64_t tp = 1;
   int64_t others = 1;  // Along axes that hone does not have.
 
-  int64_t size() const { return dp * fsdp * tp * others; }
+  int64_t size() const { return dp * fsdp * ep * tp * others; }
   // By the names that JAX programs give their axes.
   int64_t& along(std::string_view axis) {
     if (axis == "data" || axis == "dp") return dp;
     if (axis.starts_with("fsdp")) return fsdp;
+    if (axis == "expert") return ep;
     return axis == "tp" || axis.starts_with("tensor") ? tp : others;
   }
 };
@@ -51,7 +53,8 @@ class Translation {
 
   const Hardware& hardware();
   // The mesh as it is wanted if that many devices are here, or else one over those that are.
-  Json mesh_for(const MeshSizes& wanted);
+  // Its ep joins fsdp unless it divides the model's `experts`.
+  Json mesh_for(const MeshSizes& wanted, int64_t experts = 0);
   // train.precision for a source that computes in bfloat16.
   std::string bfloat16(const std::string& key);
 
@@ -92,5 +95,8 @@ Node node_of(const Json& value, const std::string& origin);
 std::vector<int64_t> saved_steps(const fs::path& run);
 // Whether it is a model, a run or a checkpoint that hone can start from.
 bool holds_weights(const fs::path& folder);
+// Whether it is a step of an Orbax checkpoint. An address goes by its name, so that a plan needs no
+// network.
+bool is_orbax(const std::string& path);
 
 }  // namespace hone::dialects

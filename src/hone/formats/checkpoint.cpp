@@ -10,6 +10,7 @@
 #include "hone/hub/runs.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/deferred.h"
+#include "hone/model/image_encoder.h"
 #include "hone/model/quantization.h"
 
 namespace hone::formats {
@@ -66,7 +67,11 @@ Checkpoint checkpoint_of(const model::Model& model) {
       checkpoint.manifest["base_quantization"] = peft::json_of(*quantize);
     }
   } else {
-    checkpoint.manifest["config"] = model.decoder.architecture().config;
+    const model::Architecture& architecture = model.decoder.architecture();
+    const model::LazyTensors& encoder = model.decoder.image_encoder;
+    checkpoint.manifest["config"] =
+        encoder.empty() ? architecture.config : config_in_files(architecture);
+    for (const auto& [name, tensor] : encoder) checkpoint.files[kModelFile][name] = tensor.make();
     checkpoint.manifest["generation_config"] = model.generation_config;
   }
   for (const model::Parameter& parameter : model.decoder.parameters()) {

@@ -1,6 +1,9 @@
 #include "hone/formats/initial.h"
 
+#include <ranges>
+
 #include "hone/base/log.h"
+#include "hone/formats/orbax/orbax.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/deferred.h"
 #include "hone/model/lora.h"
@@ -29,11 +32,15 @@ model::Architecture typed_architecture(const config::RawJson& typed,
   return read_architecture(config, origin, model::UnknownKeys::kRefuse);
 }
 
-model::Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer,
-                        Content content) {
-  // Deferred, so that a matrix which must be expanded is quantised before the next is.
-  const bool waits = content == Content::kWeights && config.model.quantize;
-  if (config.model.source) return load(*config.model.source, waits ? Content::kDeferred : content);
+bool are_adapters(const NamedTensors& tensors) {
+  return !tensors.empty() && std::ranges::all_of(std::views::keys(tensors), [](const auto& name) {
+    return name.find(".lora_") != std::string::npos;
+  });
+}
+
+model::Model described_model(const config::Config& config, const text::Tokenizer* tokenizer,
+                             Content content) {
+  if (config.model.source) return load(*config.model.source, content);
   model::Architecture architecture =
       typed_architecture(config.model.architecture.value(), tokenizer);
   // Weights that will be trained are fp32 whatever the architecture says.
@@ -45,6 +52,53 @@ model::Model bare_model(const config::Config& config, const text::Tokenizer* tok
                      ? deferred_random_decoder(std::move(architecture), random, type)
                      : random_decoder(std::move(architecture), random, type, config.model.quantize),
       .base = {.type = type}};
+}
+
+// Where model.weights has only adapters, they go to `adapters`.
+model::Model bare_model(const config::Config& config, const text::Tokenizer* tokenizer,
+                        Content content, NamedTensors& adapters) {
+  // Deferred, so that a matrix which must be expanded is quantised before the next is.
+  if (content == Content::kWeights && config.model.quantize && !config.model.starts_at_random())
+    content = Content::kDeferred;
+  if (!config.model.weights || content == Content::kShapes)
+    return described_model(config, tokenizer, content);
+  const model::Model shapes = described_model(config, tokenizer, Content::kShapes);
+  const std::string& origin = *config.model.weights;
+  model::Architecture architecture = shapes.decoder.architecture();
+  NamedTensors tensors = orbax::read(origin, architecture);
+  if (!are_adapters(tensors)) {
+    const bool is_bf16 = std::ranges::all_of(std::views::values(tensors), [](const Tensor& it) {
+      return it.scalar_type() == at::kBFloat16;
+    });
+    architecture.whole_config = nullptr;
+    model::Model model = stored_model(std::move(architecture), std::move(tensors), origin, content);
+    model.generation_config = shapes.generation_config;
+    model.base.type = is_bf16 ? at::kBFloat16 : at::kFloat;
+    return model;
+  }
+  if (!config.model.source || !config.model.lora || shapes.lora) {
+    throw InputError(
+        "model.weights: {} holds only adapters; name their base in model.source, and give "
+        "model.lora the rank, alpha and targets that they were trained with",
+        origin);
+  }
+  adapters = std::move(tensors);
+  return described_model(config, tokenizer, content);
+}
+
+void restore_adapters(model::Decoder& decoder, NamedTensors adapters, const std::string& origin) {
+  const auto refuse = [&](const std::string& name, std::string_view problem) {
+    throw InputError("model.lora: {} {} {}; give the rank and targets that it was trained with",
+                     origin, problem, name);
+  };
+  for (const auto& [name, value, role] : decoder.parameters()) {
+    if (role != model::Role::kAdapter) continue;
+    const auto stored = adapters.extract(name);
+    if (!stored) refuse(name, "has no");
+    if (stored.mapped().sizes() != value.sizes()) refuse(name, "has another shape for");
+    value.copy_(stored.mapped());
+  }
+  if (!adapters.empty()) refuse(adapters.begin()->first, "also has");
 }
 
 // Under LoRA the head is frozen, so a model can hardly learn to end a turn with a token that it
@@ -134,22 +188,20 @@ void refuse_clashes_with_rows(const model::Decoder& decoder, bool was_tied) {
   }
 }
 
-void prepare_to_train_every_weight(model::Decoder& decoder) {
+void refuse_stored_codes(const model::Decoder& decoder) {
   if (!decoder.quantization.stored.empty()) {
     throw InputError(
         "model.source: its weights are stored in 4 bits, and quantised weights cannot be trained; "
         "add `model.lora: {{}}`, or expand them first with hone export");
   }
-  if (decoder.image_encoder.empty()) return;
-  log::info("training every weight gives a text model, without the part that sees images");
-  decoder.image_encoder = {};
 }
 
 }  // namespace
 
 model::Model initial_model(const config::Config& config, const text::Tokenizer* tokenizer,
                            Content content) {
-  model::Model model = bare_model(config, tokenizer, content);
+  NamedTensors adapters;
+  model::Model model = bare_model(config, tokenizer, content, adapters);
   const std::optional<config::Lora>& lora = config.model.lora;
   const std::optional<config::Quantize>& quantize = config.model.quantize;
   const std::vector<int32_t> ids = ids_to_train(model, config, tokenizer);
@@ -173,13 +225,24 @@ model::Model initial_model(const config::Config& config, const text::Tokenizer* 
     configure_adapters(model, *lora);
   } else {
     const bool is_tied = decoder.architecture().tied_head;
-    lora ? add_copies(decoder, *lora) : prepare_to_train_every_weight(decoder);
+    lora ? add_copies(decoder, *lora) : refuse_stored_codes(decoder);
     if (!ids.empty()) prepare_rows(decoder, ids, tokenizer->first_new_id(), lora.has_value());
     if (lora) add_adapters(model, *lora, Random(config.seed).fork("adapters"));
+    if (!adapters.empty()) restore_adapters(decoder, std::move(adapters), *config.model.weights);
     refuse_clashes_with_rows(decoder, is_tied);
   }
   refuse_quantized_copies(decoder, "model.lora");
   return model;
+}
+
+model::Decoder teacher_of(const config::Distill& keys, Content content) {
+  if (!keys.architecture) return load(keys.teacher, content).decoder;
+  const std::string origin = "distill.architecture";
+  model::Architecture architecture = read_architecture(parse_json(keys.architecture->text, origin),
+                                                       origin, model::UnknownKeys::kRefuse);
+  if (content == Content::kShapes) return shapes_only(std::move(architecture));
+  NamedTensors tensors = orbax::read(keys.teacher, architecture);
+  return stored_model(std::move(architecture), std::move(tensors), keys.teacher, content).decoder;
 }
 
 void mark_trained(model::Model& model, const config::Model& config) {

@@ -13,4 +13,6 @@ model::Model initial_model(const config::Config& config, const text::Tokenizer* 
 // Gives the parameters that `config` trains fp32 storage of their own, and a gradient.
 void mark_trained(model::Model& model, const config::Model& config);
 
+model::Decoder teacher_of(const config::Distill& keys, Content content);
+
 }  // namespace hone::formats

@@ -5,6 +5,7 @@
 
 #include "hone/base/log.h"
 #include "hone/formats/identity.h"
+#include "hone/formats/orbax/orbax.h"
 #include "hone/formats/peft/peft.h"
 #include "hone/formats/stored_weights.h"
 #include "hone/hub/hub.h"
@@ -169,8 +170,21 @@ model::Model load_run(const hub::RunLayout& run, Content content, const std::str
 
 }  // namespace
 
+model::Model stored_model(model::Architecture architecture, NamedTensors tensors,
+                          const std::string& origin, Content content) {
+  model::Model model{stored_decoder(std::move(architecture), std::move(tensors), origin)};
+  if (content == Content::kDeferred) defer_stored(model.decoder);
+  return finished(std::move(model), content);
+}
+
 model::Model load(const std::string& source, Content content, const std::string& base_hint) {
   const fs::path folder = hub::fetch(source, hub::Need::kConfig);
+  if (orbax::find_parameters(folder)) {
+    throw InputError(
+        "{}: an Orbax checkpoint does not say which model it is of; name it in model.weights, or "
+        "in MaxText's load_parameters_path",
+        source);
+  }
   if (hub::is_run(folder)) return load_run({folder}, content, base_hint);
   if (hub::is_checkpoint(folder)) {
     return load(read_checkpoint(folder, Files::kModel), folder, content, base_hint);

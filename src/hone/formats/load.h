@@ -21,4 +21,8 @@ model::Model load(const std::string& source, Content content = Content::kWeights
 model::Model load(const Checkpoint& checkpoint, const fs::path& folder, Content content,
                   const std::string& base_hint = {});
 
+// With `tensors` for its weights.
+model::Model stored_model(model::Architecture architecture, NamedTensors tensors,
+                          const std::string& origin, Content content);
+
 }  // namespace hone::formats

@@ -3,6 +3,7 @@
 #include "hone/formats/peft/peft.h"
 #include "hone/formats/safetensors.h"
 #include "hone/formats/stored_names.h"
+#include "hone/model/conversion.h"
 #include "hone/model/image_encoder.h"
 #include "hone/model/merge.h"
 #include "hone/model/sharding.h"
@@ -16,11 +17,8 @@ model::LazyTensors tensors_in_files(const model::Merged& plain) {
   return all;
 }
 
-}  // namespace
-
-void save_whole(const model::Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
-                at::ScalarType type) {
-  const model::Merged plain = merged(model.decoder);
+void write_model(const model::Merged& plain, const model::Model& model,
+                 const text::Tokenizer* tokenizer, const fs::path& folder, at::ScalarType type) {
   write_lazily(folder / "model.safetensors", tensors_in_files(plain), type);
 
   Json config = config_in_files(plain.architecture);
@@ -33,6 +31,20 @@ void save_whole(const model::Model& model, const text::Tokenizer* tokenizer, con
   if (!stops.empty()) generation["eos_token_id"] = stops.size() == 1 ? Json(stops[0]) : Json(stops);
   write_json(folder / "generation_config.json", generation);
   if (tokenizer != nullptr) tokenizer->save(folder);
+}
+
+}  // namespace
+
+void save_whole(const model::Model& model, const text::Tokenizer* tokenizer, const fs::path& folder,
+                at::ScalarType type) {
+  write_model(merged(model.decoder), model, tokenizer, folder, type);
+}
+
+std::string export_whole(const model::Model& model, const text::Tokenizer* tokenizer,
+                         const fs::path& folder, at::ScalarType type) {
+  const model::Merged plain = as_transformers_model(merged(model.decoder));
+  write_model(plain, model, tokenizer, folder, type);
+  return plain.architecture.model_type;
 }
 
 void save(const model::Model& model, const text::Tokenizer* tokenizer, const fs::path& folder) {

@@ -26,10 +26,7 @@ struct Share {
 };
 
 // A mesh axis of -1 takes what there is, which is a process a host.
-int64_t processes_of(const JobSpec& job) {
-  const config::Mesh& mesh = job.training->mesh;
-  return std::max(std::abs(mesh.dp * mesh.fsdp * mesh.tp), job.hosts);
-}
+int64_t processes_of(const JobSpec& job) { return std::max(job.training->mesh.size(), job.hosts); }
 
 Share share_of(const JobSpec& job) {
   const int64_t cores = usable_cores();

@@ -38,6 +38,7 @@ std::vector<Input> inputs_of(config::Config& config) {
     for (std::string& path : paths) inputs.push_back({"data.eval", &path, kData});
   }
   if (config.model.source) inputs.push_back({"model.source", &*config.model.source, kModel});
+  if (config.model.weights) inputs.push_back({"model.weights", &*config.model.weights, kModel});
   if (auto& source = config.tokenizer.source;
       source && source != config::Tokenizer::kBytes && source != config::Tokenizer::kCharacters) {
     inputs.push_back({"tokenizer.source", &*source, kModel});

@@ -107,7 +107,7 @@ void settle_for_tpus(JobSpec& job) {
   const config::Mesh mesh = job.training->mesh.filling(each * job.slices, job.slices);
   if (const auto idle = config::find_key_idle_under_xla(*job.training))
     throw InputError("{}", *idle);
-  if (const auto note = config::note_on_idle_lanes(*job.training, mesh.dp * mesh.fsdp))
+  if (const auto note = config::note_on_idle_lanes(*job.training, mesh.portions()))
     log::warn("{}", *note);
   if (job.keys.kubernetes && job.keys.kubernetes->parallel_containers) {
     job.refuse("kubernetes.parallel_containers",
@@ -121,8 +121,8 @@ void check_mesh(const JobSpec& job) {
                "`device` is tpu, but the job asks for none; name a slice, such as v6e-16");
   if (job.training->device == "tpu" || job.training->device == "xla") return;
   const config::Mesh& mesh = job.training->mesh;
-  if (std::min({mesh.dp, mesh.fsdp, mesh.tp}) < 0) return;
-  if (const int64_t processes = mesh.dp * mesh.fsdp * mesh.tp; processes % job.hosts != 0) {
+  if (mesh.has_open_axis()) return;
+  if (const int64_t processes = mesh.size(); processes % job.hosts != 0) {
     job.refuse("hosts", fmt::format("{} hosts cannot share a mesh of {}; set mesh.dp=-1, or make "
                                     "the mesh's product a multiple of {}",
                                     job.hosts, processes, job.hosts));

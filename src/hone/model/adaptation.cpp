@@ -33,10 +33,7 @@ Decoder without_adapters(Decoder decoder) {
   const Copies copies = std::exchange(decoder.copies, {});
   require(!decoder.sharding || copies.originals.empty(),
           "a sharded model has lost its copies' originals");
-  for (const auto& [name, layer] : decoder.adaptable_linears()) {
-    if (const auto adapter = std::exchange(layer->adapter, std::nullopt))
-      layer->weight.idle_rank = adapter->a.size(0);
-  }
+  for (const auto& [name, layer] : decoder.adaptable_linears()) layer->remove_adapter();
   for (const auto& [name, table] : decoder.tables()) table->adapter.reset();
   set_trained_rows(decoder, {}, {});
   const std::map<std::string, Tensor*> slots = decoder.slots();

@@ -73,6 +73,7 @@ struct Routing {
   // And not a softmax. A bias then shifts the choice, and a group counts as its best two experts.
   bool is_sigmoid = false;
   bool normalizes = true;  // The chosen experts' weights add up to `scale`.
+  double spare = 0;        // Or to less, since this much is added to their sum.
   double scale = 1;
   int64_t groups = 1;
   int64_t chosen_groups = 1;
@@ -110,7 +111,7 @@ struct Initializer {
   double cut = 2;  // In deviations.
 };
 
-enum class Matrix { kEmbedding, kQuery, kKeyValue, kAttentionOut, kMlpIn, kMlpOut, kHead };
+enum class Matrix { kEmbedding, kQuery, kKeyValue, kAttentionOut, kMlpIn, kMlpOut, kHead, kRouter };
 
 // Rates in training.
 struct Dropout {

@@ -3,6 +3,7 @@
 #include <c10/util/accumulate.h>
 
 #include "hone/model/sharding.h"
+#include "hone/ops/autograd.h"
 
 namespace hone::model {
 namespace {
@@ -30,6 +31,26 @@ ParameterCounts count_parameters(const Decoder& decoder) {
     if (parameter.value.requires_grad()) counts.trained += size_of(decoder, parameter);
   }
   return counts;
+}
+
+ParameterCounts expert_bytes(const Decoder& decoder) {
+  ParameterCounts bytes;
+  for (size_t layer = 0; layer < decoder.layers.size(); ++layer) {
+    for (const Module& module : const_cast<Decoder&>(decoder).modules(layer)) {
+      if (!module.expert) continue;
+      const ops::Linear& linear = *std::get<ops::Linear*>(module.value);
+      Tensors tensors = ops::tensors_of({&linear, 1});
+      if (const auto& quantized = linear.weight.quantized) {
+        tensors[0] = quantized->codes;
+        tensors.push_back(quantized->scales);
+      }
+      for (const Tensor& tensor : tensors) {
+        if (tensor.defined()) bytes.total += tensor.nbytes();
+        if (ops::is_trained(tensor)) bytes.trained += tensor.nbytes();
+      }
+    }
+  }
+  return bytes;
 }
 
 Flops::Flops(const Decoder& decoder) {

@@ -13,6 +13,8 @@ struct ParameterCounts {
 };
 
 ParameterCounts count_parameters(const Decoder& decoder);
+// The same in bytes, for the tensors that belong to one routed expert each.
+ParameterCounts expert_bytes(const Decoder& decoder);
 
 // Model FLOPs of a forward and a backward pass: 6 for each trained weight of a product, 4 for each
 // frozen one, and causal attention. An expert counts only for its tokens, and recomputation not at

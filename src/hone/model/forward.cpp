@@ -73,7 +73,10 @@ std::shared_ptr<const BatchPass> begin_pass(const Decoder& decoder, const ops::C
     pass.rotations.push_back(
         angles_of(context, batch, rope.frequencies_for(length), rope.amplitude, rope.head_size));
   }
-  if (decoder.sharding) pass.tp_rank = decoder.sharding->mesh().tp().rank();
+  if (decoder.sharding) {
+    pass.tp_rank = decoder.sharding->mesh().tp().rank();
+    pass.expert_exchange = decoder.sharding->expert_exchange();
+  }
   return std::make_shared<const BatchPass>(std::move(pass));
 }
 

@@ -24,6 +24,8 @@ struct Sharding::Item {
   bool is_matrix = false;  // Only these are worth sharding.
   int64_t tp_dim = -1;     // Along which tp would cut it, also where this mesh has none.
   bool is_factor = false;  // Only products read it, in their own precision.
+
+  bool is_gathered() const { return is_matrix && !placement.is_elsewhere(); }
 };
 
 // Lists the items of each layer and of the tables, and gives the linear layers their tp shards.
@@ -141,11 +143,20 @@ class Sharding::ShardPlan {
     if (!runs.empty()) set_shard(layer, kind, runs[0]);
   }
 
+  void give_to_ep_rank(int64_t expert, std::span<Item> items) const {
+    const int ranks = mesh_.ep().size();
+    if (ranks == 1) return;
+    for (Item& item : items)
+      item.placement.ep_rank = static_cast<int>(expert * ranks / source_.architecture().experts);
+  }
+
   void add_modules(const Modules& modules) {
     for (const Module& module : modules) {
       const bool is_partial = module.split.axis == Split::Axis::kHeads;
       if (auto* const* linear = std::get_if<ops::Linear*>(&module.value)) {
+        const size_t first = units_.back().size();
         add_linear(module, **linear);
+        if (module.expert) give_to_ep_rank(*module.expert, std::span(units_.back()).subspan(first));
       } else if (auto* const* norm = std::get_if<ops::Norm*>(&module.value)) {
         add_norm(module.name, **norm, is_partial);
       } else if (Tensor& tensor = *std::get<Tensor*>(module.value); tensor.defined()) {
@@ -242,6 +253,10 @@ Architecture part_of_rank(Architecture architecture, int tp) {
 void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
                 std::string_view what) {
   const Architecture& a = architecture;
+  if (a.experts % shape.ep != 0) {
+    throw InputError("mesh.ep: {} does not divide the {} experts of {}; use a number that does",
+                     shape.ep, a.experts, what);
+  }
   if (divides(a, shape.tp)) return;
   auto sizes = divided_sizes(a);
   if (!sizes.contains("heads")) sizes["heads"] = {a.kv_heads};
@@ -250,6 +265,12 @@ void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
       "MLP {} wide; use {}",
       shape.tp, what, a.heads, fmt::join(sizes["heads"], " or "), fmt::join(sizes["MLP"], " or "),
       parallel::shapes_of_size(shape.size(), [&](int tp) { return divides(a, tp); }));
+}
+
+void check_mesh_of_run(const Architecture& architecture, const parallel::Shape& shape) {
+  if (shape.ep > 1 && architecture.experts == 0)
+    throw InputError("mesh.ep: the model has no experts; use mesh.dp or mesh.fsdp in its place");
+  check_mesh(architecture, shape);
 }
 
 void shard(Decoder& decoder, const parallel::Mesh& mesh, const ops::Backend& backend,
@@ -269,18 +290,18 @@ void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding
     for (const std::vector<Item>& items : plan.units()) {
       ShardedWeights::Entries& entries = units.emplace_back();
       for (const Item& item : items) {
-        if (!item.is_matrix) continue;
+        if (!item.is_gathered()) continue;
         entries.push_back({item.like.sizes().vec(), item.like.scalar_type(),
                            item.like.requires_grad(), item.is_factor ? factor_type : at::kFloat});
       }
     }
-    sharding->sharded_.emplace(mesh.fsdp(), mesh.scheduler(), sharding->backend_.device(), units);
+    sharding->sharded_.emplace(mesh.fsdp(), sharding->backend_.device(), units);
   }
   std::vector<Tensors> pieces(plan.units().size());
   for (size_t unit = 0; unit < plan.units().size(); ++unit) {
     size_t entry = 0;
     for (const Item& item : plan.units()[unit]) {
-      const bool is_sharded = sharding->sharded_ && item.is_matrix;
+      const bool is_sharded = sharding->sharded_ && item.is_gathered();
       pieces[unit].push_back(
           sharding->keep(item, is_sharded ? &sharding->sharded_->place(unit, entry++) : nullptr));
     }
@@ -291,13 +312,32 @@ void Sharding::apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding
     decoder.head.projection.weight.values = decoder.tokens.weight;
     decoder.head.rows = decoder.tokens.rows;
   }
+  sharding->share_passes(decoder);
   decoder.deferred.reset();
   decoder.sharding = sharding;
 }
 
+void Sharding::share_passes(const Decoder& decoder) {
+  const Architecture& a = decoder.architecture();
+  std::vector<parallel::PassHooks*> hooks;
+  if (sharded_) hooks.push_back(&*sharded_);
+  if (mesh_.ep().size() > 1 && a.experts > 0) {
+    std::vector<std::optional<ExpertMlps>> layers(a.layers);
+    for (int64_t index = 0; index < a.layers; ++index) {
+      if (const Experts* experts = decoder.layers[index].experts()) layers[index] = experts->mlps();
+    }
+    hooks.push_back(&exchange_.emplace(mesh_.ep(), backend_, a.hidden_size, std::move(layers)));
+  }
+  if (!hooks.empty()) passes_.emplace(mesh_.scheduler(), a.layers, std::move(hooks));
+}
+
 Tensor Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
   Held held{{}, item.placement};
-  if (place != nullptr) {
+  if (held.placement.is_elsewhere()) {
+    const bool is_trained = item.like.requires_grad();
+    held.piece = item.like.new_empty({0}, backend_.device()).requires_grad_(is_trained);
+    item.install(item.like.new_empty(item.like.sizes(), at::kMeta).requires_grad_(is_trained));
+  } else if (place != nullptr) {
     held.piece = place->shard;
     held.placement.borders = place->borders;
     if (held.piece.numel() > 0) {
@@ -311,7 +351,7 @@ Tensor Sharding::keep(const Item& item, const ShardedWeights::Place* place) {
     const Tensor part = item.make_part();
     // A frozen weight that is needed whole stays in its file, which the replicas of a host share.
     const bool stays =
-        backend_.device().is_cpu() && !item.like.requires_grad() && !held.placement.is_divided();
+        backend_.device().is_cpu() && !item.like.requires_grad() && held.placement.cut.runs.empty();
     if (stays) {
       held.piece = part;
     } else if (item.is_matrix) {
@@ -383,13 +423,13 @@ LazyTensor Sharding::whole(const Parameter& parameter) const {
 }
 
 void Sharding::before_layer(int64_t index) const {
-  if (sharded_) sharded_->enter(index, parallel::Direction::kForward);
+  if (passes_) passes_->enter(index, parallel::Direction::kForward);
 }
 
 Tensor Sharding::after_layer(int64_t index, const Tensor& output) const {
-  if (!sharded_) return output;
+  if (!passes_) return output;
   return ops::with_backward({output}, {output}, {}, [this, index](const Tensors& grads) {
-    sharded_->enter(index, parallel::Direction::kBackward);
+    passes_->enter(index, parallel::Direction::kBackward);
     return grads;
   })[0];
 }
@@ -399,14 +439,17 @@ void Sharding::sum_gradients() const {
   Tensors all;
   Tensors unsharded;
   Tensors partial;
+  Tensors dense;
   for (const auto& [name, held] : held_) {
     if (!held.piece.requires_grad()) continue;
     all.push_back(ops::gradient_of(held.piece));
     if (held.placement.borders.empty()) unsharded.push_back(all.back());
     if (held.placement.has_partial_gradient) partial.push_back(all.back());
+    if (!held.placement.ep_rank) dense.push_back(all.back());
   }
   mesh_.fsdp().all_reduce_each(unsharded);
   mesh_.tp().all_reduce_each(partial);
+  mesh_.ep().all_reduce_each(dense);
   mesh_.dp().all_reduce_each(all);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hone/model/decoder.h"
+#include "hone/model/expert_exchange.h"
 #include "hone/parallel/placement.h"
 #include "hone/parallel/sharded_weights.h"
 
@@ -10,6 +11,8 @@ namespace hone::model {
 // it.
 void check_mesh(const Architecture& architecture, const parallel::Shape& shape,
                 std::string_view what = "the model");
+// The same for the model that is trained, which must also have experts if the mesh has ep.
+void check_mesh_of_run(const Architecture& architecture, const parallel::Shape& shape);
 
 // Leaves the decoder with this process's pieces of its tensors, on the back end's device. It takes
 // one matrix at a time, so a deferred decoder is never whole. What is trained must be marked
@@ -25,6 +28,8 @@ class Sharding {
 
   const parallel::Mesh& mesh() const { return mesh_; }
   bool gathers_layers() const { return sharded_.has_value(); }
+  // Whether other processes take part in its passes with tensors of their own copy.
+  bool shares_passes() const { return passes_.has_value(); }
   // Null for a quantised weight.
   const parallel::Placement* placement_of(const std::string& parameter) const;
 
@@ -41,6 +46,7 @@ class Sharding {
                     at::ScalarType factor_type);
   Tensor piece_of(const Parameter& parameter) const;
   LazyTensor whole(const Parameter& parameter) const;
+  ExpertExchange* expert_exchange() const { return exchange_ ? &*exchange_ : nullptr; }
   void before_layer(int64_t index) const;
   Tensor after_layer(int64_t index, const Tensor& output) const;
 
@@ -55,12 +61,15 @@ class Sharding {
 
   // Gives the piece.
   Tensor keep(const Item& item, const parallel::ShardedWeights::Place* place);
+  void share_passes(const Decoder& decoder);
   void join_alike(const std::function<Tensor(const std::string& parameter)>& of) const;
   void stack_layers(std::span<const std::vector<Item>> layers, std::span<const Tensors> pieces);
 
   const parallel::Mesh& mesh_;
   const ops::Backend& backend_;
   mutable std::optional<parallel::ShardedWeights> sharded_;
+  mutable std::optional<ExpertExchange> exchange_;
+  mutable std::optional<parallel::Passes> passes_;
   std::map<std::string, Held> held_;
   std::vector<std::vector<std::string>> trained_stacks_;
   std::vector<std::string> trained_;  // In the order of the layers.

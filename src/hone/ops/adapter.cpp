@@ -41,7 +41,7 @@ Tensor magnitude_factors(const Context& context, const Linear& layer) {
 }
 
 void freeze_adapter(const Context& context, Linear& layer) {
-  if (!layer.adapter) return;
+  if (!layer.adapter || layer.adapter->a.is_meta()) return;
   const at::NoGradGuard no_graph;
   Adapter& adapter = *layer.adapter;
   if (adapter.magnitude) adapter.magnitude->factors = magnitude_factors(context, layer);

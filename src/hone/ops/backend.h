@@ -82,6 +82,8 @@ class Backend {
 
   // Unless 0, batches must have a few fixed shapes, and so many parts: see data/lanes.h.
   virtual int64_t lanes() const { return 0; }
+  // So many neighbouring lanes divide the experts among them: see ops/routing.h.
+  virtual int64_t expert_lanes() const { return 1; }
   // Whether a pass over one row takes nearly as long as one over a micro-batch.
   virtual bool needs_large_batches() const { return lanes() > 0; }
   // For a back end that records operations: starts those so far, without waiting for them.

@@ -59,6 +59,11 @@ Tensor input_of(const Linear& layer, const Tensor& x) {
 
 }  // namespace
 
+void Linear::remove_adapter() {
+  if (adapter) weight.idle_rank = adapter->a.size(0);
+  adapter.reset();
+}
+
 Tensors tensors_of(std::span<const Linear> layers) {
   Tensors all;
   for (const Linear& layer : layers) {

@@ -18,6 +18,7 @@ struct Linear {
   int64_t inputs() const { return weight.inputs(); }
   int64_t outputs() const { return weight.outputs(); }
   bool is_sharded_by(TpShard::Kind kind) const { return shard && shard->kind == kind; }
+  void remove_adapter();
 };
 
 // Those that may be trained. Some are undefined.

@@ -8,8 +8,19 @@
 
 namespace hone::ops {
 
-Routes::Routes(const Backend& backend, const Tensor& chosen, int64_t experts) : backend_(&backend) {
-  if (backend.lanes() > 1 && chosen.size(0) % backend.lanes() == 0) lanes_ = backend.lanes();
+Routes::Routes(const Backend& backend, const Tensor& own, int64_t experts) : backend_(&backend) {
+  if (backend.lanes() > 1 && own.size(0) % backend.lanes() == 0) {
+    lanes_ = backend.lanes();
+    neighbours_ = backend.expert_lanes();
+  }
+  Tensor chosen = with_neighbours(own);
+  if (neighbours_ > 1) {
+    const Tensor owners = chosen.div(experts / neighbours_, "trunc");
+    is_foreign_ = owners.view({lanes_ / neighbours_, neighbours_, -1})
+                      .ne(at::arange(neighbours_, chosen.options()).unsqueeze(1))
+                      .view(chosen.sizes());
+    chosen = chosen.masked_fill(is_foreign_, experts);
+  }
   const Tensor numbers = at::arange(chosen.numel(), chosen.options());
   if (lanes_ == 1) {
     choices_ = chosen.flatten().argsort(/*stable=*/true, 0);
@@ -32,17 +43,30 @@ Tensor Routes::rows_of(const Tensor& x, const Tensor& rows) const {
   return backend_->select_rows(x, rows, lanes_);
 }
 
+Tensor Routes::with_neighbours(const Tensor& x) const {
+  if (neighbours_ == 1) return x;
+  const Tensor by_group = x.unflatten(0, {lanes_ / neighbours_, 1, -1});
+  std::vector<int64_t> shape = by_group.sizes().vec();
+  shape[1] = neighbours_;
+  return by_group.expand(shape).flatten(0, 2);
+}
+
+Tensor Routes::sum_over_neighbours(const Tensor& y) const {
+  if (neighbours_ == 1) return y;
+  return y.unflatten(0, {lanes_ / neighbours_, neighbours_, -1}).sum(1).flatten(0, 1);
+}
+
 Tensor Routes::gathered(const Tensor& x) const {
   const profile::Zone zone("routing");
-  return rows_of(x.detach(), tokens_);
+  return rows_of(with_neighbours(x.detach()), tokens_);
 }
 
 // In a fixed order, which autograd's own scatter does not keep on a GPU.
 Tensor Routes::summed(const Tensor& y) const {
   const profile::Zone zone("routing");
-  return rows_of(y.detach(), routes_.flatten())
-      .view({routes_.size(0), routes_.size(1), y.size(1)})
-      .sum(1);
+  return sum_over_neighbours(rows_of(y.detach(), routes_.flatten())
+                                 .view({routes_.size(0), routes_.size(1), y.size(1)})
+                                 .sum(1));
 }
 
 Tensor Routes::dispatch(const Tensor& x) const {
@@ -58,11 +82,13 @@ Tensor Routes::combine(const Tensor& y) const {
 }
 
 Tensor Routes::sorted(const Tensor& values) const {
-  return rows_of(values.reshape({-1, 1}), choices_);
+  Tensor all = with_neighbours(values);
+  if (is_foreign_.defined()) all = all.masked_fill(is_foreign_, 0);
+  return rows_of(all.reshape({-1, 1}), choices_);
 }
 
 Context Routes::context_for(Context context) const {
-  if (context.noise.defined()) context.noise = rows_of(context.noise, tokens_);
+  if (context.noise.defined()) context.noise = rows_of(with_neighbours(context.noise), tokens_);
   return context;
 }
 

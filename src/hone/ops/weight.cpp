@@ -12,7 +12,8 @@ Tensor Weight::out_by_in() const {
 }
 
 void Weight::pack(const Context& context, bool for_backward) {
-  if (!quantized) packed = context.backend->pack(*this, context.precision, for_backward);
+  if (quantized || values.is_meta()) return;
+  packed = context.backend->pack(*this, context.precision, for_backward);
 }
 
 void Weight::set_quantized(QuantizedWeight codes) {

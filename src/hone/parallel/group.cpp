@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <cstring>
+#include <numeric>
 
 namespace hone::parallel {
 
@@ -91,6 +92,21 @@ std::vector<Json> Group::all_gather_object(const Json& value) const {
     }
     return values;
   }
+}
+
+Tensors Group::all_to_all(const Tensors& all, const std::vector<int64_t>& sent,
+                          const std::vector<int64_t>& received) const {
+  Tensors arrived;
+  std::vector<Wait> waits;
+  for (const Tensor& values : all) {
+    std::vector<int64_t> shape = values.sizes().vec();
+    shape[0] = std::reduce(received.begin(), received.end());
+    arrived.push_back(values.new_empty(shape));
+    waits.push_back(
+        watched(transport_for(values).all_to_all({values, sent}, {arrived.back(), received})));
+  }
+  for (const Wait& wait : waits) wait();
+  return arrived;
 }
 
 Wait Group::start_all_gather(const Tensor& parts) const {

@@ -36,6 +36,10 @@ class Group final : public ops::TpGroup {
   // Everyone's value, in order. NaN and bytes that are not UTF-8 arrive unchanged.
   std::vector<Json> all_gather_object(const Json& value) const;
 
+  // Of each tensor, sends sent[r] rows to rank r, and gives those that arrive, received[r] from it.
+  Tensors all_to_all(const Tensors& all, const std::vector<int64_t>& sent,
+                     const std::vector<int64_t>& received) const;
+
   // As Transport's, on [size, n], in a group of several.
   Wait start_all_gather(const Tensor& parts) const;
   Wait start_reduce_scatter(const Tensor& parts, const Tensor& total) const;

@@ -63,9 +63,11 @@ Mesh::Mesh(Members members, int rank, Heartbeat* heartbeat, Store* store, const 
       heartbeat_(heartbeat),
       store_(store),
       everyone_(links_along("all", rank, 1, size(), join)),
-      dp_(links_along("dp", rank, shape_.fsdp * shape_.tp, shape_.dp, join)),
-      fsdp_(links_along("fsdp", rank, shape_.tp, shape_.fsdp, join)),
+      dp_(links_along("dp", rank, shape_.size() / shape_.dp, shape_.dp, join)),
+      fsdp_(links_along("fsdp", rank, shape_.ep * shape_.tp, shape_.fsdp, join)),
+      ep_(links_along("ep", rank, shape_.tp, shape_.ep, join)),
       tp_(links_along("tp", rank, 1, shape_.tp, join)),
+      replica_(links_along("replica", rank, shape_.tp, shape_.fsdp * shape_.ep, join)),
       writers_(unwatched(links_along("writers", rank, 1, size(), join))),
       local_rank_(find_local_rank(everyone_)) {}
 
@@ -104,6 +106,7 @@ void Mesh::sum_over_portions(std::span<double> values) const { add_up(by_portion
 
 void Mesh::sum_over_portions(const Tensor& values) const {
   barrier();
+  ep_.all_reduce(values);
   fsdp_.all_reduce(values);
   dp_.all_reduce(values);
 }

@@ -52,11 +52,12 @@ class Mesh {
   int first_rank_of_host() const { return rank_ - rank_ % (size() / hosts_); }
   const LocalRank& local_rank() const { return local_rank_; }
   // Which of a step's rows are this process's, and those of the others in lockstep().
-  data::Portion portion() const { return {rank_ / lockstep().size(), shape_.dp * shape_.fsdp}; }
+  data::Portion portion() const { return {rank_ / lockstep().size(), shape_.portions()}; }
 
   const Group& everyone() const { return everyone_; }
   const Group& dp() const { return dp_; }
   const Group& fsdp() const { return fsdp_; }
+  const Group& ep() const { return ep_; }
   const Group& tp() const { return tp_; }
   // Those that compute each micro-batch together.
   const Group& lockstep() const { return controllers_ > 1 ? everyone_ : tp_; }
@@ -100,9 +101,11 @@ class Mesh {
   Group everyone_;
   Group dp_;
   Group fsdp_;
+  Group ep_;
   Group tp_;
+  Group replica_;  // Along fsdp and ep: those whose passes need each other.
   Group writers_;
-  mutable PassScheduler scheduler_{fsdp_};
+  mutable PassScheduler scheduler_{replica_};
   LocalRank local_rank_;
 };
 

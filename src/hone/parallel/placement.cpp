@@ -79,11 +79,13 @@ Tensor Cut::part(const Tensor& whole, int peer, int peers) const {
 }
 
 bool Placement::is_first_copy() const {
-  return mesh->dp().rank() == 0 && (!borders.empty() || mesh->fsdp().rank() == 0) &&
+  return mesh->dp().rank() == 0 && mesh->ep().rank() == ep_rank.value_or(0) &&
+         (!borders.empty() || mesh->fsdp().rank() == 0) &&
          (!cut.runs.empty() || mesh->tp().rank() == 0);
 }
 
 Tensor Placement::piece(const Tensor& whole) const {
+  if (is_elsewhere()) return whole.new_empty({0});
   Tensor part = cut.part(whole.detach(), mesh->tp().rank(), mesh->tp().size());
   if (borders.empty()) return part;
   const int shard = mesh->fsdp().rank();
@@ -92,17 +94,29 @@ Tensor Placement::piece(const Tensor& whole) const {
 
 Tensor Placement::whole(const Tensor& piece) const {
   if (!is_divided()) return piece.detach();
-  return join_parts(*this, join_runs(*this, piece, kAll), kAll);
+  Tensor all = is_elsewhere() ? piece.new_empty(shape)
+                              : join_parts(*this, join_runs(*this, piece, kAll), kAll);
+  if (ep_rank) mesh->ep().broadcast(all, *ep_rank);
+  return all;
 }
 
 // Only the replica that `rank` belongs to takes part.
 Tensor Placement::whole_at(int rank, const Tensor& piece) const {
   if (mesh->controllers() > 1) return rank == mesh->rank() ? piece.detach() : Tensor();
-  const auto [dp, fsdp, tp] = mesh->shape();
-  if (rank / (fsdp * tp) != mesh->dp().rank()) return {};
+  const auto [dp, fsdp, ep, tp] = mesh->shape();
+  if (rank / (fsdp * ep * tp) != mesh->dp().rank()) return {};
   if (cut.runs.empty() && rank % tp != mesh->tp().rank()) return {};
-  const Tensor part = join_runs(*this, piece, rank / tp % fsdp);
-  return part.defined() ? join_parts(*this, part, rank % tp) : part;
+  const int to = rank / tp % ep;
+  const int from = ep_rank.value_or(to);
+  Tensor all;
+  if (mesh->ep().rank() == from) {
+    all = join_runs(*this, piece, rank / (ep * tp) % fsdp);
+    if (all.defined()) all = join_parts(*this, all, rank % tp);
+  } else if (rank == mesh->rank()) {
+    all = piece.new_empty(shape);
+  }
+  if (all.defined()) deliver(mesh->ep(), all, from, to);
+  return rank == mesh->rank() ? all : Tensor();
 }
 
 }  // namespace hone::parallel

@@ -17,8 +17,8 @@ struct Cut {
   Tensor part(const Tensor& whole, int peer, int peers) const;
 };
 
-// Which of a tensor's values a process keeps: first tp ranks cut it, and then shards each keep a
-// run of the part's flat values.
+// Which of a tensor's values a process keeps. An expert's belongs to one ep rank. Then tp ranks cut
+// it, and then shards each keep a run of the part's flat values.
 struct Placement {
   const Mesh* mesh;
   std::vector<int64_t> shape;  // Of the whole.
@@ -26,8 +26,10 @@ struct Placement {
   std::vector<int64_t> borders;  // Of the shards' runs. None: every shard has the whole part.
   // Each peer uses the whole tensor on its own heads or columns, so their gradients add up.
   bool has_partial_gradient = false;
+  std::optional<int> ep_rank;  // The only one that has it. The others' pieces are empty.
 
-  bool is_divided() const { return !cut.runs.empty() || !borders.empty(); }
+  bool is_divided() const { return !cut.runs.empty() || !borders.empty() || ep_rank; }
+  bool is_elsewhere() const { return ep_rank && *ep_rank != mesh->ep().rank(); }
   // True on one of the processes that keep the same values, or on every controller.
   bool is_first_copy() const;
 

@@ -11,7 +11,7 @@ namespace hone::parallel {
 
 std::string Shape::text() const {
   std::vector<std::string> axes;
-  for (const auto& [axis, count] : {std::pair{"dp", dp}, {"fsdp", fsdp}, {"tp", tp}}) {
+  for (const auto& [axis, count] : {std::pair{"dp", dp}, {"fsdp", fsdp}, {"ep", ep}, {"tp", tp}}) {
     if (count != 1) axes.push_back(fmt::format("{}: {}", axis, count));
   }
   return axes.empty() ? "{dp: 1}" : fmt::format("{{{}}}", fmt::join(axes, ", "));
@@ -21,15 +21,16 @@ std::string shapes_of_size(int size, const std::function<bool(int)>& suits) {
   constexpr int kUsefulTp = 8;
   config::Names shapes = {Shape{.dp = size}.text()};
   for (int tp = 1; size > 1 && tp <= kUsefulTp; ++tp) {
-    if (size % tp == 0 && (!suits || suits(tp))) shapes.push_back(Shape{1, size / tp, tp}.text());
+    if (size % tp == 0 && (!suits || suits(tp)))
+      shapes.push_back(Shape{.fsdp = size / tp, .tp = tp}.text());
   }
   return fmt::format("{}", fmt::join(shapes, " or "));
 }
 
 Shape resolve(const config::Mesh& mesh, const Hosts& hosts, int devices_per_host) {
   constexpr int64_t kMostProcesses = 1 << 16;
-  std::array sizes = {mesh.dp, mesh.fsdp, mesh.tp};
-  const int64_t stated = std::abs(mesh.dp * mesh.fsdp * mesh.tp);
+  std::array sizes = {mesh.dp, mesh.fsdp, mesh.ep, mesh.tp};
+  const int64_t stated = mesh.size();
   if (stated > kMostProcesses) {
     throw InputError("mesh: {} processes are above the limit; use at most {}", stated,
                      kMostProcesses);
@@ -42,7 +43,7 @@ Shape resolve(const config::Mesh& mesh, const Hosts& hosts, int devices_per_host
   }
   std::ranges::replace(sizes, config::Mesh::kRest, rest);
   const Shape shape{static_cast<int>(sizes[0]), static_cast<int>(sizes[1]),
-                    static_cast<int>(sizes[2])};
+                    static_cast<int>(sizes[2]), static_cast<int>(sizes[3])};
   if (hosts.are_single_processes ? shape.size() == hosts.count : shape.size() % hosts.count == 0) {
     return shape;
   }

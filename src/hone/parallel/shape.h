@@ -8,14 +8,17 @@
 
 namespace hone::parallel {
 
-// Processes along each axis. Ranks count along tp first, so that those who talk most share a host.
+// Processes along each axis. Ranks count along tp first and then ep, so that those who talk
+// most share a host.
 struct Shape {
   int dp = 1;
   int fsdp = 1;
+  int ep = 1;
   int tp = 1;
 
-  int size() const { return dp * fsdp * tp; }
-  std::string text() const;  // {fsdp: 2, tp: 2}
+  int size() const { return portions() * tp; }
+  int portions() const { return dp * fsdp * ep; }  // Each has rows of its own.
+  std::string text() const;                        // {fsdp: 2, tp: 2}
 };
 
 // Settles the -1s, which share out `devices_per_host`. A mesh that does not suit the hosts is an

@@ -38,9 +38,9 @@ void complete(Wait& wait) {
 
 }  // namespace
 
-ShardedWeights::ShardedWeights(const Group& shards, PassScheduler& scheduler, at::Device device,
+ShardedWeights::ShardedWeights(const Group& shards, at::Device device,
                                const std::vector<Entries>& units)
-    : shards_(shards), scheduler_(scheduler), id_(scheduler.add(*this)), units_(units.size()) {
+    : shards_(shards), units_(units.size()) {
   const auto zeros = [&](int64_t bytes) {
     return at::zeros({bytes}, at::TensorOptions(device).dtype(at::kByte));
   };
@@ -61,8 +61,6 @@ ShardedWeights::ShardedWeights(const Group& shards, PassScheduler& scheduler, at
   }
   for (int64_t unit = 0; unit <= layers(); ++unit) lay_out(unit, units[unit]);
 }
-
-ShardedWeights::~ShardedWeights() { scheduler_.remove(id_); }
 
 void ShardedWeights::lay_out(int64_t unit, const Entries& entries) {
   std::array<int64_t, kKinds> filled{};
@@ -130,40 +128,23 @@ void ShardedWeights::send_gradients(int64_t unit) {
   };
 }
 
-void ShardedWeights::begin_pass(Direction direction) {
-  direction_ = direction;
-  visited_ = 0;
-  await(layers());
-}
-
-void ShardedWeights::advance() {
-  const bool is_forward = direction_ == Direction::kForward;
-  const int64_t layer = is_forward ? visited_ : layers() - 1 - visited_;
-  if (!is_forward && visited_ > 0) send_gradients(layer + 1);
+void ShardedWeights::enter(int64_t layer, Direction direction) {
   await(layer);
-  if (++visited_ < layers()) request(is_forward ? layer + 1 : layer - 1);
+  const int64_t next = direction == Direction::kForward ? layer + 1 : layer - 1;
+  if (next >= 0 && next < layers()) request(next);
   complete(buffer_of(layer).leaving);
 }
 
-void ShardedWeights::finish_pass() {
-  if (!direction_) return;
-  while (visited_ < layers()) advance();
-  if (direction_ == Direction::kBackward) send_gradients(0);
+void ShardedWeights::leave(int64_t layer, Direction direction) {
+  if (direction == Direction::kBackward) send_gradients(layer);
+}
+
+void ShardedWeights::end_pass() {
   for (Buffer& buffer : buffers_) complete(buffer.leaving);
-  direction_.reset();
 }
 
 void ShardedWeights::forget() {
   for (Buffer& buffer : buffers_) buffer.unit = -1;
-}
-
-void ShardedWeights::enter(int64_t layer, Direction direction) {
-  const int64_t place = direction == Direction::kForward ? layer : layers() - 1 - layer;
-  if (direction_ != direction || place < visited_) {
-    scheduler_.take(id_, direction);
-    begin_pass(direction);
-  }
-  while (visited_ <= place) advance();
 }
 
 void ShardedWeights::reduce_table_gradients() {

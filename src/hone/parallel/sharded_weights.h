@@ -11,7 +11,7 @@ namespace hone::parallel {
 // A layer's tensors lie end to end, and that run is cut evenly. Even layers are gathered into one
 // buffer and odd ones into another, so one arrives while the other computes, and nothing is
 // allocated or copied apart. Tables have a third, since both ends of a pass use them.
-class ShardedWeights {
+class ShardedWeights final : public PassHooks {
  public:
   struct Entry {
     std::vector<int64_t> shape;
@@ -29,23 +29,21 @@ class ShardedWeights {
   };
 
   // The last of `units` is the tables, and the others are the layers.
-  ShardedWeights(const Group& shards, PassScheduler& scheduler, at::Device device,
-                 const std::vector<Entries>& units);
-  ShardedWeights(const ShardedWeights&) = delete;
-  ShardedWeights& operator=(const ShardedWeights&) = delete;
-  ~ShardedWeights();
+  ShardedWeights(const Group& shards, at::Device device, const std::vector<Entries>& units);
 
   // Both tensors of a trained one have a gradient.
   const Place& place(size_t unit, size_t entry) const { return units_[unit].places[entry]; }
 
-  // A pass calls this for each layer in turn. A backward one may leave out the last ones.
-  void enter(int64_t layer, Direction direction);
+  void begin_pass() override { await(layers()); }
+  void enter(int64_t layer, Direction direction) override;
+  void leave(int64_t layer, Direction direction) override;
+  void end_pass() override;
+  void forget() override;
+
   // Layers' gradients reach the shards in each backward pass, and the tables' here.
   void reduce_table_gradients();
 
  private:
-  friend class PassScheduler;
-
   enum Kind { kFrozen, kTrained, kGradients, kKinds };
 
   struct Unit {
@@ -75,18 +73,9 @@ class ShardedWeights {
   void await(int64_t unit);
   void send_gradients(int64_t unit);
 
-  void begin_pass(Direction direction);
-  void advance();
-  void finish_pass();
-  void forget();
-
   const Group& shards_;
-  PassScheduler& scheduler_;
-  int id_;
   std::vector<Unit> units_;
   std::array<Buffer, 3> buffers_;
-  std::optional<Direction> direction_;  // Of the pass under way.
-  int64_t visited_ = 0;                 // Its layers so far.
 };
 
 }  // namespace hone::parallel

@@ -2,6 +2,7 @@
 
 #define USE_C10D_GLOO
 #include <c10/util/Logging.h>
+#include <c10/util/accumulate.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -36,6 +37,14 @@ Wait waiter(std::vector<Work> works) {
   };
 }
 
+Rows as_bytes(Rows rows) {
+  const auto row =
+      c10::multiply_integers(rows.values.sizes().slice(1)) * rows.values.element_size();
+  for (int64_t& count : rows.counts) count *= row;
+  rows.values = rows.values.view(-1).view(at::kByte);
+  return rows;
+}
+
 class BackendTransport : public Transport {
  public:
   explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend)
@@ -56,6 +65,12 @@ class BackendTransport : public Transport {
       return from == backend_->getRank() ? backend_->send(one, to, 0)
                                          : backend_->recv(one, from, 0);
     })});
+  }
+
+  Wait all_to_all(const Rows& sent, const Rows& received) final {
+    Rows from = as_bytes(sent);
+    Rows to = as_bytes(received);
+    return waiter({backend_->alltoall_base(to.values, from.values, to.counts, from.counts)});
   }
 
  protected:
@@ -150,6 +165,11 @@ class StagedTransport final : public Transport {
   Wait reduce_scatter(const Tensor& parts, const Tensor& total) override {
     return staged(total,
                   [&](const Tensor& copy) { return on_cpu_.reduce_scatter(parts.cpu(), copy); });
+  }
+  Wait all_to_all(const Rows& sent, const Rows& received) override {
+    return staged(received.values, [&](const Tensor& copy) {
+      return on_cpu_.all_to_all({sent.values.cpu(), sent.counts}, {copy, received.counts});
+    });
   }
 
  private:

@@ -22,6 +22,12 @@ class CutOff : public Error {
 // Returns once an operation is done or, on a GPU, once later kernels will find it done.
 using Wait = std::function<void()>;
 
+// A tensor whose rows are for one process after another, or from them.
+struct Rows {
+  Tensor values;
+  std::vector<int64_t> counts;
+};
+
 // Collectives among some processes, on contiguous tensors of one device.
 class Transport {
  public:
@@ -38,6 +44,8 @@ class Transport {
   virtual Wait all_gather(const Tensor& parts) = 0;
   // Adds to `total` the sum of everyone's part for this process. It may spoil `parts`.
   virtual Wait reduce_scatter(const Tensor& parts, const Tensor& total) = 0;
+  // Sends the first sent.counts[0] rows to process 0, and so on, and receives rows likewise.
+  virtual Wait all_to_all(const Rows& sent, const Rows& received) = 0;
 };
 
 // The key-value store through which processes find each other. Calls wait without a limit, which

@@ -44,7 +44,7 @@ Speeds Speeds::of(const config::Accelerators& devices) {
       format_bytes(devices.memory), 100 * speeds.efficiency, devices.peak_flops / 1e12));
   speeds.assumptions.push_back(fmt::format(
       "a device sends {:g} GB/s within a group of {}, and {:g} GB/s beyond it; dp and fsdp send "
-      "while they compute, and tp does not",
+      "while they compute, and ep and tp do not",
       devices.link_rate / 1e9, devices.linked, devices.network_rate / 1e9));
   if (devices.is_tpu) {
     speeds.assumptions.emplace_back(
@@ -69,10 +69,10 @@ std::optional<Speeds> Speeds::here(const Resources& resources) {
 Forecast forecast_step(const config::Config& config, const model::Model& shapes, int64_t length,
                        const parallel::Shape& mesh, const Resources& resources,
                        const Speeds& speeds) {
-  const auto [dp, fsdp, tp] = mesh;
+  const auto [dp, fsdp, ep, tp] = mesh;
   const model::Architecture& a = shapes.decoder.architecture();
   const int64_t example = tokens_per_example(config, length);
-  const double tokens = 1.0 * ceil_div(config.data.batch_size, dp * fsdp) * example;
+  const double tokens = 1.0 * ceil_div(config.data.batch_size, mesh.portions()) * example;
   const model::Flops flops(shapes.decoder);
   // A layer's forward pass is a third of its work.
   const double repeated = (flops.per_token + flops.attention_per_token(length)) / 3 *
@@ -84,10 +84,22 @@ Forecast forecast_step(const config::Config& config, const model::Model& shapes,
   const double micro_batches = std::ceil(tokens / std::max(resources.micro_batch_tokens, length));
   const double overlapped =
       micro_batches *
-          gather_seconds((2.0 * shard.weights + shard.gradients) * fsdp, fsdp, tp, speeds) +
-      2 * gather_seconds(shard.gradients, dp, int64_t{fsdp} * tp, speeds);
+          gather_seconds((2.0 * shard.weights + shard.gradients) * fsdp, fsdp, ep * tp, speeds) +
+      2 * gather_seconds(shard.gradients, dp, mesh.size() / dp, speeds);
   // Attention and the MLP each sum their outputs, in both directions. A sum is two gathers.
-  const double awaited = 8 * a.layers * gather_seconds(tokens * a.hidden_size * 4, tp, 1, speeds);
+  double awaited = 8 * a.layers * gather_seconds(tokens * a.hidden_size * 4, tp, 1, speeds);
+  // A route travels twice in the forward pass, and three times in the backward one. XLA sends each
+  // token to all ep ranks and sums what they make of it, in three passes.
+  const int64_t trips = resources.is_compiled ? 6 * ep : 5 * a.experts_per_token;
+  const int64_t size =
+      resources.precision == config::Precision::kBf16 && !resources.gpu.empty() ? 2 : 4;
+  awaited += std::ranges::count(a.layer_kinds, true, &model::LayerKind::has_experts) *
+             gather_seconds(trips * tokens * a.hidden_size * size, ep, tp, speeds);
+  // XLA also moves the weights along ep.
+  awaited +=
+      resources.is_compiled
+          ? micro_batches * gather_seconds((2.0 * shard.weights + shard.gradients), ep, tp, speeds)
+          : 0;
   return {config.data.batch_size * example, compute, overlapped + awaited,
           std::max(compute, overlapped) + awaited};
 }

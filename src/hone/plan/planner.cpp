@@ -1,5 +1,7 @@
 #include "hone/plan/planner.h"
 
+#include <numeric>
+
 #include "hone/backends/runtime.h"
 #include "hone/base/os/machine.h"
 #include "hone/config/load.h"
@@ -44,7 +46,7 @@ int64_t count_adapters(const model::Decoder& decoder, const config::Model& confi
 }
 
 Json json_of(const parallel::Shape& mesh) {
-  return {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}};
+  return {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"ep", mesh.ep}, {"tp", mesh.tp}};
 }
 
 Json json_of(const Resources& resources) {
@@ -60,6 +62,14 @@ Json json_of(const Resources& resources) {
           {"program", memory.program},
           {"total", memory.total()},
           {"limit", resources.memory_limit}};
+}
+
+std::vector<int> divisors_of(int64_t number) {
+  std::vector<int> divisors;
+  for (int divisor = 1; divisor <= number; ++divisor) {
+    if (number % divisor == 0) divisors.push_back(divisor);
+  }
+  return divisors;
 }
 
 // The run on one mesh.
@@ -85,7 +95,7 @@ class Planner {
   }
 
   Json plan(const parallel::Shape& given) {
-    model::check_mesh(model_.decoder.architecture(), given);
+    model::check_mesh_of_run(model_.decoder.architecture(), given);
     if (!on_) speeds_ = Speeds::here(lay_out(given).resources);
     const int devices = on_ ? static_cast<int>(on_->count) : given.size();
     const std::vector<Layout> all = layouts_of(devices);
@@ -96,7 +106,7 @@ class Planner {
     std::optional<std::string> obstacle = needs_.obstacle;
     if (!obstacle && resources.is_compiled) obstacle = config::find_key_idle_under_xla(config_);
     if (obstacle) notes.push_back("it cannot start: " + *obstacle);
-    if (const auto idle = config::note_on_idle_lanes(config_, int64_t{mesh.dp} * mesh.fsdp);
+    if (const auto idle = config::note_on_idle_lanes(config_, mesh.portions());
         idle && resources.is_compiled)
       notes.push_back(*idle);
     if (resources.is_compiled && !on_) {
@@ -169,10 +179,12 @@ class Planner {
   // Those that fit first, the fastest of them leading; then the others, the smallest leading.
   std::vector<Layout> layouts_of(int devices) const {
     std::vector<Layout> all;
-    for (int tp = 1; tp <= devices; ++tp) {
-      if (devices % tp != 0 || !model::divides(model_.decoder.architecture(), tp)) continue;
-      for (int fsdp = 1; fsdp <= devices / tp; ++fsdp) {
-        if (devices / tp % fsdp == 0) all.push_back(lay_out({devices / tp / fsdp, fsdp, tp}));
+    const model::Architecture& a = model_.decoder.architecture();
+    for (const int tp : divisors_of(devices)) {
+      if (!model::divides(a, tp)) continue;
+      for (const int ep : divisors_of(std::gcd(devices / tp, std::max<int64_t>(a.experts, 1)))) {
+        for (const int fsdp : divisors_of(devices / tp / ep))
+          all.push_back(lay_out({devices / tp / ep / fsdp, fsdp, ep, tp}));
       }
     }
     std::ranges::stable_sort(all, {}, [](const Layout& it) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "hone/base/integers.h"
 #include "hone/model/adaptation.h"
+#include "hone/model/cost.h"
 #include "hone/model/quantization.h"
 #include "hone/plan/activations.h"
 
@@ -26,6 +28,20 @@ void add_weights(const model::Decoder& decoder, Memory& memory) {
     if (is_adaptation(decoder, parameter)) memory.weights += parameter.value.nbytes();
     if (parameter.value.requires_grad()) memory.gradients += parameter.value.nbytes();
   }
+}
+
+// What is left of the whole once the other ep ranks' experts are gone.
+Memory part_of_ep_rank(const model::Decoder& decoder, Memory memory, int ep) {
+  if (ep == 1) return memory;
+  const auto [weights, trained] = model::expert_bytes(decoder);
+  const auto lose = [&](int64_t& bytes, int64_t gone, int64_t of) {
+    if (of > 0) bytes -= std::llround(static_cast<double>(bytes) * gone / of * (ep - 1) / ep);
+  };
+  lose(memory.task, weights, memory.weights);
+  lose(memory.weights, weights, memory.weights);
+  lose(memory.optimizer, trained, memory.gradients);
+  lose(memory.gradients, trained, memory.gradients);
+  return memory;
 }
 
 int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
@@ -83,7 +99,7 @@ int64_t program_memory(const Budget& budget) {
 
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Workload& workload, int64_t longest_row, const Budget& budget) {
-  const auto [dp, fsdp, tp] = budget.mesh;
+  const auto [dp, fsdp, ep, tp] = budget.mesh;
   const config::Train& train = config.train;
   Resources plan{.threads = budget.threads,
                  .precision = budget.resolve(train.precision),
@@ -99,10 +115,12 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   add_weights(model.decoder, memory);
   // XLA cuts a matrix into equal parts, and each has a side as long as the model is wide.
   const int64_t shards =
-      plan.is_compiled ? std::gcd(model.decoder.architecture().hidden_size, fsdp) : fsdp;
-  if (fsdp > 1) memory.gathered = gathered_memory(model.decoder, memory) / tp;
-  for (int64_t* divided : {&memory.weights, &memory.gradients, &memory.optimizer, &memory.task})
-    *divided /= shards * tp;
+      plan.is_compiled ? std::gcd(model.decoder.architecture().hidden_size, fsdp * ep) : fsdp;
+  const Memory along_ep = part_of_ep_rank(model.decoder, memory, ep);
+  if (fsdp > 1 || shards > 1) memory.gathered = gathered_memory(model.decoder, along_ep) / tp;
+  const double kept_share = static_cast<double>(along_ep.weights) / memory.weights;
+  for (const auto part : {&Memory::weights, &Memory::gradients, &Memory::optimizer, &Memory::task})
+    memory.*part = (plan.is_compiled ? memory : along_ep).*part / (shards * tp);
   const auto has_room_for = [&](int64_t bytes) {
     return memory.total() + bytes <=
            (train.memory_gib ? kShareOfGivenLimit : kShareOfMachine) * plan.memory_limit;
@@ -111,7 +129,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
   const int64_t layers = model.decoder.architecture().layers;
   const auto tokens_in = [&](int64_t limit) {
     const int64_t rows =
-        std::min(ceil_div(config.data.batch_size, dp * fsdp), limit / longest_row + 1);
+        std::min(ceil_div(config.data.batch_size, budget.mesh.portions()), limit / longest_row + 1);
     return std::clamp(limit, longest_row, rows * longest_row);
   };
   const auto activations = [&](int64_t limit, int64_t recomputed_layers) {
@@ -141,7 +159,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
       activations(limit, workload.optimizer_bytes ? plan.recomputed_layers : layers);
 
   plan_saving(config.checkpoint, budget, has_room_for, plan);
-  const int64_t packed = packed_memory(model.decoder, plan.precision) / tp;
+  const auto packed =
+      static_cast<int64_t>(kept_share * packed_memory(model.decoder, plan.precision)) / tp;
   if (fsdp == 1 && !budget.gpu && !plan.is_compiled && train.kernels == config::Kernels::kFused &&
       has_room_for(packed) && packed <= kPackedShare * plan.memory_limit) {
     memory.packed_weights = packed;

@@ -1,5 +1,6 @@
 #include "hone/tasks/distill.h"
 
+#include "hone/formats/initial.h"
 #include "hone/formats/load.h"
 #include "hone/hub/runs.h"
 #include "hone/model/quantization.h"
@@ -11,7 +12,7 @@ namespace hone::tasks {
 namespace {
 
 model::Decoder load_teacher(const config::Distill& keys, formats::Content content) {
-  model::Decoder teacher = formats::load(keys.teacher, content).decoder;
+  model::Decoder teacher = formats::teacher_of(keys, content);
   if (keys.quantize && !teacher.quantization.requested) quantize_layers(teacher, *keys.quantize);
   return teacher;
 }
@@ -27,7 +28,8 @@ void check_tokens(const train::TaskSetup& setup, const model::Architecture& teac
         "distill.teacher: {} has {} tokens and the student {}; use models with one tokenizer",
         source, teacher.vocab_size, used);
   }
-  const auto folder = own != nullptr ? hub::find_tokenizer(source) : std::nullopt;
+  const bool may_have_one = own != nullptr && !setup.config.distill->architecture;
+  const auto folder = may_have_one ? hub::find_tokenizer(source) : std::nullopt;
   if (!folder) return;
   const text::Tokenizer theirs = text::Tokenizer::load(*folder);
   for (int32_t id = 0; id < used; ++id) {

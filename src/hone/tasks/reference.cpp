@@ -13,7 +13,8 @@ namespace {
 
 // Whether the policy without its adapters may be another model than the run began with.
 bool starts_adapted(const config::Config& config) {
-  return !config.tokenizer.special_tokens.empty() || !config.model.lora->modules_to_save.empty() ||
+  return config.model.weights || !config.tokenizer.special_tokens.empty() ||
+         !config.model.lora->modules_to_save.empty() ||
          (config.model.source &&
           formats::load(*config.model.source, formats::Content::kShapes).lora);
 }
@@ -44,8 +45,8 @@ model::Decoder Reference::make(const model::Decoder& policy) {
         "back");
   }
   checksum_ = hasher.hex();
-  // Sharded tensors arrive a layer at a time, and only with the rest of their own decoder.
-  if (!shares || !keeps_weights(policy)) return start;
+  // Sharded tensors and experts are reached only with the rest of their own decoder.
+  if (!shares || (policy.sharding && policy.sharding->shares_passes())) return start;
   return with_adapters_of(policy, std::move(start));
 }
 

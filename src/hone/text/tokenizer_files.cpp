@@ -158,6 +158,38 @@ void adopt_config(Json config, TokenizerFiles& files) {
   files.config_json = dump_json(config, 2) + "\n";
 }
 
+// transformers mends only the Mistral models that were saved before its version 5.
+bool has_wrong_mistral_regex(const fs::path& folder) {
+  if (!fs::exists(folder / "config.json")) return false;
+  const Json model = read_if_present(folder / "config.json");
+  const std::string version = model.value("transformers_version", "");
+  const std::string type = model.value("model_type", "mistral");
+  return version.empty() ||
+         (version < "5" && (type == "mistral" || type == "mistral3" || type == "ministral" ||
+                            type == "voxtral" || type == "pixtral"));
+}
+
+// The pattern by which Mistral's own tokenizer splits words, in place of the first step.
+std::string with_tekken_regex(const std::string& text, const std::string& origin) {
+  constexpr size_t kLeastTokens = 100'000;
+  constexpr std::string_view kBefore = R"([^\r\n\p{L}\p{N}]?)";
+  constexpr std::string_view kUpper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+  constexpr std::string_view kLower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  constexpr std::string_view kRest = R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  Json tokenizer = parse_json(text, origin);
+  if (tokenizer["model"]["vocab"].size() <= kLeastTokens) return text;
+  Json& steps = tokenizer["pre_tokenizer"]["pretokenizers"];
+  if (!steps.is_array() || steps.empty())
+    throw InputError("{}: fix_mistral_regex needs a sequence of pre-tokenizers; unset it", origin);
+  const std::string pattern =
+      fmt::format("{0}{1}*{2}+|{0}{1}+{2}*|{3}", kBefore, kUpper, kLower, kRest);
+  steps[0] = {{"type", "Split"},
+              {"pattern", {{"Regex", pattern}}},
+              {"behavior", "Isolated"},
+              {"invert", false}};
+  return dump_json(tokenizer, 2);
+}
+
 // A model without merges whose ids follow `tokens`, and then the end-of-text token.
 TokenizerFiles without_merges(const std::vector<std::string>& tokens, const Json& pre_tokenizer,
                               const Json& decoder) {
@@ -203,14 +235,14 @@ TokenizerFiles TokenizerFiles::read(const fs::path& source) {
   TokenizerFiles files;
   const std::string origin = (folder / kConfigFile).string();
   try {
-    for (const char* key : {"split_special_tokens", "fix_mistral_regex"}) {
-      if (config.value(key, Json()) == true) {
-        throw InputError("{}: `{}` is not supported; set it to false", origin, key);
-      }
-    }
+    if (config.value("split_special_tokens", Json()) == true)
+      throw InputError("{}: `split_special_tokens` is not supported; set it to false", origin);
     merge_special_tokens_map(folder, config);
     add_class_defaults(folder, config);
     files.tokenizer_json = read_vocabulary(*file, config);
+    if (config.value("fix_mistral_regex", Json()) == true && has_wrong_mistral_regex(folder))
+      files.tokenizer_json = with_tekken_regex(files.tokenizer_json, file->string());
+    config.erase("fix_mistral_regex");
     files.chat_templates = read_templates(folder, config.value("chat_template", Json()));
     merge_added_tokens(folder, config, files.tokenizer_json);
     files.prompting = take_prompting(config, origin);

@@ -2,6 +2,7 @@
 
 #include "hone/base/hash.h"
 #include "hone/formats/identity.h"
+#include "hone/formats/orbax/orbax.h"
 #include "hone/hub/runs.h"
 
 namespace hone::train {
@@ -107,6 +108,22 @@ bool has_teacher(const config::Config& config) {
   return config.task == "distill" && config.distill;
 }
 
+formats::Identity identify_teacher(const config::Distill& keys) {
+  if (!keys.architecture) return formats::identify(keys.teacher);
+  return {formats::orbax::checksum(keys.teacher)};
+}
+
+void pin_teacher(config::Config& config, const Progress& saved) {
+  const std::string& began_with = saved.config.distill->teacher;
+  std::string& teacher = config.distill->teacher;
+  if (!config.distill->architecture) {
+    teacher = pin_model(kTeacherKey, began_with, teacher, config, saved);
+  } else if (const auto identity = recorded(saved, kTeacherKey);
+             identity && identity->checksum != identify_teacher(*config.distill).checksum) {
+    refuse_source(kTeacherKey, began_with, teacher, config);
+  }
+}
+
 void pin_base_and_reference(config::Config& config, const Progress& saved) {
   const std::string& began_with = *saved.config.model.source;
   std::string& source = *config.model.source;
@@ -148,9 +165,10 @@ void check_reward(const std::string& file, const Json& began_with, const Json& n
 
 Json identify_sources(const config::Config& config) {
   Json inputs = Json::object();
-  if (config.model.source) inputs[kModelKey] = record_of(formats::identify(*config.model.source));
-  if (has_teacher(config))
-    inputs[kTeacherKey] = record_of(formats::identify(config.distill->teacher));
+  // Beside model.weights, the source may give no weights, and the run has a copy of the rest.
+  if (config.model.source && !config.model.weights)
+    inputs[kModelKey] = record_of(formats::identify(*config.model.source));
+  if (has_teacher(config)) inputs[kTeacherKey] = record_of(identify_teacher(*config.distill));
   if (const Spelling& source = config.tokenizer.source)
     inputs[kTokenizerKey] = record_of({checksum_of_text_source(*source)});
   if (const Spelling& source = config.tokenizer.chat_template)
@@ -164,10 +182,7 @@ config::Config pin_sources(config::Config config, const Progress& saved) {
   check_text_source(kTemplateKey, first.tokenizer.chat_template, config.tokenizer.chat_template,
                     config, saved);
   if (config.model.source && first.model.source) pin_base_and_reference(config, saved);
-  if (has_teacher(config) && has_teacher(first)) {
-    config.distill->teacher =
-        pin_model(kTeacherKey, first.distill->teacher, config.distill->teacher, config, saved);
-  }
+  if (has_teacher(config) && has_teacher(first)) pin_teacher(config, saved);
   return config;
 }
 

@@ -99,7 +99,7 @@ Preflight::Preflight(config::Config& config, RunStore& store, const plan::Budget
       setup_{pinned_, shapes_.decoder.architecture(), tokenizer(), budget.threads, false, mesh,
              backend} {
   if (const auto idle = find_idle_key(config, setup_.architecture)) throw InputError("{}", *idle);
-  model::check_mesh(
+  model::check_mesh_of_run(
       setup_.architecture,
       budget.is_compiled ? parallel::resolve(backends::xla_devices().mesh, {}, 1) : budget.mesh);
   const plan::Workload needs = workload();

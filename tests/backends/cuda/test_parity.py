@@ -2,6 +2,7 @@
 
 import json
 import math
+import math
 import os
 import subprocess
 import urllib.request
@@ -124,6 +125,7 @@ IN_BF16 = {
     "dora": ("gemma2", {"dora": True}, {}),
     "qlora": ("llama", {}, {"model": {"quantize": "nf4"}}),
     "experts": ("granitemoe", None, {}),
+    "experts on two GPUs": ("qwen3_moe", None, {"mesh": {"ep": 2}}),
     "rows of one length": (
         "llama",
         {},
@@ -136,7 +138,7 @@ IN_BF16 = {
 def test_bf16_changes_each_weight_as_the_cpu_does_in_fp32(case, gpu, tmp_path):
     family, lora, sections = IN_BF16[case]
     mesh = sections.get("mesh", {})
-    if len(devices(env=gpu)["gpus"]) < mesh.get("fsdp", 1) * mesh.get("tp", 1):
+    if len(devices(env=gpu)["gpus"]) < math.prod(mesh.values()):
         pytest.skip("needs more GPUs")
     longer = {} if family == "gpt2" else {"max_position_embeddings": 512}
     start = oracle.make_model(tmp_path / "base", family, torch.bfloat16, **longer)
@@ -149,7 +151,9 @@ def test_bf16_changes_each_weight_as_the_cpu_does_in_fp32(case, gpu, tmp_path):
     keys = {"train": {"steps": 2}, "schedule": {"name": "constant", "warmup_steps": 0}}
     keys |= {"model": {"lora": lora}}
     keys = merged(merged(DESCENT, keys), sections)
-    on_cpu = Run(tmp_path, "cpu", source=start, **keys).train("device=cpu", "mesh={fsdp: 1, tp: 1}")
+    on_cpu = Run(tmp_path, "cpu", source=start, **keys).train(
+        "device=cpu", "mesh={fsdp: 1, ep: 1, tp: 1}"
+    )
     on_gpu = Run(tmp_path, "gpu", source=start, **keys).train("train.precision=auto", env=gpu)
     assert "bf16" in on_gpu.stderr
     assert "replaced" not in on_gpu.stderr

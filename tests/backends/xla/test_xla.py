@@ -130,6 +130,23 @@ def test_the_newer_blocks(family, xla, tmp_path):
     compare(lambda name: Run(tmp_path, name, **keys), xla, "{fsdp: 2, tp: 2}")
 
 
+@pytest.mark.parametrize(
+    ("family", "mesh", "model"),
+    [
+        ("gpt_oss", "{fsdp: 2, ep: 2, tp: 2}", {}),
+        ("qwen3_moe", "{dp: 2, ep: 4}", {"lora": {"rank": 4}, "quantize": "nf4"}),
+        ("qwen3_moe", "{ep: 2}", {"lora": LORA}),
+    ],
+    ids=str,
+)
+def test_experts_are_divided(family, mesh, model, xla, tmp_path):
+    count = "num_local_experts" if family == "gpt_oss" else "num_experts"
+    base = oracle.make_model(tmp_path / "base", family, **{count: 8})
+    keys = merged(DESCENT, {"source": base, "model": model, "train": {"steps": 2}})
+    keys["data"] = {"batch_size": 8}
+    compare(lambda name: Run(tmp_path, name, **keys), xla, mesh)
+
+
 @pytest.mark.parametrize("family", ["gpt_oss", "qwen3_5_text"])
 def test_rollouts_with_sinks_and_with_a_recurrent_state(family, xla, tmp_path):
     base = policies.make_policy(tmp_path / "base", family)

@@ -28,14 +28,16 @@ Tensor by_lanes(const Tensor& x, Axes others) {
 }
 
 std::string Xla::name() const {
-  const auto [dp, fsdp, tp] = runtime_.mesh().sizes;
+  const auto [dp, fsdp, ep, tp] = runtime_.mesh().sizes;
   const std::string kind = runtime_.client().topology().kind;
   if (runtime_.mesh().size() == 1) return fmt::format("XLA on one {} device", kind);
-  return fmt::format("XLA on {} {} devices as {{dp: {}, fsdp: {}, tp: {}}}", runtime_.mesh().size(),
-                     kind, dp, fsdp, tp);
+  return fmt::format("XLA on {} {} devices as {{dp: {}, fsdp: {}, {}tp: {}}}",
+                     runtime_.mesh().size(), kind, dp, fsdp,
+                     ep > 1 ? fmt::format("ep: {}, ", ep) : "", tp);
 }
 
 // Of the dimensions that tp leaves, fsdp takes the longest that it cuts into the most equal parts.
+// ep takes the first that it can still divide.
 Tensor Xla::upload_matrix(const Tensor& values, int64_t tp_dim) const {
   const DeviceMesh& mesh = runtime_.mesh();
   Layout layout(values.dim());
@@ -47,6 +49,11 @@ Tensor Xla::upload_matrix(const Tensor& values, int64_t tp_dim) const {
     if (layout[dim] == 0) best = std::max(best, {parts, values.size(dim), -dim});
   }
   if (const auto [parts, length, dim] = best; parts > 0) layout[-dim] = part_of_fsdp(parts);
+  for (int64_t dim = 0; dim < values.dim() && mesh.size(kEp) > 1; ++dim) {
+    if ((layout[dim] & kTp) != 0 || values.size(dim) % mesh.size(layout[dim] | kEp) != 0) continue;
+    layout[dim] |= kEp;
+    break;
+  }
   return tensor_of(runtime_.upload(values, layout), values.scalar_type(), layout);
 }
 

@@ -15,6 +15,7 @@ class Xla final : public ops::Backend {
   std::string name() const override;
   int64_t devices() const override { return runtime_.mesh().size(); }
   int64_t lanes() const override { return runtime_.mesh().size(kData); }
+  int64_t expert_lanes() const override { return runtime_.mesh().size(kEp); }
   void flush() const override { runtime_.flush(); }
   Tensor upload_matrix(const Tensor& values, int64_t tp_dim) const override;
   Tensor upload_by_lane(const Tensor& values) const override;
@@ -69,8 +70,8 @@ Tensor laid_out(const Tensor& x, const Layout& layout);
 // `others` says.
 Tensor by_lanes(const Tensor& x, Axes others = 0);
 
-// A weight as its products need it: whole along fsdp. It is rounded first, so that fewer bytes
-// travel.
+// A weight as its products need it: whole along fsdp and ep. It is rounded first, so that fewer
+// bytes travel.
 Tensor gathered_weight(ops::Precision precision, const Tensor& weight);
 // If it is trained, that as [lanes, out, in]. affine() takes such a weight too, and its gradient
 // then stays on each lane's own devices.

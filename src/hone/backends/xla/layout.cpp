@@ -5,7 +5,8 @@
 namespace hone::backends::xla {
 namespace {
 
-constexpr std::array kAxisNames = {"dp", "fsdp", "tp"};
+constexpr std::array kAxisNames = {"dp", "fsdp", "ep", "tp"};
+constexpr int kAxes = kAxisNames.size();
 
 bool has_axis(Axes axes, int axis) { return (axes >> axis & 1) != 0; }
 
@@ -19,7 +20,7 @@ int size_along(const DeviceMesh& mesh, Axes axes, int axis) {
 int place_along(const DeviceMesh& mesh, Axes axes, int device) {
   int place = 0;
   int stride = mesh.size();
-  for (int axis = 0; axis < 3; ++axis) {
+  for (int axis = 0; axis < kAxes; ++axis) {
     const int size = size_along(mesh, axes, axis);
     stride /= mesh.sizes.at(axis);
     place = place * size + device / stride % size;
@@ -31,7 +32,7 @@ int place_along(const DeviceMesh& mesh, Axes axes, int device) {
 
 int DeviceMesh::size(Axes axes) const {
   int product = 1;
-  for (int axis = 0; axis < 3; ++axis) product *= size_along(*this, axes, axis);
+  for (int axis = 0; axis < kAxes; ++axis) product *= size_along(*this, axes, axis);
   return product;
 }
 
@@ -44,8 +45,8 @@ Tensor DeviceMesh::shard_of(Tensor whole, const Layout& layout, int device) cons
 }
 
 std::string DeviceMesh::declaration() const {
-  return fmt::format(R"(sdy.mesh @mesh = <["dp"={}, "fsdp"={}, "tp"={}]>)", sizes[0], sizes[1],
-                     sizes[2]);
+  return fmt::format(R"(sdy.mesh @mesh = <["dp"={}, "fsdp"={}, "ep"={}, "tp"={}]>)", sizes[0],
+                     sizes[1], sizes[2], sizes[3]);
 }
 
 std::string DeviceMesh::text(const Layout& layout, size_t dimensions) const {
@@ -53,7 +54,7 @@ std::string DeviceMesh::text(const Layout& layout, size_t dimensions) const {
   for (size_t dim = 0; dim < dimensions; ++dim) {
     const Axes axes = layout.empty() ? 0 : layout[dim];
     std::vector<std::string> names;
-    for (int axis = 0; axes != kAny && axis < 3; ++axis) {
+    for (int axis = 0; axes != kAny && axis < kAxes; ++axis) {
       const int size = size_along(*this, axes, axis);
       if (size == 1) continue;
       names.push_back(fmt::format("\"{}\"", kAxisNames.at(axis)));

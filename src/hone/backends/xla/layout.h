@@ -13,8 +13,9 @@ namespace hone::backends::xla {
 using Axes = int;
 inline constexpr Axes kDp = 1;
 inline constexpr Axes kFsdp = 2;
-inline constexpr Axes kTp = 4;
-inline constexpr Axes kData = kDp | kFsdp;
+inline constexpr Axes kEp = 4;
+inline constexpr Axes kTp = 8;
+inline constexpr Axes kData = kDp | kFsdp | kEp;
 inline constexpr Axes kAny = -1;  // In a constraint: the compiler chooses.
 
 // For a dimension that fsdp does not divide: so many neighbours along it, of which the rest are
@@ -27,7 +28,7 @@ using Layout = std::vector<Axes>;
 
 // Devices count along tp first.
 struct DeviceMesh {
-  std::array<int, 3> sizes = {1, 1, 1};  // dp, fsdp, tp
+  std::array<int, 4> sizes = {1, 1, 1, 1};  // dp, fsdp, ep, tp
 
   int size(Axes axes = kData | kTp) const;
   // The part of `whole` that a device has.

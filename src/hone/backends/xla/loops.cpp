@@ -211,9 +211,9 @@ Tensors loop(const Tensor& begin, const Tensor& end, const Tensors& carries, con
       trace_loop(value_of(begin), value_of(end), 0, values_of(carries), on_values(body)));
 }
 
-Tensors scan(int64_t count, const Tensors& carries, const LoopBody& body) {
-  return tensors_of(
-      trace_loop(integer(0), integer(count), count, values_of(carries), on_values(body)));
+Tensors scan(int64_t count, const Tensors& carries, const LoopBody& body, const Tensor& end) {
+  return tensors_of(trace_loop(integer(0), end.defined() ? value_of(end) : integer(count), count,
+                               values_of(carries), on_values(body)));
 }
 
 Tensor element_at(const Tensor& stack, const Tensor& i) {

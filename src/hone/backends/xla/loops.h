@@ -13,8 +13,8 @@ using LoopBody = std::function<Tensors(const Tensor& i, const Tensors& carries)>
 Tensors loop(const Tensor& begin, const Tensor& end, const Tensors& carries, const LoopBody& body);
 
 // The same for each i below `count`. What the body gives beyond the carries is stacked, and follows
-// them in the result.
-Tensors scan(int64_t count, const Tensors& carries, const LoopBody& body);
+// them in the result. With `end`, it stops there, and the other elements are zeros.
+Tensors scan(int64_t count, const Tensors& carries, const LoopBody& body, const Tensor& end = {});
 
 // Along the first dimension, by such an i.
 Tensor element_at(const Tensor& stack, const Tensor& i);

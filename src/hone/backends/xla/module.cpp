@@ -10,7 +10,7 @@ namespace {
 // Of the plug-in for CPUs, which makes as many as it is asked for.
 int stated_devices(const config::Mesh& mesh) {
   constexpr int64_t kMost = 1024;
-  const int64_t stated = std::abs(mesh.dp * mesh.fsdp * mesh.tp);
+  const int64_t stated = mesh.size();
   if (stated > kMost) {
     throw InputError("mesh: {} XLA devices on a CPU are above the limit; use at most {}", stated,
                      kMost);
@@ -20,7 +20,8 @@ int stated_devices(const config::Mesh& mesh) {
 
 DeviceMesh mesh_on(const Topology& topology, const config::Mesh& wanted) {
   const config::Mesh mesh = wanted.filling(std::ssize(topology.ids), topology.slices);
-  return {{static_cast<int>(mesh.dp), static_cast<int>(mesh.fsdp), static_cast<int>(mesh.tp)}};
+  return {{static_cast<int>(mesh.dp), static_cast<int>(mesh.fsdp), static_cast<int>(mesh.ep),
+           static_cast<int>(mesh.tp)}};
 }
 
 Client open_client(const Request& request) {
@@ -46,7 +47,7 @@ const ops::Backend* hone_open_xla(const Request& request) {
     const DeviceMesh mesh = mesh_on(client.topology(), request.mesh);
     if (const int slices = client.topology().slices; mesh.size(kDp) % slices != 0) {
       log::warn(
-          "mesh: fsdp or tp crosses the slow network between the slices; with dp: {0}, or a "
+          "mesh: fsdp, ep or tp crosses the slow network between the slices; with dp: {0}, or a "
           "multiple of {0}, only gradients do",
           slices);
     }
@@ -62,8 +63,8 @@ const ops::Backend* hone_open_xla(const Request& request) {
 
 void hone_describe_xla(Devices& devices) {
   const Client& client = Runtime::get().client();
-  const auto [dp, fsdp, tp] = Runtime::get().mesh().sizes;
-  devices = {client.platform(), client.topology().kind, {dp, fsdp, tp}, client.memory_limit()};
+  const auto [dp, fsdp, ep, tp] = Runtime::get().mesh().sizes;
+  devices = {client.platform(), client.topology().kind, {dp, fsdp, ep, tp}, client.memory_limit()};
 }
 
 void hone_compile_xla(const DryRun& work, std::vector<CompiledProgram>& programs) {

@@ -10,11 +10,12 @@ pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 hone_layer(data_readers
   SOURCES bin_tokens.cpp byte_stream.cpp cells.cpp columns.cpp csv_header.cpp csv_record.cpp
           csv_rows.cpp json_layouts.cpp json_parser.cpp json_rows.cpp mapped_tokens.cpp
-          npy_tokens.cpp reader.cpp table.cpp text_rows.cpp text_stream.cpp
+          npy_tokens.cpp reader.cpp records.cpp table.cpp text_rows.cpp text_stream.cpp
           xlsx/number_format.cpp xlsx/package.cpp xlsx/rows.cpp xlsx/workbook.cpp
   PUBLIC hone::base
   PRIVATE simdjson::simdjson PkgConfig::expat PkgConfig::zip PkgConfig::zlib PkgConfig::zstd
           ${CMAKE_DL_LIBS})
+hone_embed(hone_data_readers records.py)
 set_target_properties(hone_data_readers PROPERTIES BUILD_RPATH "$ORIGIN")
 target_compile_definitions(hone_data_readers PRIVATE ZLIB_CONST
   HONE_ARROW=$<BOOL:${HONE_ARROW}> HONE_HDF5=$<BOOL:${HONE_HDF5}>)

@@ -19,6 +19,9 @@ std::unique_ptr<RowReader> open_csv(const fs::path& path, const Encoding& encodi
 
 std::unique_ptr<RowReader> open_xlsx(const fs::path& path, const KnownColumns& known);
 
+enum class RecordFormat { kTfRecord, kArrayRecord };
+std::unique_ptr<RowReader> open_records(const fs::path& path, RecordFormat format);
+
 // Row::line for a row of a workbook's sheet, and for one of a JSON value that is a whole table.
 inline constexpr int64_t kLinesPerSheet = int64_t{1} << 32;
 inline int64_t line_in_sheet(int64_t sheet, int64_t row) { return sheet * kLinesPerSheet + row; }

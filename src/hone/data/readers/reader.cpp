@@ -17,7 +17,20 @@ namespace {
 
 using namespace std::string_view_literals;
 
-enum class Format { kText, kJson, kCsv, kTsv, kXlsx, kParquet, kArrow, kHdf5, kBin, kNpy };
+enum class Format {
+  kText,
+  kJson,
+  kCsv,
+  kTsv,
+  kXlsx,
+  kParquet,
+  kArrow,
+  kTfRecord,
+  kArrayRecord,
+  kHdf5,
+  kBin,
+  kNpy
+};
 
 constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Format>>({
     {".txt", Format::kText},
@@ -34,6 +47,10 @@ constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Format>>(
     {".parquet", Format::kParquet},
     {".arrow", Format::kArrow},
     {".feather", Format::kArrow},
+    {".tfrecord", Format::kTfRecord},
+    {".tfrecords", Format::kTfRecord},
+    {".array_record", Format::kArrayRecord},
+    {".arrayrecord", Format::kArrayRecord},
     {".h5", Format::kHdf5},
     {".hdf5", Format::kHdf5},
     {".bin", Format::kBin},
@@ -71,7 +88,11 @@ std::optional<Format> format_of(const fs::path& path) {
   const bool compressed = extension == ".gz" || extension == ".zst" || extension == ".zstd";
   if (compressed) extension = lowercase(path.stem().extension().string());
   for (const auto& [known, format] : kExtensions) {
-    if (extension == known && (is_textual(format) || !compressed)) return format;
+    const bool has_records = format == Format::kTfRecord || format == Format::kArrayRecord;
+    // As in c4-train.tfrecord-00000-of-01024.
+    const bool is_shard = has_records && extension.starts_with(std::string(known) + "-");
+    const bool may_be_compressed = is_textual(format) || format == Format::kTfRecord;
+    if ((extension == known || is_shard) && (may_be_compressed || !compressed)) return format;
   }
   return std::nullopt;
 }
@@ -97,7 +118,8 @@ Format checked_format(const fs::path& path) {
   if (!format) {
     throw InputError(
         "{}: the name does not tell the format; end it with .txt, .jsonl, .json, .csv "
-        "or .tsv (each may add .gz or .zst), .xlsx, .parquet, .arrow, .h5, .bin or .npy",
+        "or .tsv (each may add .gz or .zst), .xlsx, .parquet, .arrow, .tfrecord, .array_record, "
+        ".h5, .bin or .npy",
         path.string());
   }
   return *format;
@@ -149,6 +171,10 @@ std::unique_ptr<RowReader> open_rows(const fs::path& path, std::span<const std::
       return open_with<RowReader>(kArrow, "hone_open_parquet", path);
     case Format::kArrow:
       return open_with<RowReader>(kArrow, "hone_open_arrow", path);
+    case Format::kTfRecord:
+      return open_records(path, RecordFormat::kTfRecord);
+    case Format::kArrayRecord:
+      return open_records(path, RecordFormat::kArrayRecord);
     default:
       throw InputError("{}: holds token ids; name a file with columns here", path.string());
   }

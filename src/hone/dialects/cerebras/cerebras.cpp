@@ -41,8 +41,8 @@ std::string own_checkpoint(const Section& keys, const char* key, const std::stri
 // Before the model's keys are read, since another kind of model has others.
 void check_name(const Section& init) {
   const Node* name = init.get("model").find("name");
-  const Names known = {"gpt2",       "gpt3", "llama", "mistral", "gemma2",  "starcoder",
-                       "santacoder", "btlm", "bloom", "jais",    "mixtral", "llamamodel"};
+  const Names known = {"gpt2", "gpt3",  "llama", "mistral", "gemma2",     "starcoder", "santacoder",
+                       "btlm", "bloom", "jais",  "mixtral", "llamamodel", "gptj",      "falcon"};
   if (name == nullptr || std::ranges::count(known, lowercase(name->text)) > 0) return;
   const bool is_encoder =
       name->text.starts_with("bert") || name->text == "t5" || name->text.starts_with("esm");
@@ -101,7 +101,7 @@ class Trainer {
   // `done` is the step from which num_steps counts.
   Json convert(int64_t done) {
     check_name(init_);
-    const Section model = init_.section("model", "model");
+    const Section model = open_model(init_);
     config_ = {{"task", "pretrain"}, {"output_dir", folder_}};
     if (init_.has("seed")) config_["seed"] = init_.integer("seed");
     add_model(model, config_);

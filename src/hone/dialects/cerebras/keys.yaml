@@ -54,27 +54,37 @@ model:
      mup_base_hidden_size: , mup_base_filter_size: , initializer_range: 0.02, initializer: ,
      embedding_initializer: , output_layer_initializer: , ffn_initializer: ,
      ffn_output_layer_initializer: , dropout_rate: 0.1, embedding_dropout_rate: , embd_pdrop: ,
-     attention_dropout_rate: 0.1, loss_scaling: num_tokens, loss_weight: 1, moe: , moe_params: }
+     attention_dropout_rate: 0.1, loss_scaling: num_tokens, loss_weight: 1, moe: , moe_params: ,
+     embedding_layer_norm: false, use_untied_layer_norm: false, residual_dropout_rate: ,
+     attention_initializer: }
   idle:
     it chooses a kernel or a rounding: >
       attention_kernel attention_softmax_fp32 boundary_casting dtype fold_rope_consts
       use_experimental_flex_api mixed_precision fp16_type
     it belongs to inference, or to a feature that is off: >
-      start_token loop_dim stop_sequences max_tokens temperature top_k top_p alibi_trainable_slopes
+      start_token loop_dim stop_sequences max_tokens temperature top_k top_p
       num_relative_attention_buckets attention_qk_norm_eps rel_distance_extra_args
     hone always reports perplexity and accuracy: compute_eval_metrics
   unsupported:
     this kind of attention:
       {attention_sink_tokens: , use_sink_token: false, attention_vertical_column_spacing: ,
        attention_vertical_column_width: , attention_chunk_size: , attention_qk_norm_layer: ,
-       fixed_sparse_attention: , memory_tokens: , cross_attention_layers: , rel_distance_mode: default}
+       fixed_sparse_attention: , memory_tokens: , cross_attention_layers: , rel_distance_mode: default,
+       alibi_trainable_slopes: false}
     this change to the blocks:
-      {embedding_layer_norm: false, num_extra_input_vocab_tokens: 0, constant_pos_embedding: ,
+      {num_extra_input_vocab_tokens: 0, constant_pos_embedding: ,
        position_embedding_offset: 0, extra_ffn_params: , lr_adjustment_groups: }
 moe:
-  tolerates_unknown: true
+  honoured:
+    {num_experts: 0, num_shared_experts: , top_k: 1, load_balancing_loss_coef: 0,
+     null_expert_bias: 0, expert_weighting_normalization: true, gate_initializer: }
+  idle:
+    it chooses a kernel or a rounding: moe_implementation router_fp32
+    it belongs to a feature that is off: sinkhorn_n_iters
   unsupported:
-    experts: {num_experts: 1, num_shared_experts: }
+    this kind of routing:
+      {routing_algorithm: learned, router_selection_nonlinearity: softmax, router_use_bias: false,
+       expert_weighting_nonlinearity: softmax, probability_before_ffn: false}
 extra_attention_params:
   honoured: {num_kv_groups: 1}
 pos_scaling_extra_args:

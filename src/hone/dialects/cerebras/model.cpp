@@ -3,11 +3,17 @@
 #include <cmath>
 #include <numbers>
 
+#include "hone/base/error.h"
 #include "hone/base/strings.h"
 #include "hone/dialects/cerebras/parts.h"
 
 namespace hone::dialects::cerebras {
 namespace {
+
+// GPT-J and Falcon are a class of their own, whose MLP reads the layer's input.
+bool is_parallel(const Node& name) {
+  return lowercase(name.text) == "gptj" || lowercase(name.text) == "falcon";
+}
 
 // How many times wider than muP's base model, or 1.
 double widening(const Section& model, const char* size, const char* base) {
@@ -40,34 +46,44 @@ Json read_initializer(const Section& model, const char* key, const Json& otherwi
   return truncated;
 }
 
-Json read_initializers(const Section& model) {
+Json read_initializers(const Section& model, const Section& moe) {
   const auto narrowed = [](Json initializer, double by) {
     initializer["std"] = initializer["std"].get<double>() / std::sqrt(by);
     return initializer;
   };
   const Json usual = {{"distribution", "truncated_normal"},
                       {"std", model.number("initializer_range")}};
-  const Json inner = read_initializer(model, "initializer", usual);
-  const Json mlp_in = read_initializer(model, "ffn_initializer", inner);
+  const Json inner = read_initializer(model, "initializer",
+                                      read_initializer(model, "attention_initializer", usual));
   const double depth = 2 * model.number("num_hidden_layers", 1);
   const double wider = widening(model, "hidden_size", "mup_base_hidden_size");
-  Json attention_out = read_initializer(model, "output_layer_initializer", {});
+  const bool is_gptj = is_parallel(model.get("name"));
+  Json attention_out =
+      read_initializer(model, "output_layer_initializer", is_gptj ? usual : Json());
+  const Json mlp_in = read_initializer(model, "ffn_initializer", is_gptj ? attention_out : inner);
   Json mlp_out;
   if (model.has("mup_base_hidden_size")) {
+    mlp_out = narrowed(
+        read_initializer(model, "ffn_output_layer_initializer", is_gptj ? attention_out : usual),
+        depth * widening(model, "filter_size", "mup_base_filter_size"));
     attention_out = narrowed(attention_out.is_null() ? usual : attention_out, depth * wider);
-    mlp_out = narrowed(read_initializer(model, "ffn_output_layer_initializer", usual),
-                       depth * widening(model, "filter_size", "mup_base_filter_size"));
   } else {
     if (attention_out.is_null() && !model.has("initializer"))
       attention_out = narrowed(usual, depth);
     mlp_out = read_initializer(model, "ffn_output_layer_initializer", attention_out);
   }
-  return {{"default", narrowed(inner, wider)},
-          {"embedding", read_initializer(model, "embedding_initializer", usual)},
-          {"attention_out", attention_out},
-          {"mlp_in", narrowed(mlp_in, wider)},
-          {"mlp_out", mlp_out.is_null() ? mlp_in : mlp_out},
-          {"head", {{"std", model.number("initializer_range")}}}};
+  Json all = {{"default", narrowed(inner, wider)},
+              {"embedding", read_initializer(model, "embedding_initializer", usual)},
+              {"attention_out", attention_out},
+              {"mlp_in", narrowed(mlp_in, wider)},
+              {"mlp_out", mlp_out.is_null() ? mlp_in : mlp_out},
+              {"head", {{"std", model.number("initializer_range")}}}};
+  if (moe.integer("num_experts") > 1) {
+    all["router"] = model.has("initializer") && !is_gptj
+                        ? inner
+                        : read_initializer(moe, "gate_initializer", usual);
+  }
+  return all;
 }
 
 void add_rotation(const Section& model, int64_t head_size, Json& a) {
@@ -130,7 +146,9 @@ void add_attention(const Section& model, Json& a) {
   }
   a["positions"] = model.get("position_embedding_type").is_null()
                        ? "none"
-                       : model.word("position_embedding_type", {"learned", "rotary"});
+                       : model.word("position_embedding_type", {"learned", "rotary", "alibi"});
+  if (a["positions"] == "alibi" && !model.is_usual("pos_scaling_factor"))
+    model.refuse("pos_scaling_factor", "hone does not stretch ALiBi; set it to 1");
   if (a["positions"] == "rotary") add_rotation(model, head_size, a);
 }
 
@@ -146,12 +164,46 @@ void add_blocks(const Section& model, Json& a) {
     activation = activation == "swiglu" ? "silu" : activation.substr(0, 2) + "lu";
   a["hidden_act"] = activation;
   a["mlp_bias"] = model.flag("use_ffn_bias");
+  if (is_parallel(model.get("name"))) {
+    a["parallel_block"] = model.flag("use_untied_layer_norm") ? "two_norms" : "one_norm";
+  } else if (model.flag("use_untied_layer_norm")) {
+    model.refuse("use_untied_layer_norm", "only gptj and falcon have it; remove it");
+  }
+}
+
+void add_experts(const Section& moe, Json& a, Json& config) {
+  const int64_t shared = moe.has("num_shared_experts") ? moe.integer("num_shared_experts") : 0;
+  if (moe.integer("num_experts") <= 1) {
+    if (shared > 0) moe.refuse("num_experts", "hone needs two routed experts or more; raise it");
+    return;
+  }
+  if (a["gated_mlp"] != true)
+    moe.refuse("num_experts", "hone's experts have a gate; use a nonlinearity such as swiglu");
+  if (shared > 1 && a["mlp_bias"] == true)
+    moe.refuse("num_shared_experts", "with use_ffn_bias, hone supports only one; lower it");
+  a["num_experts"] = moe.integer("num_experts");
+  a["num_experts_per_tok"] = moe.integer("top_k", 1);
+  if (shared > 0)
+    a["shared_expert_intermediate_size"] = shared * a["intermediate_size"].get<int64_t>();
+  if (!moe.flag("expert_weighting_normalization")) {
+    a["norm_topk_prob"] = false;
+    moe.list_idle("null_expert_bias", "only expert_weighting_normalization reads it");
+  } else if (moe.has("null_expert_bias") && moe.number("null_expert_bias") > 0) {
+    a["null_expert_bias"] = moe.number("null_expert_bias");
+  }
+  config["train"]["balance_loss"] = moe.number("load_balancing_loss_coef");
+  if (moe.number("load_balancing_loss_coef") == 0) return;
+  moe.translation().note(
+      "{}: hone balances the experts over all tokens of a step, and Cerebras over the scored ones "
+      "of each row",
+      moe.name_of("load_balancing_loss_coef"));
 }
 
 void add_ends(const Section& model, Json& a) {
   if (model.has("embeddings_scale") && !model.is_usual("embeddings_scale"))
     a.update(
         {{"embedding_multiplier", model.number("embeddings_scale")}, {"scale_positions", true}});
+  if (model.flag("embedding_layer_norm")) a["embedding_norm"] = true;
   a["tie_word_embeddings"] = model.flag("share_embedding_weights");
   double scale = model.has("output_logits_scale") ? model.number("output_logits_scale") : 1;
   if (model.has("mup_base_hidden_size")) {
@@ -163,17 +215,20 @@ void add_ends(const Section& model, Json& a) {
   }
   if (scale != 1) a["logit_multiplier"] = scale;
   if (model.flag("use_bias_in_output")) {
-    if (scale != 1)
-      model.refuse("use_bias_in_output",
-                   "hone does not support it with scaled logits; set it to false");
     a["lm_head_bias"] = true;
+    if (scale != 1) {
+      model.translation().note(
+          "{}: hone scales the logits before it adds this bias, and Cerebras after",
+          model.name_of("use_bias_in_output"));
+    }
   }
   if (model.has("final_logit_softcapping"))
     a["final_logit_softcapping"] = model.number("final_logit_softcapping");
 }
 
 void add_dropout(const Section& model, Json& config) {
-  const double rate = model.number("dropout_rate");
+  const double rate =
+      model.number(model.has("residual_dropout_rate") ? "residual_dropout_rate" : "dropout_rate");
   if (rate > 0) config["model"]["dropout"] = rate;
   for (const char* key : {"embedding_dropout_rate", "embd_pdrop"}) {
     if (model.has(key) && model.number(key) != rate)
@@ -189,8 +244,23 @@ void add_dropout(const Section& model, Json& config) {
 
 }  // namespace
 
+Section open_model(const Section& init) {
+  Node model = init.get("model");
+  if (const Node* name = model.find("name"); name != nullptr && is_parallel(*name)) {
+    Node defaults = node_of({{"position_embedding_type", "rotary"},
+                             {"use_ffn_bias", false},
+                             {"scale_qk_dot_by_d", false}},
+                            model.origin);
+    defaults.merge(std::move(model));
+    model = std::move(defaults);
+  }
+  return {init.translation(), std::move(model), init.name_of("model."), "model"};
+}
+
 void add_model(const Section& model, Json& config) {
-  for (const char* key : {"moe", "moe_params"}) model.section(key, "moe");
+  if (model.has("moe") && model.has("moe_params"))
+    model.refuse("moe", "moe_params is set too; keep one");
+  const Section moe = model.section(model.has("moe") ? "moe" : "moe_params", "moe");
   if (model.has("mup_base_hidden_size") != model.has("mup_base_filter_size"))
     model.refuse("", "muP needs both mup_base_hidden_size and mup_base_filter_size; add the other");
   Json a = {{"model_type", "hone"}};
@@ -201,7 +271,8 @@ void add_model(const Section& model, Json& config) {
   add_attention(model, a);
   add_blocks(model, a);
   add_ends(model, a);
-  a["init"] = read_initializers(model);
+  add_experts(moe, a, config);
+  a["init"] = read_initializers(model, moe);
   config["model"]["architecture"] = a;
   add_dropout(model, config);
   if (model.word("loss_scaling", {"num_tokens", "batch_size"}) == "batch_size") {
@@ -213,6 +284,11 @@ void add_model(const Section& model, Json& config) {
 }
 
 std::vector<ModuleName> linear_modules(const Json& architecture, const std::string& ending) {
+  if (architecture.contains("num_experts")) {
+    throw InputError(
+        "model.moe: hone does not convert LoRA or sparsity for a model with experts; use its own "
+        "keys, model.lora and sparsity");
+  }
   std::vector<ModuleName> modules = {{"self_attn.proj_q_dense_layer", "self_attn.q_proj"},
                                      {"self_attn.proj_k_dense_layer", "self_attn.k_proj"},
                                      {"self_attn.proj_v_dense_layer", "self_attn.v_proj"},

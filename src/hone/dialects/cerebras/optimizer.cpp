@@ -208,6 +208,13 @@ Json read_groups(const Section& options, const Section& model, const Json& archi
   if (architecture["gated_mlp"] == true) mlp_in.emplace_back("gate_proj.weight");
   add("embedding", {"embed_*"}, 1);
   add("decoder_attention", {"[qkvo]_proj.weight"}, by_width);
+  if (architecture.contains("num_experts")) {  // The two groups of the MLP miss their names.
+    mlp_in = {"gate_up_proj.weight", "down_proj.weight"};
+    if (architecture.contains("shared_expert_intermediate_size"))
+      mlp_in.insert(mlp_in.end(), {"gate_proj.weight", "up_proj.weight"});
+    add("decoder_kernel", mlp_in, 1);
+    return groups;
+  }
   add("decoder_input_ffn", mlp_in, by_width);
   add("decoder_output_ffn", {"down_proj.weight"}, narrowing("mup_base_filter_size", "filter_size"));
   return groups;

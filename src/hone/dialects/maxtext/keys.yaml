@@ -54,7 +54,8 @@ the config:
      global_num_kv_heads: 0, share_kv_projections: false, num_kv_shared_layers: 0,
      use_double_wide_mlp: false, hidden_size_per_layer_input: 0, vocab_size_per_layer_input: 0,
      global_rope_max_timescale: -1, global_rope_proportion: 0.25, local_rope_proportion: 1,
-     v_norm_with_scale: true}
+     v_norm_with_scale: true, use_dpo: false, dpo: , convert_checkpoint_if_possible: false,
+     param_scan_axis: 1, dataset_path: }
   idle:
     it says how experts are computed, or no block here reads it: >
       float32_weight_sum float32_gate_logits megablox sparse_matmul num_moe_token_chunks
@@ -117,13 +118,13 @@ the config:
       distill_temperature_schedule distill_beta_end distill_beta_schedule offline_data_dir
       learn_to_init_mode lti_use_general_linear_map distill_weights_copy_map
       distill_student_weights_share_map attn_module_name lti_layer_indices student_params_to_update
-      dpo
+      student_overrides teacher_overrides
     weights and optimizer state are fp32 here, and only products are rounded: >
       grad_dtype matmul_precision activations_in_float32 weight_dtype logits_dot_in_fp32
       cast_logits_to_fp32 float32_qk_product float32_logits mu_dtype
     it chooses a kernel or a tile: >
       force_unroll te_comm_gemm_overlap scan_pipeline_iterations scan_pipeline_repeats
-      scan_layers_per_stage scan_layers param_scan_axis attention fused_qkv fused_mlp
+      scan_layers_per_stage scan_layers attention fused_qkv fused_mlp
       num_vocab_tiling vocab_tiling_ag_once use_iota_embed prefill_cache_axis_order
       ar_cache_axis_order compute_axis_order reshape_q use_ragged_attention ragged_block_size
       sa_block_q sa_block_kv sa_block_kv_compute sa_block_q_dkv sa_block_kv_dkv
@@ -162,11 +163,11 @@ the config:
       multi_tier_checkpointing_backup_interval_steps enable_emergency_checkpoint
       local_checkpoint_directory local_checkpoint_period grain_use_elastic_iterator
       enable_checkpoint_cloud_logger elastic_enabled elastic_backup_kind elastic_timeout_seconds
-      elastic_max_retries elastic_min_slice_count convert_checkpoint_if_possible
+      elastic_max_retries elastic_min_slice_count
       load_checkpoint_only_once use_replicator_service replicator_backup_interval_minutes
     it tunes a data loader, or follows from the files: >
       tokenizer_type use_chat_template tokenize_eval_data max_corpus_chars eval_data_columns
-      generate_padding_batch_train generate_padding_batch_eval dataset_path grain_packing_type
+      generate_padding_batch_train generate_padding_batch_eval grain_packing_type
       grain_worker_count grain_per_worker_buffer_size grain_num_threads
       grain_prefetch_buffer_size grain_worker_count_eval grain_per_worker_buffer_size_eval
       grain_ram_budget_mb grain_num_threads_eval grain_prefetch_buffer_size_eval
@@ -233,7 +234,7 @@ the config:
     this kind of positions:
       {use_untrainable_positional_embedding: false, rope_min_timescale: 1}
     this objective:
-      {training_objective: causal_lm, z_loss_multiplier: 0, use_dpo: false, use_grpo: false}
+      {training_objective: causal_lm, z_loss_multiplier: 0, use_grpo: false}
     quantised or sparse training:
       {quantization: , use_qwix_quantization: false, use_manual_quantization: false,
        checkpoint_is_quantized: false, weight_sparsity_n: , weight_sparsity_m: ,
@@ -247,17 +248,74 @@ the config:
       {enable_rampup_batch_size: false, expansion_factor_real_data: -1,
        grain_train_mixture_config_path: , olmo_index_path: , formatting_func_path: ,
        data_template_path: , eval_start_step: 0}
-    Orbax's checkpoints:
+    an optimizer's state or an adapter from Orbax:
       {load_full_state_path: , lora_input_adapters_path: , hf_lora_adapter_path: }
     training on after a loss that is not finite:
       {abort_on_nan_loss: true, abort_on_inf_loss: true}
     inference:
       {model_call_mode: }
-    this way to distil, which `task` set to `distill` replaces:
-      {student_overrides: , teacher_overrides: }
 lora:
-  idle:
-    it belongs to a feature that is off: >
-      lora_rank lora_alpha lora_module_path lora_weight_qtype lora_tile_size lora_restore_path
+  honoured:
+    {enable_lora: false, lora_rank: 0, lora_alpha: 0, lora_module_path: , lora_weight_qtype: ,
+     lora_tile_size: }
   unsupported:
-    these adapters, which model.lora replaces: {enable_lora: false}
+    an adapter from Orbax: {lora_restore_path: }
+dpo:
+  honoured: {algo: dpo, orpo_lambda: 0.1, dpo_label_smoothing: 0, dpo_beta: 0.1}
+  idle:
+    hone cuts a pair only at max_target_length: max_prompt_length
+for distillation:
+  honoured: {student_overrides: , teacher_overrides: , distill_alpha: 0.5, distill_temperature: 1}
+  idle:
+    MaxText's distillation does not read it: z_loss_multiplier
+  unsupported:
+    a loss on the layers' outputs: {distill_beta: 0}
+    weights of the loss that change:
+      {distill_alpha_schedule: constant, distill_temperature_schedule: constant,
+       distill_beta_schedule: constant}
+    this way to distil:
+      {offline_data_dir: , learn_to_init_mode: false, student_params_to_update: ,
+       distill_weights_copy_map: , distill_student_weights_share_map: }
+for RL:
+  honoured:
+    {rl: , batch_size: 1, num_batches: 4, train_fraction: 1, num_test_batches: 5,
+     eval_batch_size: -1, num_eval_passes: 1, max_prefill_predict_length: 256,
+     decode_sampling_temperature: 0.9, decode_sampling_top_k: 50, decode_sampling_nucleus_p: 1,
+     stop_strings: , reward_exact_answer: 1, reward_white_space_format_match: 1,
+     reward_exact_format_match: 0.1, reasoning_start_token: <reasoning>,
+     reasoning_end_token: </reasoning>, reasoning_start_token_in_prompt: false,
+     solution_start_token: <answer>, solution_end_token: </answer>,
+     data_template_path: maxtext/examples/chat_templates/gsm8k_rl.json,
+     dataset_name: openai/gsm8k, eval_dataset_name: openai/gsm8k, train_split: train,
+     eval_split: test, hf_subset: main}
+  idle:
+    hone samples on the mesh that trains, with its weights: >
+      trainer_devices_fraction sampler_devices_fraction chips_per_vm num_trainer_slices
+      num_samplers_slices rollout_data_parallelism rollout_tensor_parallelism
+      rollout_expert_parallelism use_pathways train_micro_batch_size rollout_micro_batch_size
+      max_seq_token_per_tpu free_kv_cache_during_weight_sync gc_collect_after_weight_sync
+      vllm_block_size
+    hone evaluates with the sampling of training, and reports pass@k: >
+      eval_sampling_strategy generation_configs eval_corr_lst eval_make_lst eval_mode
+    MaxText's own rewards do not read it: >
+      reward_ratio_guess_to_answer_high reward_ratio_guess_to_answer_low
+    it tunes the workers that score: >
+      math_verify_timeout math_verify_num_procs reward_num_workers reward_worker_timeout_seconds
+    it belongs to profiling or monitoring: debug enable_tunix_perf_metrics goodput_job_name
+  unsupported:
+    this reward, which `grpo.rewards` can replace:
+      {reward_partial_format_match: 0, penalty_incorrect_format: 0, penalty_incorrect_answer: 0,
+       reward_functions_path: , reward_functions: }
+    this change to the data: {dataset_processor_path: , test_batch_start_index: 0}
+    replaying the experts of a rollout: {return_routed_experts: false}
+rl:
+  honoured:
+    {num_generations: 2, num_iterations: 1, grpo_beta: 0.08, grpo_epsilon: 0.2, loss_algo: grpo,
+     loss_agg_mode: sequence-mean-token-mean}
+  idle:
+    only use_agentic_rollout reads it: max_concurrency off_policy_steps system_prompt epsilon_high
+    it belongs to profiling or to Pathways: >
+      reshard_chunk_size profiler_max_num_hosts profiler_start_invocation profiler_num_invocations
+      profiler_timeout_secs
+  unsupported:
+    rollouts that run beside training: {use_agentic_rollout: false}

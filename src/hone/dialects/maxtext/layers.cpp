@@ -1,10 +1,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
 #include "hone/config/text_file.h"
+#include "hone/config/yaml.h"
 #include "hone/dialects/maxtext/parts.h"
 
 namespace hone::dialects::maxtext {
@@ -31,10 +33,11 @@ fs::path find_parent(const Node& name, const fs::path& child) {
     fs::path file = (child.parent_path() / up / parent).lexically_normal();
     if (name.is_scalar() && is_present(file)) return file;
   }
-  if (parent.filename() == kBaseFile) return parent;
-  name.refuse("base_config", fmt::format("{} is not beside the file or above it; of MaxText's own "
-                                         "files only base.yml is built in",
-                                         parent.string()));
+  if (parent.filename() == kBaseFile || packaged_file(parent) != nullptr) return parent;
+  name.refuse("base_config",
+              fmt::format("{} is not beside the file or above it; of MaxText's own "
+                          "files only base.yml and the main ones of post_train are built in",
+                          parent.string()));
 }
 
 // A newer MaxText has keys that the table lacks, and its base file says which.
@@ -52,7 +55,9 @@ void mark_as_base(Translation& translation, Node& file, Names& newer_keys) {
 Node read_chain(Translation& translation, const fs::path& file, Names& newer_keys, int depth = 0) {
   Node merged{.form = Node::Form::kMap, .origin = file.string()};
   if (file.filename() == kBaseFile && !is_present(file)) return merged;
-  Node own = read_map(file);
+  const char* packaged = is_present(file) ? nullptr : packaged_file(file);
+  Node own = packaged != nullptr ? parse_yaml_value(packaged, file.filename().string(), "")
+                                 : read_map(file);
   spell_nulls(own);
   if (const Node* parent = own.find("base_config"); parent != nullptr && !is_empty_value(*parent)) {
     if (depth == kMostParents)
@@ -87,43 +92,118 @@ void refuse_contradictions(const Node& model, const Node& stronger) {
   }
 }
 
+struct Program {
+  std::string_view name, file;
+  Job job;
+};
+
+constexpr auto kPrograms =
+    std::to_array<Program>({{"train", "base.yml", Job::kTrain},
+                            {"train_sft", "post_train/sft.yml", Job::kTrain},
+                            {"train_sft_native", "post_train/sft.yml", Job::kTrain},
+                            {"train_dpo", "post_train/dpo.yml", Job::kDpo},
+                            {"train_distill", "post_train/distillation.yml", Job::kDistill},
+                            {"train_rl", "post_train/rl.yml", Job::kRl}});
+
+// The first word may name it, alone or as Python's module.
+const Program* take_program(Names& words) {
+  if (words.empty() || is_present(words[0]) || words[0].find('=') != std::string::npos)
+    return nullptr;
+  const auto* program = std::ranges::find(kPrograms, split(words[0], ".").back(), &Program::name);
+  if (program == kPrograms.end()) return nullptr;
+  words.erase(words.begin());
+  return program;
+}
+
 }  // namespace
 
-Node merge_layers(Translation& translation) {
+Layers::Layers(Translation& translation) {
   Names words = translation.words();
+  const Program* program = take_program(words);
   const bool names_file = !words.empty() && words[0].find('=') == std::string::npos;
-  const fs::path file = names_file ? expand_home(words[0]) : "";
-  Node stronger{Node::Form::kMap};
+  if (names_file || program != nullptr) file_ = names_file ? expand_home(words[0]) : program->file;
   for (size_t i = names_file ? 1 : 0; i < words.size(); ++i)
-    stronger.merge(parse_argument(words[i]));
+    arguments_.merge(parse_argument(words[i]));
   for (Node& variable : read_variables("M_").children) {
-    if (stronger.find(variable.key) != nullptr)
+    if (arguments_.find(variable.key) != nullptr)
       variable.refuse(variable.key, "an argument sets this too; unset the variable");
-    stronger.children.push_back(std::move(variable));
+    arguments_.children.push_back(std::move(variable));
   }
-  spell_nulls(stronger);
+  spell_nulls(arguments_);
+  from_files_ = file_.empty() ? Node{.form = Node::Form::kMap, .origin = kBaseFile}
+                              : read_chain(translation, file_, newer_keys_);
 
-  Names newer_keys;
-  Node merged = names_file ? read_chain(translation, file, newer_keys)
-                           : Node{.form = Node::Form::kMap, .origin = kBaseFile};
-  const auto find = [&](const char* key) {
-    const Node* found = stronger.find(key) != nullptr ? stronger.find(key) : merged.find(key);
-    return found != nullptr ? *found : Node();
+  const auto has = [&](const char* key) { return !is_empty_value(find(arguments_, key)); };
+  const auto is_on = [&](const char* key) {
+    return find(arguments_, key).to_bool().value_or(false);
   };
+  if (is_on("use_dpo")) job_ = Job::kDpo;
+  if (has("teacher_overrides") || has("student_overrides")) job_ = Job::kDistill;
+  if (has("rl")) job_ = Job::kRl;
+  if (program != nullptr && job_ == Job::kTrain) job_ = program->job;
+  if (program != nullptr && job_ != program->job) {
+    from_files_.refuse(
+        "", fmt::format("this is no config for {}; name the program that it is for, or none",
+                        program->name));
+  }
+  if (job_ == Job::kTrain && !is_on("use_sft") && file_.parent_path().filename() == "post_train") {
+    from_files_.refuse(
+        "", "describes no job on its own; use sft.yml, dpo.yml, distillation.yml or rl.yml");
+  }
+}
+
+const Node& Layers::find(const Node& arguments, const char* key) const {
+  static const Node none;
+  const Node* found = arguments.find(key) != nullptr ? arguments.find(key) : from_files_.find(key);
+  return found != nullptr ? *found : none;
+}
+
+Node Layers::with(Node arguments) const {
+  Node merged = from_files_;
+  const Node& name = find(arguments, "model_name");
   // A model's file that is run alone is still that model, and some blocks go by the name.
-  if (file.parent_path().filename() == "models" && find("model_name").is_null() &&
-      find("base_config").is_null()) {
-    merged.add("model_name", string_node(file.stem().string()));
+  if (file_.parent_path().filename() == "models" && name.is_null() &&
+      find(arguments, "base_config").is_null()) {
+    merged.add("model_name", string_node(file_.stem().string()));
   } else {
-    Node model = read_model(find("model_name"), file);
-    if (!find("override_model_config").to_bool().value_or(false))
-      refuse_contradictions(model, stronger);
+    Node model = read_model(name, file_);
+    if (!find(arguments, "override_model_config").to_bool().value_or(false))
+      refuse_contradictions(model, arguments);
     merged.merge(std::move(model));
   }
-  merged.merge(std::move(stronger));
+  merged.merge(std::move(arguments));
   std::erase_if(merged.children,
-                [&](const Node& key) { return std::ranges::count(newer_keys, key.key) > 0; });
+                [&](const Node& key) { return std::ranges::count(newer_keys_, key.key) > 0; });
   return merged;
+}
+
+Node Layers::overrides(const char* key) const {
+  Node all{Node::Form::kMap};
+  for (const Node* layer : {&from_files_, &arguments_}) {
+    const Node* own = layer->find(key);
+    if (own == nullptr || is_empty_value(*own)) continue;
+    if (!own->is_map()) own->refuse(key, "use a map of keys, such as {model_name: qwen3-0.6b}");
+    all.merge(*own);
+  }
+  return all;
+}
+
+Node Layers::merged() const {
+  Node arguments = arguments_;
+  arguments.merge(overrides("student_overrides"));
+  return with(std::move(arguments));
+}
+
+Node Layers::teacher() const { return with(overrides("teacher_overrides")); }
+
+Section take_section(Translation& translation, Node& merged, const char* table) {
+  const KeyTable& known = *find_key_table("maxtext", table);
+  const auto own = std::ranges::stable_partition(
+      merged.children, [&](const Node& key) { return known.find(key.key) == nullptr; });
+  Node taken{
+      .form = Node::Form::kMap, .children = {own.begin(), own.end()}, .origin = merged.origin};
+  merged.children.erase(own.begin(), own.end());
+  return {translation, std::move(taken), "", table};
 }
 
 }  // namespace hone::dialects::maxtext

@@ -21,6 +21,10 @@ void add_source(const Section& model, const std::optional<NamedModel>& named, Js
   Translation& translation = model.translation();
   const std::string id = model.text("model_id");
   const std::string path = expand_home(model.text("model_path"));
+  if (named && is_orbax(path) && lowercase(model.text("model_source")) != "huggingface") {
+    native.update({{"source", named->hub_id}, {"shape", named->shape}, {"weights", path}});
+    return;
+  }
   if (!model.has("model_source")) {
     if (path.empty())
       model.refuse("model_path", "missing; with no model_source it names a local folder");
@@ -44,13 +48,12 @@ void add_source(const Section& model, const std::optional<NamedModel>& named, Js
   } else if (named && named->hub_id.starts_with("google/")) {
     native["source"] = source == "kaggle" ? kaggle_twin(named->hub_id) : named->hub_id;
     translation.note(
-        "hone cannot read the Orbax checkpoint on {}, and loads the same model's safetensors from "
-        "{}",
+        "in place of the Orbax checkpoint on {}, hone loads the same model's safetensors from {}",
         source == "kaggle" ? "Kaggle" : "GCS", native["source"].get<std::string>());
   } else {
     model.refuse("model_id",
-                 "is no Gemma that hone knows, and it cannot read Orbax checkpoints; use "
-                 "model_source=huggingface");
+                 "is no model that hone knows; use model_source=huggingface, or name the model in "
+                 "model.source and its Orbax checkpoint in model.weights");
   }
   native["shape"] = named->shape;
   if (named->shape["model_type"] == "llama" && translation.overridden("model") == nullptr)

@@ -95,12 +95,6 @@ std::optional<NamedModel> find_named_model(const Section& model) {
         return NamedModel{fmt::format("{}/{}", shape.owner, name), config_of(shape)};
     }
   }
-  if (plain.starts_with("gemma4"))
-    model.refuse("model_id", "hone does not support Gemma 4; use Gemma 1, 2 or 3");
-  if (plain.starts_with("qwen3") && plain.find("ba") != std::string::npos &&
-      !plain.ends_with("base"))
-    model.refuse("model_id",
-                 "this model has experts, which hone does not support; use a dense one");
   return std::nullopt;
 }
 

@@ -2,13 +2,14 @@
 
 #include "hone/base/log.h"
 #include "hone/formats/gguf/parts.h"
+#include "hone/model/conversion.h"
 
 namespace hone::formats::gguf {
 
 void save(const model::Model& model, const text::Tokenizer& tokenizer, const fs::path& folder,
           Type type, const std::string& name) {
   const std::string file = "model.gguf";
-  const model::Merged plain = merged(model.decoder);
+  const model::Merged plain = as_transformers_model(merged(model.decoder));
   const std::vector<int32_t> stops = stop_ids(model, &tokenizer);
   Writer writer;
   add_model(writer, plain, type);

@@ -148,6 +148,14 @@ fs::path fetch_run_from_store(const std::string& address) {
   return run.path();
 }
 
+fs::path fetch_folder_from_store(const std::string& address) {
+  const std::scoped_lock lock(snapshots_mutex);
+  const std::string trimmed = address.substr(0, address.find_last_not_of('/') + 1);
+  const Snapshot& folder = snapshot_of(trimmed);
+  for (const auto& [name, object] : folder.objects()) folder.fetch(name);
+  return folder.path();
+}
+
 std::vector<fs::path> fetch_data_from_store(const std::string& address, const IsData& is_data) {
   auto [store, path] = open_store(address);
   const std::string literal = path.substr(0, path.find_first_of("*?["));

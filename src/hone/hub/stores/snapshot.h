@@ -10,6 +10,8 @@ namespace hone::hub {
 fs::path fetch_model_from_store(const std::string& address, Need need);
 // With the model of every checkpoint. Empty if no run is there yet.
 fs::path fetch_run_from_store(const std::string& address);
+// With all its files, whatever they are.
+fs::path fetch_folder_from_store(const std::string& address);
 std::vector<fs::path> fetch_data_from_store(const std::string& address, const IsData& is_data);
 
 // A folder in hone's cache. Having no cache is an InputError.

@@ -9,7 +9,8 @@ namespace hone::model {
 Tensor Builder::table(const std::string& name, int64_t rows, Role role, int64_t width) const {
   if (width == 0) width = architecture_.hidden_size;
   Matrix kind = role == Role::kHead ? Matrix::kHead : Matrix::kEmbedding;
-  if (role == Role::kRouter) kind = Matrix::kMlpIn;
+  if (role == Role::kRouter)
+    kind = architecture_.initializers.contains(Matrix::kRouter) ? Matrix::kRouter : Matrix::kMlpIn;
   return matrix({name + ".weight", {rows, width}, role}, kind, width, rows);
 }
 

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/arange.h>
 
-#include "hone/model/expert_stacks.h"
+#include "hone/model/expert_exchange.h"
 #include "hone/ops/routing.h"
 
 namespace hone::model {
@@ -13,28 +13,6 @@ constexpr const char* kRoutedNorm = "pre_feedforward_layernorm_2";
 constexpr const char* kRoutedOutNorm = "post_feedforward_layernorm_2";
 constexpr const char* kSharedOutNorm = "post_feedforward_layernorm_1";
 
-std::string bias_name(const LayerSpec& layer, const char* module) {
-  return fmt::format("{}{}.{}_bias", layer.prefix, layer.a.names.experts, module);
-}
-
-// Makes [routes, expert size], from gates and ups side by side.
-std::function<Tensor()> activator(const Branch& branch, const Tensor& wide) {
-  const Architecture& a = branch.architecture();
-  if (a.expert_style != ExpertStyle::kGptOss) {
-    return [context = branch.context(), kind = a.activation, halves = wide.chunk(2, 1)] {
-      return ops::activate(context, kind, halves[0], halves[1]);
-    };
-  }
-  return [context = branch.context(), wide] {
-    constexpr double kLimit = 7;
-    constexpr double kSharpness = 1.702;
-    const Tensors halves = wide.unflatten(1, {-1, 2}).unbind(2);
-    return ops::activate(context, ops::Activation::kSilu,
-                         halves[0].clamp_max(kLimit).mul(kSharpness),
-                         halves[1].clamp(-kLimit, kLimit).add(1).div(kSharpness));
-  };
-}
-
 // [tokens, experts]: the gates, and 0 for an expert that is not chosen.
 Tensor gates_of_all(const Router::Choice& choice, int64_t experts) {
   const Tensor numbers = at::arange(experts, choice.experts.options());
@@ -43,21 +21,10 @@ Tensor gates_of_all(const Router::Choice& choice, int64_t experts) {
 
 }  // namespace
 
-Experts::Experts(const Builder& make, const LayerSpec& layer) : router_(make, layer) {
+Experts::Experts(const Builder& make, const LayerSpec& layer)
+    : router_(make, layer), mlps_(make, layer) {
   const auto& [a, kind, prefix] = layer;
-  for (int64_t expert = 0; expert < a.experts; ++expert) {
-    const std::string own = expert_prefix(a, prefix, expert);
-    gate_up_.push_back(make.linear(own + kExpertIn, Matrix::kMlpIn, a.hidden_size,
-                                   2 * a.expert_size, /*has_bias=*/false));
-    down_.push_back(make.linear(own + kExpertOut, Matrix::kMlpOut, a.expert_size, a.hidden_size,
-                                /*has_bias=*/false));
-  }
-  if (a.expert_style == ExpertStyle::kGptOss) {
-    gate_up_bias_ =
-        make.floats({bias_name(layer, kExpertIn), {a.experts, 2 * a.expert_size}, Role::kBias});
-    down_bias_ =
-        make.floats({bias_name(layer, kExpertOut), {a.experts, a.hidden_size}, Role::kBias});
-  } else if (a.expert_style == ExpertStyle::kGemma) {
+  if (a.expert_style == ExpertStyle::kGemma) {
     routed_norm_ = make.norm(prefix, kRoutedNorm, a.hidden_size);
     routed_out_norm_ = make.norm(prefix, kRoutedOutNorm, a.hidden_size);
     shared_out_norm_ = make.norm(prefix, kSharedOutNorm, a.hidden_size);
@@ -71,20 +38,9 @@ Experts::Experts(const Builder& make, const LayerSpec& layer) : router_(make, la
 
 void Experts::list(const LayerSpec& layer, Modules& modules) {
   const auto& [a, kind, prefix] = layer;
-  const double usage = static_cast<double>(a.experts_per_token) / a.experts;
-  const int64_t size = a.expert_size;
-  const std::vector<int64_t> halves =
-      a.expert_style == ExpertStyle::kGptOss ? std::vector{2 * size} : std::vector{size, size};
   router_.list(layer, modules);
-  for (int64_t expert = 0; expert < a.experts; ++expert) {
-    const std::string own = expert_prefix(a, prefix, expert);
-    modules.push_back({own + kExpertIn, &gate_up_[expert], {Split::Axis::kOutputs, halves}, usage});
-    modules.push_back({own + kExpertOut, &down_[expert], {Split::Axis::kInputs, {size}}, usage});
-  }
-  modules.insert(modules.end(), {lone_tensor(bias_name(layer, kExpertIn), gate_up_bias_,
-                                             Role::kBias, {Split::Axis::kOutputs, halves}),
-                                 lone_tensor(bias_name(layer, kExpertOut), down_bias_, Role::kBias),
-                                 {prefix + kRoutedNorm, &routed_norm_},
+  mlps_.list(layer, modules);
+  modules.insert(modules.end(), {{prefix + kRoutedNorm, &routed_norm_},
                                  {prefix + kRoutedOutNorm, &routed_out_norm_},
                                  {prefix + kSharedOutNorm, &shared_out_norm_}});
   if (shared_) shared_->list(layer, modules);
@@ -116,31 +72,28 @@ Tensor Experts::routed(const Branch& branch) const {
   const auto normed = branch.input();
   Tensor input = normed();
   const Router::Choice choice = router_.choose(branch, input);
-  const ops::Routes routes(*context.backend, choice.experts, std::ssize(down_));
+  const ops::Routes routes(*context.backend, choice.experts, mlps_.size());
   Tensor gates = choice.gates;
   // Under tp each rank has a slice of every expert, so the ranks meet once and not for each expert.
-  const ops::TpGroup* group = down_[0].shard ? down_[0].shard->group : nullptr;
+  const ops::TpGroup* group = mlps_.tp_group();
   if (group != nullptr) {
     input = ops::copy_to_tp(*group, input);
     gates = ops::copy_to_tp(*group, gates);
   }
 
-  // From here a row is a token at one of its experts. Only `wide` is kept for the backward pass.
-  const ops::Context by_route = routes.context_for(context);
-  Tensor wide = ops::grouped_linear(by_route, routes.dispatch(input), gate_up_, routes.counts(),
-                                    {[routes, normed] { return routes.dispatch(normed()); }});
-  if (gate_up_bias_.defined())
-    wide = wide.add(gate_up_bias_.index_select(0, routes.sorted(choice.experts).flatten()));
-  const auto activated = activator(branch, wide);
-  // The gates come before the last product, where the rows are narrower.
-  gates = routes.sorted(gates);
-  const Tensor outputs = ops::grouped_linear(
-      by_route, ops::scale_rows(activated, gates), down_, routes.counts(),
-      {[activated, gates] { return activated().mul_(gates); }, branch.is_unread()});
-  Tensor y = routes.combine(outputs);
+  const bool has_biases = mlps_.down_bias().defined();
+  const RoutedRows rows{routes.context_for(context),
+                        routes.dispatch(input),
+                        [routes, normed] { return routes.dispatch(normed()); },
+                        routes.sorted(gates),
+                        has_biases ? routes.sorted(choice.experts).flatten() : Tensor(),
+                        routes.counts()};
+  ExpertExchange* exchange = branch.pass.batch.expert_exchange;
+  Tensor y = routes.combine(exchange != nullptr
+                                ? exchange->forward(branch.pass, mlps_, rows, branch.is_unread())
+                                : mlps_.forward(rows, branch.is_unread()));
   if (group != nullptr && !branch.is_unread()) y = ops::reduce_from_tp(*group, y);
-  if (!down_bias_.defined()) return y;
-  return y.add(gates_of_all(choice, std::ssize(down_)).matmul(down_bias_));
+  return has_biases ? y.add(gates_of_all(choice, mlps_.size()).matmul(mlps_.down_bias())) : y;
 }
 
 int64_t Experts::kept_values(const LayerSpec& layer, Keeping keeping) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hone/model/blocks/builder.h"
+#include "hone/model/blocks/expert_mlps.h"
 #include "hone/model/blocks/layer_pass.h"
 #include "hone/model/blocks/mlp.h"
 #include "hone/model/blocks/module.h"
@@ -18,15 +19,15 @@ class Experts {
   Tensor forward(const Branch& branch) const;
   static int64_t kept_values(const LayerSpec& layer, Keeping keeping);
 
+  const ExpertMlps& mlps() const { return mlps_; }
+
  private:
   // [tokens, hidden]: the weighted sum over each token's experts.
   Tensor routed(const Branch& branch) const;
   Tensor shared(const Branch& branch) const;
 
   Router router_;
-  // One for each expert, so that adapters, quantising and sharding treat them like any other layer.
-  std::vector<ops::Linear> gate_up_, down_;
-  Tensor gate_up_bias_, down_bias_;  // [experts, outputs], or undefined.
+  ExpertMlps mlps_;
   ops::Norm routed_norm_, routed_out_norm_, shared_out_norm_;
   std::optional<Mlp> shared_;
   std::optional<ops::Linear> shared_gate_;

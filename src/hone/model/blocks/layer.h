@@ -27,6 +27,9 @@ class Layer {
   // [tokens, hidden] to the same.
   Tensor forward(const LayerPass& pass, const Tensor& x) const;
 
+  // Null in a dense layer.
+  const Experts* experts() const { return std::get_if<Experts>(&feed_forward_); }
+
   static int64_t kept_values(const LayerSpec& layer, Keeping keeping);
   // Of a recurrent mixer, in generation.
   static int64_t state_values(const LayerSpec& layer);

@@ -16,6 +16,8 @@
 
 namespace hone::model {
 
+class ExpertExchange;
+
 struct ForwardOptions {
   Dropout dropout;
   int64_t recomputed_layers = 0;  // This many keep no activations for the backward pass.
@@ -44,6 +46,7 @@ struct BatchPass {
   std::vector<ops::Rotation> rotations;         // One for each of the architecture's ropes.
   std::shared_ptr<const ops::Lineage> lineage;  // For recurrent layers, outside generation.
   int tp_rank = 0;
+  ExpertExchange* expert_exchange = nullptr;    // Under ep.
   mutable Shortcut layer_inputs;                // One for each layer.
   mutable std::map<int64_t, Shortcut> keys_of;  // With the values, by the layer that made them.
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -30,8 +31,9 @@ struct Module {
   std::string name;
   std::variant<ops::Linear*, ops::Norm*, Tensor*> value;
   Split split;
-  double usage = 1;           // The share of the tokens that pass through it.
-  Role role = Role::kLinear;  // Of its weight, or of a lone tensor, whose `name` is whole.
+  double usage = 1;               // The share of the tokens that pass through it.
+  Role role = Role::kLinear;      // Of its weight, or of a lone tensor, whose `name` is whole.
+  std::optional<int64_t> expert;  // The number of the one that it belongs to.
 };
 
 using Modules = std::vector<Module>;

@@ -81,6 +81,9 @@ Router::Choice Router::choose(const Branch& branch, const Tensor& input) const {
   if (routing.is_sigmoid) {
     gates = logits.gather(1, experts).sigmoid();
     if (routing.normalizes) gates = gates.div(gates.sum(1, true).add(1e-20));
+  } else if (routing.spare > 0) {
+    gates = logits.softmax(1).gather(1, experts);
+    gates = gates.div(gates.sum(1, true).add(routing.spare));
   } else {
     gates = routing.normalizes ? logits.gather(1, experts).softmax(1)
                                : logits.softmax(1).gather(1, experts);

@@ -55,6 +55,8 @@ void read_initializers(JsonKeys keys, Architecture& a) {
     if (!keys.value(stated).is_null())
       a.initializers[matrix] = read_initializer(keys.section(stated));
   }
+  if (!keys.value("router").is_null())
+    a.initializers[Matrix::kRouter] = read_initializer(keys.section("router"));
   keys.skip({"default"});
   keys.refuse_unread();
 }

@@ -30,6 +30,10 @@ void read_own_blocks(JsonKeys& keys, Architecture& a) {
   a.norm_eps = keys.number("norm_eps", 1e-6);
   a.norm_adds_one = keys.flag("norm_adds_one", false);
   add_branch_norms(keys.flag("norm_after_attention", false), keys.flag("norm_after_mlp", false), a);
+  enum : size_t { kNo, kOneNorm, kTwoNorms };
+  const size_t parallel = read_choice(keys, "parallel_block", {"none", "one_norm", "two_norms"});
+  a.is_parallel = parallel != kNo;
+  if (parallel == kOneNorm) a.names.mlp_norm = "";
   if (keys.flag("qk_norm", false)) add_head_norms(a);
   if (keys.flag("fused_qkv", false)) a.names.attention_in = {"self_attn.qkv_proj"};
   if (keys.flag("learned_query_scale", false)) a.names.query_scale = "self_attn.query_scale";
@@ -48,6 +52,7 @@ void read_own_blocks(JsonKeys& keys, Architecture& a) {
 void read_own_ends(JsonKeys& keys, Architecture& a) {
   a.embedding_scale = keys.number("embedding_multiplier", 1) *
                       std::pow(a.hidden_size, keys.number("embedding_scale_power", 0));
+  if (keys.flag("embedding_norm", false)) a.names.embedding_norm = "embed_norm";
   a.scales_positions = keys.flag("scale_positions", false);
   a.tied_head = keys.flag("tie_word_embeddings", false);
   a.head_bias = keys.flag("lm_head_bias", false);
@@ -67,9 +72,13 @@ void read_own_windows(JsonKeys& keys, Architecture& a) {
 }
 
 void read_own_positions(JsonKeys& keys, Architecture& a) {
-  enum : size_t { kRotary, kLearned, kSinusoidal };
-  const size_t kind = read_choice(keys, "positions", {"rotary", "learned", "sinusoidal", "none"});
+  enum : size_t { kRotary, kLearned, kSinusoidal, kAlibi };
+  const size_t kind =
+      read_choice(keys, "positions", {"rotary", "learned", "sinusoidal", "alibi", "none"});
   if (kind == kLearned) a.names.positions = "embed_positions";
+  a.has_alibi = kind == kAlibi;
+  if (a.has_alibi && a.attention_soft_cap > 0)
+    keys.refuse("attn_logit_softcapping", "it does not go with ALiBi; remove it");
   a.sinusoidal_positions = kind == kSinusoidal;
   if (a.sinusoidal_positions && a.hidden_size % 2 != 0)
     keys.refuse("hidden_size", "sinusoidal positions come in pairs; make it even");
@@ -83,6 +92,15 @@ void read_own_positions(JsonKeys& keys, Architecture& a) {
   for (LayerKind& layer : a.layer_kinds) layer.rope = layer.window > 0 ? a.ropes.size() - 1 : 0;
 }
 
+void read_own_experts(JsonKeys& keys, Architecture& a) {
+  if (!a.gated_mlp) keys.refuse("num_experts", "experts have a gate; set gated_mlp to true");
+  read_experts(keys, {0, 2, a.mlp_size}, a);
+  a.routing.normalizes = keys.flag("norm_topk_prob", true);
+  if (a.routing.normalizes) a.routing.spare = keys.number("null_expert_bias", 0);
+  a.shared_expert_size = keys.size("shared_expert_intermediate_size", 0);
+  if (a.shared_expert_size > 0) a.names.shared_expert = "mlp.shared_expert";
+}
+
 }  // namespace
 
 Architecture read_own_family(JsonKeys& keys) {
@@ -93,11 +111,7 @@ Architecture read_own_family(JsonKeys& keys) {
   read_own_ends(keys, a);
   read_own_windows(keys, a);
   read_own_positions(keys, a);
-  if (keys.size("num_experts", 1) > 1) {
-    if (!a.gated_mlp || a.mlp_bias)
-      keys.refuse("num_experts", "experts have a gate and no bias; change gated_mlp or mlp_bias");
-    read_experts(keys, {0, 2, a.mlp_size}, a);
-  }
+  if (keys.size("num_experts", 1) > 1) read_own_experts(keys, a);
   return a;
 }
 

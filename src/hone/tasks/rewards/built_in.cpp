@@ -5,6 +5,7 @@
 #include "hone/data/readers/reader.h"
 #include "hone/model/deferred.h"
 #include "hone/tasks/rewards/gsm8k.h"
+#include "hone/tasks/rewards/math.h"
 #include "hone/tasks/rewards/reward.h"
 #include "hone/text/pattern.h"
 #include "hone/text/unicode.h"
@@ -45,8 +46,8 @@ std::string right_answer(const Json& row, const std::optional<std::string>& name
     return value != nullptr && !value->is_null() ? value : nullptr;
   };
   const Json* found = named ? filled(row, *named) : nullptr;
-  for (const char* name :
-       {"answer", "ground_truth", "reward_model", "solution", "completion", "target"}) {
+  for (const char* name : {"answer", "ground_truth", "reward_model", "solution", "completion",
+                           "target", "expected_answer"}) {
     if (found == nullptr && !named) found = filled(row, name);
   }
   // In a table, verl's map is text.
@@ -117,6 +118,11 @@ Rule rule_for(const config::Reward& keys, const config::Config& config) {
   if (keys.name == "gsm8k" || keys.name == "gsm8k_verl") {
     const auto score = keys.name == "gsm8k" ? score_tagged_answer : score_marked_answer;
     return [=](const Sample& sample) { return score(sample.text, answer_of(sample)); };
+  }
+  if (keys.name == "math") {
+    return [=, tags = keys.tags](const Sample& sample) {
+      return has_right_answer(sample.text, final_answer(answer_of(sample)), tags[0], tags[1]);
+    };
   }
   if (keys.name == "exact_match") {
     return [=, ignores_case = keys.ignore_case](const Sample& sample) {

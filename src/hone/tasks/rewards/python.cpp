@@ -9,7 +9,7 @@ namespace hone::tasks {
 namespace {
 
 constexpr const char* kWorkerSource =
-#include "hone/tasks/rewards/worker.inc"
+#include "hone/tasks/rewards/worker.py.inc"
     ;
 
 // One file's process, started again if a call has lost it.

@@ -1,0 +1,49 @@
+#include "hone/base/python_helper.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "hone/base/strings.h"
+
+namespace hone {
+namespace {
+
+constexpr const char* kRunner =
+#include "hone/base/python_helper.py.inc"
+    ;
+
+}  // namespace
+
+PythonHelper::PythonHelper(std::string_view script, std::string_view packages)
+    : script_(script), packages_(packages) {}
+
+Json PythonHelper::ask(const Json& request, const std::string& origin) {
+  const std::string python = environment("HONE_PYTHON").value_or("python3");
+  const std::string remedy = fmt::format(
+      "run `{} -m pip install {}`, or name another Python in HONE_PYTHON", python, packages_);
+  try {
+    // No file in the working folder is to be taken for a module.
+    if (!worker_)
+      worker_.emplace(std::vector<std::string>{python, "-c", kRunner, script_},
+                      std::vector<std::pair<std::string, std::string>>{{"PYTHONSAFEPATH", "1"}});
+  } catch (const InputError& error) {
+    throw InputError("{}: reading it needs Python, but hone {}; install Python, and {}", origin,
+                     error.what(), remedy);
+  }
+  Json answer;
+  try {
+    answer = parse_json(worker_->ask(dump_json(request), INFINITY), origin);
+  } catch (const Worker::Lost& lost) {
+    throw Error("{}: Python stopped while reading it: {}", origin, lost.what());
+  }
+  if (answer.contains("missing")) {
+    throw InputError("{}: reading it needs Python's module {}; {}", origin,
+                     answer["missing"].get<std::string>(), remedy);
+  }
+  if (answer.contains("error"))
+    throw InputError("{}: {}", origin, answer["error"].get<std::string>());
+  return std::move(answer.at("result"));
+}
+
+}  // namespace hone
