@@ -156,7 +156,7 @@ def test_the_legacy_layout_is_converted():
     ("init", "cause"),
     [
         ({"loop": {"num_step": 1}}, r"params.yaml:\d+: trainer.init.loop.num_step: .*`num_steps`"),
-        ({"model": {"position_embedding_type": "alibi"}}, "position_embedding_type: is `alibi`"),
+        ({"model": {"position_embedding_type": "fixed"}}, "position_embedding_type: is `fixed`"),
         ({"model": {"num_heads": 5}}, "num_heads: does not divide"),
         ({"callbacks": [{"Mine": {}}]}, "does not support the callback `Mine`"),
         ({"schedulers": [{"LinearLR": {}}]}, "initial_learning_rate: missing"),

@@ -10,7 +10,7 @@ namespace {
 
 void read_foreign(std::string_view input) {
   // These would read files outside the fuzzer's folder.
-  for (const char* key : {"override_config_file", "base_config:", "base_config=", "extends"}) {
+  for (const char* key : {"override_config_file", "base_config:", "base_config=", "extends", "data_template_path"}) {
     if (input.find(key) != std::string_view::npos) return;
   }
   const std::vector<std::string> parts = config::split(input, {"\0", 1});
@@ -32,6 +32,9 @@ std::vector<std::string> foreign_seeds() {
   return {
       "pax\0--exp=tasks.lm.params.lm_cloud.LmCloudSpmd2B\0--job_log_dir\0logs\0seed=1"s,
       "maxtext\0model_name=gemma3-4b\0ici_tensor_parallelism=2\0adamw_mask=[bias]\0steps=10"s,
+      "maxtext\0train_rl\0model_name=qwen3-0.6b\0solution_end_token=}]\0rl.num_iterations=2"s,
+      "maxtext\0train_dpo\0dpo.algo=orpo\0lora={enable_lora: true, lora_rank: 2, lora_alpha: 1}"s,
+      "maxtext\0train_distill\0teacher_overrides.load_parameters_path=gs://a/0/items"s,
       "dataset_type: hf\nhf_path: a/b\nlr_schedule_type: wsd\neval_interval: 2\nbase_emb_dim: 64\n",
       "tunix\0grpo_main\0base_config.yaml\0dataset_name=gsm8k\0num_batches=20\0batch_size=1"s,
       "model_config:\n  model_id: google/gemma-2-2b-it\n  mesh: {shape: '(2,4)'}\n"

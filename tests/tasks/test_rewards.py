@@ -28,7 +28,7 @@ def tagged(answer):
     return f"<reasoning>So.</reasoning>\n<answer>{answer}</answer>"
 
 
-# With the scores that MaxText's check_numbers gives.
+# With the scores that MaxText's check_numbers gives, except that it takes 1,2 for 12.
 MATH = [
     (tagged(72), "Half of 48...\n#### 72", 1),
     (tagged(" $1,200.00 "), "1200", 1),

@@ -109,6 +109,24 @@ def test_added_tokens(make_folder, setting):
     assert_same_ids(make_folder(change=change), AWKWARD)
 
 
+@pytest.mark.parametrize(("family", "is_mended"), [("mistral", True), ("qwen2", False)])
+def test_fix_mistral_regex(make_folder, family, is_mended):
+    def as_large_as_mistrals(content):
+        vocabulary = content["model"]["vocab"]
+        vocabulary |= {f"unused{i}": i for i in range(len(vocabulary), 100_100)}
+        split = {"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Isolated"}
+        steps = [split | {"invert": False}, content["pre_tokenizer"] | {"use_regex": False}]
+        content["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+
+    texts = [*AWKWARD, "They're sure it's 12345, andTheUser."]
+    plain = tokenize(make_folder(change=as_large_as_mistrals), texts)
+    folder = make_folder(change=as_large_as_mistrals, fix_mistral_regex=True)
+    model = {"model_type": family, "transformers_version": "4.50.0"}
+    (folder / "config.json").write_text(json.dumps(model))
+    assert_same_ids(folder, texts)
+    assert (tokenize(folder, texts) != plain) == is_mended
+
+
 def test_merges_as_strings_and_ignore_merges(make_folder):
     def as_strings(content):
         content["model"]["merges"] = [" ".join(pair) for pair in content["model"]["merges"]]
