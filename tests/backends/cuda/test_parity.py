@@ -2,7 +2,6 @@
 
 import json
 import math
-import math
 import os
 import subprocess
 import urllib.request
@@ -125,7 +124,6 @@ IN_BF16 = {
     "dora": ("gemma2", {"dora": True}, {}),
     "qlora": ("llama", {}, {"model": {"quantize": "nf4"}}),
     "experts": ("granitemoe", None, {}),
-    "experts on two GPUs": ("qwen3_moe", None, {"mesh": {"ep": 2}}),
     "rows of one length": (
         "llama",
         {},
@@ -138,7 +136,7 @@ IN_BF16 = {
 def test_bf16_changes_each_weight_as_the_cpu_does_in_fp32(case, gpu, tmp_path):
     family, lora, sections = IN_BF16[case]
     mesh = sections.get("mesh", {})
-    if len(devices(env=gpu)["gpus"]) < math.prod(mesh.values()):
+    if len(devices(env=gpu)["gpus"]) < mesh.get("fsdp", 1) * mesh.get("tp", 1):
         pytest.skip("needs more GPUs")
     longer = {} if family == "gpt2" else {"max_position_embeddings": 512}
     start = oracle.make_model(tmp_path / "base", family, torch.bfloat16, **longer)
@@ -152,7 +150,7 @@ def test_bf16_changes_each_weight_as_the_cpu_does_in_fp32(case, gpu, tmp_path):
     keys |= {"model": {"lora": lora}}
     keys = merged(merged(DESCENT, keys), sections)
     on_cpu = Run(tmp_path, "cpu", source=start, **keys).train(
-        "device=cpu", "mesh={fsdp: 1, ep: 1, tp: 1}"
+        "device=cpu", "mesh={fsdp: 1, tp: 1}"
     )
     on_gpu = Run(tmp_path, "gpu", source=start, **keys).train("train.precision=auto", env=gpu)
     assert "bf16" in on_gpu.stderr
@@ -162,6 +160,18 @@ def test_bf16_changes_each_weight_as_the_cpu_does_in_fp32(case, gpu, tmp_path):
     # A term that is left out, or a wrong scale, is off by half or more.
     for name, change in theirs.items():
         assert (ours[name] - change).norm() <= 0.15 * change.norm() + 1e-4, name
+
+
+def test_experts_on_two_gpus_change_as_on_one(gpu, tmp_path):
+    """Not against fp32, where a few tokens go to other experts."""
+    if len(devices(env=gpu)["gpus"]) < 2:
+        pytest.skip("needs more GPUs")
+    start = oracle.make_model(tmp_path / "base", "qwen3_moe", moe_intermediate_size=16)
+    keys = {"train": {"steps": 1, "precision": "bf16"}, "schedule": {"warmup_steps": 0}}
+    one, two = (Run(tmp_path, name, source=start, **merged(DESCENT, keys)) for name in "ab")
+    ours = change_of(two.train("mesh.ep=2", env=gpu), start)
+    for name, change in change_of(one.train(env=gpu), start).items():
+        assert (ours[name] - change).norm() <= 2**-6 * change.norm(), name
 
 
 def test_training_follows_transformers(gpu, tmp_path):
