@@ -26,6 +26,8 @@ dependencies:
   - libcurl=8.23
   - openssl=3.6
   - xxhash=0.8
+  - libcrc32c=1.1
+  - aws-sdk-cpp=1.11
   - libarrow=25.0
   - libparquet=25.0
   - highfive=3.2
@@ -78,6 +80,8 @@ dependencies:
       - array-record==0.10.0
       - google-crc32c==1.9.1
       - tensorstore==0.1.87
+      # It gets the tokens of Google's federated and impersonated accounts.
+      - google-auth==2.63.7
       # They write the workbooks that tests read.
       - openpyxl==3.1.5
       - xlsxwriter==3.3.7

@@ -5,6 +5,9 @@ import pytest
 pytest.register_assert_rewrite("support")
 # Tests run side by side, so a thread that spins would keep another test's from its core.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Without keys, AWS's library would ask a cloud's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HONE_RUN_SECRET"] = "the-secret-of-the-tests"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,4 +4,4 @@ job:
   slices: 4
   spot: true
   restarts: 3
-  grace: 2m
+  grace: 15s  # All that GKE gives a pod on a spot node.

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
-from support.program import hone
+from support.program import hone, refusal
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 ROWS = [{"prompt": f"Frage {i} – ü?", "completion": "ja\n" * i, "id": -i} for i in range(1, 40)]
@@ -94,3 +94,27 @@ def test_maxtexts_keys_find_the_files(keys, tmp_path):
     assert shown["train"]["rows"] == 6
     first = shown["train"]["examples"][0]
     assert first["input_ids"][:3] == ([1, 2, 3] if keys == "tokens" else list(b"Row"))
+
+
+@pytest.mark.parametrize("ending", [".tfrecord", ".array_record"])
+@pytest.mark.parametrize("source", ["tfds", "tfds/*"])
+def test_a_folder_of_tfds_gives_every_shard(ending, source, project):
+    (project.folder / "tfds").mkdir()
+    for name in ("features.json", "dataset_info.json"):
+        (project.folder / "tfds" / name).write_text("{}")
+    for i, rows in enumerate([ROWS[:5], [], ROWS[5:]]):
+        write(project.folder / f"tfds/set{ending}-{i:05}-of-00003", rows)
+    project.write("a.jsonl", ROWS)
+    assert project.texts(train=source) == project.texts()
+
+
+def test_maxtexts_splits_and_tokens(tmp_path):
+    (tmp_path / "set").mkdir()
+    write(tmp_path / "set/train.tfrecord", [{"text": [5, 6]}])
+    write(tmp_path / "set/test.tfrecord", [{"text": [1, 2, 3]}, {"text": 7}, {"text": [8, 9]}])
+    words = ["data", "maxtext", "dataset_type=hf", "hf_path=set", "tokenize_train_data=false"]
+    words += ["packing=false", "per_device_batch_size=1", "tokenizer.source=bytes", "--json"]
+    shown = json.loads(hone(*words, "train_split=test", cwd=tmp_path).stdout)["train"]
+    assert (shown["rows"], shown["dropped"]) == (2, 1)
+    assert "one whole split" in refusal(*words, "train_split=train[:5%]", cwd=tmp_path)
+    assert "must be text" in refusal(*words, "use_sft=true", cwd=tmp_path)

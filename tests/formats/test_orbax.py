@@ -80,10 +80,10 @@ def test_a_lora_run_needs_neither_the_checkpoint_nor_the_cache_again(written, tm
     words += ["lora.enable_lora=true", "lora.lora_rank=2", "lora.lora_alpha=4"]
     hone("train", *words, "train.steps=4", f"output_dir={tmp_path}/whole", env=cache)
     hone("train", *words, "train.steps=2", "mesh.fsdp=2", env=cache)
-    hone("convert", *words, "train.steps=4", "-o", tmp_path / "native.yaml")
     for folder in ("items", "cache"):
         shutil.rmtree(tmp_path / folder)
-    hone("train", tmp_path / "native.yaml", env=cache)
+    hone("train", *words, "train.steps=4", env=cache)
+    assert "add --merge" in refusal("export", tmp_path / "run", tmp_path / "adapter")
     whole, resumed = ([it["loss"] for it in metrics_of(tmp_path / run)] for run in ("whole", "run"))
     assert resumed == pytest.approx(whole, rel=1e-5)
 
@@ -111,6 +111,14 @@ def test_weights_are_not_taken_for_another_model(written, tmp_path):
     words = maxtext("qwen3", written / "qwen3", tmp_path)
     assert "has the shape" in refusal("train", *words, "base_mlp_dim=13")
     assert "reads model.layers.1" in refusal("train", *words, "base_num_decoder_layers=1")
+    sizes = dict(word.split("=") for word in CASES["llama3.1"]["words"])
+    narrow = [
+        f"base_num_{of}_heads={2 * int(sizes[f'base_num_{of}_heads'])}" for of in ("query", "kv")
+    ]
+    narrow.append(f"head_dim={int(sizes['head_dim']) // 2}")
+    words = maxtext("llama3.1", written / "llama3.1", tmp_path)
+    assert "heads of queries" in refusal("train", *words, *narrow)
+    assert "a head of its own" in refusal("train", *words, "logits_via_embedding=true")
     run = tunix_run("tunix-qwen3", written, tmp_path)
     assert "MaxText scales" in refusal("train", run.file, f"model.weights={written}/qwen3")
     assert "model.weights" in refusal("generate", written / "qwen3", "--prompt=a")

@@ -10,7 +10,8 @@ namespace {
 
 void read_foreign(std::string_view input) {
   // These would read files outside the fuzzer's folder.
-  for (const char* key : {"override_config_file", "base_config:", "base_config=", "extends", "data_template_path"}) {
+  for (const char* key :
+       {"override_config_file", "base_config:", "base_config=", "extends", "data_template_path"}) {
     if (input.find(key) != std::string_view::npos) return;
   }
   const std::vector<std::string> parts = config::split(input, {"\0", 1});

@@ -22,7 +22,7 @@ def project(tmp_path):
     def run(dotenv, *words, status=0, **variables):
         (tmp_path / ".env").write_text(dotenv)
         env = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"], "https_proxy": fence}
-        env |= variables
+        env |= {"AWS_EC2_METADATA_DISABLED": "true"} | variables
         result = subprocess.run(
             [HONE, *map(str, words)],
             env=env,

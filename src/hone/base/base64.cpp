@@ -1,28 +1,34 @@
 #include "hone/base/base64.h"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
-#include <cstdint>
 
 namespace hone {
-
 namespace {
 
-constexpr std::string_view kDigits =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+// OpenSSL counts in ints. This many are whole groups, of bytes and of digits.
+constexpr size_t kAtOnce = size_t{12} << 20;
+
+template <class Convert>
+std::optional<std::string> converted(std::string_view input, const Convert& convert) {
+  std::string output(input.size() / 3 * 4 + 5, '\0');
+  size_t size = 0;
+  for (size_t at = 0; at < input.size(); at += kAtOnce) {
+    const int count = convert(reinterpret_cast<unsigned char*>(output.data() + size),
+                              reinterpret_cast<const unsigned char*>(input.data() + at),
+                              static_cast<int>(std::min(kAtOnce, input.size() - at)));
+    if (count < 0) return std::nullopt;
+    size += count;
+  }
+  output.resize(size);
+  return output;
+}
 
 }  // namespace
 
 std::string to_base64(std::string_view bytes) {
-  std::string text;
-  uint32_t waiting = 0;
-  int bits = 0;
-  for (const char byte : bytes) {
-    waiting = waiting << 8 | static_cast<uint8_t>(byte);
-    for (bits += 8; bits >= 6; bits -= 6) text += kDigits[waiting >> (bits - 6) & 63];
-  }
-  if (bits > 0) text += kDigits[waiting << (6 - bits) & 63];
-  text.resize((text.size() + 3) / 4 * 4, '=');
-  return text;
+  return converted(bytes, EVP_EncodeBlock).value_or("");
 }
 
 std::string to_base64_url(std::string_view bytes) {
@@ -34,18 +40,11 @@ std::string to_base64_url(std::string_view bytes) {
 }
 
 std::optional<std::string> from_base64(std::string_view text) {
-  std::string bytes;
-  uint32_t waiting = 0;
-  int bits = 0;
-  for (const char digit : text.substr(0, text.find_last_not_of('=') + 1)) {
-    const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
-    waiting = waiting << 6 | value;
-    bits += 6;
-    if (bits < 8) continue;
-    bits -= 8;
-    bytes += static_cast<char>(waiting >> bits);
-  }
+  std::string padded(text.substr(0, text.find_last_not_of('=') + 1));
+  const size_t size = padded.size() * 3 / 4;
+  padded.resize((padded.size() + 3) / 4 * 4, 'A');
+  std::optional<std::string> bytes = converted(padded, EVP_DecodeBlock);
+  if (bytes) bytes->resize(size);
   return bytes;
 }
 

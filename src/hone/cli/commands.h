@@ -120,6 +120,13 @@ struct DevicesArguments {
   bool json = false;
 };
 
+struct CacheArguments {
+  bool prune = false;
+  double days = 30;
+  bool runs = false;
+  bool json = false;
+};
+
 struct SchemaArguments {
   bool markdown = false;
   bool dialects = false;
@@ -150,6 +157,9 @@ struct JobArguments {
 
   std::string state;
   std::string name_part;
+  std::string name_pattern;
+  std::string awaited;
+  bool force = false;
   bool follow = false;
   bool main_only = false;
   std::string kueue_api;
@@ -170,6 +180,7 @@ void hone_report(const ReportArguments& arguments);
 void hone_tokenize(const TokenizeArguments& arguments);
 void hone_export(const ExportArguments& arguments);
 void hone_devices(const DevicesArguments& arguments);
+void hone_cache(const CacheArguments& arguments);
 void hone_job(const JobArguments& arguments);
 void hone_schema(const SchemaArguments& arguments);
 }

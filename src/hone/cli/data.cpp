@@ -104,7 +104,7 @@ void hone_data(const DataArguments& arguments) {
   const Preview preview{tokenizer ? &*tokenizer : nullptr, arguments.rows};
   const data::Settings settings = data::make_settings(config, preview.tokenizer, limits);
   const auto threads = static_cast<int>(config.train.threads.value_or(usable_cores()));
-  const auto [train, eval] = data::read_splits(config, preview.tokenizer, limits, threads);
+  const auto [train, stream, eval] = data::read_splits(config, preview.tokenizer, limits, threads);
   // Rows that are filled show their length; any other may be as long as the model allows.
   const bool is_filled = settings.pack || limits.max_positions == 0;
   const int64_t max_length = is_filled && train.stats().longest <= settings.max_length

@@ -54,6 +54,12 @@ const char* save_as_asked(const model::Model& model, const text::Tokenizer* toke
   }
   if (model.lora && !arguments.merge) {
     if (!arguments.type.empty()) throw InputError("--type: an adapter stays in f32; add --merge");
+    if (model.decoder.architecture().model_type == model::kOwnFamily) {
+      throw InputError(
+          "{}: the adapter fits only its base as hone stores it, which peft cannot load; add "
+          "--merge",
+          arguments.run);
+    }
     formats::save(model, tokenizer, folder);
     return "a PEFT adapter";
   }

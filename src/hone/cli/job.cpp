@@ -1,4 +1,7 @@
+#include <regex.h>
+
 #include <algorithm>
+#include <map>
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
@@ -167,18 +170,54 @@ void submit(const JobArguments& arguments) {
   if (!failures.empty()) throw Error("{}see `hone job logs`", failures);
 }
 
-void list_jobs(const JobArguments& arguments) {
+std::vector<Status> chosen_jobs(launch::Launcher& launcher, const JobArguments& arguments) {
   const config::Names states = names_of(launch::State{});
+  const std::map<std::string, config::Names> groups = {
+      {"", states},
+      {"everything", states},
+      {"finished", {"succeeded", "failed", "cancelled"}},
+      {"successful", {"succeeded"}}};
   const std::string state = lowercase(arguments.state);
-  if (!state.empty() && std::ranges::count(states, state) == 0) {
+  if (!groups.contains(state) && std::ranges::count(states, state) == 0) {
     throw InputError("--status: use {}", config::either(states));
   }
-  const launch::Place place = read_place(request_of(arguments));
-  std::vector<Status> jobs = make_launcher(place)->list();
+  const config::Names wanted = groups.contains(state) ? groups.at(state) : config::Names{state};
+  regex_t pattern;
+  if (regcomp(&pattern, arguments.name_pattern.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
+    throw InputError("--filter-by-job: not a regular expression; write one like ^tune-[0-9]+");
+  const std::unique_ptr<regex_t, void (*)(regex_t*)> owner(&pattern, regfree);
+  std::vector<Status> jobs = launcher.list();
   std::erase_if(jobs, [&](const Status& job) {
     return job.name.find(arguments.name_part) == std::string::npos ||
-           (!state.empty() && config::name_of(job.state) != state);
+           regexec(&pattern, job.name.c_str(), 0, nullptr, 0) != 0 ||
+           std::ranges::count(wanted, config::name_of(job.state)) == 0;
   });
+  return jobs;
+}
+
+void cancel_chosen(const JobArguments& arguments) {
+  const auto launcher = make_launcher(read_place(request_of(arguments)));
+  const std::vector<Status> jobs = chosen_jobs(*launcher, arguments);
+  if (jobs.empty()) log::info("no job passes the filters");
+  if (!jobs.empty() && !arguments.force) {
+    throw InputError(
+        "this would delete {} job{}, such as {}, whoever's they are; add --force, or name one",
+        jobs.size(), jobs.size() == 1 ? "" : "s", jobs[0].name);
+  }
+  for (const Status& job : jobs)
+    fmt::print("{}: {}\n", job.name, launcher->cancel(job.name).summary());
+}
+
+void list_jobs(const JobArguments& arguments) {
+  const launch::Place place = read_place(request_of(arguments));
+  const auto launcher = make_launcher(place);
+  if (const std::string& name = arguments.awaited; !name.empty()) {
+    if (const auto problem = launch::name_problem(name)) throw InputError("{}", *problem);
+    const Status end = wait_for_end(*launcher, name, timeout_of(arguments));
+    if (end.state != launch::State::kSucceeded)
+      throw Error("{}: {}{}", name, end.has_ended() ? "" : "still ", end.summary());
+  }
+  const std::vector<Status> jobs = chosen_jobs(*launcher, arguments);
   if (arguments.json) {
     Json list = Json::array();
     for (const Status& job : jobs) list.push_back(json_of(job, place.backend()));
@@ -217,14 +256,14 @@ void act_on_job(const JobArguments& arguments) {
     launcher->print_logs(name, {arguments.follow, arguments.main_only, arguments.json});
     return;
   }
-  const Status status =
-      arguments.verb == "cancel" ? launcher->cancel(name) : launcher->status(name);
+  const bool cancels = arguments.verb != "status";
+  const Status status = cancels ? launcher->cancel(name) : launcher->status(name);
   if (arguments.json) {
     fmt::print("{}\n", dump_json(json_of(status, place.backend()), 2));
     return;
   }
   fmt::print("{}: {}\n", name, status.summary());
-  if (arguments.verb == "cancel") return;
+  if (cancels) return;
   fmt::print("  back end:  {}\n  hosts:     {}\n  restarts:  {}\n  submitted: {}\n",
              config::name_of(place.backend()), status.hosts, status.restarts, status.submitted);
 }
@@ -252,6 +291,8 @@ void hone_job(const JobArguments& arguments) {
     list_jobs(arguments);
   } else if (arguments.verb == "queues") {
     print_queues(arguments);
+  } else if (arguments.words.empty()) {
+    cancel_chosen(arguments);
   } else {
     act_on_job(arguments);
   }

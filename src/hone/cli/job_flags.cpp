@@ -52,7 +52,8 @@ constexpr KeyFlag kQueueFlag = {"--queue -q --partition", "queue",
 constexpr auto kSubmitFlags = std::to_array<KeyFlag>({
     {"--name -n --workload", "name", "By default the config's"},
     {"--command -e", "command", "Bash to run on every host, in place of a config"},
-    {"--image -i --docker-image", "image", "The container image"},
+    {"--image -i --docker-image --base-image -B --base-docker-image", "image",
+     "The container image"},
     {"--setup", "setup", "Bash to run first, on Slurm or a TPU VM"},
     {"--machine --compute-type --tpu-type --device-type --accelerator-type", "machine",
      "Such as v6e-16, h100-80gb-8 or n2-standard-32"},
@@ -74,6 +75,8 @@ constexpr auto kSubmitFlags = std::to_array<KeyFlag>({
     {"--mount", "mounts", "SOURCE:FOLDER[:rw], of a gs:// bucket, claim or host path",
      Form::kCommas},
     {"--file", "files", "A small file to send along, into $JOB_FILES", Form::kList},
+    {"--folder --script-dir --build-context -b", "folder",
+     "A small folder in a copy of which the command runs"},
     {"--pathways --use-pathways", "pathways", "Run the command under Pathways", Form::kSwitch,
      nullptr},
 
@@ -111,8 +114,6 @@ constexpr auto kSubmitFlags = std::to_array<KeyFlag>({
 
 // Flags of gcluster and xpk for what hone does not do, and what to do instead.
 constexpr auto kRefusedFlags = std::to_array<std::pair<const char*, const char*>>({
-    {"--base-image -B --build-context -b --platform -f --base-docker-image --script-dir",
-     "hone builds no image; name a pushed one with --image, and send scripts with --file"},
     {"--storage", "hone does not read xpk's Storage objects; use --mount CLAIM:/FOLDER:rw"},
     {"--cpu-affinity", "hone does not pin cores; start the command with numactl"},
     {"--debug-dump-gcs", "mount the bucket, and set --env XLA_FLAGS=--xla_dump_to=FOLDER"},
@@ -233,7 +234,7 @@ void declare_foreign_flags(CLI::App& submit, JobArguments& arguments) {
     on_switch(fmt::format("--{0},--no-{0}", name),
               [name] { log::warn("--{} has no effect", name); });
   }
-  for (const std::string& flag : names_in("--docker-name --project-number")) {
+  for (const std::string& flag : names_in("--docker-name --project-number --platform -f")) {
     on_value(flag, [flag](const std::string& /*value*/) { log::warn("{} has no effect", flag); });
   }
   for (const auto& [flags, advice] : kRefusedFlags) {
@@ -270,6 +271,7 @@ CLI::App* add_submit(CLI::App& parent, JobArguments& arguments, const char* name
   submit->get_option("--workload")->each([&arguments](const std::string& /*name*/) {
     arguments.borrowed_defaults = {{"", {"priority"}, {"medium"}},
                                    {"", {"restarts"}, {"0"}},
+                                   {"", {"image"}, {"python:3.10"}},
                                    {"", {"kubernetes", "privileged"}, {"true"}}};
   });
   return submit;
@@ -286,6 +288,11 @@ CLI::App* add_verb_on_name(CLI::App& parent, JobArguments& arguments, const char
   return command;
 }
 
+void declare_xpk_filters(CLI::App& verb, JobArguments& arguments) {
+  verb.add_option("--filter-by-status", arguments.state)->group(kHidden);
+  verb.add_option("--filter-by-job", arguments.name_pattern)->group(kHidden);
+}
+
 void add_verbs(CLI::App& job, JobArguments& arguments) {
   job.require_subcommand(0, 1);  // So that a misspelt verb is named.
   add_submit(job, arguments, "submit")->alias("create");
@@ -296,6 +303,9 @@ void add_verbs(CLI::App& job, JobArguments& arguments) {
   CLI::App* list = add_verb(job, arguments, "list", "Show a back end's jobs", "list");
   list->add_option("--status", arguments.state, "Only those in this state");
   list->add_option("--name-contains", arguments.name_part, "Only those with this in their name");
+  declare_xpk_filters(*list, arguments);
+  auto* awaited = list->add_option("--wait-for-job-completion", arguments.awaited)->group(kHidden);
+  list->add_option("--timeout", arguments.timeout)->group(kHidden)->needs(awaited);
   set_examples(*list, "hone job list\nhone job list --backend kubernetes --status running");
 
   add_verb_on_name(job, arguments, "status", "Show how a job is, and why it waits", "--json");
@@ -305,8 +315,13 @@ void add_verbs(CLI::App& job, JobArguments& arguments) {
   logs->add_flag("-f,--follow", arguments.follow, "Go on until the job ends");
   logs->add_flag("--main-only", arguments.main_only, "Only the program on the first host");
 
-  add_verb_on_name(job, arguments, "cancel", "Stop a job, with time to save", "--on prod")
-      ->alias("delete");
+  add_verb_on_name(job, arguments, "cancel", "Stop a job, with time to save", "--on prod");
+
+  // Without a name, xpk's takes all jobs that pass its filters.
+  CLI::App* remove = add_verb_on_name(job, arguments, "delete", "", "")->group(kHidden);
+  remove->get_option("--workload")->required(false);
+  declare_xpk_filters(*remove, arguments);
+  remove->add_flag("--force", arguments.force);
 }
 
 void add_queues(CLI::App& job, JobArguments& arguments) {

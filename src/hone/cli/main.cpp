@@ -228,6 +228,18 @@ void declare_devices(CLI::App& command, DevicesArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print JSON");
 }
 
+void declare_cache(CLI::App& command, CacheArguments& arguments) {
+  auto* prune =
+      command.add_flag("--prune", arguments.prune, "Remove what has not been used lately");
+  command.add_option("--days", arguments.days, "How lately; 0 removes everything")
+      ->check(CLI::Range(0.0, 36500.0).description(""))
+      ->needs(prune);
+  command
+      .add_flag("--runs", arguments.runs, "Also the copies of runs that their buckets have whole")
+      ->needs(prune);
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
 void declare_schema(CLI::App& command, SchemaArguments& arguments) {
   command.add_flag("--markdown", arguments.markdown, "Print the reference page instead");
   command.add_flag("--dialects", arguments.dialects,
@@ -286,6 +298,10 @@ void add_commands(CLI::App& app) {
               "hone devices\n"
               "hone devices --check",
               declare_devices);
+  add_command(app, "cache", "Show what hone's cache holds, or prune it",
+              "hone cache\n"
+              "hone cache --prune --days 7",
+              declare_cache);
   add_command(app, "job", "Run a job on this machine, Kubernetes, Slurm or a TPU VM",
               "hone job submit tune.yaml --on prod\n"
               "hone job logs tune --follow",

@@ -24,8 +24,6 @@ int64_t cache_bytes_of(const ServeArguments& arguments, const Speaker& speaker) 
 }  // namespace
 
 void hone_serve(const ServeArguments& arguments) {
-  // Threads beyond those that wait for answers, for idle connections and for refusals.
-  constexpr int64_t kSpareConnections = 32;
   if (arguments.cache_gib && std::isnan(*arguments.cache_gib))
     throw InputError("--cache-gib: give a number");
 
@@ -52,7 +50,7 @@ void hone_serve(const ServeArguments& arguments) {
   const StopSignals signals;
   show(http.url() + "/v1\n");
   http.serve_during(serve::make_api(access, offer, scheduler),
-                    arguments.batch_size + arguments.queue_size + kSpareConnections,
+                    arguments.batch_size + arguments.queue_size,
                     [&] { scheduler.run(StopSignals::received); });
   log::info("stopped");
 }

@@ -11,6 +11,7 @@ struct Checkpoint {
   double every_minutes = 10;
   int64_t keep = 3;
   bool at_end = true;
+  double outage_minutes = 60;
   Names may_change;
 
   bool allows_change(const std::string& section) const {
@@ -27,6 +28,10 @@ struct Checkpoint {
         .at_least(0)
         .known_as({"save_total_limit"});
     field("at_end", at_end, "Save the last step too; without it a finished run cannot go on.");
+    field("outage_minutes", outage_minutes,
+          "How long to wait for a bucket or the hub, when the run cannot go on or end without it.")
+        .at_least(0)
+        .at_most(1e6);
     field("may_change", may_change,
           "Sections that may differ from those of the run that is resumed.")
         .choices({"data", "schedule", "train", "seed", "rewards"});

@@ -82,6 +82,9 @@ struct Data {
   bool split_chats = true;
   HoldOut hold_out = HoldOut::kDocuments;
   std::string encoding = "utf-8";
+  Auto<bool> stream;
+  int64_t stream_shards = 4;
+  double stream_gib = 20;
 
   void describe(Fields& field) {
     field("train", train, "What to train on: one source or a list of them.");
@@ -123,6 +126,7 @@ struct Data {
     field("shuffle", shuffle, "Take the rows in a new order each epoch.");
     describe_rows(field);
     describe_order(field);
+    describe_stream(field);
   }
 
  private:
@@ -136,6 +140,21 @@ struct Data {
     field("score_last", score_last,
           "Rows of token files and `synthetic` have `max_length` targets, and so one token more.");
     field("synthetic_id", synthetic_id, "Make every token of `synthetic` this one.").at_least(0);
+  }
+
+  void describe_stream(Fields& field) {
+    field("stream", stream,
+          "Fetch and tokenise `train` a few files at a time; `auto` does for over 8 GiB at an "
+          "address.")
+        .known_as({"streaming"})
+        .free_on_resume();
+    field("stream_shards", stream_shards, "How many files of a stream are shuffled together.")
+        .at_least(1)
+        .at_most(1024);
+    field("stream_gib", stream_gib, "Disk space for streams' tokens, beyond the files in use.")
+        .at_least(0)
+        .at_most(1e6)
+        .free_on_resume();
   }
 
   void describe_order(Fields& field) {

@@ -89,7 +89,7 @@ DotenvRole dotenv_role(const std::string& name, const std::string& value) {
   if (is_among(name, kTextVariables)) return DotenvRole::kText;
   if (is_among(name, kServerVariables) || key_variable_for(name)) return DotenvRole::kServer;
   if (is_among(name, kFileVariables)) return DotenvRole::kFile;
-  if (name == "HONE_API_KEY") return DotenvRole::kCredential;
+  if (name == "HONE_API_KEY" || name == "HONE_RUN_SECRET") return DotenvRole::kCredential;
   // Tunix's and MaxText's keys have the last two.
   if (starts_with_any(name, "HONE_ T_ M_")) return role_of_config_key(name, value);
   if (name.starts_with('_')) return DotenvRole::kLoadsCode;

@@ -64,7 +64,8 @@ struct Pathways {
     field("server_args", server_args, "More arguments for the resource manager.");
     field("proxy_args", proxy_args, "More arguments for the proxy.");
     field("worker_args", worker_args, "More arguments for the workers.");
-    field("head_pool", head_pool, "The node pool that runs the command and the two servers.");
+    field("head_pool", head_pool,
+          "The node pool that runs the command and the two servers; `pathways-np` is found too.");
     field("headless", headless, "Run no command: serve until cancelled.");
     field("elastic_slices", elastic_slices, "How many slices the program can do without.")
         .at_least(0);
@@ -81,6 +82,20 @@ struct Slurm {
   void describe(Fields& field) {
     field("account", account, "The account to charge.");
     field("options", options, "More options of `sbatch`, each like `--constraint=h100`.");
+  }
+};
+
+struct TpuVm {
+  std::optional<std::string> network;
+  std::optional<std::string> subnetwork;
+  std::optional<std::string> service_account;
+  bool reserved = false;
+
+  void describe(Fields& field) {
+    field("network", network, "The VPC network; by default `default`.");
+    field("subnetwork", subnetwork, "Its subnetwork.");
+    field("service_account", service_account, "Whom the VMs run as, by its email address.");
+    field("reserved", reserved, "Use the project's reservation.");
   }
 };
 
@@ -113,6 +128,7 @@ struct Job {
   Named<std::string> secrets;
   std::vector<std::string> mounts;
   std::vector<std::string> files;
+  std::optional<std::string> folder;
   std::optional<std::string> output_root;
 
   std::optional<std::string> cluster;
@@ -122,6 +138,7 @@ struct Job {
   std::optional<Kubernetes> kubernetes;
   std::optional<Pathways> pathways;
   std::optional<Slurm> slurm;
+  std::optional<TpuVm> tpu_vm;
 
   void describe(Fields& field) {
     field("name", name, "Lower-case letters, digits and hyphens; by default the file's name.");
@@ -167,8 +184,12 @@ struct Job {
 
     field("env", env, "Variables to set.");
     field("secrets", secrets, "Variables whose values the cluster holds, each as `SECRET/KEY`.");
-    field("mounts", mounts, "Each `SOURCE:FOLDER[:rw]`, of a `gs://` bucket, claim or host path.");
+    field("mounts", mounts,
+          "Each `SOURCE:FOLDER[:rw]`, of a `gs://` bucket, `filestore://` share, claim or host "
+          "path.");
     field("files", files, "Small files to send along, beside the config and its rewards.").path();
+    field("folder", folder, "A small folder to send along; the command runs in a copy, at `/app`.")
+        .path();
     field("output_root", output_root, "A folder or bucket that a relative `output_dir` goes under.")
         .path();
 
@@ -180,6 +201,7 @@ struct Job {
     field("kubernetes", kubernetes, "What only Kubernetes has.");
     field("pathways", pathways, "Run the command under Pathways: `{}` takes the defaults.");
     field("slurm", slurm, "What only Slurm has.");
+    field("tpu_vm", tpu_vm, "What only a TPU VM has.");
   }
 
   void check(const Written& written) const;

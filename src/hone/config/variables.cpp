@@ -14,8 +14,8 @@ namespace hone::config {
 namespace {
 
 constexpr std::string_view kPrefix = "HONE_";
-constexpr std::array kNotKeys = {"HONE_CACHE", "HONE_ISA", "HONE_PJRT_PLUGIN", "HONE_PYTHON",
-                                 "HONE_STABLEHLO_DIR"};
+constexpr std::array kNotKeys = {"HONE_CACHE",  "HONE_ISA",        "HONE_PJRT_PLUGIN",
+                                 "HONE_PYTHON", "HONE_RUN_SECRET", "HONE_STABLEHLO_DIR"};
 
 // A service named hone-train gives every pod HONE_TRAIN_PORT, HONE_TRAIN_SERVICE_HOST and more.
 bool is_kubernetes_link(const std::string& name) {

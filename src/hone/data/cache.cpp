@@ -13,12 +13,12 @@
 #include "hone/data/digest.h"
 #include "hone/data/documents.h"
 #include "hone/data/paths.h"
+#include "hone/hub/own_cache.h"
 
 namespace hone::data {
 namespace {
 
-// Raise it with any change to the store's files, or to the tokens that some input gives.
-constexpr int kFormatVersion = 5;
+using Write = std::function<void(StoreWriter&)>;
 
 std::string hash_files(std::span<const fs::path> files) {
   Digest digest;
@@ -28,39 +28,16 @@ std::string hash_files(std::span<const fs::path> files) {
   return digest.hex();
 }
 
-// What an entry is made from.
-struct Recipe {
-  std::span<const fs::path> files;
-  const Settings& settings;
-  int threads;
-  const Share& share;
-
-  std::function<bool(int64_t)> choice() const {
-    const int64_t size = share.held_fraction > 0 ? count_documents(files, settings) : 0;
-    if (size < 2) return [is_kept = !share.is_held](int64_t /*index*/) { return is_kept; };
-    const Stretches stretches{size, count_held_out(size, share.held_fraction), share.random};
-    return [stretches, side = share.is_held, stretch = int64_t{0}](int64_t index) mutable {
-      const bool is_held = stretch < stretches.count && index == stretches.held_row(stretch);
-      stretch += is_held ? 1 : 0;
-      return is_held == side;
-    };
-  }
-
-  void write_rows(const fs::path& folder) const {
-    StoreWriter writer(folder);
-    Packer packer(settings, [&](const Example& row, int32_t cut) { writer.add(row, cut); });
-    const ColumnUse columns =
-        read_documents(files, settings, threads, choice(),
-                       [&](Document document) { packer.add(std::move(document)); });
-    writer.finish(packer.finish(), columns);
-  }
-};
-
-Stored open_written(const fs::path& folder) {
-  std::optional<Stored> stored = open_store(folder);
-  if (!stored)
-    throw Error("{}: cannot read back what was written; check the disk", folder.string());
-  return *std::move(stored);
+std::function<bool(int64_t)> choice_of(const Share& share, std::span<const fs::path> files,
+                                       const Settings& settings) {
+  const int64_t size = share.held_fraction > 0 ? count_documents(files, settings) : 0;
+  if (size < 2) return [is_kept = !share.is_held](int64_t /*index*/) { return is_kept; };
+  const Stretches stretches{size, count_held_out(size, share.held_fraction), share.random};
+  return [stretches, side = share.is_held, stretch = int64_t{0}](int64_t index) mutable {
+    const bool is_held = stretch < stretches.count && index == stretches.held_row(stretch);
+    stretch += is_held ? 1 : 0;
+    return is_held == side;
+  };
 }
 
 class TemporaryFolder {
@@ -84,35 +61,52 @@ class TemporaryFolder {
   std::string path_;
 };
 
-Stored temporary_rows(const Recipe& recipe, std::string_view reason) {
+Stored temporary_rows(const Write& write, std::string_view reason) {
   log::warn("{}; tokenising into a temporary folder; set HONE_CACHE to keep the tokens", reason);
   const TemporaryFolder folder;
-  recipe.write_rows(folder.path());
+  StoreWriter writer(folder.path());
+  write(writer);
   return open_written(folder.path());
 }
 
 File lock_entry(const fs::path& entry) {
-  make_folders(entry);
-  File lock(entry / "lock", File::Mode::kAppend);
+  File lock = hub::lock_of_entry(entry);
   if (!lock.try_lock()) {
     log::info("waiting for another process that is tokenising the same data");
     lock.lock();
   }
+  make_folders(entry);
   return lock;
 }
 
 }  // namespace
 
+void write_rows(StoreWriter& writer, std::span<const fs::path> files, const Settings& settings,
+                int threads, const Share& share, const std::stop_token& stop) {
+  Packer packer(settings, [&](const Example& row, int32_t cut) { writer.add(row, cut); });
+  const ColumnUse columns = read_documents(
+      files, settings, threads, choice_of(share, files, settings), [&](Document document) {
+        if (stop.stop_requested()) throw Error("the rows are no longer needed");
+        packer.add(std::move(document));
+      });
+  writer.finish(packer.finish(), columns);
+}
+
 Stored cached_rows(std::span<const fs::path> files, const Settings& settings, int threads,
                    const Share& share) {
-  const Recipe recipe{files, settings, threads, share};
+  return cached(
+      files,
+      Digest()
+          .add(settings.fingerprint(), share.held_fraction, share.random.bits(0), share.is_held)
+          .hex(),
+      [&](StoreWriter& writer) { write_rows(writer, files, settings, threads, share); });
+}
+
+Stored cached(std::span<const fs::path> files, const std::string& recipe, const Write& write) {
   const std::string content = hash_files(files);
   const std::optional<fs::path> root = cache_folder();
-  if (!root) return temporary_rows(recipe, "there is no home folder");
-  Digest name;
-  name.add(kFormatVersion, content, settings.fingerprint());
-  name.add(share.held_fraction, share.random.bits(0), share.is_held);
-  const fs::path entry = *root / "tokens" / name.hex();
+  if (!root) return temporary_rows(write, "there is no home folder");
+  const fs::path entry = *root / "tokens" / Digest().add(kCacheVersion, content, recipe).hex();
   const fs::path rows = entry / "rows";
   if (auto stored = open_store(rows)) return *std::move(stored);
 
@@ -120,7 +114,7 @@ Stored cached_rows(std::span<const fs::path> files, const Settings& settings, in
   try {
     lock = lock_entry(entry);
   } catch (const Error& error) {
-    return temporary_rows(recipe, error.what());
+    return temporary_rows(write, error.what());
   }
   if (auto stored = open_store(rows)) return *std::move(stored);
   remove_leftovers(entry);
@@ -129,7 +123,10 @@ Stored cached_rows(std::span<const fs::path> files, const Settings& settings, in
     remove_folder_atomically(rows);
   }
   StagedFolder staged(rows);
-  recipe.write_rows(staged.path());
+  {
+    StoreWriter writer(staged.path());
+    write(writer);
+  }
   if (hash_files(files) != content) {
     throw InputError("{}: the data changed while it was read; run the command again",
                      files.front().string());

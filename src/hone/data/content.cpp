@@ -139,7 +139,11 @@ Chat read_chat(const Layout& layout, const Settings& settings) {
 // `length` is the count that it must have, if one is known.
 std::vector<int64_t> integers_of(const Column& column, std::optional<size_t> length = {}) {
   std::vector<int64_t> integers;
-  for (const Json& item : list_of(column, "whole numbers")) {
+  // A record does not tell a list of one from its item.
+  const Json alone =
+      column.value->is_array() ? Json() : Json::parse(text_of(column), nullptr, false);
+  for (const Json& item :
+       alone.is_number() ? Json::array({alone}) : list_of(column, "whole numbers")) {
     double number = item.is_number() ? item.get<double>() : NAN;
     if (item.is_boolean()) number = item.get<bool>() ? 1 : 0;
     if (number != std::floor(number) || std::abs(number) > 0x1p53) {

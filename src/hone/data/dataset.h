@@ -52,6 +52,9 @@ class Dataset {
 
   // Changes with the content, the tokenizer and the settings, but not with a file's path.
   std::string fingerprint() const { return fingerprint_; }
+  Dataset with_fingerprint(std::string fingerprint) const {
+    return {rows_, stats_, std::move(fingerprint)};
+  }
 
  private:
   std::shared_ptr<const Rows> rows_;

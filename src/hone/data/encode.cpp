@@ -1,6 +1,7 @@
 #include "hone/data/encode.h"
 
 #include <algorithm>
+#include <cctype>
 #include <utility>
 
 #include "hone/base/error.h"
@@ -10,10 +11,27 @@
 namespace hone::data {
 namespace {
 
+// The tokenizer needs forty times a text's size, so a long one goes in parts. Pre-tokenizers split
+// before a space between two letters, so the parts have the tokens of the whole.
+size_t end_of_part(std::string_view text) {
+  constexpr size_t kPartBytes = size_t{1} << 20;
+  const auto is_letter = [](unsigned char c) { return std::isalpha(c) != 0; };
+  for (size_t at = text.find(' ', kPartBytes); at < text.size() - 1; at = text.find(' ', at + 1)) {
+    if (is_letter(text[at - 1]) && is_letter(text[at + 1])) return at;
+  }
+  return text.size();
+}
+
 Example encode_text(const Settings& settings, std::string_view source, Piece piece) {
   const text::Tokenizer& tokenizer = *settings.tokenizer;
   if (source.empty() && piece.whole()) return {};
-  std::vector<int32_t> ids = tokenizer.encode_part(source, piece.first, piece.last);
+  std::vector<int32_t> ids;
+  for (size_t at = 0, end = 0; at == 0 || at < source.size(); at = std::max<size_t>(end, 1)) {
+    end = at + end_of_part(source.substr(at));
+    const std::vector<int32_t> part = tokenizer.encode_part(
+        source.substr(at, end - at), piece.first && at == 0, piece.last && end == source.size());
+    ids.insert(ids.end(), part.begin(), part.end());
+  }
   if (piece.first) text::drop_second_bos(tokenizer, ids);
   const std::optional<int32_t> eos = tokenizer.eos_id();
   if (settings.add_eos && piece.last && eos && (ids.empty() || ids.back() != *eos))

@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <mutex>
 #include <set>
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
 #include "hone/config/data.h"
+#include "hone/data/digest.h"
 #include "hone/data/readers/reader.h"
-#include "hone/hub/dataset.h"
 #include "hone/hub/dataset_splits.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/source.h"
@@ -43,12 +42,16 @@ bool is_present(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// What `datasets` and the Cerebras tools leave beside the data.
+bool is_of_tfds(const fs::path& path) {
+  return path.filename() == "dataset_info.json" || path.filename() == "features.json";
+}
+
+// What `datasets`, TFDS and the Cerebras tools leave beside the data.
 bool describes_data(const fs::path& path) {
-  constexpr std::array kNames = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json",
-                                 "state.json",        "config.json",        "data_params.json"};
+  constexpr std::array kNames = {"dataset_infos.json", "dataset_dict.json", "state.json",
+                                 "config.json", "data_params.json"};
   const std::string stem = lowercase(path.stem().string());
-  return stem == "readme" || stem == "license" ||
+  return stem == "readme" || stem == "license" || is_of_tfds(path) ||
          std::ranges::count(kNames, path.filename().string()) > 0;
 }
 
@@ -121,12 +124,13 @@ void add_data_files(const fs::path& root, Paths& files) {
 
 // `files` are all in `folder`, and one of them may be its card.
 Paths split_of_folder(const std::string& source, const fs::path& folder, const Paths& files,
-                      const hub::SplitRequest& request) {
+                      const hub::SplitRequest& request,
+                      const std::function<fs::path(const fs::path&)>& fetch = std::identity()) {
   std::set<std::string> names;
   std::string card;
   for (const fs::path& file : files) {
     const fs::path name = file.lexically_relative(folder);
-    if (name == kCard) card = read_file(file);
+    if (name == kCard) card = read_file(fetch(file));
     if (has_data_name(name)) names.insert(name);
   }
   Paths chosen;
@@ -154,18 +158,28 @@ fs::path common_folder(const Paths& files) {
   return folder;
 }
 
-Paths find_in_store(const std::string& source, hub::SplitRequest request) {
+std::vector<hub::DataFile> list_in_store(const std::string& source, hub::SplitRequest request) {
   std::string address = source;
   // Any other address is refused below, without its query, which may hold a token.
   if (hub::is_store_address(address)) hub::take_split_options(address, request);
-  Paths files = hub::fetch_data(address, [&](const fs::path& name) {
+  std::vector<hub::DataFile> files = hub::list_data(address, [&](const fs::path& name) {
     return has_data_name(name) || (name.filename() == kCard && !is_pattern(address));
   });
-  const bool is_file = files.size() == 1 && files[0].filename() == fs::path(address).filename();
-  if (!is_file && !is_pattern(address)) {
-    return split_of_folder(source, common_folder(files), files, request);
+  const bool is_file = files.size() == 1 && files[0].name == fs::path(address).filename();
+  if (is_file || is_pattern(address)) {
+    refuse_split_of_files(source, request);
+    if (!is_file)
+      std::erase_if(files, [](const hub::DataFile& file) { return is_of_tfds(file.name); });
+    if (files.empty()) throw InputError("{}: no file matches; check the pattern", source);
+    return files;
   }
-  refuse_split_of_files(source, request);
+  std::map<fs::path, hub::DataFile> by_name;
+  Paths names;
+  for (hub::DataFile& file : files) by_name[names.emplace_back("/" + file.name)] = std::move(file);
+  files.clear();
+  const auto fetch = [&](const fs::path& name) { return by_name.at(name).fetch(); };
+  for (const fs::path& name : split_of_folder(source, common_folder(names), names, request, fetch))
+    files.push_back(by_name.at(name));
   return files;
 }
 
@@ -185,7 +199,7 @@ Paths find_on_disk(const std::string& source, hub::SplitRequest request) {
   for (const fs::path& path : literal ? Paths{place} : match(place)) {
     if (path.empty() || is_folder(path)) {
       add_data_files(path, files);
-    } else {
+    } else if (literal || !is_of_tfds(path)) {
       files.push_back(path);
     }
   }
@@ -195,34 +209,39 @@ Paths find_on_disk(const std::string& source, hub::SplitRequest request) {
   return files;
 }
 
-// Within a process, an address always means the same files.
-Paths find_on_hub(const std::string& address, bool held_out) {
-  if (!held_out) return hub::fetch_data(address, has_data_name);
-  static std::mutex mutex;
-  static std::map<std::string, Paths> fetched;
-  const std::scoped_lock lock(mutex);
-  Paths& files = fetched[address];
-  if (files.empty()) files = hub::fetch_dataset(address, has_data_name, held_out);
-  return files;
+// To hash all of it would take as long as to read it.
+hub::DataFile describe_local(const fs::path& path) {
+  constexpr size_t kSampledBytes = size_t{1} << 16;
+  const MappedFile content(path);
+  const std::string_view bytes = content.bytes();
+  const size_t count = std::min(bytes.size(), kSampledBytes);
+  return {path.filename(), path, std::ssize(bytes),
+          Digest().add(bytes.substr(0, count), bytes.substr(bytes.size() - count)).hex(),
+          [path] { return path; }};
 }
 
 }  // namespace
 
-std::vector<fs::path> find_files(const std::string& source, Purpose purpose) {
+std::vector<hub::DataFile> list_files(const std::string& source, Purpose purpose) {
   const hub::SplitRequest request{.held_out = purpose == Purpose::kEvaluation};
-  if (source.starts_with("hf://")) return find_on_hub(source, request.held_out);
-  return hub::is_address(source) ? find_in_store(source, request) : find_on_disk(source, request);
+  if (source.starts_with("hf://")) return hub::list_data(source, has_data_name, request.held_out);
+  if (hub::is_address(source)) return list_in_store(source, request);
+  std::vector<hub::DataFile> files;
+  std::ranges::transform(find_on_disk(source, request), std::back_inserter(files), describe_local);
+  return files;
+}
+
+std::vector<fs::path> find_files(const std::string& source, Purpose purpose) {
+  if (!hub::is_address(source))
+    return find_on_disk(source, {.held_out = purpose == Purpose::kEvaluation});
+  Paths files;
+  for (const hub::DataFile& file : list_files(source, purpose)) files.push_back(file.fetch());
+  return files;
 }
 
 bool is_text_file(const fs::path& file) {
   const std::string format = format_extension(file);
   return format == ".txt" || format == ".text" || format == ".md" || format == ".raw";
-}
-
-std::string format_extension(const fs::path& file) {
-  const std::string last = lowercase(file.extension().string());
-  const bool compressed = last == ".gz" || last == ".zst" || last == ".zstd";
-  return lowercase((compressed ? file.stem() : file).extension().string());
 }
 
 }  // namespace hone::data

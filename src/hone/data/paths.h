@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "hone/base/files.h"
+#include "hone/base/extensions.h"
+#include "hone/hub/hub.h"
 
 namespace hone::data {
 
@@ -14,10 +15,11 @@ enum class Purpose { kTraining, kEvaluation };
 // Finding none is an InputError.
 std::vector<fs::path> find_files(const std::string& source, Purpose purpose = Purpose::kTraining);
 
+// The same, without fetching any.
+std::vector<hub::DataFile> list_files(const std::string& source,
+                                      Purpose purpose = Purpose::kTraining);
+
 // Plain text, which has no rows of its own.
 bool is_text_file(const fs::path& file);
-
-// The extension that tells a file's format: ".jsonl" for "a.JSONL.gz".
-std::string format_extension(const fs::path& file);
 
 }  // namespace hone::data

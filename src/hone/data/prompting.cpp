@@ -9,6 +9,8 @@
 #include "hone/data/paths.h"
 #include "hone/data/preferences.h"
 #include "hone/data/prompts.h"
+#include "hone/data/stream/shard_cache.h"
+#include "hone/data/stream/stream.h"
 #include "hone/text/chat.h"
 #include "hone/text/tokenizer_files.h"
 
@@ -81,18 +83,29 @@ struct Pattern {
   }
 };
 
-// Reads on only while all rows share something.
-Pattern find_pattern(const config::Data& data, const Settings& settings) {
+// False if no further row can change the pattern.
+bool add_rows(Pattern& pattern, const fs::path& file, const Settings& settings) {
+  if (is_token_file(file)) {
+    pattern = {.form = pattern.form};
+    return false;
+  }
+  const auto rows = open_derived_rows(file, settings);
+  for (Row row; !pattern.is_settled() && rows->next(row);) pattern.add(row.value, settings);
+  return !pattern.is_settled();
+}
+
+// Reads on only while all rows share something. A stream's first file stands for the others.
+Pattern find_pattern(const config::Config& config, const Settings& settings) {
   Pattern pattern;
-  for (const config::Source& source : data.train) {
+  if (is_streamed(config)) {
+    read_shard(first_shard(config),
+               [&](const fs::path& file) { add_rows(pattern, file, settings); });
+    return pattern;
+  }
+  for (const config::Source& source : config.data.train) {
     if (source.path == config::Data::kSynthetic) break;
     for (const fs::path& file : find_files(source.path)) {
-      if (is_token_file(file)) return {.form = pattern.form};
-      const auto rows = open_derived_rows(file, settings);
-      for (Row row; rows->next(row);) {
-        pattern.add(row.value, settings);
-        if (pattern.is_settled()) return pattern;
-      }
+      if (!add_rows(pattern, file, settings)) return pattern;
     }
   }
   return pattern;
@@ -151,7 +164,7 @@ text::Prompting prompting_of(const config::Config& config, const text::Tokenizer
   const Settings settings = make_settings(config, &stated, {});
   Pattern pattern;
   try {
-    pattern = find_pattern(config.data, settings);
+    pattern = find_pattern(config, settings);
   } catch (const InputError&) {
     return prompting;
   }

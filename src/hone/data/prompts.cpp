@@ -5,6 +5,7 @@
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/data/cache.h"
 #include "hone/data/content.h"
 #include "hone/data/derive.h"
 #include "hone/data/digest.h"
@@ -55,23 +56,22 @@ std::vector<int32_t> encode_plain(const std::string& prompt, const Settings& set
   return ids;
 }
 
-std::vector<Row> rows_of(const fs::path& file, const Settings& settings) {
-  std::vector<Row> rows;
+void for_each_row(const fs::path& file, const Settings& settings,
+                  const std::function<void(Row&)>& take) {
   const auto reader = open_derived_rows(file, settings);
   std::string whole;
   for (Row row; reader->next(row);) {
     if (is_text_file(file)) {
       whole += row.value.at("text").get_ref<const std::string&>();
     } else {
-      rows.push_back(std::move(row));
+      take(row);
     }
   }
-  std::istringstream lines(whole);
+  std::istringstream lines(std::move(whole));
   std::string line;
   for (int64_t number = 1; std::getline(lines, line); ++number) {
-    if (!trim(line).empty()) rows.push_back({{{"prompt", line}}, number});
+    if (Row row{{{"prompt", line}}, number}; !trim(line).empty()) take(row);
   }
-  return rows;
 }
 
 void read_each(const Files& source, const Settings& settings,
@@ -83,7 +83,7 @@ void read_each(const Files& source, const Settings& settings,
   for (const fs::path& file : source.paths) {
     if (is_token_file(file))
       throw InputError("{}: holds tokens, but prompts must be text or chats", file.string());
-    for (Row& row : rows_of(file, settings)) {
+    for_each_row(file, settings, [&](Row& row) {
       try {
         Prompt prompt = read_prompt(std::move(row.value), settings, variables);
         prompt.origin = locate(file, row.line);
@@ -91,26 +91,41 @@ void read_each(const Files& source, const Settings& settings,
       } catch (const InputError& error) {
         throw InputError("{}: {}", locate(file, row.line), error.what());
       }
-    }
+    });
   }
 }
 
-class PromptRows final : public Rows {
- public:
-  int64_t size() const override { return std::ssize(examples); }
-  Example example(int64_t index) const override { return examples[index]; }
+// `digest` leaves out where the prompt stands, so that a run's data may move.
+Example example_of(const Prompt& prompt, Digest& digest) {
+  digest.add(bytes_of(prompt.tokens), dump_json(prompt.columns));
+  return {
+      .tokens = prompt.tokens,
+      .labels = std::vector(prompt.tokens.size(), kUnscored),
+      .row = dump_json(Json::array({prompt.text, prompt.messages, prompt.columns, prompt.origin}))};
+}
 
-  void add(const Prompt& prompt, Stats& stats, Digest& digest) {
-    stats.add(Stats::of_row(std::ssize(prompt.tokens), 0));
-    digest.add(bytes_of(prompt.tokens), dump_json(prompt.columns));
-    const Json row = Json::array({prompt.text, prompt.messages, prompt.columns, prompt.origin});
-    examples.push_back({.tokens = prompt.tokens,
-                        .labels = std::vector(prompt.tokens.size(), kUnscored),
-                        .row = dump_json(row)});
-  }
-
-  std::vector<Example> examples;
-};
+// Its note is the fingerprint, a space, and the place of the first prompt that was dropped.
+void write_prompts(StoreWriter& writer, const Files& source, const Settings& settings) {
+  Digest digest;
+  Losses losses;
+  std::string first_dropped;
+  const int64_t limit = settings.longest_whole_row();
+  const auto add = [&](const Prompt& prompt) {
+    const int64_t size = std::ssize(prompt.tokens);
+    if (size < limit) {
+      writer.add(example_of(prompt, digest), 0);
+    } else if (settings.refuses_overlong()) {
+      throw InputError(
+          "the prompt has {} tokens, which leave no room in the model's {} positions; shorten "
+          "it, or set data.overlong: drop",
+          size, limit);
+    } else if (losses.dropped++ == 0) {
+      first_dropped = prompt.origin;
+    }
+  };
+  read_each(source, settings, add, nullptr);
+  writer.finish(losses, {}, fmt::format("{} {}", digest.hex(), first_dropped));
+}
 
 }  // namespace
 
@@ -166,8 +181,7 @@ Dataset synthetic_prompts(const Settings& settings, const Random& random) {
   const int64_t length = settings.max_length / 2;
   const int64_t count = std::clamp<int64_t>((1 << 18) / length, 1, 1024);
   const int64_t ids = std::min<int64_t>(settings.vocab_size, settings.tokenizer->vocab_size());
-  const auto rows = std::make_shared<PromptRows>();
-  Stats stats;
+  std::vector<Example> rows;
   Digest digest;
   for (int64_t row = 0; row < count; ++row) {
     Prompt prompt{.origin = fmt::format("synthetic:{}", row + 1)};
@@ -176,32 +190,20 @@ Dataset synthetic_prompts(const Settings& settings, const Random& random) {
     prompt.text = settings.tokenizer->decode(prompt.tokens);
     prompt.columns = {
         {"prompt", prompt.text}, {"question", prompt.text}, {"answer", std::to_string(row % 10)}};
-    rows->add(prompt, stats, digest);
+    rows.push_back(example_of(prompt, digest));
   }
-  return {rows, stats, digest.hex()};
+  return Dataset(std::move(rows)).with_fingerprint(digest.hex());
 }
 
 Dataset load_prompts(const Files& source, const Settings& settings) {
-  const auto rows = std::make_shared<PromptRows>();
-  Stats stats;
-  Digest digest;
-  std::string first_dropped;
-  const int64_t limit = settings.longest_whole_row();
-  const auto add = [&](const Prompt& prompt) {
-    const int64_t size = std::ssize(prompt.tokens);
-    if (size >= limit) {
-      if (settings.refuses_overlong()) {
-        throw InputError(
-            "the prompt has {} tokens, which leave no room in the model's {} positions; shorten "
-            "it, or set data.overlong: drop",
-            size, limit);
-      }
-      if (stats.dropped++ == 0) first_dropped = prompt.origin;
-      return;
-    }
-    rows->add(prompt, stats, digest);
-  };
-  read_each(source, settings, add, nullptr);
+  Digest recipe;
+  recipe.add(settings.fingerprint());
+  for (const fs::path& file : source.paths) recipe.add(file.string());  // Each row names its file.
+  const Stored stored = cached(source.paths, recipe.hex(), [&](StoreWriter& writer) {
+    write_prompts(writer, source, settings);
+  });
+  const Stats& stats = stored.dataset.stats();
+  const size_t space = stored.note.find(' ');
   if (stats.rows == 0) {
     throw InputError("{}: {}", source.name,
                      stats.dropped == 0 ? "has no rows; add some"
@@ -211,9 +213,9 @@ Dataset load_prompts(const Files& source, const Settings& settings) {
     log::warn(
         "{}: dropped this prompt and {} more, with {} tokens or more; raise data.max_length to "
         "keep them",
-        first_dropped, stats.dropped - 1, limit);
+        stored.note.substr(space + 1), stats.dropped - 1, settings.longest_whole_row());
   }
-  return {rows, stats, digest.hex()};
+  return stored.dataset.with_fingerprint(stored.note.substr(0, space));
 }
 
 }  // namespace hone::data

@@ -34,8 +34,7 @@ Prompt read_prompt(Json row, const Settings& settings, const Json* variables = n
 void read_prompts(const std::string& source, const Settings& settings,
                   const std::function<void(Prompt)>& take, const Json* variables = nullptr);
 
-// Drops the prompts that leave no room within a max_length that the user set, and says so. The
-// rows are held in memory.
+// Drops the prompts that leave no room within a max_length that the user set, and says so.
 Dataset load_prompts(const Files& source, const Settings& settings);
 
 // Random ids that fill half of max_length. Each row has a number as its `answer`.

@@ -9,14 +9,43 @@
 #include "hone/base/strings.h"
 #include "hone/data/cache.h"
 #include "hone/data/combine.h"
+#include "hone/data/direct_rows.h"
 #include "hone/data/paths.h"
 #include "hone/data/prompts.h"
 #include "hone/data/readers/reader.h"
-#include "hone/data/streams.h"
 #include "hone/text/chat.h"
 
 namespace hone::data {
 namespace {
+
+// Where a long row is refused, none was dropped for its length.
+std::string reason_for_dropping(const Settings& settings) {
+  if (settings.refuses_overlong()) return "no question or nothing to score";
+  return fmt::format("no question, or nothing to score {} {} tokens",
+                     settings.overlong == config::Overlong::kDrop ? "or more than" : "in the first",
+                     settings.longest_whole_row());
+}
+
+Dataset reported(std::span<const fs::path> files, const Stored& stored, const Settings& settings) {
+  report_columns(files, stored.columns, settings);
+  report_losses(files, stored, settings);
+  return stored.dataset;
+}
+
+Dataset unless_empty(Dataset dataset, const Files& source, const Settings& settings) {
+  if (dataset.size() > 0) return dataset;
+  if (dataset.stats().dropped == 0) throw InputError("{}: has no rows; add some", source.name);
+  throw InputError(
+      "{}: nothing to score in any row ({} dropped); a row needs some text, a prompt and its "
+      "completion, an assistant's turn or a label{}",
+      source.name, format_count(dataset.stats().dropped),
+      settings.refuses_overlong()
+          ? ", so check the rows"
+          : fmt::format(" within its first {} tokens, so check the rows or raise data.max_length",
+                        settings.longest_whole_row()));
+}
+
+}  // namespace
 
 void report_columns(std::span<const fs::path> files, const ColumnUse& use,
                     const Settings& settings) {
@@ -29,14 +58,6 @@ void report_columns(std::span<const fs::path> files, const ColumnUse& use,
     log::info("{}: the chat template does not list the tools, here or when the model is used",
               name);
   }
-}
-
-// Where a long row is refused, none was dropped for its length.
-std::string reason_for_dropping(const Settings& settings) {
-  if (settings.refuses_overlong()) return "no question or nothing to score";
-  return fmt::format("no question, or nothing to score {} {} tokens",
-                     settings.overlong == config::Overlong::kDrop ? "or more than" : "in the first",
-                     settings.longest_whole_row());
 }
 
 void report_losses(std::span<const fs::path> files, const Stored& stored,
@@ -63,27 +84,6 @@ void report_losses(std::span<const fs::path> files, const Stored& stored,
               reason_for_dropping(settings));
   }
 }
-
-Dataset reported(std::span<const fs::path> files, const Stored& stored, const Settings& settings) {
-  report_columns(files, stored.columns, settings);
-  report_losses(files, stored, settings);
-  return stored.dataset;
-}
-
-Dataset unless_empty(Dataset dataset, const Files& source, const Settings& settings) {
-  if (dataset.size() > 0) return dataset;
-  if (dataset.stats().dropped == 0) throw InputError("{}: has no rows; add some", source.name);
-  throw InputError(
-      "{}: nothing to score in any row ({} dropped); a row needs some text, a prompt and its "
-      "completion, an assistant's turn or a label{}",
-      source.name, format_count(dataset.stats().dropped),
-      settings.refuses_overlong()
-          ? ", so check the rows"
-          : fmt::format(" within its first {} tokens, so check the rows or raise data.max_length",
-                        settings.longest_whole_row()));
-}
-
-}  // namespace
 
 Dataset load_source(const Files& source, const Settings& settings, int threads) {
   if (settings.kind == RowKind::kPrompts) return load_prompts(source, settings);

@@ -6,6 +6,7 @@
 #include "hone/data/combine.h"
 #include "hone/data/dataset.h"
 #include "hone/data/settings.h"
+#include "hone/data/store.h"
 
 namespace hone::data {
 
@@ -15,8 +16,12 @@ struct Files {
   std::vector<fs::path> paths;
 };
 
-// Tells the user which columns it reads, and what it cuts and drops. A source with nothing to score
-// is an InputError.
+// They tell the user which columns were read, and what was cut and dropped.
+void report_columns(std::span<const fs::path> files, const ColumnUse& use,
+                    const Settings& settings);
+void report_losses(std::span<const fs::path> files, const Stored& stored, const Settings& settings);
+
+// It reports both. A source with nothing to score is an InputError.
 Dataset load_source(const Files& source, const Settings& settings, int threads);
 
 // The same. Where a document may lie in several rows or share one, it holds out that fraction of

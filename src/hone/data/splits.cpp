@@ -9,9 +9,10 @@
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
 #include "hone/data/combine.h"
+#include "hone/data/direct_rows.h"
 #include "hone/data/paths.h"
 #include "hone/data/source.h"
-#include "hone/data/streams.h"
+#include "hone/data/stream/stream.h"
 
 namespace hone::data {
 namespace {
@@ -36,6 +37,17 @@ void warn_of_test_files(const Files& source) {
   const auto found = std::ranges::find_if(source.paths, is_for_tests);
   if (found == source.paths.end() || std::ranges::all_of(source.paths, is_for_tests)) return;
   log::warn("{} is trained on; to hold it out, name it in data.eval", found->string());
+}
+
+void warn_of_missing_shards(const Files& source) {
+  if (source.paths.empty()) return;
+  const std::string name = source.paths[0].filename();
+  const size_t at = name.rfind("-of-");
+  const int64_t all =
+      at == std::string::npos ? 0 : std::strtoll(name.c_str() + at + 4, nullptr, 10);
+  if (std::ssize(source.paths) > 1 && std::ssize(source.paths) < all)
+    log::warn("{} has {} of the {} shards that their names count", source.name, source.paths.size(),
+              all);
 }
 
 std::vector<Files> training_files(const config::Data& data) {
@@ -86,6 +98,12 @@ class Loader {
          int threads)
       : config_(config), settings_(make_settings(config, tokenizer, limits)), threads_(threads) {}
 
+  Splits load_all() const {
+    if (!is_streamed(config_)) return load(true);
+    auto stream = std::make_shared<Stream>(config_, settings_, threads_);
+    return {.stream = std::move(stream), .eval = load(false).eval};
+  }
+
   Splits load(bool with_train) const {
     std::vector<Files> trained = with_train ? training_files(config_.data) : std::vector<Files>();
     config::Named<std::vector<Files>> sets;
@@ -101,6 +119,7 @@ class Loader {
     for (Files& source : trained) {
       leave_out(source, evaluated, config_.data.hold_out);
       warn_of_test_files(source);
+      warn_of_missing_shards(source);
     }
 
     HoldOut train = with_train ? training_data(trained) : HoldOut{};
@@ -224,13 +243,18 @@ std::string summarize(const Stats& stats) {
 
 Splits read_splits(const config::Config& config, const text::Tokenizer* tokenizer,
                    ModelLimits limits, int threads) {
-  return Loader(config, tokenizer, limits, threads).load(true);
+  Splits splits = Loader(config, tokenizer, limits, threads).load_all();
+  if (splits.stream) {
+    splits.train = std::exchange(splits.stream, nullptr)->first_rows();
+    log::info("the rows and counts of `train` are those of the stream's first files");
+  }
+  return splits;
 }
 
 Splits load_splits(const config::Config& config, const text::Tokenizer* tokenizer,
                    ModelLimits limits, int threads) {
-  Splits splits = read_splits(config, tokenizer, limits, threads);
-  log::info("train: {}", summarize(splits.train.stats()));
+  Splits splits = Loader(config, tokenizer, limits, threads).load_all();
+  if (!splits.stream) log::info("train: {}", summarize(splits.train.stats()));
   log_counts(splits.eval);
   return splits;
 }

@@ -21,19 +21,23 @@ struct NamedDataset {
   Dataset dataset;
 };
 
+class Stream;
+
 struct Splits {
   Dataset train;
+  std::shared_ptr<Stream> stream;  // In place of `train`, if that is streamed.
   std::vector<NamedDataset> eval;
 };
 
 // "7,473 rows, 1,204,113 tokens, 760,220 scored, 3 cut"
 std::string summarize(const Stats& stats);
 
-// Tokenises what the cache lacks. `tokenizer` may be null.
+// Tokenises what the cache lacks. `tokenizer` may be null. Of a stream, `train` has the first
+// files.
 Splits read_splits(const config::Config& config, const text::Tokenizer* tokenizer,
                    ModelLimits limits, int threads);
 
-// The same, and logs each set's counts.
+// For training: it logs each set's counts, and reads nothing of a stream.
 Splits load_splits(const config::Config& config, const text::Tokenizer* tokenizer,
                    ModelLimits limits, int threads);
 

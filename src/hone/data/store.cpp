@@ -31,6 +31,8 @@ struct OtherLabel {
   int64_t label;
 };
 
+// For prompts, `texts` holds each Example::row, and `text-ends` the offset at which it ends.
+
 template <class T>
 std::string_view bytes_of_one(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof(T)};
@@ -42,14 +44,20 @@ std::span<const T> array_in(const MappedFile& file) {
 }
 
 std::string checksum(const std::string& fingerprint, std::string_view losses,
-                     std::string_view columns) {
-  return Digest().add(fingerprint, losses, columns).hex();
+                     std::string_view columns, std::string_view texts) {
+  return Digest().add(fingerprint, losses, columns, texts).hex();
 }
 
 class StoredRows : public Rows {
  public:
   explicit StoredRows(const fs::path& folder)
-      : tokens_(folder / "tokens"), index_(folder / "index"), labels_(folder / "labels") {}
+      : tokens_(folder / "tokens"),
+        index_(folder / "index"),
+        labels_(folder / "labels"),
+        texts_(folder / "texts"),
+        text_ends_(folder / "text-ends") {}
+
+  std::string hash_of_texts() const { return hash_content(texts_) + hash_content(text_ends_); }
 
   std::string fingerprint() const {
     return Digest().add(hash_content(tokens_), hash_content(index_), hash_content(labels_)).hex();
@@ -73,6 +81,10 @@ class StoredRows : public Rows {
          other != others.end() && other->position < end; ++other) {
       row.labels[other->position - first] = static_cast<int32_t>(other->label);
     }
+    if (const auto ends = array_in<int64_t>(text_ends_); !ends.empty()) {
+      const int64_t start = index == 0 ? 0 : ends[index - 1];
+      row.row = texts_.bytes().substr(start, ends[index] - start);
+    }
     if (++examples_read_ % kExamplesBetweenEvictions == 0) evict();
     return row;
   }
@@ -95,12 +107,15 @@ class StoredRows : public Rows {
   }
 
   void evict() const {
-    for (const MappedFile* file : {&tokens_, &index_, &labels_}) file->evict(file->bytes());
+    for (const MappedFile* file : {&tokens_, &index_, &labels_, &texts_, &text_ends_})
+      file->evict(file->bytes());
   }
 
   MappedFile tokens_;
   MappedFile index_;
   MappedFile labels_;
+  MappedFile texts_;
+  MappedFile text_ends_;
   mutable std::atomic<uint64_t> examples_read_ = 0;
   mutable std::atomic<uint64_t> rows_measured_ = 0;
 };
@@ -128,7 +143,9 @@ StoreWriter::StoreWriter(const fs::path& folder)
     : folder_(folder),
       tokens_(folder / "tokens"),
       index_(folder / "index"),
-      labels_(folder / "labels") {}
+      labels_(folder / "labels"),
+      texts_(folder / "texts"),
+      text_ends_(folder / "text-ends") {}
 
 void StoreWriter::add(const Example& row, int32_t cut) {
   std::vector<uint32_t> words(row.tokens.begin(), row.tokens.end());
@@ -144,16 +161,22 @@ void StoreWriter::add(const Example& row, int32_t cut) {
   token_count_ += row.size();
   index_.append(
       bytes_of_one(RowEntry{token_count_, static_cast<int32_t>(row.scored_count()), cut}));
+  if (row.row.empty()) return;
+  texts_.append(row.row);
+  text_bytes_ += std::ssize(row.row);
+  text_ends_.append(bytes_of_one(text_bytes_));
 }
 
-void StoreWriter::finish(const Losses& losses, const ColumnUse& columns) {
+void StoreWriter::finish(const Losses& losses, const ColumnUse& columns, const std::string& note) {
   const std::string fingerprint =
       Digest().add(tokens_.finish(), index_.finish(), labels_.finish()).hex();
   File(folder_ / "losses").write(bytes_of_one(losses));
   const std::string use =
-      dump_json(Json::array({columns.chosen, columns.unread, columns.has_tools}));
+      dump_json(Json::array({columns.chosen, columns.unread, columns.has_tools, note}));
   File(folder_ / "columns").write(use);
-  File(folder_ / "checksum").write(checksum(fingerprint, bytes_of_one(losses), use));
+  File(folder_ / "checksum")
+      .write(
+          checksum(fingerprint, bytes_of_one(losses), use, texts_.finish() + text_ends_.finish()));
 }
 
 std::optional<Stored> open_store(const fs::path& folder) {
@@ -164,7 +187,8 @@ std::optional<Stored> open_store(const fs::path& folder) {
     const std::string use = read_file(folder / "columns", kMostBytes << 10);
     const auto rows = std::make_shared<StoredRows>(folder);
     const std::string fingerprint = rows->fingerprint();
-    if (written != checksum(fingerprint, loss_bytes, use) || loss_bytes.size() != sizeof(Losses)) {
+    if (written != checksum(fingerprint, loss_bytes, use, rows->hash_of_texts()) ||
+        loss_bytes.size() != sizeof(Losses)) {
       return std::nullopt;
     }
     Losses losses;
@@ -172,10 +196,18 @@ std::optional<Stored> open_store(const fs::path& folder) {
     Stats stats{.dropped = losses.dropped};
     for (int64_t row = 0; row < rows->size(); ++row) stats.add(rows->measure(row));
     const Json columns = Json::parse(use);
-    return Stored{{rows, stats, fingerprint}, losses, {columns[0], columns[1], columns[2]}};
+    return Stored{
+        {rows, stats, fingerprint}, losses, {columns[0], columns[1], columns[2]}, columns[3]};
   } catch (const InputError&) {
     return std::nullopt;
   }
+}
+
+Stored open_written(const fs::path& folder) {
+  std::optional<Stored> stored = open_store(folder);
+  if (!stored)
+    throw Error("{}: cannot read back what was written; check the disk", folder.string());
+  return *std::move(stored);
 }
 
 }  // namespace hone::data

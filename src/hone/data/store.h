@@ -17,6 +17,7 @@ struct Stored {
   Dataset dataset;
   Losses losses;
   ColumnUse columns;
+  std::string note;  // The writer's own.
 };
 
 class StoreWriter {
@@ -24,7 +25,7 @@ class StoreWriter {
   explicit StoreWriter(const fs::path& folder);
 
   void add(const Example& row, int32_t cut);
-  void finish(const Losses& losses, const ColumnUse& columns);
+  void finish(const Losses& losses, const ColumnUse& columns, const std::string& note = "");
 
  private:
   // A buffered file that hashes what it is given.
@@ -47,11 +48,16 @@ class StoreWriter {
   Output tokens_;
   Output index_;
   Output labels_;
+  Output texts_;
+  Output text_ends_;
   int64_t token_count_ = 0;
+  int64_t text_bytes_ = 0;
 };
 
 // Checks every byte, and gives nothing if the folder is missing or damaged. The dataset outlives
 // the removal of the folder.
 std::optional<Stored> open_store(const fs::path& folder);
+// For a folder that was just written, where that is an Error.
+Stored open_written(const fs::path& folder);
 
 }  // namespace hone::data

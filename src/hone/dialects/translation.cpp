@@ -112,7 +112,7 @@ Json Translation::mesh_for(const MeshSizes& wanted, int64_t experts) {
   }
   note(
       "the config's mesh of {} device{} is replaced by {}, which changes no result; mesh.dp, "
-      "mesh.fsdp and mesh.tp choose another",
+      "mesh.fsdp, mesh.ep and mesh.tp choose another",
       wanted.size(), wanted.size() == 1 ? "" : "s", name);
   if (slices > 1) return {{"dp", slices}, {"fsdp", devices / slices}};
   return devices == 1 ? Json() : Json{{"fsdp", devices}};
@@ -296,10 +296,13 @@ std::vector<int64_t> saved_steps(const fs::path& run) {
   return steps;
 }
 
-bool is_orbax(const std::string& path) {
+bool is_named_like_orbax(const std::string& path) {
   const std::string name = (fs::path(path) / "").parent_path().filename().string();
-  if (path.find("://") != std::string::npos)
-    return name == "items" || name == "model_params" || string_node(name).to_integer();
+  return name == "items" || name == "model_params" || string_node(name).to_integer();
+}
+
+bool is_orbax(const std::string& path) {
+  if (path.find("://") != std::string::npos) return is_named_like_orbax(path);
   std::error_code ignored;
   return std::ranges::any_of(Names{".", "items", "model_params"}, [&](const auto& item) {
     return fs::exists(fs::path(path) / item / "_METADATA", ignored);

@@ -98,5 +98,6 @@ bool holds_weights(const fs::path& folder);
 // Whether it is a step of an Orbax checkpoint. An address goes by its name, so that a plan needs no
 // network.
 bool is_orbax(const std::string& path);
+bool is_named_like_orbax(const std::string& path);
 
 }  // namespace hone::dialects

@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include "hone/base/error.h"
+#include "hone/base/extensions.h"
 #include "hone/base/log.h"
 #include "hone/base/split_names.h"
 #include "hone/base/strings.h"
@@ -35,19 +36,19 @@ Splits splits_by_words(const FileNames& files, std::string (*part_of)(const fs::
   return splits;
 }
 
-// ".jsonl" for "a.JSONL.gz".
-std::string extension_of(const fs::path& file) {
-  const std::string last = lowercase(file.extension().string());
-  const bool compressed = last == ".gz" || last == ".zst" || last == ".zstd";
-  return compressed ? lowercase(file.stem().extension().string()) : last;
-}
-
 // The extensions that one loader of `datasets` reads count as one format.
 std::string family_of(const std::string& extension) {
-  static const std::map<std::string, std::string> families = {
-      {".json", ".jsonl"},    {".ndjson", ".jsonl"}, {".tsv", ".csv"},
-      {".feather", ".arrow"}, {".text", ".txt"},     {".md", ".txt"},
-      {".raw", ".txt"},       {".hdf5", ".h5"},      {".xlsm", ".xlsx"}};
+  static const std::map<std::string, std::string> families = {{".json", ".jsonl"},
+                                                              {".ndjson", ".jsonl"},
+                                                              {".tsv", ".csv"},
+                                                              {".feather", ".arrow"},
+                                                              {".text", ".txt"},
+                                                              {".md", ".txt"},
+                                                              {".raw", ".txt"},
+                                                              {".hdf5", ".h5"},
+                                                              {".xlsm", ".xlsx"},
+                                                              {".tfrecords", ".tfrecord"},
+                                                              {".arrayrecord", ".array_record"}};
   const auto found = families.find(extension);
   return found == families.end() ? extension : found->second;
 }
@@ -55,18 +56,18 @@ std::string family_of(const std::string& extension) {
 // A folder often holds the same rows twice, or notes beside them. As in `datasets`, the commonest
 // extension decides, and this order breaks a tie. Markdown counts only if there is nothing else.
 FileNames of_commonest_format(FileNames files) {
-  constexpr auto kFavourites =
-      std::to_array<std::string_view>({".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv",
-                                       ".ndjson", ".xlsx", ".h5", ".bin", ".npy"});
+  constexpr auto kFavourites = std::to_array<std::string_view>(
+      {".parquet", ".arrow", ".tfrecord", ".array_record", ".jsonl", ".json", ".csv", ".tsv",
+       ".ndjson", ".xlsx", ".h5", ".bin", ".npy"});
   std::map<std::string, int64_t> counts;
-  for (const std::string& file : files) ++counts[extension_of(file)];
+  for (const std::string& file : files) ++counts[format_extension(file)];
   if (counts.size() < 2) return files;
   const auto best = std::ranges::max_element(counts, {}, [&](const auto& entry) {
     const auto rank = kFavourites.end() - std::ranges::find(kFavourites, entry.first);
     return std::tuple(entry.first != ".md", entry.second, rank);
   });
   std::erase_if(files, [&](const std::string& file) {
-    return family_of(extension_of(file)) != family_of(best->first);
+    return family_of(format_extension(file)) != family_of(best->first);
   });
   return files;
 }
@@ -76,7 +77,7 @@ void check_no_documents_are_lost(const std::string& label, FileNames files, cons
   FileNames named;
   for (const auto& [name, split] : splits) named.insert(split.begin(), split.end());
   const auto is_text = [](const std::string& file) {
-    return family_of(extension_of(file)) == ".txt";
+    return family_of(format_extension(file)) == ".txt";
   };
   std::erase_if(files, [&](const auto& file) { return named.contains(file) || !is_text(file); });
   if (files.size() <= named.size() || !std::ranges::all_of(named, is_text)) return;

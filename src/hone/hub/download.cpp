@@ -6,6 +6,7 @@
 #include "hone/base/log.h"
 #include "hone/base/stopwatch.h"
 #include "hone/base/strings.h"
+#include "hone/hub/retries.h"
 
 namespace hone::hub {
 namespace {
@@ -14,15 +15,21 @@ class Progress {
  public:
   Progress(const RemoteFile& file, int64_t start) : file_(file), start_(start) {
     constexpr int64_t kWorthALine = 1 << 20;
-    if (file.size.value_or(0) < kWorthALine) return;
+    if (file.size.value_or(0) < kWorthALine || BackgroundWork::current() != nullptr) return;
     log::info("downloading {} ({}{})", file.label, format_bytes(*file.size),
               start > 0 ? ", resuming at " + format_bytes(start) : "");
   }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress() { log::clear_bar(); }
+  ~Progress() {
+    if (shown_at_ > 0) log::clear_bar();
+  }
 
   void show(int64_t bytes) {
+    if (const auto* background = BackgroundWork::current()) {
+      if (background->stop.stop_requested()) throw Unreachable("{}: no longer needed", file_.label);
+      return;
+    }
     const double now = watch_.seconds();
     if (now - shown_at_ < (on_terminal_ ? 0.1 : 10)) return;
     shown_at_ = now;

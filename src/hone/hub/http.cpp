@@ -5,14 +5,10 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <chrono>
-#include <cmath>
-#include <ctime>
 #include <exception>
-#include <thread>
 
-#include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/hub/retries.h"
 #include "hone/hub/route.h"
 
 namespace hone::hub {
@@ -20,7 +16,6 @@ namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr int kMaxConnectSeconds = 30;
-constexpr double kLongestWait = 300;  // The hub counts requests in windows of five minutes.
 
 struct Transfer {
   CURL* curl;
@@ -102,13 +97,6 @@ void record_failure(Response& response, CURLcode code) {
       untrusted || code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT;
 }
 
-std::optional<double> requested_wait(const Response& response) {
-  if (const auto seconds = response.number("retry-after")) return *seconds;
-  const time_t date = curl_getdate(response.header("retry-after").c_str(), nullptr);
-  if (date < 0) return std::nullopt;
-  return std::difftime(date, std::time(nullptr));
-}
-
 }  // namespace
 
 std::string Response::header(const std::string& name) const {
@@ -187,7 +175,9 @@ HttpClient::Answer HttpClient::ask(Request request, const std::string& subject) 
 Response HttpClient::send_once(const Request& request, const std::string& url, bool redirected) {
   // Sizes, hashes and ranges are those of the bytes as stored.
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-      curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
+      curl_slist_append(
+          nullptr, request.accepts_gzip ? "Accept-Encoding: gzip" : "Accept-Encoding: identity"),
+      curl_slist_free_all);
   const auto add = [&](const std::string& line) { curl_slist_append(headers.get(), line.c_str()); };
   const bool at_home = origin_of(url) == origin_;
   if (at_home && credentials_.authorization) {
@@ -199,16 +189,6 @@ Response HttpClient::send_once(const Request& request, const std::string& url, b
   add("Expect:");
 
   CURL* curl = curl_.get();
-  const Credentials::Aws* aws = at_home && credentials_.aws ? &*credentials_.aws : nullptr;
-  const std::string scope = aws != nullptr ? fmt::format("aws:amz:{}:s3", aws->region) : "";
-  curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, aws != nullptr ? scope.c_str() : nullptr);
-  curl_easy_setopt(curl, CURLOPT_USERNAME, aws != nullptr ? aws->key_id.c_str() : nullptr);
-  curl_easy_setopt(curl, CURLOPT_PASSWORD, aws != nullptr ? aws->secret.c_str() : nullptr);
-  curl_easy_setopt(curl, CURLOPT_HTTPAUTH, aws != nullptr ? CURLAUTH_AWS_SIGV4 : CURLAUTH_BASIC);
-  if (aws != nullptr) {
-    add("x-amz-content-sha256: UNSIGNED-PAYLOAD");  // Content-MD5 covers what is sent.
-    if (!aws->session_token.empty()) add("x-amz-security-token: " + aws->session_token);
-  }
   if (request.from > 0) {
     curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", request.from).c_str());
   }
@@ -235,16 +215,6 @@ Response HttpClient::send_once(const Request& request, const std::string& url, b
   transfer.response.status = status_of(curl);
   if (code != CURLE_OK) record_failure(transfer.response, code);
   return std::move(transfer.response);
-}
-
-void Retries::wait_after(const Response& failed) {
-  const double seconds = requested_wait(failed).value_or(std::ldexp(0.5, failures_));
-  if (++failures_ >= attempts_ || !failed.worth_retrying() || seconds > kLongestWait) {
-    if (failed.worth_retrying()) throw Unreachable("{}: {}", subject_, failed.problem());
-    throw NetworkError("{}: {}", subject_, failed.problem());
-  }
-  log::warn("{}: {}; trying again in {:g} s", subject_, failed.problem(), std::max(seconds, 0.0));
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
 }
 
 std::string url_escape(std::string_view text, std::string_view keep) {

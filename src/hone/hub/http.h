@@ -25,6 +25,11 @@ class Unreachable : public NetworkError {
   using NetworkError::NetworkError;
 };
 
+class RateLimited : public Unreachable {
+ public:
+  using Unreachable::Unreachable;
+};
+
 struct Response {
   int status = 0;
   std::map<std::string, std::string> headers;  // By lowercase name.
@@ -54,16 +59,12 @@ struct Request {
   std::string method;
   std::string_view body;
   std::vector<std::string> headers;  // "Name: value"; like credentials, they stay at home.
+  bool accepts_gzip = false;         // For what is stored so. It is not unpacked.
 };
 
 struct Credentials {
   // The Authorization header's value, or nothing. Asked for each request, since tokens expire.
   std::function<std::string()> authorization;
-
-  struct Aws {
-    std::string key_id, secret, session_token, region;
-  };
-  std::optional<Aws> aws;  // Signs each request for S3.
 
   // Whether the requests carry something that .env does not hold, and that a server or a proxy of
   // its choice must not see.
@@ -99,24 +100,6 @@ class HttpClient {
   std::unique_ptr<void, void (*)(void*)> curl_;
   std::string origin_;
   Credentials credentials_;
-};
-
-// Paces the attempts at one thing.
-class Retries {
- public:
-  explicit Retries(std::string subject, int attempts = kAttempts)
-      : subject_(std::move(subject)), attempts_(attempts) {}
-
-  // Sleeps until the next attempt is due, or throws NetworkError if there is to be none.
-  void wait_after(const Response& failed);
-  void note_progress() { failures_ = 0; }
-
-  static constexpr int kAttempts = 5;
-
- private:
-  std::string subject_;
-  int attempts_;
-  int failures_ = 0;
 };
 
 // Percent-encodes all but unreserved characters and those in `keep`.

@@ -105,6 +105,9 @@ fs::path fetch(const std::string& source, Need need) {
   const std::scoped_lock lock(mutex);
   try {
     return Fetcher(settings, id, resolutions[id.text()]).fetch(need);
+  } catch (const RateLimited& error) {
+    throw Error("{}; run the command again later, or set HF_TOKEN for a higher limit",
+                error.what());
   } catch (const NetworkError& error) {
     if (fs::is_directory(folder.parent_path(), ignored)) {
       throw InputError("{}: no such folder; check the path (as a hub id: {})", source,
@@ -114,14 +117,15 @@ fs::path fetch(const std::string& source, Need need) {
   }
 }
 
-std::vector<fs::path> fetch_data(const std::string& address, const IsData& is_data) {
+std::vector<DataFile> list_data(const std::string& address, const IsData& is_data, bool held_out) {
   static std::mutex mutex;
-  static std::map<std::string, std::vector<fs::path>> fetched;
+  // Never destroyed: at exit, a store's library goes first.
+  static auto& listed = *new std::map<std::pair<std::string, bool>, std::vector<DataFile>>;
   const std::scoped_lock lock(mutex);
-  std::vector<fs::path>& files = fetched[address];
+  std::vector<DataFile>& files = listed[{address, held_out}];
   if (!files.empty()) return files;
-  if (address.starts_with("hf://")) return files = fetch_dataset(address, is_data);
-  if (is_store_address(address)) return files = fetch_data_from_store(address, is_data);
+  if (address.starts_with("hf://")) return files = list_dataset(address, is_data, held_out);
+  if (is_store_address(address)) return files = list_data_in_store(address, is_data);
   // The rest of an address may hold a password.
   throw InputError("{}://...: an address of data starts with hf://, gs://, s3:// or kaggle://",
                    address.substr(0, address.find(':')));

@@ -24,9 +24,23 @@ fs::path fetch(const std::string& source, Need need);
 // Tells the data files of a folder from the rest, by their names.
 using IsData = std::function<bool(const fs::path& name)>;
 
-// The files that an address names: a file, a folder, a glob, or a split of a data set on the hub.
-// Sorted by name, and never empty.
-std::vector<fs::path> fetch_data(const std::string& address, const IsData& is_data);
+// A file of data that need not be here yet. Any thread may call its functions.
+struct DataFile {
+  std::string name;     // Within its folder or data set.
+  std::string label;    // For messages.
+  int64_t size = 0;     // 0 if the service does not say.
+  std::string version;  // Changes with the content.
+  // Into the cache, where it stays.
+  std::function<fs::path()> fetch;
+  // As download() does it. Null for a file on this machine.
+  std::function<void(const fs::path& destination)> copy_to;
+};
+
+// The files that an address names: a file, a folder, a glob, or a split of a data set on the hub,
+// which `held_out` chooses as in a SplitRequest. Sorted by name, never empty, and the same
+// throughout a process.
+std::vector<DataFile> list_data(const std::string& address, const IsData& is_data,
+                                bool held_out = false);
 
 // For reading: the folder itself, or a copy of what a run in a bucket has of models.
 fs::path open_run(const std::string& output_dir);

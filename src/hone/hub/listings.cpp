@@ -36,6 +36,18 @@ std::optional<Listing> parse_listing(std::string_view text) {
   return listing;
 }
 
+bool parse_tree_page(std::string_view text, Tree& tree) {
+  const Document page = parse(text);
+  if (!page.is_array()) return false;
+  for (const Document& entry : page) {
+    if (member(entry, "type") != "file") continue;
+    const Document& size = member(entry, "size");
+    tree[text_of(member(entry, "path"))] = {size.is_number_integer() ? size.get<int64_t>() : 0,
+                                            text_of(member(entry, "oid"))};
+  }
+  return true;
+}
+
 std::optional<FileNames> read_tree(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) return std::nullopt;

@@ -3,12 +3,24 @@
 #include <algorithm>
 
 #include "hone/hub/digests.h"
+#include "hone/hub/retries.h"
 
 namespace hone::hub {
 namespace {
 
 constexpr int kQuickSeconds = 3;
 constexpr size_t kMaxListingBytes = size_t{64} << 20;
+
+constexpr size_t kFilesOnAPage = 1000;
+constexpr int64_t kLargestWithoutXet = 50'000'000'000;
+
+// Of `Link: <URL?QUERY>; rel="next"`. A mirror's URL may name the hub itself.
+std::string query_of_next_page(const Response& response) {
+  const std::string link = response.header("link");
+  const size_t next = link.find("rel=\"next\"");
+  const size_t start = next == std::string::npos ? next : link.rfind('?', next);
+  return start == std::string::npos ? "" : link.substr(start, link.find('>', start) - start);
+}
 
 std::string bare_etag(std::string etag) {
   if (etag.starts_with("W/")) etag.erase(0, 2);
@@ -54,7 +66,31 @@ Listing Remote::list(const std::string& revision, Patience patience) {
   }
   std::optional<Listing> listing = parse_listing(body);
   if (!listing) throw NetworkError("{}: the answer is not a model's list of files", subject);
+  if (!id_.is_dataset && (listing->files.empty() || listing->files.size() >= kFilesOnAPage))
+    add_tree(*listing);
   return *std::move(listing);
+}
+
+void Remote::add_tree(Listing& listing) {
+  const std::string subject = fmt::format("{}: asking {}", id_.text(), client_.origin());
+  const std::string url =
+      fmt::format("{}/api/{}/{}/tree/{}", settings_.endpoint,
+                  id_.is_dataset ? "datasets" : "models", id_.name, listing.commit);
+  std::set<std::string> asked;
+  for (std::string query = "?recursive=true&expand=false"; !query.empty();) {
+    const auto [response, text] =
+        client_.ask({.url = url + query, .timeout = settings_.download_timeout}, subject);
+    const bool is_page = response.ok() && parse_tree_page(text, listing.tree);
+    if (!is_page && asked.empty()) return;  // Some mirrors have no trees.
+    if (!is_page || !asked.insert(query).second)
+      throw NetworkError("{}: the list of files breaks off", subject);
+    query = query_of_next_page(response);
+  }
+  for (const auto& [name, entry] : listing.tree) listing.files.insert(name);
+}
+
+void Remote::copy(const std::string& commit, const std::string& file, const fs::path& destination) {
+  download(client_, look_up(commit, file).file, destination);
 }
 
 void Remote::fetch(const ModelCache& cache, const std::string& commit, const std::string& file) {
@@ -91,6 +127,12 @@ Remote::Located Remote::look_up(const std::string& commit, const std::string& fi
   if (!remote.size && response.ok()) remote.size = response.number("content-length");
   if (!is_safe_path(etag) || etag.find('/') != std::string::npos) {
     throw NetworkError("{}: the server gave no usable ETag", remote.label);
+  }
+  if (remote.size > kLargestWithoutXet) {
+    throw InputError(
+        "{}: the hub sends a file of over 50 GB only through Xet; fetch it with `hf download`, "
+        "whose cache hone reads",
+        remote.label);
   }
   remote.is_intact = [etag](const MappedFile& content, const Response& /*last*/) {
     return matches_etag(content, etag);

@@ -15,9 +15,14 @@ class Remote {
 
   enum class Patience { kOneQuickTry, kRetry };
   Listing list(const std::string& revision, Patience patience);
+  // A repository's description need not name all its files. Its tree does, with their sizes.
+  void add_tree(Listing& listing);
 
   // Puts the file in the commit's snapshot, downloading only content that the cache lacks.
   void fetch(const ModelCache& cache, const std::string& commit, const std::string& file);
+
+  // Leaves the cache alone.
+  void copy(const std::string& commit, const std::string& file, const fs::path& destination);
 
  private:
   struct Located {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <list>
 
+#include "hone/base/crypto.h"
 #include "hone/base/error.h"
 #include "hone/base/os/machine.h"
 #include "hone/base/strings.h"
@@ -76,12 +77,14 @@ int free_port() {
 int run_hosts(Supervisor& supervisor, const Variables& private_env) {
   const JobSpec& job = supervisor.job();
   const std::string port = std::to_string(free_port());
+  const std::string secret = new_secret();
   std::list<Child> hosts;
   for (int64_t rank = 0; rank < job.hosts; ++rank) {
     Variables variables = {{"MASTER_ADDR", "127.0.0.1"},
                            {"MASTER_PORT", port},
                            {"NNODES", std::to_string(job.hosts)},
-                           {"NODE_RANK", std::to_string(rank)}};
+                           {"NODE_RANK", std::to_string(rank)},
+                           {kRunSecret, secret}};
     std::ranges::copy(private_env, std::back_inserter(variables));
     std::ranges::copy(job.inheriting_env(), std::back_inserter(variables));
     const fs::path log = supervisor.record().logs() / fmt::format("{}.log", rank);

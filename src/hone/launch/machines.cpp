@@ -44,21 +44,42 @@ struct GpuMachine {
   int64_t gpus;
 };
 
-constexpr std::array<GpuMachine, 13> kGpuMachines = {{
+// Those of gcluster and xpk, with GKE's labels.
+constexpr auto kGpuMachines = std::to_array<GpuMachine>({
     {"l4-1", "g2-standard-12", "nvidia-l4", 1},
     {"l4-2", "g2-standard-24", "nvidia-l4", 2},
     {"l4-4", "g2-standard-48", "nvidia-l4", 4},
     {"l4-8", "g2-standard-96", "nvidia-l4", 8},
+    {"l4-1", "g2-standard-4", "nvidia-l4", 1},
+    {"l4-1", "g2-standard-8", "nvidia-l4", 1},
+    {"l4-1", "g2-standard-16", "nvidia-l4", 1},
+    {"l4-1", "g2-standard-32", "nvidia-l4", 1},
+    {"rtx-6000-1", "g4-standard-48", "nvidia-rtx-pro-6000", 1},
+    {"rtx-6000-2", "g4-standard-96", "nvidia-rtx-pro-6000", 2},
+    {"rtx-6000-4", "g4-standard-192", "nvidia-rtx-pro-6000", 4},
+    {"rtx-6000-8", "g4-standard-384", "nvidia-rtx-pro-6000", 8},
+    {"rtx-6000-1/2", "g4-standard-24", "nvidia-rtx-pro-6000", 1},
+    {"rtx-6000-1/4", "g4-standard-12", "nvidia-rtx-pro-6000", 1},
+    {"rtx-6000-1/8", "g4-standard-6", "nvidia-rtx-pro-6000", 1},
     {"a100-40gb-1", "a2-highgpu-1g", "nvidia-tesla-a100", 1},
     {"a100-40gb-2", "a2-highgpu-2g", "nvidia-tesla-a100", 2},
     {"a100-40gb-4", "a2-highgpu-4g", "nvidia-tesla-a100", 4},
     {"a100-40gb-8", "a2-highgpu-8g", "nvidia-tesla-a100", 8},
+    {"a100-40gb-16", "a2-megagpu-16g", "nvidia-tesla-a100", 16},
+    {"a100-80gb-1", "a2-ultragpu-1g", "nvidia-a100-80gb", 1},
+    {"a100-80gb-2", "a2-ultragpu-2g", "nvidia-a100-80gb", 2},
+    {"a100-80gb-4", "a2-ultragpu-4g", "nvidia-a100-80gb", 4},
+    {"a100-80gb-8", "a2-ultragpu-8g", "nvidia-a100-80gb", 8},
+    {"h100-80gb-1", "a3-highgpu-1g", "nvidia-h100-80gb", 1},
+    {"h100-80gb-2", "a3-highgpu-2g", "nvidia-h100-80gb", 2},
+    {"h100-80gb-4", "a3-highgpu-4g", "nvidia-h100-80gb", 4},
     {"h100-80gb-8", "a3-highgpu-8g", "nvidia-h100-80gb", 8},
     {"h100-mega-80gb-8", "a3-megagpu-8g", "nvidia-h100-mega-80gb", 8},
     {"h200-141gb-8", "a3-ultragpu-8g", "nvidia-h200-141gb", 8},
     {"b200-8", "a4-highgpu-8g", "nvidia-b200", 8},
     {"gb200-4", "a4x-highgpu-4g", "nvidia-gb200", 4},
-}};
+    {"gb200-4-nolssd", "a4x-highgpu-4g-nolssd", "nvidia-gb200", 4},
+});
 
 int64_t chips_in(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -163,6 +184,7 @@ std::optional<Machine> find_tpu(const std::string& name, const std::string& topo
       const auto shapes = shapes_of(generation, chips_per_host);
       if (!shapes.empty()) return slice_of(generation, chips_per_host, name, shapes, topology);
     }
+    if (name == generation.label) return slice_named(generation, name, "", topology);
     if (generation.name == (head == "v5e" ? "v5litepod" : head)) {
       return slice_named(generation, name, size, topology);
     }
@@ -191,6 +213,10 @@ std::optional<Machine> find_cpu(const std::string& name) {
   if (parts.size() < 3 || parts.size() > 4 || std::ranges::count(kClasses, parts[1]) == 0) {
     return std::nullopt;
   }
+  // Google's families with accelerators start with a, g or ct.
+  if (parts[0].starts_with("ct") ||
+      std::string_view("cehmntxz").find(parts[0][0]) == std::string_view::npos)
+    return std::nullopt;
   const int64_t cores = parse_count(parts[2]).value_or(0);
   const int64_t hosts = parts.size() == 4 ? parse_count(parts[3]).value_or(0) : 1;
   if (cores == 0 || hosts == 0) return std::nullopt;
@@ -207,6 +233,8 @@ config::Named<std::string> Machine::node_labels() const {
       return {{"cloud.google.com/gke-tpu-accelerator", accelerator},
               {"cloud.google.com/gke-tpu-topology", topology}};
     case Kind::kGpu:
+      // Only its type tells a part of a GPU from a whole one.
+      if (name.find('/') != std::string::npos) return {{"node.kubernetes.io/instance-type", type}};
       return {{"cloud.google.com/gke-accelerator", accelerator}};
     case Kind::kCpu:
       return {{"node.kubernetes.io/instance-type", type}};
@@ -214,6 +242,20 @@ config::Named<std::string> Machine::node_labels() const {
       break;
   }
   return {};
+}
+
+Machine find_compute_type(const std::string& name, const std::string& topology) {
+  const Names parts = config::split(lowercase(name), "-");
+  const auto* generation = std::ranges::find(
+      kGenerations, parts[0] == "v5e" ? "v5litepod" : parts[0], &Generation::name);
+  const int64_t chips = parts.size() == 2 ? parse_count(parts[1]).value_or(0) : 0;
+  if (generation == kGenerations.end() || chips == 0 || chips > 1'000'000 ||
+      parts == Names{"v4", "8"})
+    return find_machine(name, topology);
+  if (chips == 8 && generation->cubes == 0)
+    return find_machine(fmt::format("{}8t", generation->type_prefix), topology);
+  return find_machine(fmt::format("{}-{}", generation->name, chips * generation->counted),
+                      topology);
 }
 
 Machine find_machine(const std::string& name, const std::string& topology) {

@@ -41,5 +41,7 @@ inline int64_t devices_per_chip(std::string_view generation) {
 // `name` is a machine type or a short name, and `topology` may be empty. Throws an InputError that
 // lists what there is.
 Machine find_machine(const std::string& name, const std::string& topology);
+// The same as gcluster reads it: a TPU's number counts chips, and eight flat ones are one host.
+Machine find_compute_type(const std::string& name, const std::string& topology);
 
 }  // namespace hone::launch

@@ -1,12 +1,16 @@
 #include "hone/launch/shipping.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <set>
 
 #include "hone/base/error.h"
 #include "hone/base/hash.h"
 #include "hone/base/strings.h"
 #include "hone/config/load.h"
 #include "hone/config/secrets.h"
+#include "hone/config/text_file.h"
 #include "hone/launch/secrets.h"
 
 namespace hone::launch {
@@ -130,6 +134,54 @@ class Shipment {
   size_t bytes_ = 0;
 };
 
+// Without hidden files, which hold keys and history, and what .dockerignore names.
+std::set<fs::path> files_of_folder(const JobSpec& job, const fs::path& folder) {
+  if (!fs::is_directory(folder)) job.refuse("folder", "no such folder; check the path");
+  config::Names rules = {"__pycache__", "*/__pycache__"};
+  if (const fs::path file = folder / ".dockerignore"; fs::exists(file)) {
+    for (const std::string& line : config::split(config::read_text_file(file), "\n")) {
+      if (!trim(line).empty() && !line.starts_with('#')) rules.emplace_back(trim(line));
+    }
+  }
+  const auto is_ignored = [&](const fs::path& name) {
+    bool ignored = false;
+    for (const std::string& rule : rules) {
+      const std::string pattern = (fs::path("/") / rule.substr(rule.starts_with('!') ? 1 : 0) / "")
+                                      .lexically_normal()
+                                      .parent_path();
+      const bool is_deep =
+          pattern.find("**") != std::string::npos || pattern.ends_with("__pycache__");
+      const std::string top = pattern.starts_with("/**/") ? pattern.substr(3) : pattern;
+      for (const std::string& form : {pattern, top}) {
+        if (fnmatch(form.c_str(), ("/" / name).c_str(), is_deep ? 0 : FNM_PATHNAME) == 0)
+          ignored = !rule.starts_with('!');
+      }
+    }
+    return ignored || name.filename().string().starts_with('.');
+  };
+  std::set<fs::path> names;
+  uintmax_t bytes = 0;
+  for (auto at = fs::recursive_directory_iterator(folder); at != fs::end(at); ++at) {
+    const fs::path name = at->path().lexically_relative(folder);
+    if (is_ignored(name)) {
+      at.disable_recursion_pending();
+    } else if (at->is_symlink()) {
+      job.refuse("folder",
+                 fmt::format("{} is a link; copy what it leads to, or list it in .dockerignore",
+                             name.string()));
+    } else if (at->is_regular_file()) {
+      names.insert(name);
+      bytes += at->file_size() + 2 * name.string().size() + 50;  // With its entry in the manifest.
+    }
+    if (bytes <= kMostShippedBytes) continue;
+    job.refuse("folder",
+               fmt::format("{} holds over {} bytes; leave some out in .dockerignore, or build an "
+                           "image and name it with --image",
+                           fs::absolute(folder).lexically_normal().string(), kMostShippedBytes));
+  }
+  return names;
+}
+
 void check_output(const std::string& folder, const std::vector<Mount>& mounts) {
   const Mount* mount = mount_holding(mounts, folder);
   if (is_remote(folder) || (mount != nullptr && mount->is_writable)) return;
@@ -147,7 +199,9 @@ void check_output(const std::string& folder, const std::vector<Mount>& mounts) {
 std::vector<Mount> read_mounts(const JobSpec& job) {
   std::vector<Mount> mounts;
   for (const std::string& text : job.keys.mounts) {
-    const std::string scheme = text.starts_with("gs://") ? "gs://" : "";
+    const std::string scheme = text.starts_with("gs://")
+                                   ? "gs://"
+                                   : std::string(text.starts_with(kFilestore) ? kFilestore : "");
     config::Names parts = config::split(text.substr(scheme.size()), ":");
     if (parts.size() == 2) parts.emplace_back("ro");
     if (parts.size() != 3 || parts[0].empty() || !parts[1].starts_with('/') ||
@@ -173,6 +227,10 @@ std::vector<Mount> read_mounts(const JobSpec& job) {
 config::Named<std::string> files_to_ship(const JobSpec& job, std::string_view folder) {
   Shipment shipment;
   for (const std::string& path : job.keys.files) shipment.add_file("job.files", path);
+  if (job.keys.folder) {
+    for (const fs::path& name : files_of_folder(job, *job.keys.folder))
+      shipment.add(kShippedApp / name, read_file(*job.keys.folder / name), name);
+  }
   if (!job.training) return shipment.files;
   const std::vector<Mount> mounts = read_mounts(job);
   config::Config remote = *job.training;

@@ -8,10 +8,15 @@ namespace hone::launch {
 inline constexpr const char* kShippedFolder = "/hone";
 inline constexpr const char* kShippedConfig = "config.yaml";
 
+// Below it, the files of job.folder.
+inline constexpr const char* kShippedApp = "app";
+inline constexpr std::string_view kFilestore = "filestore://";
+
 inline bool is_remote(std::string_view path) { return path.find("://") != std::string_view::npos; }
 
 struct Mount {
-  std::string source;  // gs://bucket/folder, /host/path or a claim's name.
+  std::string
+      source;  // gs://bucket/folder, filestore://server/share, /host/path or a claim's name.
   std::string folder;
   bool is_writable = false;
 };

@@ -14,6 +14,7 @@
 #include "hone/config/xla_rules.h"
 #include "hone/config/yaml.h"
 #include "hone/launch/quantities.h"
+#include "hone/launch/request.h"
 #include "hone/launch/secrets.h"
 
 namespace hone::launch {
@@ -40,18 +41,21 @@ const config::Named<std::vector<Backend>>& users_of_keys() {
       {"secrets", {kKubernetes, kTpuVm}},
       {"mounts", {kKubernetes}},
       {"files", {kKubernetes, kTpuVm}},
+      {"folder", {kKubernetes}},
       {"cluster", {kKubernetes}},
       {"project", {kKubernetes, kTpuVm}},
       {"location", {kKubernetes, kTpuVm}},
       {"runtime", {kTpuVm}},
       {"kubernetes", {kKubernetes}},
       {"pathways", {kKubernetes}},
-      {"slurm", {kSlurm}}};
+      {"slurm", {kSlurm}},
+      {"tpu_vm", {kTpuVm}}};
   return users;
 }
 
 Backend implied_backend(const config::Job& keys) {
   if (keys.slurm) return Backend::kSlurm;
+  if (keys.tpu_vm) return Backend::kTpuVm;
   const bool is_cluster =
       keys.image || keys.machine || keys.cluster || keys.kubernetes || keys.pathways;
   return is_cluster ? Backend::kKubernetes : Backend::kLocal;
@@ -76,6 +80,18 @@ void check_image(const JobSpec& job) {
   if (image.empty() || image[0] == '-' || !std::ranges::all_of(image, is_plain)) {
     job.refuse("image", "not an image's name; write it in ASCII, like REGISTRY/PATH:TAG");
   }
+}
+
+// xpk and gcluster build the current folder into a base image. hone sends it along.
+void settle_folder(JobSpec& job) {
+  const std::string origin = job.keys.image ? job.source.find("image")->origin : "";
+  if (job.training && origin == kBorrowedDefault) job.keys.image.reset();
+  const bool is_base =
+      origin == kBorrowedDefault || origin.starts_with("--base-") || origin == "-B";
+  if (is_base && job.keys.command && !job.keys.folder && job.backend() == Backend::kKubernetes)
+    job.keys.folder = ".";
+  if (job.keys.folder && !job.keys.command)
+    job.refuse("folder", "only a command runs in it; list a config's files under job.files");
 }
 
 void check_program(const JobSpec& job) {
@@ -133,7 +149,11 @@ void size_hosts(JobSpec& job) {
   const config::Job& keys = job.keys;
   if (keys.topology && !keys.machine) job.refuse("topology", "name the TPU too, with --machine");
   try {
-    if (keys.machine) job.machine = find_machine(*keys.machine, keys.topology.value_or(""));
+    if (keys.machine) {
+      const auto find =
+          job.source.find("machine")->origin == "--compute-type" ? find_compute_type : find_machine;
+      job.machine = find(*keys.machine, keys.topology.value_or(""));
+    }
   } catch (const InputError& error) {
     job.refuse("machine", error.what());
   }
@@ -197,6 +217,7 @@ JobSpec::JobSpec(Place place, std::string job_name, std::optional<config::Config
     : Place(std::move(place)), name(std::move(job_name)), training(std::move(config)) {
   size_hosts(*this);
   check_program(*this);
+  settle_folder(*this);
   if (name.empty()) refuse("name", "missing; name the job with --name");
   if (const auto problem = name_problem(name)) refuse("name", *problem);
   if (training) machine.is_tpu() ? settle_for_tpus(*this) : check_mesh(*this);

@@ -12,6 +12,8 @@ namespace hone::launch {
 
 inline constexpr int kBadInputStatus = 2;
 inline constexpr int kStoppedStatus = 75;
+// The hosts of a training run prove to each other that they have the same.
+inline constexpr const char* kRunSecret = "HONE_RUN_SECRET";
 
 // The `job` section with its back end decided. It is all that the verbs but `submit` need.
 struct Place {

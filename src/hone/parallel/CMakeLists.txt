@@ -1,6 +1,7 @@
 hone_layer(parallel
-  SOURCES agreement.cpp group.cpp host_link.cpp hosts.cpp mesh.cpp network.cpp pass_scheduler.cpp
-          placement.cpp remote_folder.cpp shape.cpp sharded_weights.cpp supervisor.cpp transport.cpp
+  SOURCES agreement.cpp connection.cpp group.cpp host_link.cpp hosts.cpp mesh.cpp network.cpp pass_scheduler.cpp
+          placement.cpp remote_folder.cpp secret.cpp shape.cpp sharded_weights.cpp store_server.cpp
+          supervisor.cpp transport.cpp
           worker.cpp worker_group.cpp
   PUBLIC hone::ops hone::config)
 target_precompile_headers(hone_parallel REUSE_FROM hone_ops)

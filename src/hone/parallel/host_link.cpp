@@ -32,11 +32,20 @@ struct HostLink::State {
     is_told = own == report;
   }
 
+  bool has_heard_all() {
+    const std::scoped_lock lock(mutex);
+    return std::none_of(reports.begin() + 1, reports.end(), std::mem_fn(&Json::is_null));
+  }
+
   void talk(const Hosts& hosts, int listener) {
     try {
       Store store(hosts, listener);
-      while (!is_over) {
+      for (bool is_listening = listener >= 0; !is_over;) {
         if (hosts.count > 1) talk_once(store, hosts);
+        if (is_listening && has_heard_all() && store.find(kAllConnected)) {
+          store.stop_listening();
+          is_listening = false;
+        }
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
       }
     } catch (const std::exception&) {

@@ -10,6 +10,9 @@
 
 namespace hone::parallel {
 
+// The store has this key once every worker is connected to it.
+inline constexpr const char* kAllConnected = "all are connected";
+
 // Carries reports between the supervisors: the first host hears all, and the others hear the first.
 // It talks on a thread of its own, since a cut link makes a call wait forever.
 class HostLink {

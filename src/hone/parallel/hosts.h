@@ -19,6 +19,7 @@ struct Hosts {
   bool launcher_serves_store = false;
   int slices = 1;       // Of TPUs, each with as many of the hosts.
   std::string attempt;  // Tells a launcher's restarts apart.
+  std::string secret;   // supervise() finds it.
 
   // From the variables of torchrun, a JobSet, srun or a TPU slice. A bad one is an InputError.
   // Where none is set, `ask_tpu_vm` may give values for a TPU VM's.

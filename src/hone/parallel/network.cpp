@@ -1,5 +1,6 @@
 #include "hone/parallel/network.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 #include <memory>
 
 #include "hone/base/error.h"
+#include "hone/base/os/calls.h"
 
 namespace hone::parallel {
 namespace {
@@ -60,13 +62,45 @@ int listen_on(const char* name, int port) {
 }  // namespace
 
 Listener Listener::open(const Hosts& hosts) {
-  int descriptor = listen_on(hosts.are_one_machine ? "127.0.0.1" : "::", hosts.port);
-  if (descriptor < 0 && !hosts.are_one_machine) descriptor = listen_on("0.0.0.0", hosts.port);
+  const int wanted = hosts.launcher_serves_store ? 0 : hosts.port;
+  int descriptor = listen_on(hosts.are_one_machine ? "127.0.0.1" : "::", wanted);
+  if (descriptor < 0 && !hosts.are_one_machine) descriptor = listen_on("0.0.0.0", wanted);
   if (descriptor < 0) {
     throw Error("cannot listen on port {}: {}; set MASTER_PORT to a free one on every host",
                 hosts.port, std::strerror(errno));
   }
   return {descriptor, own_end(descriptor).second};
+}
+
+int port_of(int socket) { return own_end(socket).second; }
+
+int connect_to(const std::string& name, int port) {
+  const Addresses all = addresses_of(name, port, SOCK_STREAM);
+  for (const addrinfo* next = all.get(); next != nullptr; next = next->ai_next) {
+    const int descriptor = socket(next->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (descriptor < 0) continue;
+    const timeval patience{.tv_sec = 10};
+    setsockopt(descriptor, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (connect(descriptor, next->ai_addr, next->ai_addrlen) == 0) return descriptor;
+    close(descriptor);
+  }
+  return -1;
+}
+
+std::vector<int> listening_sockets() {
+  std::vector<int> sockets = os::open_descriptors();
+  std::erase_if(sockets, [](int descriptor) {
+    int listens = 0;
+    socklen_t size = sizeof listens;
+    return getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0;
+  });
+  return sockets;
+}
+
+void stop_listening_on(int socket) {
+  const int nothing = ::open("/dev/null", O_RDONLY | O_CLOEXEC);
+  dup2(nothing, socket);
+  close(nothing);
 }
 
 std::string address_toward(const std::string& name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "hone/parallel/hosts.h"
 
@@ -13,6 +14,15 @@ struct Listener {
 
   static Listener open(const Hosts& hosts);
 };
+
+int port_of(int socket);
+// -1 if nobody answers there now.
+int connect_to(const std::string& name, int port);
+
+// Of this process.
+std::vector<int> listening_sockets();
+// For a socket of a library that has no call for this. Its descriptor stays taken.
+void stop_listening_on(int socket);
 
 // This machine's address on the way to `name`; nothing is sent. Empty if there is no way.
 std::string address_toward(const std::string& name);

@@ -8,6 +8,7 @@
 #include "hone/base/signals.h"
 #include "hone/parallel/host_link.h"
 #include "hone/parallel/network.h"
+#include "hone/parallel/secret.h"
 #include "hone/parallel/worker_group.h"
 
 namespace hone::parallel {
@@ -178,7 +179,7 @@ class Supervisor {
       }
       return {Ending::kFailed,
               fmt::format("host {} ({}) did not join at {} port {} within {} s; start it, check "
-                          "MASTER_ADDR, or raise mesh.timeout_seconds",
+                          "MASTER_ADDR and HONE_RUN_SECRET, or raise mesh.timeout_seconds",
                           host, ranks, job_.hosts.address, job_.hosts.port,
                           timeout_ / kTicksPerSecond)};
     }
@@ -216,10 +217,9 @@ class Supervisor {
 
 void supervise(Job job) {
   Listener listener;
-  if (job.hosts.index == 0 && !job.hosts.launcher_serves_store) {
-    listener = Listener::open(job.hosts);
-    job.hosts.port = listener.port;
-  }
+  job.hosts.secret = find_secret(job.hosts.count);
+  if (job.hosts.index == 0) listener = Listener::open(job.hosts);
+  if (job.hosts.index == 0 && !job.hosts.launcher_serves_store) job.hosts.port = listener.port;
   const StopSignals signals;  // The workers inherit it.
   const auto [ending, message] = Supervisor(job, listener.descriptor).watch();
   if (ending == Ending::kDone) return;

@@ -1,14 +1,21 @@
 #include "hone/parallel/transport.h"
 
 #define USE_C10D_GLOO
+#include <ATen/ops/from_blob.h>
 #include <c10/util/Logging.h>
 #include <c10/util/accumulate.h>
+#include <nlohmann/json.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include <mutex>
+
+#include "hone/base/crypto.h"
 #include "hone/base/strings.h"
 #include "hone/ops/backend.h"
+#include "hone/parallel/network.h"
+#include "hone/parallel/store_server.h"
 
 namespace hone::parallel {
 namespace {
@@ -184,9 +191,95 @@ class StagedTransport final : public Transport {
   Transport& on_cpu_;
 };
 
+// A StoreServer, as c10d's groups want to see it. Its waits have no limit.
+class ServedStore final : public c10d::Store {
+ public:
+  using Bytes = std::vector<uint8_t>;
+  using Keys = std::vector<std::string>;
+  using enum StoreServer::Verb;
+
+  struct Line {
+    std::unique_ptr<Connection> connection;
+    std::mutex mutex;
+  };
+
+  explicit ServedStore(std::shared_ptr<Line> line) : Store(kForever), line_(std::move(line)) {}
+
+  c10::intrusive_ptr<c10d::Store> clone() override {
+    return c10::make_intrusive<ServedStore>(line_);
+  }
+  void set(const std::string& key, const Bytes& value) override {
+    ask({kSet, key, text_of(value)});
+  }
+  Bytes get(const std::string& key) override { return bytes_of(ask({kGet, key})); }
+  Bytes compareSet(const std::string& key, const Bytes& expected, const Bytes& wanted) override {
+    return bytes_of(ask({kCompareSet, key, text_of(expected), text_of(wanted)}));
+  }
+  int64_t add(const std::string& key, int64_t value) override {
+    return std::stoll(ask({kAdd, key, value}).get<std::string>());
+  }
+  bool deleteKey(const std::string& key) override { return ask({kDelete, key}); }
+  bool check(const Keys& keys) override {
+    return std::ranges::all_of(keys,
+                               [&](const std::string& key) { return ask({kHas, key}) == true; });
+  }
+  int64_t getNumKeys() override { return ask({kCount, ""}); }
+  void wait(const Keys& keys) override {
+    for (const std::string& key : keys) get(key);
+  }
+  void wait(const Keys& keys, const std::chrono::milliseconds& /*timeout*/) override { wait(keys); }
+
+ private:
+  static std::string text_of(const Bytes& bytes) { return {bytes.begin(), bytes.end()}; }
+  static Bytes bytes_of(const std::string& text) { return {text.begin(), text.end()}; }
+
+  Json ask(const Json& request) {
+    const std::scoped_lock lock(line_->mutex);
+    line_->connection->send(request);
+    return line_->connection->receive();
+  }
+
+  std::shared_ptr<Line> line_;
+};
+
+// torchrun's own store has the port that all hosts know, so it passes on ours.
+int port_from_launcher(const Hosts& hosts, int listener) {
+  return or_cut_off([&] {
+    const c10::intrusive_ptr<c10d::Store> store = c10::make_intrusive<c10d::TCPStore>(
+        hosts.address,
+        c10d::TCPStoreOptions{
+            .port = static_cast<uint16_t>(hosts.port), .waitWorkers = false, .timeout = kForever});
+    const std::string key = "hone's port " + hosts.attempt;
+    if (listener >= 0) store->set(key, std::to_string(port_of(listener)));
+    return std::stoi(store->get_to_str(key));
+  });
+}
+
+// Gloo takes whoever connects first for the member that it expects.
+void check_members(Transport& group, const Store::Member& member, const std::string& secret) {
+  std::string sent;
+  std::string expected;
+  for (int other = 0; other < member.size; ++other) {
+    sent += sign(secret, fmt::format("{} {} {}", member.group, member.rank, other));
+    expected += sign(secret, fmt::format("{} {} {}", member.group, other, member.rank));
+  }
+  std::string received(sent.size(), '\0');
+  const auto rows_of = [&](std::string& bytes) {
+    return Rows{
+        at::from_blob(bytes.data(), {member.size, std::ssize(bytes) / member.size}, at::kByte),
+        std::vector<int64_t>(member.size, 1)};
+  };
+  group.all_to_all(rows_of(sent), rows_of(received))();
+  if (!are_same_signatures(received, expected))
+    throw Error(
+        "a program without the run's secret has taken a process's place; start the run again");
+}
+
 }  // namespace
 
 struct Store::Impl {
+  std::optional<StoreServer> server;
+  std::string session_secret;  // No proof from an earlier start holds for it.
   c10::intrusive_ptr<c10d::Store> store;
 
   c10::intrusive_ptr<c10d::Store> below(const std::string& prefix) const {
@@ -197,15 +290,14 @@ struct Store::Impl {
 Store::Store(const Hosts& hosts, int listener) : impl_(std::make_unique<Impl>()) {
   // c10d warns of every retry and every closed connection, with a stack trace.
   if (!environment("TORCH_CPP_LOG_LEVEL")) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
-  const c10d::TCPStoreOptions options{
-      .port = static_cast<uint16_t>(hosts.port),
-      .isServer = listener >= 0,
-      .waitWorkers = false,
-      .timeout = kForever,
-      .masterListenFd = listener >= 0 ? std::optional(listener) : std::nullopt};
-  const std::string address = options.isServer ? "127.0.0.1" : hosts.address;
-  impl_->store = or_cut_off([&] { return c10::make_intrusive<c10d::TCPStore>(address, options); });
-  impl_->store = impl_->below("hone" + hosts.attempt);
+  const int port = hosts.launcher_serves_store ? port_from_launcher(hosts, listener) : hosts.port;
+  if (listener >= 0) impl_->server.emplace(listener, hosts.secret);
+  const auto line = std::make_shared<ServedStore::Line>();
+  line->connection = Connection::open(
+      listener >= 0 || hosts.are_one_machine ? "127.0.0.1" : hosts.address, port, hosts.secret);
+  impl_->store = c10::make_intrusive<ServedStore>(line);
+  if (listener >= 0) set("session", new_secret());
+  impl_->session_secret = sign(hosts.secret, wait_for("session"));
 }
 
 Store::~Store() = default;
@@ -224,16 +316,27 @@ std::optional<std::string> Store::find(const std::string& key) {
   return wait_for(key);
 }
 
+void Store::wait_for_all(int processes) {
+  if (impl_->store->add("arrivals", 1) == processes) set("all have arrived", "");
+  wait_for("all have arrived");
+}
+
+void Store::stop_listening() {
+  if (impl_->server) impl_->server->stop_listening();
+}
+
 std::unique_ptr<Transport> Store::join_on_cpu(const Member& member, const std::string& address) {
   using Gloo = c10d::ProcessGroupGloo;
   const auto options = Gloo::Options::create(kForever);
   const auto interface = environment("GLOO_SOCKET_IFNAME");
-  return or_cut_off([&] {
+  auto group = or_cut_off([&] {
     options->devices = {interface ? Gloo::createDeviceForInterface(*interface)
                                   : Gloo::createDeviceForHostname(address)};
     return std::make_unique<GlooTransport>(
         c10::make_intrusive<Gloo>(impl_->below(member.group), member.rank, member.size, options));
   });
+  check_members(*group, member, impl_->session_secret);
+  return group;
 }
 
 std::unique_ptr<Transport> Store::join_on_gpu(const Member& member, Transport& on_cpu,

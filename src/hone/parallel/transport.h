@@ -8,16 +8,11 @@
 
 #include "hone/base/error.h"
 #include "hone/ops/backend.h"
+#include "hone/parallel/connection.h"
 #include "hone/parallel/hosts.h"
 
 // All that hone asks of c10d, whose headers no other file includes.
 namespace hone::parallel {
-
-// Another process has gone, or the way to it.
-class CutOff : public Error {
- public:
-  using Error::Error;
-};
 
 // Returns once an operation is done or, on a GPU, once later kernels will find it done.
 using Wait = std::function<void()>;
@@ -61,13 +56,17 @@ class Store {
   void set(const std::string& key, std::string_view value);
   std::string wait_for(const std::string& key);
   std::optional<std::string> find(const std::string& key);
+  // Returns once that many processes have called it.
+  void wait_for_all(int processes);
+  // Where this process serves it: nobody joins from now on.
+  void stop_listening();
 
   struct Member {
     std::string group;  // A name of its own.
     int rank = 0;
     int size = 1;
   };
-  // Gloo, which listens on `address`.
+  // Gloo, which listens on `address`. Each pair of members then proves that it knows the secret.
   std::unique_ptr<Transport> join_on_cpu(const Member& member, const std::string& address);
   // NCCL, for the selected GPU. Without it, tensors go through memory and `on_cpu`. A wait for a
   // GPU looks like work to the supervisor, so this has a timeout of its own.

@@ -8,6 +8,7 @@
 #include "hone/base/log.h"
 #include "hone/base/signals.h"
 #include "hone/parallel/agreement.h"
+#include "hone/parallel/host_link.h"
 #include "hone/parallel/network.h"
 
 namespace hone::parallel {
@@ -43,18 +44,25 @@ std::unique_ptr<Mesh> join_mesh(const Job& job, int rank, Heartbeat& heartbeat, 
     if (rank == 0) store.set("terms", dump_json(job.terms));
     require_same(Json::parse(store.wait_for("terms")), Json::parse(dump_json(job.terms)), rank);
     address = own_address(job, rank, store);
+    store.wait_for_all(job.processes());  // So that Gloo's ports are open for a moment only.
+    if (rank == 0) store.set(kAllConnected, "");
   }
-  return std::make_unique<Mesh>(Mesh::Members{job.shape, job.controllers, job.hosts.count}, rank,
-                                &heartbeat, &store, [&](const Store::Member& member) {
-                                  const Waiting waiting(&heartbeat);
-                                  return Group::Links{
-                                      member.rank, member.size, store.join_on_cpu(member, address),
-                                      [&job, &store, member, longest](Transport& cpu) {
-                                        return store.join_on_gpu(
-                                            member, cpu, *job.device_collectives(), longest);
-                                      },
-                                      &heartbeat};
-                                });
+  const std::vector<int> inherited = listening_sockets();
+  auto mesh = std::make_unique<Mesh>(
+      Mesh::Members{job.shape, job.controllers, job.hosts.count}, rank, &heartbeat, &store,
+      [&](const Store::Member& member) {
+        const Waiting waiting(&heartbeat);
+        return Group::Links{member.rank, member.size, store.join_on_cpu(member, address),
+                            [&job, &store, member, longest](Transport& cpu) {
+                              return store.join_on_gpu(member, cpu, *job.device_collectives(),
+                                                       longest);
+                            },
+                            &heartbeat};
+      });
+  for (const int socket : listening_sockets()) {
+    if (std::ranges::count(inherited, socket) == 0) stop_listening_on(socket);
+  }
+  return mesh;
 }
 
 [[noreturn]] void end_as(Ending ending, std::string_view message, Heartbeat& heartbeat) {

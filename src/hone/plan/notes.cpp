@@ -17,7 +17,8 @@ std::vector<std::string> notes_on(const model::Model& model, const Resources& re
   }
   if (model.decoder.architecture().model_type == model::kOwnFamily) {
     notes.emplace_back(
-        "the model's blocks are not those of transformers, so only hone can load what it saves");
+        "the model's blocks are not those of transformers, so only hone can load what it saves; "
+        "`hone export` converts it where a family has the same mathematics");
   }
   const bool is_native =
       !resources.gpu.empty() || resources.is_compiled ||

@@ -40,7 +40,8 @@ RunFiles fetch_run_files(std::string address) {
   RunFiles files;
   const auto any = [](const fs::path& /*name*/) { return true; };
   for (const char* pattern : {"/*.jsonl", "/config.yaml"}) {
-    for (const fs::path& file : hub::fetch_data(address + pattern, any)) files.add(file);
+    for (const hub::DataFile& file : hub::list_data(address + pattern, any))
+      files.add(file.fetch());
   }
   return files;
 }

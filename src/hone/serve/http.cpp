@@ -6,9 +6,11 @@
 
 #include <cerrno>
 #include <cstring>
-#include <thread>
+#include <future>
 
 #include "hone/base/log.h"
+#include "hone/base/os/calls.h"
+#include "hone/base/stopwatch.h"
 #include "hone/base/strings.h"
 #include "hone/serve/api_error.h"
 
@@ -18,11 +20,47 @@ namespace {
 using Handling = httplib::Server::HandlerResponse;
 
 constexpr const char* kJsonType = "application/json";
-// Beyond these, a connection that finds no free thread is closed.
-constexpr size_t kMostWaitingConnections = 512;
+// Beside those that wait for answers: idle ones, slow ones and refusals. One more is closed.
+constexpr int64_t kSpareConnections = 768;
+constexpr double kSlowestUpload = 10'000;  // Bytes a second, after the first kStallSeconds.
 // The openai client drops an idle connection after 5 seconds. Closing first would race with it.
 constexpr time_t kIdleSeconds = 8;
 constexpr time_t kStallSeconds = 10;
+
+// In a pool, slow clients would keep the others waiting.
+class ThreadEach final : public httplib::TaskQueue {
+ public:
+  explicit ThreadEach(int64_t most) : most_(most) {}
+
+  bool enqueue(std::function<void()> serve) override {
+    std::erase_if(threads_, [](const std::future<void>& thread) {
+      return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    if (std::ssize(threads_) >= most_) return false;
+    try {
+      threads_.push_back(std::async(std::launch::async, std::move(serve)));
+      return true;
+    } catch (const std::system_error&) {
+      return false;
+    }
+  }
+
+  void shutdown() override { threads_.clear(); }
+
+ private:
+  int64_t most_;
+  std::vector<std::future<void>> threads_;
+};
+
+// The library waits for every request that has begun to arrive, however slowly it does.
+void cut_connections_on(int port) {
+  for (const int descriptor : os::open_descriptors()) {
+    std::string address;
+    int own_port = -1;
+    httplib::detail::get_local_ip_and_port(descriptor, address, own_port);
+    if (own_port == port) shutdown(descriptor, SHUT_RDWR);
+  }
+}
 
 HttpRequest head_of(const httplib::Request& request) {
   return {.method = request.method,
@@ -98,10 +136,14 @@ struct HttpServer::State {
   void post(const httplib::Request& request, httplib::Response& response,
             const httplib::ContentReader& read) const {
     HttpRequest whole = head_of(request);
+    const Stopwatch watch;
+    bool is_slow = false;
     const bool is_whole = read([&](const char* bytes, size_t count) {
       whole.body.append(bytes, count);
-      return std::ssize(whole.body) <= max_body_bytes;
+      is_slow = watch.seconds() > kStallSeconds + std::ssize(whole.body) / kSlowestUpload;
+      return !is_slow && std::ssize(whole.body) <= max_body_bytes;
     });
+    if (is_slow) throw ApiError({408}, "the body arrives too slowly; send it again");
     if (response.status == 413 || std::ssize(whole.body) > max_body_bytes) {
       response.status = 413;  // The library drops any body that goes with this one.
       return;
@@ -156,10 +198,7 @@ void HttpServer::serve_during(Handlers handlers, int64_t connections,
   State& state = *state_;
   state.handlers = std::move(handlers);
   httplib::Server& server = state.server;
-  // All at the start: a pool that grows can leave a connection waiting behind a long answer.
-  server.new_task_queue = [connections] {
-    return new httplib::ThreadPool(connections, connections, kMostWaitingConnections);
-  };
+  server.new_task_queue = [connections] { return new ThreadEach(connections + kSpareConnections); };
   server.set_pre_routing_handler(
       [&state](Request request, Response response) { return state.screen(request, response); });
   server.Get("/.*", [&state](Request request, Response response) {
@@ -181,12 +220,21 @@ void HttpServer::serve_during(Handlers handlers, int64_t connections,
           send_error(response, ApiError({500}, "{}", error.what()));
         }
       });
-  const std::jthread listener([&server](const std::stop_token& token) {
-    const std::stop_callback on_stop(token, [&server] { server.stop(); });
-    server.listen_after_bind();
-  });
+  const std::future<void> listener =
+      std::async(std::launch::async, [&server] { server.listen_after_bind(); });
   server.wait_until_ready();
-  work();
+  const auto stop = [&] {
+    server.stop();
+    if (listener.wait_for(std::chrono::seconds(2)) != std::future_status::ready)
+      cut_connections_on(state.port);
+  };
+  try {
+    work();
+  } catch (...) {
+    stop();
+    throw;
+  }
+  stop();
 }
 
 }  // namespace hone::serve

@@ -42,8 +42,8 @@ class HttpServer {
 
   std::string url() const;
 
-  // Serves that many connections at once on other threads, while `work` runs on this one. Returns
-  // once every handler has.
+  // Serves that many connections at once, and some to spare, on other threads, while `work` runs on
+  // this one. Returns once every handler has.
   void serve_during(Handlers handlers, int64_t connections, const std::function<void()>& work);
 
  private:

@@ -11,19 +11,19 @@ class DataTask : public train::Task {
  public:
   explicit DataTask(const train::TaskSetup& setup);
 
-  int64_t steps_per_epoch() const override { return sampler_.value().steps_per_epoch(); }
+  int64_t steps_per_epoch() const override;
   int64_t longest_row() const override;
-  std::string fingerprint() const override { return splits_.train.fingerprint(); }
+  std::string fingerprint() const override;
   bool divides_rows() const override { return true; }
   std::string evaluation_fingerprint() const override;
   int64_t memory(const model::Model& model) const override;
+  std::unique_ptr<train::Callback> make_callback() override;
 
  protected:
   const config::Config& config() const { return config_; }
   const data::Splits& splits() const { return splits_; }
-  std::vector<data::Example> examples(int64_t step) const {
-    return sampler_.value().examples(config_.data.reuse_batch ? 1 : step);
-  }
+  std::vector<data::Example> examples(int64_t step) const;
+  int64_t longest_training_row() const;
   Random dropout_noise(int64_t step) const {
     return Random(config_.seed).fork("dropout").fork(step);
   }

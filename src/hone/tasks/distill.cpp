@@ -48,7 +48,7 @@ Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
   const config::Distill& keys = config().distill.value();
   const model::Decoder shapes = load_teacher(keys, formats::Content::kShapes);
   check_tokens(setup, shapes.architecture());
-  if (splits().train.stats().longest > shapes.architecture().max_positions) {
+  if (longest_training_row() > shapes.architecture().max_positions) {
     throw InputError("distill.teacher: {} has only {} positions; set data.max_length to that",
                      keys.teacher, shapes.architecture().max_positions);
   }

@@ -8,16 +8,16 @@
 #include "hone/formats/checkpoint.h"
 #include "hone/hub/runs.h"
 #include "hone/train/run.h"
+#include "hone/train/run_folder.h"
 
 namespace hone::train {
 
-// Decides when a checkpoint is due, writes and uploads it, and only then removes the old ones.
+// Decides when a checkpoint is due, and writes it.
 class CheckpointWriter {
  public:
-  // `publish` follows each write, on the same thread.
-  CheckpointWriter(config::Checkpoint config, hub::RunLayout run,
-                   std::function<void()> publish = {})
-      : config_(std::move(config)), run_(std::move(run)), publish_(std::move(publish)) {}
+  // Only the leader has a `folder`.
+  CheckpointWriter(config::Checkpoint config, hub::RunLayout run, RunFolder* folder)
+      : config_(std::move(config)), run_(std::move(run)), folder_(folder) {}
 
   bool is_due(int64_t step) const;
 
@@ -28,18 +28,19 @@ class CheckpointWriter {
   // The same two for a run on a mesh, whose processes all call it with their pieces.
   void write_together(const Run& run, formats::Checkpoint pieces, bool in_background);
 
-  // Both throw what a write in the background threw.
+  // They throw what a write or an upload in the background threw.
   void poll();
   void wait();
+  void wait_for_uploads();
 
  private:
-  void write_and_rotate(const formats::Checkpoint& checkpoint, int64_t step) const;
+  void prepare();
+  void write_alone(const formats::Checkpoint& checkpoint, int64_t step) const;
   void explain_failure(int64_t step, const std::function<void()>& write) const;
-  void publish_and_rotate(int64_t step) const;
 
   config::Checkpoint config_;
   hub::RunLayout run_;
-  std::function<void()> publish_;
+  RunFolder* folder_;
   Stopwatch since_last_;
   std::future<void> pending_;  // Destroying it waits, so an error elsewhere loses no checkpoint.
 };

@@ -67,7 +67,7 @@ Loop::Loop(Parts parts)
       saved_step_(
           run_.mesh.broadcast(fs::exists(run_.folder.checkpoint(run_.step)) ? run_.step : -1)),
       finished_step_(run_.step),
-      writer_(run_.config.checkpoint, run_.folder, std::move(parts.publish)) {}
+      writer_(run_.config.checkpoint, run_.folder, parts.folder) {}
 
 void Loop::begin() {
   call(&Callback::on_start);
@@ -88,7 +88,7 @@ void Loop::run() {
       run_.step = finished_step_;
       synchronize();
       if (is_stopped_) break;  // The signal may have caused it.
-      save(/*in_background=*/false);
+      save_now();
       throw Error("{}; the run is saved at step {}, and the same command resumes it", error.what(),
                   run_.step);
     }
@@ -236,10 +236,21 @@ Metrics Loop::apply_gradients() {
 
 bool Loop::end() {
   if (run_.is_ending() && !run_.config.checkpoint.at_end) saved_step_ = run_.step;
-  save(/*in_background=*/false);
-  if (!run_.is_ending()) return false;
+  if (!run_.is_ending()) {
+    save_now();
+    return false;
+  }
+  save(/*in_background=*/false);  // The final model's upload follows, and waits for both.
   call(&Callback::on_finish);
   return true;
+}
+
+void Loop::save_now() {
+  save(/*in_background=*/false);
+  run_.mesh.with_long_timeout([&] {
+    writer_.wait_for_uploads();
+    run_.mesh.barrier();
+  });
 }
 
 void Loop::between_steps() {

@@ -18,7 +18,7 @@ class Loop {
     ModelRunner runner;
     Progress progress;
     bool saves_in_background = true;
-    std::function<void()> publish;
+    RunFolder* folder = nullptr;  // The leader's.
   };
 
   explicit Loop(Parts parts);
@@ -35,7 +35,8 @@ class Loop {
   // The rest of the step: the update, the callbacks, and an evaluation or checkpoint that is due.
   Metrics apply_gradients();
   // Of the last whole step.
-  void save_now() { save(/*in_background=*/false); }
+  // It returns once a bucket has it too.
+  void save_now();
   // Saves, and is true if the run has come to its end.
   bool end();
 

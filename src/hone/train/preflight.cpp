@@ -6,6 +6,7 @@
 #include "hone/base/log.h"
 #include "hone/config/defaults.h"
 #include "hone/data/splits.h"
+#include "hone/data/stream/stream.h"
 #include "hone/formats/initial.h"
 #include "hone/model/sharding.h"
 #include "hone/plan/fit.h"
@@ -28,7 +29,16 @@ config::Config settle(config::Config& config, RunStore& store) {
   }
   if (resume == nullptr) return config;
   refuse_changes(config, resume->progress, store.is_finished());
-  return pin_sources(config, resume->progress);
+  config::Config pinned = pin_sources(config, resume->progress);
+  const bool was_streamed = data::was_streamed(resume->progress.data_fingerprint);
+  if (pinned.data.stream.value_or(was_streamed) != was_streamed) {
+    throw InputError(
+        "data.stream: the run in {} began with {}, which gives another order; remove the key or "
+        "choose another output_dir",
+        config.output_dir, was_streamed);
+  }
+  pinned.data.stream = was_streamed;
+  return pinned;
 }
 
 std::optional<text::Tokenizer> tokenizer_of_run(const config::Config& config,

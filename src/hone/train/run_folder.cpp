@@ -182,20 +182,58 @@ void RunFolder::begin(const text::Tokenizer* tokenizer, bool resumes) {
   }
 }
 
-void RunFolder::finish(const model::Model& model, const text::Tokenizer* tokenizer) const {
+void RunFolder::publish() {
+  hub::RunMark mark(layout_.root);
+  for (const fs::path& folder : folders_of_attempt()) mark.close(folder);
+  if (!mirror_) return;
+  uploader_.emplace(*mirror_, config_.output_dir, config_.checkpoint.keep, [this] { rotate(); });
+  uploader_->request(0);
+  wait_for_uploads();
+}
+
+void RunFolder::finish(const model::Model& model, const text::Tokenizer* tokenizer) {
+  make_room();
   StagedFolder staged(layout_.final_model());
   formats::save(model, tokenizer, staged.path());
   staged.commit();
-  publish();
+  if (uploader_) uploader_->request(0);
+  wait_for_uploads();
 }
 
-void RunFolder::publish() const {
-  // The first call follows the writing of these.
-  std::call_once(has_closed_folders_, [&] {
-    hub::RunMark mark(layout_.root);
-    for (const fs::path& folder : folders_of_attempt()) mark.close(folder);
-  });
-  if (mirror_) mirror_->push(config_.checkpoint.keep);
+void RunFolder::make_room() {
+  if (!uploader_) return;
+  const std::vector<int64_t> steps = layout_.saved_steps();
+  if (steps.empty()) return;
+  std::error_code unknown;
+  uintmax_t needed = 0;
+  for (const auto& file : fs::directory_iterator(layout_.checkpoint(steps.back()), unknown))
+    needed += file.is_regular_file() ? file.file_size() : 0;
+  if (fs::space(layout_.root, unknown).available >= needed + needed / 8) return;
+  log::warn(
+      "{} has no room for another checkpoint, so the run waits until {} has those that are there",
+      layout_.root.string(), config_.output_dir);
+  wait_for_uploads();
+  mirror_->drop_uploaded_checkpoints();
+}
+
+void RunFolder::add_checkpoint(int64_t step) { uploader_ ? uploader_->request(step) : rotate(); }
+
+void RunFolder::poll_uploads() {
+  if (uploader_) uploader_->poll();
+}
+
+void RunFolder::wait_for_uploads() {
+  if (uploader_) uploader_->wait(60 * config_.checkpoint.outage_minutes);
+}
+
+void RunFolder::rotate() const {
+  const int64_t keep = config_.checkpoint.keep;
+  const std::vector<int64_t> steps = layout_.saved_steps();
+  for (int64_t i = 0; keep > 0 && i < std::ssize(steps) - keep; ++i) {
+    // A folder without a manifest may be another program's.
+    const fs::path folder = layout_.checkpoint(steps[i]);
+    if (fs::exists(folder / hub::kManifest)) remove_own_folder(folder, hub::is_checkpoint_file);
+  }
 }
 
 }  // namespace hone::train

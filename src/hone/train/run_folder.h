@@ -1,11 +1,11 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "hone/hub/runs.h"
 #include "hone/hub/stores/mirror.h"
 #include "hone/train/progress.h"
+#include "hone/train/uploader.h"
 
 namespace hone::train {
 
@@ -30,9 +30,18 @@ class RunFolder {
   std::optional<Resume> find_resume();
 
   void begin(const text::Tokenizer* tokenizer, bool resumes);
-  void finish(const model::Model& model, const text::Tokenizer* tokenizer) const;
-  // Brings a bucket up to date. One thread at a time may call it.
-  void publish() const;
+  // Follows the first writes, and returns once a bucket has them.
+  void publish();
+  void finish(const model::Model& model, const text::Tokenizer* tokenizer);
+
+  // If the disk has no room for another checkpoint, this waits until a bucket has those that are
+  // here, and removes them.
+  void make_room();
+  // Removes the old checkpoints. A bucket gets the new one in the background.
+  void add_checkpoint(int64_t step);
+  // Both throw what an upload threw.
+  void poll_uploads();
+  void wait_for_uploads();
 
  private:
   std::optional<int64_t> newest_untried_step() const;
@@ -42,13 +51,14 @@ class RunFolder {
   void refuse_inputs_in_run(const Json& value, const std::string& key) const;
   void check_fresh_start() const;
   void clear_unsaved_attempt() const;
+  void rotate() const;
 
   const config::Config& config_;
   std::unique_ptr<hub::RunMirror> mirror_;
   hub::RunLayout layout_;
   std::optional<File> lock_;
   std::vector<int64_t> damaged_steps_;
-  mutable std::once_flag has_closed_folders_;
+  std::optional<Uploader> uploader_;
 };
 
 }  // namespace hone::train

@@ -20,8 +20,8 @@ class RunStore {
 
   // The first writes. The leader calls `add_files` before any of them leave its machine.
   void begin(const text::Tokenizer* tokenizer, const std::function<void()>& add_files);
-  // The leader alone.
-  void publish() { folder_->publish(); }
+  // Null but in the leader.
+  RunFolder* folder() { return folder_ ? &*folder_ : nullptr; }
   void finish(const model::Model& model, const text::Tokenizer* tokenizer);
 
  private:

@@ -234,7 +234,7 @@ Loop& Session::start() {
   loop_ = std::make_unique<Loop>(Loop::Parts{state.run, preflight_->task(), callbacks_,
                                              make_schedule(config_.schedule, progress.last_step),
                                              runner, progress, state.resources.saves_in_background,
-                                             [this] { store_->publish(); }});
+                                             store_->folder()});
   return *loop_;
 }
 

@@ -149,9 +149,7 @@ def test_bf16_changes_each_weight_as_the_cpu_does_in_fp32(case, gpu, tmp_path):
     keys = {"train": {"steps": 2}, "schedule": {"name": "constant", "warmup_steps": 0}}
     keys |= {"model": {"lora": lora}}
     keys = merged(merged(DESCENT, keys), sections)
-    on_cpu = Run(tmp_path, "cpu", source=start, **keys).train(
-        "device=cpu", "mesh={fsdp: 1, tp: 1}"
-    )
+    on_cpu = Run(tmp_path, "cpu", source=start, **keys).train("device=cpu", "mesh={fsdp: 1, tp: 1}")
     on_gpu = Run(tmp_path, "gpu", source=start, **keys).train("train.precision=auto", env=gpu)
     assert "bf16" in on_gpu.stderr
     assert "replaced" not in on_gpu.stderr

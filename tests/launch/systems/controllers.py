@@ -38,6 +38,7 @@ def jobs_of(jobset, attempt=0):
         for index in range(group["replicas"]):
             marks = {
                 "jobset-name": name,
+                "jobset-uid": jobset["metadata"].get("uid", "none"),
                 "replicatedjob-name": group["name"],
                 "replicatedjob-replicas": group["replicas"],
                 "job-index": index,

@@ -111,7 +111,8 @@ data::Dataset read_rows(Draft draft, const text::Tokenizer* tokenizer, data::Mod
   config::Config config = draft.resolve();
   config.data.eval_fraction = 0;
   const auto threads = static_cast<int>(config.train.threads.value_or(usable_cores()));
-  return data::load_splits(config, tokenizer, limits, threads).train;
+  const data::Splits splits = data::load_splits(config, tokenizer, limits, threads);
+  return splits.stream ? data::read_splits(config, tokenizer, limits, threads).train : splits.train;
 }
 
 struct Fit {

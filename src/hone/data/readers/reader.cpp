@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "hone/base/error.h"
+#include "hone/base/extensions.h"
 #include "hone/base/strings.h"
 #include "hone/data/readers/byte_stream.h"
 #include "hone/data/readers/formats.h"
@@ -84,15 +85,10 @@ bool is_textual(Format format) { return format <= Format::kTsv; }
 bool holds_tokens(Format format) { return format >= Format::kHdf5; }
 
 std::optional<Format> format_of(const fs::path& path) {
-  std::string extension = lowercase(path.extension().string());
-  const bool compressed = extension == ".gz" || extension == ".zst" || extension == ".zstd";
-  if (compressed) extension = lowercase(path.stem().extension().string());
+  const std::string extension = format_extension(path);
   for (const auto& [known, format] : kExtensions) {
-    const bool has_records = format == Format::kTfRecord || format == Format::kArrayRecord;
-    // As in c4-train.tfrecord-00000-of-01024.
-    const bool is_shard = has_records && extension.starts_with(std::string(known) + "-");
     const bool may_be_compressed = is_textual(format) || format == Format::kTfRecord;
-    if ((extension == known || is_shard) && (may_be_compressed || !compressed)) return format;
+    if (extension == known && (may_be_compressed || !is_named_compressed(path))) return format;
   }
   return std::nullopt;
 }

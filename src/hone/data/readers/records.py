@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 LONGEST_RECORD = 8 << 20  # As JSON it may be six times as long, and must fit in one answer.
 BYTES_AT_ONCE = 1 << 20
 # An Example has only lists. One of a single value is that value, except in these.
-LISTS = {"input_ids", "labels", "attention_mask", "ids"}
+LISTS = {"input_ids", "labels", "attention_mask"}
 
 REPEATED = "label: LABEL_REPEATED"
 SCHEMA = f"""
@@ -52,16 +52,22 @@ def tf_records(path: str) -> Iterator[bytes]:
         crc = google_crc32c.value(content[:size])
         masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
         if struct.pack("<I", masked) != content[size:]:
-            raise ValueError("the checksum is wrong; copy the file again, if it is a TFRecord")
+            raise ValueError(
+                "the checksum is wrong; copy the file again or, if it was written with ZLIB "
+                "compression, write it with GZIP"
+            )
         return content[:size]
 
     with open(path, "rb") as stored:
         is_gzip = stored.peek(3)[:3] == b"\x1f\x8b\x08"
         file = gzip.GzipFile(fileobj=stored) if is_gzip else stored
-        while file.peek(1):
-            (size,) = struct.unpack("<Q", checked(8))
-            check_size(size)
-            yield checked(size)
+        try:
+            while file.peek(1):
+                (size,) = struct.unpack("<Q", checked(8))
+                check_size(size)
+                yield checked(size)
+        except EOFError:
+            raise ValueError("the file is cut short; copy it again") from None
 
 
 def array_records(path: str) -> Iterator[bytes]:

@@ -24,8 +24,8 @@ Json hub_source(const Section& keys, const char* files, const char* split_key) {
   std::string source = is_local ? path : "hf://datasets/" + path;
   if (keys.has("hf_data_dir")) source += "/" + keys.text("hf_data_dir");
   if (keys.has(files)) return source + "/" + keys.text(files);
-  if (is_local) return source;
-  source += "?split=" + (keys.has(split_key) ? keys.text(split_key) : "validation");
+  if (is_local && !fs::is_directory(source, ignored)) return source;
+  source += "?split=" + (keys.has(split_key) ? whole_split(keys, split_key) : "validation");
   return keys.has("hf_name") ? source + "&subset=" + keys.text("hf_name") : source;
 }
 
@@ -43,7 +43,7 @@ Json real_source(const Section& keys, const std::string& type, bool is_training)
     return keys.text(files);
   }
   const char* name = is_training ? "dataset_name" : "eval_dataset_name";
-  const std::string part = keys.text(is_training ? "train_split" : "eval_split");
+  const std::string part = whole_split(keys, is_training ? "train_split" : "eval_split");
   if (keys.has(
           "dataset_path")) {  // As TFDS lays it out: c4/en/3.1.0/c4-train.tfrecord-00000-of-01024
     const Names and_version = split(keys.text(name), ":");
@@ -80,6 +80,11 @@ std::string usual_tokenizer(const std::string& name) {
 void add_columns(const Section& keys, Json& config) {
   const Names columns = keys.texts("train_data_columns");
   Json& data = config["data"];
+  if (!keys.flag("tokenize_train_data") && (config["task"] == "dpo" || keys.flag("use_sft"))) {
+    keys.refuse("tokenize_train_data",
+                "prompts and answers must be text; or give hone's own task rows with `input_ids` "
+                "and `labels`");
+  }
   if (config["task"] == "dpo") {
     if (columns.size() != 2 && columns.size() != 3)
       keys.refuse("train_data_columns", "name the chosen and the rejected, after any prompt");
@@ -114,6 +119,13 @@ void add_columns(const Section& keys, Json& config) {
 }
 
 }  // namespace
+
+std::string whole_split(const Section& keys, const char* key) {
+  std::string name = keys.text(key);
+  if (name.find_first_of("[+") != std::string::npos)
+    keys.refuse(key, "hone reads one whole split; name it, and set data.max_rows for a part");
+  return name;
+}
 
 void add_tokenizer(const Section& keys, Json& config) {
   Translation& translation = keys.translation();

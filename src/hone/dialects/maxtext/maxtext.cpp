@@ -50,10 +50,14 @@ MeshSizes read_mesh(const Section& keys) {
 }
 
 void add_model(const Section& keys, const Json& architecture, Json& config) {
+  const std::string run_folder = config["output_dir"];
   Json& model = config["model"];
   const bool is_replaced = keys.translation().overridden("model.source") != nullptr ||
                            keys.translation().overridden("model.architecture") != nullptr;
-  model = is_replaced ? Json{{"architecture", architecture}} : read_start(keys, architecture);
+  const Node* output_dir = keys.translation().overridden("output_dir");
+  model = is_replaced ? Json{{"architecture", architecture}}
+                      : read_start(keys, architecture,
+                                   output_dir != nullptr ? output_dir->text : run_folder);
   add_lora(keys, architecture, model);
   if (keys.integer("num_experts", 1) > 1 && config["task"] != "dpo" && config["task"] != "grpo") {
     const double weight = keys.number("load_balance_loss_weight");

@@ -48,9 +48,11 @@ std::string hub_id_of(const std::string& name);
 
 Json architecture_of(const Section& keys);
 // The keys of `model` that say what a run starts from.
-Json read_start(const Section& keys, const Json& architecture);
+Json read_start(const Section& keys, const Json& architecture,
+                const std::optional<fs::path>& resumed);
 
 void add_data(const Section& keys, int64_t devices, Json& config);
+std::string whole_split(const Section& keys, const char* key);
 void add_tokenizer(const Section& keys, Json& config);
 
 Json read_rates(const Section& keys);

@@ -22,10 +22,15 @@ std::vector<ModuleName> linear_modules(const Json& architecture) {
 
 }  // namespace
 
-Json read_start(const Section& keys, const Json& architecture) {
+Json read_start(const Section& keys, const Json& architecture,
+                const std::optional<fs::path>& resumed) {
   if (keys.has("load_parameters_path")) {
     const std::string path = expand_home(keys.text("load_parameters_path"));
-    if (is_orbax(path)) {
+    // A run that has a checkpoint of its own goes on without the one that it began with.
+    std::error_code absent;
+    const bool is_outlived = !fs::exists(path, absent) && is_named_like_orbax(path) && resumed &&
+                             fs::exists(*resumed / "checkpoints", absent);
+    if (is_orbax(path) || is_outlived) {
       require_usual(keys, "param_scan_axis");
       return {{"architecture", architecture}, {"weights", path}};
     }
@@ -115,7 +120,7 @@ void add_distillation(const Section& own, Node teacher, Json& config) {
                "has no load_parameters_path; name the teacher's checkpoint there, or a model in "
                "distill.teacher");
   }
-  const Json start = read_start(keys, architecture_of(keys));
+  const Json start = read_start(keys, architecture_of(keys), std::nullopt);
   config["distill"]["teacher"] = start.contains("source") ? start["source"] : start["weights"];
   if (start.contains("architecture")) config["distill"]["architecture"] = start["architecture"];
 }

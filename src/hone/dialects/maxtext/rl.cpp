@@ -55,7 +55,11 @@ std::string read_prompt(const Section& own) {
   Names parts = split(frame, kQuestionMark);
   for (std::string& part : parts) part = fmt::format("{{{{ {} }}}}", dump_json(part));
   return fmt::format(
-      "{{% set asked = problem or prompt or question %}}{{% if asked %}}{}{{% endif %}}",
+      "{{% set asked = (extra_info is mapping and extra_info.raw_problem) or problem or prompt or "
+      "question %}}"
+      "{{% if asked is sequence and asked[0] is mapping %}}"
+      "{{% set asked = asked | map(attribute='content') | join('\\n\\n') %}}{{% endif %}}"
+      "{{% if asked %}}{}{{% endif %}}",
       fmt::join(parts, "{{ asked }}"));
 }
 
@@ -124,10 +128,15 @@ Json source_of(const Section& keys, const Section& own, bool is_training) {
     return keys.texts(files);
   const std::string name =
       own.text(is_training || !own.has("eval_dataset_name") ? "dataset_name" : "eval_dataset_name");
-  if (std::error_code absent; fs::exists(name, absent)) return name;
-  return fmt::format("hf://datasets/{}?split={}{}", name,
-                     own.text(is_training ? "train_split" : "eval_split"),
-                     own.has("hf_subset") ? "&subset=" + own.text("hf_subset") : "");
+  std::error_code absent;
+  if (fs::is_regular_file(name, absent)) return name;
+  const bool is_local = fs::is_directory(name, absent);
+  // The usual subset is that of the usual data set.
+  const bool has_subset = own.has("hf_subset") && !(is_local && own.text("hf_subset") == "main" &&
+                                                    !fs::exists(fs::path(name) / "main", absent));
+  return fmt::format("{}{}?split={}{}", is_local ? "" : "hf://datasets/", name,
+                     whole_split(own, is_training ? "train_split" : "eval_split"),
+                     has_subset ? "&subset=" + own.text("hf_subset") : "");
 }
 
 void add_evaluation(const Section& keys, const Section& own, Json& config) {

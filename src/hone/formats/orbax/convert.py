@@ -206,6 +206,15 @@ def module_name(module: str, path: str, layer: dict[str, Array], config: Config)
     return name
 
 
+def check_heads(heads: int, config: Config) -> None:
+    """Once a kernel is a matrix, more and narrower heads would fit it too."""
+    if heads != config["num_attention_heads"]:
+        raise ValueError(
+            f"the checkpoint has {heads} heads of queries, and the config "
+            f"{config['num_attention_heads']}; give the keys that it was trained with"
+        )
+
+
 def of_layer(path: str, layer: dict[str, Array], config: Config) -> Named:
     module, kind = ["", *path.split("/")][-2:]
     if kind in LONE_TENSORS:
@@ -218,6 +227,8 @@ def of_layer(path: str, layer: dict[str, Array], config: Config) -> Named:
         module, kind = kind, "w"
     for part, array in fused_parts(module, kind, np.asarray(layer[path]), config):
         name = module_name(part, path, layer, config)
+        if name.endswith(("q_proj", "q_b_proj")) and kind in ("kernel", "w") and array.ndim > 2:
+            check_heads(array.shape[-2], config)
         if kind.endswith("lora_a"):
             yield f"{name}.lora_A.weight", array.reshape(-1, array.shape[-1]).T
         elif kind.endswith("lora_b"):
@@ -271,6 +282,8 @@ def answer(request: dict[str, Any]) -> None:
     arrays = open_arrays(Path(request["from"]))
     is_maxtext = any("token_embedder" in path for path in arrays)
     check_family(is_maxtext, config)
+    if config.get("tie_word_embeddings") and any("logits_dense" in path for path in arrays):
+        raise ValueError("the checkpoint has a head of its own; set logits_via_embedding=false")
     entries = list(by_layer(arrays, config))
     layers: dict[int | None, dict[str, Array]] = {}
     for number, path, array in entries:

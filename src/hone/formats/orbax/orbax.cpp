@@ -57,6 +57,7 @@ NamedTensors read(const std::string& source, const model::Architecture& architec
   const fs::path folder = fetch(source);
   Json config = architecture.config;
   config.update({{"num_hidden_layers", architecture.layers},
+                 {"num_attention_heads", architecture.heads},
                  {"hidden_size", architecture.hidden_size},
                  {"vocab_size", architecture.vocab_size}});
   const fs::path converted = hub::folder_in_cache("orbax") / cache_key(folder, config);

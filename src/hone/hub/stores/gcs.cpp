@@ -4,10 +4,14 @@
 #include "hone/hub/stores/fields.h"
 #include "hone/hub/stores/google_credentials.h"
 #include "hone/hub/stores/store.h"
+#include "hone/hub/stores/unpack.h"
 
 namespace hone::hub {
 
 namespace {
+
+// Beyond this, an upload goes in pieces of it. Google wants a multiple of 256 KiB.
+constexpr size_t kChunkBytes = size_t{32} << 20;
 
 // Google's clients take this variable with or without a scheme.
 std::optional<std::string> emulator() {
@@ -18,7 +22,7 @@ std::optional<std::string> emulator() {
 
 Object object_of(const Fields& item) {
   return {item.number("size"), item.text("generation"),
-          from_base64(item.text("md5Hash")).value_or("")};
+          from_base64(item.text("md5Hash")).value_or(""), item.text("contentEncoding") == "gzip"};
 }
 
 // Through the JSON API.
@@ -61,20 +65,40 @@ class Gcs final : public Bucket {
       return object.md5.empty() || digest(Algorithm::kMd5, content.bytes(), &content) == object.md5;
     };
     file.on_refusal = [&](const Response& response) { throw_if_refused(name, response); };
-    download(client_, file, destination);
+    // Google would unpack such an object itself, without a size, a hash or ranges.
+    file.request.accepts_gzip = object.is_gzipped;
+    if (!object.is_gzipped || name.ends_with(".gz")) {
+      download(client_, file, destination);
+      return;
+    }
+    const fs::path packed = destination.string() + ".packed";
+    const fs::path unpacked = destination.string() + ".unpacked";
+    download(client_, file, packed);
+    const bool is_whole = gunzip(packed, unpacked);
+    fs::remove(packed);
+    if (!is_whole)
+      throw InputError("{}: marked as gzip, and damaged; upload it again", label(name));
+    fs::rename(unpacked, destination);
   }
 
   std::optional<std::string> put(const std::string& name, const MappedFile& content,
                                  const std::string& replaced) override {
     const std::string md5 = digest(Algorithm::kMd5, content.bytes(), &content);
-    const auto [response, text] =
-        call(name, {.url = fmt::format("{}?uploadType=media&name={}&ifGenerationMatch={}",
-                                       objects_url("/upload"), url_escape(name),
-                                       replaced.empty() ? "0" : url_escape(replaced)),
-                    .method = "POST",
-                    .body = content.bytes(),
-                    .headers = {"Content-Type: application/octet-stream",
-                                "X-Goog-Hash: md5=" + to_base64(md5)}});
+    const bool is_small = content.bytes().size() <= kChunkBytes;
+    Request request{
+        .url = fmt::format("{}?uploadType={}&name={}&ifGenerationMatch={}", objects_url("/upload"),
+                           is_small ? "media" : "resumable", url_escape(name),
+                           replaced.empty() ? "0" : url_escape(replaced)),
+        .method = "POST"};
+    const std::string description = dump_json({{"md5Hash", to_base64(md5)}});
+    request.body = is_small ? content.bytes() : description;
+    request.headers = {is_small ? "Content-Type: application/octet-stream"
+                                : "Content-Type: application/json"};
+    if (is_small) request.headers.push_back("X-Goog-Hash: md5=" + to_base64(md5));
+    HttpClient::Answer answer = call(name, request);
+    if (answer.response.ok() && !is_small)
+      answer = send_chunks(name, answer.response.header("location"), content);
+    const auto& [response, text] = answer;
     if (!response.ok()) return std::nullopt;
     const Object stored = object_of(Fields(text));
     if (stored.size != std::ssize(content.bytes()) || (!stored.md5.empty() && stored.md5 != md5)) {
@@ -91,6 +115,53 @@ class Gcs final : public Bucket {
  private:
   std::string label(const std::string& name) const {
     return fmt::format("gs://{}/{}", bucket_, name);
+  }
+
+  // A resumable upload. After a failure it asks how much has arrived, and goes on from there.
+  HttpClient::Answer send_chunks(const std::string& name, const std::string& session,
+                                 const MappedFile& content) {
+    const std::string_view bytes = content.bytes();
+    HttpClient::Answer answer;
+    // An emulator may not know its own address.
+    Request request{
+        .url = objects_url("/upload") + session.substr(std::min(session.find('?'), session.size())),
+        .timeout = kStoreTimeout,
+        .on_body =
+            [&](const Response& /*response*/, std::string_view piece) {
+              if (answer.text.size() < kChunkBytes) answer.text += piece;
+            },
+        .method = "PUT"};
+    Retries retries(label(name));
+    size_t arrived = 0;
+    for (bool is_sure = true;; answer.text.clear()) {
+      request.body = bytes.substr(arrived, is_sure ? kChunkBytes : 0);
+      request.headers = {fmt::format(
+          "Content-Range: bytes {}/{}",
+          request.body.empty() ? "*"
+                               : fmt::format("{}-{}", arrived, arrived + request.body.size() - 1),
+          bytes.size())};
+      const Response& response = answer.response = client_.send(request);
+      content.evict(request.body);
+      if (response.ok() || response.status == 412) return answer;
+      if (response.status == 404 || response.status == 410)
+        throw Unreachable("{}: Google has forgotten the upload", label(name));
+      throw_if_refused(name, response);
+      const bool has_sent =
+          std::exchange(is_sure, response.status == 308 && response.failure.empty());
+      const std::string range = response.header("range");  // bytes=0-LAST
+      const size_t before = arrived;
+      if (is_sure) {
+        arrived = range.empty()
+                      ? 0
+                      : std::strtoull(range.c_str() + (range.find('-') + 1), nullptr, 10) + 1;
+        arrived = std::min(arrived, bytes.size());
+      }
+      if (arrived > before) {
+        retries.note_progress();
+      } else if (has_sent || !is_sure) {
+        retries.wait_after(is_sure ? Response{.failure = "the upload does not move on"} : response);
+      }
+    }
   }
 
   std::string objects_url(const char* service) const {

@@ -8,6 +8,7 @@
 
 #include "hone/base/base64.h"
 #include "hone/base/os/calls.h"
+#include "hone/base/python_helper.h"
 #include "hone/base/strings.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/text_file.h"
@@ -17,6 +18,10 @@
 namespace hone::hub {
 
 namespace {
+
+constexpr const char* kTokenScript =
+#include "hone/hub/stores/google_token.py.inc"
+    ;
 
 std::string sign_with_rsa(const std::string& pem, const std::string& text, const fs::path& origin) {
   const std::unique_ptr<BIO, int (*)(BIO*)> input(BIO_new_mem_buf(pem.c_str(), -1), BIO_free);
@@ -43,12 +48,6 @@ std::string grant_of(const Fields& key, const std::string& token_url, const fs::
                        url_escape(key.text("client_id")), url_escape(key.text("client_secret")),
                        url_escape(key.text("refresh_token")));
   }
-  if (key.text("type") != "service_account") {
-    throw InputError(
-        "{}: not a service account's key or gcloud's login; use one of those, or set "
-        "GOOGLE_OAUTH_ACCESS_TOKEN",
-        origin.string());
-  }
   const std::time_t now = std::time(nullptr);
   const nlohmann::json header = {
       {"alg", "RS256"}, {"typ", "JWT"}, {"kid", key.text("private_key_id")}};
@@ -71,8 +70,26 @@ Fields ask_for_token(const Request& request, const std::string& origin) {
                    origin, response.problem(), Fields(response.error_text).text("error"));
 }
 
+Fields token_from_library(const fs::path& path) {
+  // Such an account's file can have any other file sent to any server.
+  config::refuse_in_dotenv({"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"});
+  Fields reply(dump_json(PythonHelper(kTokenScript, "google-auth requests")
+                             .ask({{"path", path.string()}}, path.string())));
+  if (reply.text("access_token").empty())
+    throw Unreachable("{}: Google gives no token now", path.string());
+  return reply;
+}
+
 Fields token_for_key(const fs::path& path) {
   const Fields key(config::read_text_file(path));
+  const std::string type = key.text("type");
+  if (type.empty()) {
+    throw InputError(
+        "{}: not a service account's key or gcloud's login; use one of those, or set "
+        "GOOGLE_OAUTH_ACCESS_TOKEN",
+        path.string());
+  }
+  if (type != "service_account" && type != "authorized_user") return token_from_library(path);
   std::string url = key.text("token_uri");
   if (url.empty()) url = "https://oauth2.googleapis.com/token";
   const std::string grant = grant_of(key, url, path);
@@ -93,11 +110,17 @@ bool runs_at_google() { return os::product_name() == "Google"; }
 
 // A run may last for days, and a token for an hour.
 Credentials renewed_by(std::function<Fields()> fetch) {
-  return {[fetch = std::move(fetch), header = std::string(), due = std::time_t{0}]() mutable {
-    if (std::time(nullptr) >= due) {
+  return {[fetch = std::move(fetch), header = std::string(), due = std::time_t{0},
+           expiry = std::time_t{0}]() mutable {
+    if (std::time(nullptr) < due) return header;
+    try {
       const Fields reply = fetch();
       header = "Bearer " + checked_secret(reply.text("access_token"), "Google's access token");
       due = std::time(nullptr) + reply.number("expires_in") / 2;
+      expiry = std::time(nullptr) + reply.number("expires_in");
+    } catch (const Error&) {
+      if (std::time(nullptr) >= expiry) throw;
+      due = std::min(std::time(nullptr) + 60, expiry);
     }
     return header;
   }};

@@ -10,7 +10,7 @@
 #include "hone/hub/digests.h"
 #include "hone/hub/stores/fields.h"
 #include "hone/hub/stores/store.h"
-#include "hone/hub/stores/unzip.h"
+#include "hone/hub/stores/unpack.h"
 
 namespace hone::hub {
 
@@ -49,9 +49,22 @@ constexpr KaggleNames kDatasets = {"datasets.DatasetApiService",
                                    "fileName"};
 
 Credentials kaggle_credentials() {
-  if (const auto token = environment("KAGGLE_API_TOKEN")) {
-    return Credentials::bearer(checked_secret(*token, "KAGGLE_API_TOKEN"),
-                               config::is_set_outside_dotenv("KAGGLE_API_TOKEN"));
+  // In the order of Kaggle's own client.
+  const auto token = environment("KAGGLE_API_TOKEN");
+  const bool is_own = config::is_set_outside_dotenv("KAGGLE_API_TOKEN");
+  const auto token_in = [](const fs::path& file) {
+    std::error_code absent;
+    if (!fs::is_regular_file(file, absent)) return std::string();
+    return checked_secret(config::read_text_file(file), file.string());
+  };
+  if (token) {
+    const std::string saved = is_own ? token_in(*token) : "";
+    return Credentials::bearer(saved.empty() ? checked_secret(*token, "KAGGLE_API_TOKEN") : saved,
+                               is_own);
+  }
+  for (const char* file : {"~/.kaggle/access_token", "~/.kaggle/access_token.txt"}) {
+    if (const std::string saved = token_in(config::expand_home(file)); !saved.empty())
+      return Credentials::bearer(saved);
   }
   std::string user = environment("KAGGLE_USERNAME").value_or("");
   std::string key = environment("KAGGLE_KEY").value_or("");

@@ -45,6 +45,7 @@ Lease::~Lease() {
   if (!heartbeat_.joinable()) return;
   heartbeat_.request_stop();
   heartbeat_.join();
+  const BackgroundWork briefly({.retries = false});
   try {
     write(/*is_running=*/false);
   } catch (const std::exception&) {
@@ -129,6 +130,7 @@ void Lease::renew() {
 }
 
 void Lease::keep_alive(const std::stop_token& stop) {
+  const BackgroundWork briefly({.stop = stop, .retries = false});  // The next beat is its retry.
   std::unique_lock lock(mutex_);
   std::condition_variable_any sleep;
   while (!is_lost_ &&

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
-#include <thread>
 
 #include "hone/base/hash.h"
 #include "hone/base/json.h"
 #include "hone/base/log.h"
 #include "hone/base/own_files.h"
-#include "hone/base/stopwatch.h"
 #include "hone/hub/run_mark.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/selection.h"
@@ -21,8 +19,6 @@
 namespace hone::hub {
 
 namespace {
-
-constexpr double kLongestOutage = 60;  // Seconds.
 
 // Takes the place of someone else's object, so that a log of its name is refused before any work.
 constexpr std::string_view kStandIn = "In the bucket, this is no file of the run.\n";
@@ -103,16 +99,53 @@ class RunMirror::Impl {
   }
 
   void push(int64_t keep) {
-    for (std::optional<Stopwatch> outage;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
-      try {
-        push_once(keep);
-        return;
-      } catch (const Unreachable& failure) {
-        if (!outage) outage.emplace();
-        if (outage->seconds() < kLongestOutage) continue;
-        throw Error("{}; the run is kept in {}, and the same command on this machine uploads it",
-                    failure.what(), folder_.string());
+    Stamps here;
+    add_files(folder_, "", here);
+    // The run removes these once the newer ones have arrived.
+    const std::set<int64_t> retired = retired_steps(here, keep);
+    std::erase_if(here, [&](const auto& entry) {
+      return retired.contains(step_of_unit(unit_of(entry.first)).value_or(-1));
+    });
+    std::set<std::string> marked;
+    for (const auto& [name, stamp] : here) {
+      if (foreign_.contains(name)) refuse_object(name);
+      if (is_marker(name)) marked.insert(unit_of(name));
+    }
+    lease_.ensure();
+    // Checkpoints follow what resuming from them needs, the newest first, and then the final model.
+    std::set<std::tuple<int, int64_t, std::string>> changed;
+    for (const auto& [name, stamp] : here) {
+      const std::string unit = unit_of(name);
+      const std::optional<int64_t> step = step_of_unit(unit);
+      if (synced_[name] == stamp) continue;
+      if (marked.contains(unit) || unit == "best") {
+        changed.emplace(unit == "final" ? 2 : static_cast<int>(step.has_value()), -step.value_or(0),
+                        unit);
+      } else {
+        put(name, stamp, MappedFile(folder_ / name));
       }
+    }
+    for (const auto& [rank, age, unit] : changed) put_unit(unit, here);
+    std::erase_if(not_pulled_, [&](const auto& entry) { return retired.contains(entry.first); });
+    remove_outdated(here);
+    write_record();
+  }
+
+  int64_t newest_step() const {
+    int64_t newest = 0;
+    for (const auto& [name, object] : stored_) {
+      if (is_marker(name)) newest = std::max(newest, step_of_unit(unit_of(name)).value_or(0));
+    }
+    return newest;
+  }
+
+  void drop_uploaded_checkpoints() {
+    const RunLayout run{folder_};
+    for (const int64_t step : run.saved_steps()) {
+      const std::string unit = run.checkpoint(step).lexically_relative(folder_);
+      if (!stored_.contains(join_names(unit, kManifest))) continue;
+      remove_own_folder(run.checkpoint(step), is_checkpoint_file);
+      not_pulled_[step] = unit;
     }
   }
 
@@ -218,40 +251,12 @@ class RunMirror::Impl {
     fs::remove_all(spare());
   }
 
-  void push_once(int64_t keep) {
-    Stamps here;
-    add_files(folder_, "", here);
-    // The run removes these once the newer ones have arrived.
-    const std::set<int64_t> retired = retired_steps(keep);
-    std::erase_if(here, [&](const auto& entry) {
-      return retired.contains(step_of_unit(unit_of(entry.first)).value_or(-1));
-    });
-    for (const auto& [name, stamp] : here) {
-      if (foreign_.contains(name)) refuse_object(name);
-    }
-    lease_.ensure();
-    // Checkpoints follow what resuming from them needs, and the final model its checkpoint.
-    std::set<std::pair<int, std::string>> changed;
-    for (const auto& [name, stamp] : here) {
-      const std::string unit = unit_of(name);
-      if (synced_[name] == stamp) continue;
-      if (unit.empty()) {
-        put(name, stamp, MappedFile(folder_ / name));
-      } else {
-        changed.emplace(unit == "final" ? 2 : static_cast<int>(step_of_unit(unit).has_value()),
-                        unit);
-      }
-    }
-    for (const auto& [rank, unit] : changed) put_unit(unit, here);
-    std::erase_if(not_pulled_, [&](const auto& entry) { return retired.contains(entry.first); });
-    remove_outdated(here);
-    write_record();
-  }
-
-  std::set<int64_t> retired_steps(int64_t keep) const {
+  std::set<int64_t> retired_steps(const Stamps& here, int64_t keep) const {
     std::set<int64_t> steps;
     if (keep == 0) return steps;
-    for (const int64_t step : RunLayout{folder_}.saved_steps()) steps.insert(step);
+    for (const auto& [name, stamp] : here) {
+      if (const auto step = step_of_unit(unit_of(name))) steps.insert(*step);
+    }
     for (const auto& [step, unit] : not_pulled_) steps.insert(step);
     steps.erase(std::prev(steps.end(), std::min(keep, std::ssize(steps))), steps.end());
     return steps;
@@ -287,6 +292,7 @@ class RunMirror::Impl {
       if (const auto version = place_.service->put(key, content, replaced)) {
         stored_[name] = {std::ssize(content.bytes()), *version};
         synced_[name] = stamp;
+        BackgroundWork::note_progress();
         return;
       }
       replaced = place_.service->list(key)[key].version;
@@ -360,5 +366,21 @@ RunMirror::~RunMirror() = default;
 const fs::path& RunMirror::folder() const { return impl_->folder(); }
 bool RunMirror::pull_older_checkpoint() { return impl_->pull_older_checkpoint(); }
 void RunMirror::push(int64_t keep) { impl_->push(keep); }
+int64_t RunMirror::newest_step() const { return impl_->newest_step(); }
+void RunMirror::drop_uploaded_checkpoints() { impl_->drop_uploaded_checkpoints(); }
+
+bool RunMirror::remove_if_uploaded(const fs::path& home) {
+  File lock(home / "lock", File::Mode::kAppend);
+  if (!lock.try_lock() || fs::exists(home / "unsent")) return false;
+  Stamps here;
+  add_files(home / "run", "", here);
+  const Json sent =
+      fs::exists(home / "synced.json") ? read_json_object(home / "synced.json") : Json::object();
+  const bool is_uploaded = std::ranges::all_of(here, [&](const auto& entry) {
+    return sent.value(entry.first, "").starts_with(entry.second + " ");
+  });
+  if (is_uploaded) remove_folder_atomically(home);
+  return is_uploaded;
+}
 
 }  // namespace hone::hub

@@ -27,9 +27,18 @@ class RunMirror {
   bool pull_older_checkpoint();
 
   // Makes the bucket equal the folder, logs first, so that they cover every checkpoint there.
-  // Then it removes all checkpoints but the newest `keep`, unless that is 0. Files may grow
-  // meanwhile. It waits out a short outage, and is an Error once another writer has taken over.
+  // Then it removes all checkpoints but the newest `keep`, unless that is 0. Meanwhile files may
+  // grow and checkpoints appear, but none may go. It is Unreachable in an outage, and an Error once
+  // another writer has taken over.
   void push(int64_t keep);
+
+  // The step of the newest whole checkpoint in the bucket, or 0.
+  int64_t newest_step() const;
+  // Removes from the folder the checkpoints that the bucket has.
+  void drop_uploaded_checkpoints();
+
+  // Removes a folder of the cache's `runs`, unless it is in use or has something never uploaded.
+  static bool remove_if_uploaded(const fs::path& home);
 
  private:
   class Impl;

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "hone/base/hash.h"
-#include "hone/base/os/machine.h"
+#include "hone/hub/digests.h"
 #include "hone/hub/needs.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/selection.h"
@@ -42,15 +42,27 @@ class Snapshot {
     const std::string content = content_id(name);
     const File lock = cache_.lock(content);
     if (!cache_.holds(id_, name) && !fs::exists(cache_.blob(content))) {
-      store_->get(join_names(folder_, name), objects_.at(name), cache_.blob(content));
+      copy(name, cache_.blob(content));
     }
     cache_.link(id_, name, content);
     return path() / name;
   }
 
+  void copy(const std::string& name, const fs::path& destination) const {
+    const std::scoped_lock lock(connection_);
+    store_->get(join_names(folder_, name), objects_.at(name), destination);
+  }
+
+  // The same for a copy in another bucket, where the listing has a hash.
+  std::string version_of(const std::string& name) const {
+    const Object& object = objects_.at(name);
+    if (!object.md5.empty()) return to_hex(object.md5);
+    return Hasher().add(store_->identity()).add(content_id(name)).hex();
+  }
+
  private:
   std::string content_id(const std::string& name) const {
-    const auto& [size, version, md5] = objects_.at(name);
+    const auto& [size, version, md5, is_gzipped] = objects_.at(name);
     return Hasher()
         .add(fmt::format("{:?} {} {:?} ", join_names(folder_, name), size, version))
         .add(md5)
@@ -63,6 +75,7 @@ class Snapshot {
   Objects objects_;
   ModelCache cache_;
   std::string id_;
+  mutable std::mutex connection_;
 };
 
 bool holds_run(const Objects& objects) {
@@ -70,7 +83,8 @@ bool holds_run(const Objects& objects) {
 }
 
 const Snapshot& snapshot_of(const std::string& address) {
-  static std::map<std::string, Snapshot> snapshots;
+  // Never destroyed: at exit, a store's library goes first.
+  static auto& snapshots = *new std::map<std::string, Snapshot>;
   if (const auto known = snapshots.find(address); known != snapshots.end()) return known->second;
   auto [store, folder] = open_store(address);
   Objects objects = list_folder(*store, folder);
@@ -111,11 +125,6 @@ std::mutex snapshots_mutex;
 
 }  // namespace
 
-fs::path folder_in_cache(const std::string& name) {
-  if (const auto root = cache_folder()) return fs::absolute(*root / name);
-  throw InputError("HONE_CACHE: there is no home folder to download into; set this to a folder");
-}
-
 fs::path fetch_model_from_store(const std::string& address, Need need) {
   const std::scoped_lock lock(snapshots_mutex);
   const std::string trimmed = address.substr(0, address.find_last_not_of('/') + 1);
@@ -134,7 +143,9 @@ fs::path fetch_model_from_store(const std::string& address, Need need) {
   if (snapshot.objects().empty()) {
     if (need != Need::kTokenizer)
       throw InputError("{}: no such folder; check the address", address);
-    return fetch_data_from_store(address, [](const fs::path& /*name*/) { return false; }).front();
+    return list_data_in_store(address, [](const fs::path& /*name*/) { return false; })
+        .front()
+        .fetch();
   }
   const FileNames names = snapshot.names();
   fetch_needed({address, names, std::bind_front(&Snapshot::fetch, &snapshot)}, need);
@@ -156,7 +167,7 @@ fs::path fetch_folder_from_store(const std::string& address) {
   return folder.path();
 }
 
-std::vector<fs::path> fetch_data_from_store(const std::string& address, const IsData& is_data) {
+std::vector<DataFile> list_data_in_store(const std::string& address, const IsData& is_data) {
   auto [store, path] = open_store(address);
   const std::string literal = path.substr(0, path.find_first_of("*?["));
   const size_t start = literal.rfind('/') + 1;  // 0 if there is none.
@@ -170,10 +181,16 @@ std::vector<fs::path> fetch_data_from_store(const std::string& address, const Is
   const FileNames chosen = select_files(names, path.substr(start), is_data);
   if (chosen.empty()) throw InputError("{}: no such file or folder; check the address", address);
   std::erase_if(objects, [&](const auto& entry) { return !chosen.contains(entry.first); });
-  const Snapshot snapshot(address, std::move(store), path.substr(0, start > 0 ? start - 1 : 0),
-                          objects);
-  std::vector<fs::path> files;
-  for (const std::string& name : chosen) files.push_back(snapshot.fetch(name));
+  const auto snapshot = std::make_shared<const Snapshot>(
+      address, std::move(store), path.substr(0, start > 0 ? start - 1 : 0), objects);
+  const std::string folder = address.substr(0, address.rfind(path.substr(start)));
+  std::vector<DataFile> files;
+  for (const std::string& name : chosen) {
+    check_name(address, name);
+    files.push_back({name, (fs::path(folder) / name).string(), objects.at(name).size,
+                     snapshot->version_of(name), std::bind_front(&Snapshot::fetch, snapshot, name),
+                     std::bind_front(&Snapshot::copy, snapshot, name)});
+  }
   return files;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hone/hub/hub.h"
+#include "hone/hub/own_cache.h"
 #include "hone/hub/stores/store.h"
 
 // Copies of what a store holds, in hone's cache. Within a process, an address always means what
@@ -12,9 +13,6 @@ fs::path fetch_model_from_store(const std::string& address, Need need);
 fs::path fetch_run_from_store(const std::string& address);
 // With all its files, whatever they are.
 fs::path fetch_folder_from_store(const std::string& address);
-std::vector<fs::path> fetch_data_from_store(const std::string& address, const IsData& is_data);
-
-// A folder in hone's cache. Having no cache is an InputError.
-fs::path folder_in_cache(const std::string& name);
+std::vector<DataFile> list_data_in_store(const std::string& address, const IsData& is_data);
 
 }  // namespace hone::hub

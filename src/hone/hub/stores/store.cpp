@@ -1,11 +1,24 @@
 #include "hone/hub/stores/store.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 
 #include "hone/base/strings.h"
 #include "hone/config/dotenv.h"
 
 namespace hone::hub {
+namespace {
+
+std::unique_ptr<Bucket> open_s3(const std::string& bucket) {
+  void* module = dlopen("hone-s3.so", RTLD_LAZY);
+  void* entry = module != nullptr ? dlsym(module, "hone_open_s3") : nullptr;
+  if (entry == nullptr)
+    throw Error("cannot load the module for S3: {}; build with HONE_S3", dlerror());
+  return std::unique_ptr<Bucket>(reinterpret_cast<decltype(&hone_open_s3)>(entry)(bucket));
+}
+
+}  // namespace
 
 bool is_store_address(std::string_view address) {
   return address.starts_with("gs://") || address.starts_with("s3://") ||

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "hone/hub/download.h"
+#include "hone/hub/retries.h"
 
 // Services that keep files under flat names: S3, Google Cloud Storage and Kaggle.
 namespace hone::hub {
@@ -12,8 +13,9 @@ inline constexpr int kStoreTimeout = 60;  // Seconds of silence.
 
 struct Object {
   int64_t size = 0;
-  std::string version;  // Changes with the content.
-  std::string md5;      // Raw bytes, if the listing states it.
+  std::string version;      // Changes with the content.
+  std::string md5;          // Raw bytes, if the listing states it.
+  bool is_gzipped = false;  // It is stored packed, and to be used unpacked.
 };
 
 using Objects = std::map<std::string, Object>;
@@ -56,7 +58,8 @@ Place<Store> open_store(const std::string& address);
 // Only gs:// and s3:// can be written.
 Place<Bucket> open_bucket(const std::string& address);
 
-std::unique_ptr<Bucket> open_s3(const std::string& bucket);
+// The entry of the module with AWS's library.
+extern "C" Bucket* hone_open_s3(const std::string& bucket);
 std::unique_ptr<Bucket> open_gcs(const std::string& bucket);
 Place<Store> open_kaggle(const std::string& address);
 

@@ -6,6 +6,7 @@
 #include "hone/launch/kubernetes/pathways.h"
 #include "hone/launch/kubernetes/pod.h"
 #include "hone/launch/quantities.h"
+#include "hone/launch/request.h"
 
 namespace hone::launch {
 namespace {
@@ -27,6 +28,9 @@ void check_name_length(const JobSpec& job) {
 // How the hosts find each other. GKE itself tells the hosts of a TPU slice.
 Json rendezvous_variables(const JobSpec& job) {
   Json env = Json::array({plain_variable("JOBSET_NAME", job.name)});
+  // It is random, and only those who may read the job's objects can learn it.
+  if (job.training)
+    env.push_back(metadata_variable(kRunSecret, "labels['jobset.sigs.k8s.io/jobset-uid']"));
   if (job.machine.is_tpu()) return env;
   const std::string first_host = fmt::format("{0}-{1}-0-0.{0}", job.name, kSliceJob);
   const std::string hosts = std::to_string(job.hosts);
@@ -39,6 +43,7 @@ Json rendezvous_variables(const JobSpec& job) {
   // The names that MaxText reads.
   env.push_back(plain_variable("JAX_COORDINATOR_ADDRESS", first_host));
   if (job.gpus > 0) {
+    env.push_back(plain_variable("JAX_COORDINATOR_IP", first_host));
     env.push_back(plain_variable("JAX_COORDINATOR_PORT", "6002"));
     env.push_back(plain_variable("GPUS_PER_NODE", std::to_string(job.gpus)));
   } else {
@@ -73,10 +78,12 @@ Json slice_job(const JobSpec& job, const JobFiles& files) {
   place_on_machines(pod, job);
   Json container = main_container(job, rendezvous_variables(job));
   container["resources"]["limits"] = limits_of(job, containers);
-  if (is_privileged) {
-    use_host_network(pod);
-    container["securityContext"]["privileged"] = true;
-  }
+  if (is_privileged) container["securityContext"]["privileged"] = true;
+  // On the host's network, a pod has the node's identity in place of its service account's.
+  const bool is_asked_for =
+      keys.privileged == true &&
+      job.source.find("kubernetes")->find("privileged")->origin != kBorrowedDefault;
+  if (is_privileged && (is_asked_for || !keys.service_account)) use_host_network(pod);
   for (int64_t i = 1; i <= containers; ++i) {
     if (containers > 1) container["name"] = fmt::format("{}-{}", kMainContainer, i);
     pod["spec"]["containers"].push_back(container);

@@ -12,11 +12,37 @@
 #include "hone/launch/kubernetes/pod_logs.h"
 #include "hone/launch/records.h"
 #include "hone/launch/request.h"
+#include "hone/launch/shipping.h"
 
 namespace hone::launch {
 namespace {
 
 const Arguments kTrial = {"create", "--dry-run=server", "--validate=strict", "--filename=-"};
+
+// Nodes reach a Filestore instance by its address alone.
+std::string with_filestore_address(const JobSpec& job, std::string mount) {
+  if (!mount.starts_with(kFilestore)) return mount;
+  const std::string name =
+      mount.substr(kFilestore.size(), mount.find('/', kFilestore.size()) - kFilestore.size());
+  if (name.find_first_not_of("0123456789.") == std::string::npos) return mount;
+  Arguments words = {"gcloud", "filestore", "instances", "list", "--format=json", "--quiet"};
+  if (job.keys.project) words.push_back("--project=" + *job.keys.project);
+  const Finished answer = run_program(words);
+  if (!answer.ok())
+    job.refuse("mounts", "gcloud cannot list Filestore's instances, so give the IP address: " +
+                             answer.complaint());
+  config::Names addresses;
+  for (const Json& instance : parse_json(answer.output, "gcloud's answer")) {
+    if (text_at(instance, "/name").ends_with("/" + name))
+      addresses.push_back(text_at(instance, "/networks/0/ipAddresses/0"));
+  }
+  if (addresses.size() != 1) {
+    job.refuse("mounts",
+               fmt::format("the project has {} Filestore instances named `{}`; give the IP address",
+                           addresses.size(), name));
+  }
+  return mount.replace(kFilestore.size(), name.size(), addresses[0]);
+}
 
 class KubernetesLauncher : public Launcher {
  public:
@@ -31,6 +57,8 @@ class KubernetesLauncher : public Launcher {
     JobSpec fitted = job;
     fitted.keys.queue = existing_queue(job);
     fitted.keys.priority = existing_priority(job);
+    if (job.keys.pathways) fitted.keys.pathways->head_pool = existing_head_pool(job);
+    for (std::string& mount : fitted.keys.mounts) mount = with_filestore_address(job, mount);
     manifests_ = manifests_of(fitted);
     kubectl().run(kTrial, manifests_text(manifests_));
     check_pods(manifests_[0]);
@@ -175,6 +203,17 @@ class KubernetesLauncher : public Launcher {
                                     kubectl().name_space(), wanted,
                                     queues.empty() ? "make one with `hone job queues --apply`"
                                                    : "use " + config::either(queues)));
+  }
+
+  // xpk makes a pool of the default name, and gcluster's blueprints one of either.
+  std::string existing_head_pool(const JobSpec& job) {
+    const auto has_nodes = [&](const std::string& pool) {
+      return !items_if_any({"nodes", fmt::format("--selector={}={}", kNodePoolLabel, pool)})
+                  .empty();
+    };
+    const std::string& wanted = job.keys.pathways->head_pool;
+    const bool is_default = job.source.find("pathways")->find("head_pool") == nullptr;
+    return is_default && !has_nodes(wanted) && has_nodes("pathways-np") ? "pathways-np" : wanted;
   }
 
   // With a class that is missing, the JobSet is taken and then no pod is ever made.

@@ -36,7 +36,15 @@ Json secret_variable(const JobSpec& job, const std::string& name, const std::str
   return {{"name", name}, {"valueFrom", {{"secretKeyRef", source}}}};
 }
 
-Json volume_of(const JobSpec& job, const Mount& mount) {
+Json volume_of(const JobSpec& job, const Mount& mount, bool has_host_network) {
+  if (mount.source.starts_with(kFilestore)) {
+    const size_t slash = std::min(mount.source.find('/', kFilestore.size()), mount.source.size());
+    if (slash + 1 >= mount.source.size())
+      job.refuse("mounts", "write filestore://INSTANCE/SHARE:/FOLDER");
+    return {{"nfs",
+             {{"server", mount.source.substr(kFilestore.size(), slash - kFilestore.size())},
+              {"path", mount.source.substr(slash)}}}};
+  }
   if (mount.source.starts_with('/')) return {{"hostPath", {{"path", mount.source}}}};
   if (!mount.source.starts_with("gs://")) {
     return {{"persistentVolumeClaim", {{"claimName", checked_name(job, "mounts", mount.source)}}}};
@@ -48,11 +56,16 @@ Json volume_of(const JobSpec& job, const Mount& mount) {
   const size_t slash = path.find('/');
   std::string options = "implicit-dirs";
   if (slash != std::string::npos) options += ",only-dir=" + path.substr(slash + 1);
-  return {
-      {"csi",
-       {{"driver", "gcsfuse.csi.storage.gke.io"},
-        {"readOnly", !mount.is_writable},
-        {"volumeAttributes", {{"bucketName", path.substr(0, slash)}, {"mountOptions", options}}}}}};
+  // A run commits by renaming folders, which the driver otherwise refuses.
+  if (mount.is_writable) options += ",rename-dir-limit=200000";
+  Json attributes = {{"bucketName", path.substr(0, slash)}, {"mountOptions", options}};
+  // Or else it would use the node's account.
+  if (has_host_network && job.kubernetes().service_account)
+    attributes["hostNetworkPodKSA"] = "true";
+  return {{"csi",
+           {{"driver", "gcsfuse.csi.storage.gke.io"},
+            {"readOnly", !mount.is_writable},
+            {"volumeAttributes", attributes}}}};
 }
 
 }  // namespace
@@ -118,7 +131,7 @@ void place_on_machines(Json& pod, const JobSpec& job) {
   if (machine.is_tpu() || job.gpus > 0) tolerate(machine.resource());
   if (machine.type.starts_with("a4x")) tolerate("kubernetes.io/arch");  // GKE taints Arm nodes.
   const std::string policy = keys.placement_policy.value_or(
-      machine.generation == "tpu7x"
+      machine.generation == "tpu7x" && machine.hosts > 1
           ? fmt::format("{}-{}-placement-policy", machine.name, machine.topology)
           : "none");
   if (policy != "none") select("cloud.google.com/placement-policy-name", policy);
@@ -127,17 +140,33 @@ void place_on_machines(Json& pod, const JobSpec& job) {
     tolerate("cloud.google.com/gke-spot");
   }
   if (job.keys.reservation) select("cloud.google.com/reservation-name", *job.keys.reservation);
-  for (const auto& [label, value] : keys.node_selector) select(label, value);
+  Json choices;
+  for (const auto& [label, value] : keys.node_selector) {
+    select(label, value);
+    if (value.find('|') == std::string::npos) continue;
+    spec["nodeSelector"].erase(label);
+    choices.push_back({{"key", label}, {"operator", "In"}, {"values", config::split(value, "|")}});
+  }
+  if (choices.is_null()) return;
+  spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+      ["nodeSelectorTerms"]
+          .push_back({{"matchExpressions", choices}});
 }
 
 Json main_container(const JobSpec& job, const Json& variables) {
   if (!job.keys.image) job.refuse("image", "missing; name the container image with --image");
+  // A ConfigMap's files are links, and cannot be written.
+  const std::string copy_of_folder =
+      job.keys.folder ? fmt::format("[ ! -d {0}/{1} ] || cp -RL {0}/{1}/. . || exit 2\n",
+                                    kShippedFolder, kShippedApp)
+                      : "";
   const Arguments words =
       job.training
           ? Arguments{"hone", "train", fmt::format("{}/{}", kShippedFolder, kShippedConfig)}
-          : stoppable(*job.keys.command);
+          : stoppable(copy_of_folder + *job.keys.command);
   Json container = {{"name", kMainContainer}, {"image", *job.keys.image}};
   for (const std::string& word : words) container["command"].push_back(unexpanded(word));
+  if (job.keys.folder) container["workingDir"] = "/app";
   Json& env = container["env"] = variables;
   const auto set = [&](Json variable) {
     const auto same = std::ranges::find_if(
@@ -165,7 +194,7 @@ void mount_volume(Json& pod, const std::string& name, Json volume, const std::st
 void mount_job_volumes(Json& pod, const JobSpec& job, const JobFiles& files) {
   int count = 0;
   for (const Mount& mount : read_mounts(job)) {
-    const Json volume = volume_of(job, mount);
+    const Json volume = volume_of(job, mount, pod["spec"].contains("hostNetwork"));
     if (volume.contains("csi")) pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] = "true";
     mount_volume(pod, fmt::format("mount-{}", ++count), volume, mount.folder, mount.is_writable);
   }
@@ -183,6 +212,7 @@ JobFiles files_of(const JobSpec& job) {
     std::ranges::replace_if(key, std::not_fn(is_key_character), '_');
     if (path != kShippedConfig) key = fmt::format("{}-{:.200}", items.size() + 1, key);
     items.push_back({{"key", key}, {"path", path}});
+    if (content.starts_with("#!")) items.back()["mode"] = 0755;
     const bool is_text = config::is_utf8(content);
     map[is_text ? "data" : "binaryData"][key] = is_text ? content : to_base64(content);
   }

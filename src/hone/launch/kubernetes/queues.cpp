@@ -163,6 +163,16 @@ std::vector<Json> make_queues(const Place& place, const QueueRequest& request) {
   }
   std::vector<Json> manifests = queue_manifests(place, capacity, api);
   if (request.apply) {
+    // Kueue would refuse it, but only after the flavors have been changed.
+    const std::string queue = place.keys.queue.value_or(kUsualQueue);
+    const auto old = kubectl->find("localqueues.kueue.x-k8s.io", queue);
+    if (const std::string target = old ? text_at(*old, "/spec/clusterQueue") : queue;
+        target != queue) {
+      throw InputError(
+          "the LocalQueue {} leads to the ClusterQueue {} already, and jobs can use it as it is; "
+          "for queues of hone's own, name another with --queue",
+          queue, target);
+    }
     const std::string text = manifests_text(manifests);
     log::info("{}", trim(kubectl->run({"apply", "--validate=strict", "--filename=-"}, text)));
   }

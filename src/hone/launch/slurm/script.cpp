@@ -82,11 +82,14 @@ address=$(sinfo --all --noheader --nodes="$first" --format=%o | head -n 1)
 export MASTER_ADDR=${{MASTER_ADDR:-${{address:-$first}}}}
 export MASTER_PORT=${{MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}}
 export NNODES={hosts}
+export HONE_RUN_SECRET=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+rm -f "$folder/first-failure"
 srun --ntasks={hosts} --cpus-per-task={cpus} --kill-on-bad-exit=0 \
   --output={logs} --open-mode=append \
-  bash -c 'export NODE_RANK=$SLURM_PROCID; exec "$@"' hone \
+  bash -c {task} "$folder/first-failure" \
   {command}
 status=$?
+[[ -s $folder/first-failure ]] && status=$(<"$folder/first-failure")
 
 again=
 case $status in
@@ -100,6 +103,18 @@ if [[ $again && ! -e {cancel} && $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNIN
 fi
 finish "$status"
 )sh";
+
+// hone's own hosts end together.
+constexpr const char* kTrainingTask = R"sh(export NODE_RANK=$SLURM_PROCID; exec "$@")sh";
+// A command's host that fails stops the others. Slurm's own way kills them with no time to save.
+constexpr const char* kCommandTask = R"sh(export NODE_RANK=$SLURM_PROCID
+trap : TERM
+"$@"
+status=$?
+if ((status != 0 && NNODES > 1)) && (set -C; echo $status >"$0") 2>/dev/null; then
+  scancel --signal=TERM "$SLURM_JOB_ID.$SLURM_STEP_ID"
+fi
+exit $status)sh";
 
 std::string retry_cases(const JobSpec& job) {
   const std::string counted = fmt::format(
@@ -128,6 +143,7 @@ std::string sbatch_script(const JobSpec& job, const Record& record) {
              fmt::arg("cpus", job.keys.cpus ? std::to_string(*job.keys.cpus)
                                             : R"("${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE}")"),
              fmt::arg("logs", shell_word(literal_pattern(record.logs()) + "/%t.log")),
+             fmt::arg("task", shell_word(job.training ? kTrainingTask : kCommandTask)),
              fmt::arg("command", shell_line(command)), fmt::arg("retries", retry_cases(job)),
              fmt::arg("cancel", shell_word(record.cancel_request().string())),
              fmt::arg("requeues", kRequeuesFile));

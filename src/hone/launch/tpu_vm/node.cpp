@@ -28,6 +28,13 @@ Arguments TpuNode::create(const JobSpec& job) const {
     words = words + Arguments{"--type=" + machine.generation, "--topology=" + machine.topology};
   }
   if (job.keys.spot) words.emplace_back("--spot");
+  const config::TpuVm keys = job.keys.tpu_vm.value_or(config::TpuVm{});
+  if (keys.reserved && job.keys.spot)
+    job.refuse("tpu_vm.reserved", "a spot TPU is not reserved; remove one of the two");
+  if (keys.reserved) words.emplace_back("--reserved");
+  if (keys.network) words.push_back("--network=" + *keys.network);
+  if (keys.subnetwork) words.push_back("--subnetwork=" + *keys.subnetwork);
+  if (keys.service_account) words.push_back("--service-account=" + *keys.service_account);
   return gcloud(words);
 }
 

@@ -41,6 +41,8 @@ exit $((status == 255 ? 254 : status)) # To ssh, 255 is a lost connection.
 // Each worker reads the secrets itself, from Secret Manager.
 std::string worker_preamble(const JobSpec& job) {
   std::string lines = fmt::format("export JOB_FILES=$HOME/{}/files\n", kWorkerFolder);
+  if (job.training)
+    lines += fmt::format("export {}=$(<\"$HOME/{}/{}\")\n", kRunSecret, kWorkerFolder, kSecretFile);
   lines += shell_exports(job.keys.env);
   for (const auto& [variable, reference] : job.keys.secrets) {
     const config::Names parts = config::split(reference, "/");
@@ -83,7 +85,8 @@ std::string docker_login(const JobSpec& job) {
 std::string docker_run(const JobSpec& job) {
   Arguments passed;
   std::string kept = "JOB_FILES";
-  for (const Variables& variables : {job.keys.env, job.keys.secrets}) {
+  const Variables own = job.training ? Variables{{kRunSecret, ""}} : Variables();
+  for (const Variables& variables : {own, job.keys.env, job.keys.secrets}) {
     for (const auto& [name, value] : variables) {
       passed = passed + Arguments{"-e", name};
       kept += "," + name;

@@ -6,6 +6,8 @@ namespace hone::launch {
 
 // The folder that is copied into every worker's home.
 inline constexpr const char* kWorkerFolder = "hone-job";
+// A file in it that holds the run's secret.
+inline constexpr const char* kSecretFile = "secret";
 
 // Its files: the user's, setup.sh if there is anything to set up, run.sh, and worker.sh, which
 // takes `start STAGE SCRIPT` or `stop STAGE SECONDS`. It prints a stage's output as

@@ -2,6 +2,7 @@
 #include <map>
 #include <random>
 
+#include "hone/base/crypto.h"
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
@@ -146,6 +147,11 @@ class Rental {
       make_folders((folder / name).parent_path());
       write_file_atomically(folder / name, content);
     }
+    if (job_.training) {
+      File secret(folder / kSecretFile);
+      fs::permissions(folder / kSecretFile, fs::perms::owner_read | fs::perms::owner_write);
+      secret.write(new_secret());
+    }
     for (int tries = 1;; ++tries) {
       const Finished answer = run_program(node_.copy(folder));
       if (answer.ok()) return;
@@ -160,7 +166,7 @@ class Rental {
     for (int tries = 1;; ++tries) {
       const Finished answer = run_program(node_.create(job_));
       if (answer.ok()) return;
-      if (!was_cut_off(answer, tries))
+      if (!was_cut_off(answer, tries) && !has_waited_for_room(answer, tries))
         throw Error("the TPU was not created: {}", answer.complaint());
       // The request may have arrived all the same.
       std::optional<Json> description = describe_when_online();
@@ -168,6 +174,16 @@ class Rental {
         description = describe_when_online();
       if (description && node_.is_ours(*description)) return;
     }
+  }
+
+  // A spot TPU is taken away when its zone is full, which it then stays for a while.
+  bool has_waited_for_room(const Finished& answer, int tries) const {
+    const std::string complaint = lowercase(answer.errors);
+    if (stages_ == 0 || (complaint.find("capacity") == std::string::npos &&
+                         complaint.find("resource_exhausted") == std::string::npos))
+      return false;
+    supervisor_.report(State::kStarting, "waiting until the zone has room for the TPU again");
+    return pause(tries);
   }
 
   // False if the job is cancelled meanwhile.

@@ -8,8 +8,7 @@ namespace hone::tasks {
 namespace {
 
 bool is_from_table(const data::Prompt& prompt) {
-  const std::string format =
-      data::format_extension(prompt.origin.substr(0, prompt.origin.rfind(':')));
+  const std::string format = format_extension(prompt.origin.substr(0, prompt.origin.rfind(':')));
   return format == ".csv" || format == ".tsv" || format == ".xlsx" || format == ".xlsm";
 }
 

@@ -1,5 +1,7 @@
 #include "hone/train/loggers/events.h"
 
+#include <crc32c/crc32c.h>
+
 #include <array>
 #include <bit>
 #include <chrono>
@@ -32,16 +34,6 @@ constexpr size_t kHeaderBytes = sizeof(uint64_t) + kChecksumBytes;
 // In an event, the step's value follows the time and two tags.
 constexpr size_t kStepOffset = sizeof(double) + 2;
 
-constexpr auto kCrc32cTable = [] {
-  std::array<uint32_t, 256> table{};
-  for (uint32_t byte = 0; byte < table.size(); ++byte) {
-    uint32_t crc = byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) != 0 ? 0x82f63b78 : 0);
-    table[byte] = crc;
-  }
-  return table;
-}();
-
 template <class T>
 std::string fixed(T value) {
   const auto bytes = std::bit_cast<std::array<char, sizeof(T)>>(value);
@@ -50,10 +42,7 @@ std::string fixed(T value) {
 
 // CRC-32C, masked as TFRecord asks.
 std::string checksum(std::string_view bytes) {
-  uint32_t crc = ~0U;
-  for (const char c : bytes)
-    crc = kCrc32cTable[(crc ^ static_cast<uint8_t>(c)) & 0xff] ^ (crc >> 8);
-  return fixed<uint32_t>(std::rotr(~crc, 15) + 0xa282ead8);
+  return fixed<uint32_t>(std::rotr(crc32c::Crc32c(bytes.data(), bytes.size()), 15) + 0xa282ead8);
 }
 
 std::string varint(uint64_t value) {

@@ -1,4 +1,4 @@
-#include "hone/data/streams.h"
+#include "hone/data/direct_rows.h"
 
 #include <algorithm>
 #include <optional>
