@@ -176,6 +176,13 @@ class Data(TypedDict, total=False):
     """Train on the first batch in every step."""
     seed: int | None
     """Decides the order of rows, in place of the run's seed."""
+    stream: bool | Literal["auto"] | None
+    """Fetch and tokenise `train` a few files at a time; `auto` does for over 8 GiB at an
+    address."""
+    stream_shards: int
+    """How many files of a stream are shuffled together."""
+    stream_gib: float
+    """Disk space for streams' tokens, beyond the files in use."""
 
 
 class SchedulePoints(TypedDict, total=False):
@@ -330,6 +337,8 @@ class Checkpoint(TypedDict, total=False):
     """How many of the newest to keep; 0 keeps all."""
     at_end: bool
     """Save the last step too; without it a finished run cannot go on."""
+    outage_minutes: float
+    """How long to wait for a bucket or the hub, when the run cannot go on or end without it."""
     may_change: (
         Sequence[Literal["data", "schedule", "train", "seed", "rewards"]]
         | Literal["data", "schedule", "train", "seed", "rewards"]
@@ -510,7 +519,7 @@ class JobPathways(TypedDict, total=False):
     worker_args: Sequence[Text] | Text | None
     """More arguments for the workers."""
     head_pool: Text
-    """The node pool that runs the command and the two servers."""
+    """The node pool that runs the command and the two servers; `pathways-np` is found too."""
     headless: bool
     """Run no command: serve until cancelled."""
     elastic_slices: int
@@ -524,6 +533,17 @@ class JobSlurm(TypedDict, total=False):
     """The account to charge."""
     options: Sequence[Text] | Text | None
     """More options of `sbatch`, each like `--constraint=h100`."""
+
+
+class JobTpuVm(TypedDict, total=False):
+    network: Text | None
+    """The VPC network; by default `default`."""
+    subnetwork: Text | None
+    """Its subnetwork."""
+    service_account: Text | None
+    """Whom the VMs run as, by its email address."""
+    reserved: bool
+    """Use the project's reservation."""
 
 
 class Job(TypedDict, total=False):
@@ -574,9 +594,11 @@ class Job(TypedDict, total=False):
     secrets: Mapping[str, Text] | None
     """Variables whose values the cluster holds, each as `SECRET/KEY`."""
     mounts: Sequence[Text] | Text | None
-    """Each `SOURCE:FOLDER[:rw]`, of a `gs://` bucket, claim or host path."""
+    """Each `SOURCE:FOLDER[:rw]`, of a `gs://` bucket, `filestore://` share, claim or host path."""
     files: Sequence[Text] | Text | None
     """Small files to send along, beside the config and its rewards."""
+    folder: Text | None
+    """A small folder to send along; the command runs in a copy, at `/app`."""
     output_root: Text | None
     """A folder or bucket that a relative `output_dir` goes under."""
     cluster: Text | None
@@ -593,6 +615,8 @@ class Job(TypedDict, total=False):
     """Run the command under Pathways: `{}` takes the defaults."""
     slurm: JobSlurm | None
     """What only Slurm has."""
+    tpu_vm: JobTpuVm | None
+    """What only a TPU VM has."""
 
 
 class Config(TypedDict, total=False):

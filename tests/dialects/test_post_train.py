@@ -67,6 +67,9 @@ def test_rl_trains_on_its_template(tmp_path):
         "{% for m in messages %}{{ m.content }}:{% endfor %}"
     )
     rows = [{"problem": f"{i}+1", "answer": f"So #### {i + 1}"} for i in range(8)]
+    for row in rows[::2]:  # As verl has them.
+        row["prompt"] = [{"role": "user", "content": row.pop("problem")}]
+    rows[0] |= {"prompt": "unasked", "extra_info": {"raw_problem": "0+1"}}
     texts = {
         "SYSTEM_PROMPT": "{{% '\\ {solution_end_token}",
         "TEMPLATE": "{system_prompt}\n{question}",
@@ -85,10 +88,9 @@ def test_rl_trains_on_its_template(tmp_path):
     ]
     hone("maxtext", "train_rl", *words, cwd=tmp_path)
     assert len(metrics_of(tmp_path / "maxtext_output/a")) == 2
-    line = json.loads(
-        (tmp_path / "maxtext_output/a/completions.jsonl").read_bytes().splitlines()[0]
-    )
-    assert line["prompt"].startswith("{% '\\ ]\n") and line["prompt"].endswith("+1")
+    for line in (tmp_path / "maxtext_output/a/completions.jsonl").read_bytes().splitlines():
+        prompt = json.loads(line)["prompt"]
+        assert prompt[:-3] == "{% '\\ ]\n" and prompt.endswith("+1")
 
 
 def test_dpo_trains_on_two_whole_texts(tmp_path):

@@ -1,12 +1,14 @@
-"""A hub on the loopback address that answers as the real one does, and fails on request."""
+"""A hub and buckets on the loopback address. They answer as the real ones do, or fail."""
 
 import hashlib
 import json
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from support.stores import Google, Seaweed
 
 
 def etag_of(name, content):
@@ -137,3 +139,38 @@ def hub():
     served = Hub()
     yield served
     served.stop()
+
+
+@pytest.fixture(scope="package")
+def seaweed(tmp_path_factory):
+    with Seaweed().serve(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
+
+
+@pytest.fixture
+def google():
+    with Google().serve() as server:
+        yield server
+
+
+@pytest.fixture(params=["google", "seaweed"])
+def bucket(request):
+    server = request.getfixturevalue(request.param)
+    yield server
+    for name in server.names():
+        server.remove(name)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """The variables of a machine that has never run hone, and has no login of the developer's."""
+
+    def make(server, **more):
+        home = tmp_path / f"home-{uuid.uuid4()}"
+        return (
+            {"HOME": str(home), "HONE_CACHE": str(home / "cache"), "no_proxy": "127.0.0.1"}
+            | server.env
+            | more
+        )
+
+    return make

@@ -1,6 +1,7 @@
 """Models, data and runs in buckets."""
 
 import base64
+import gzip
 import hashlib
 import json
 import os
@@ -8,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import time
-import uuid
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -17,42 +17,10 @@ from support import oracle, servers
 from support.meshes import assert_same_weights
 from support.program import HONE, hone, refusal
 from support.runs import TINY, Run, contents, token_rows, write_rows
-from support.stores import SECRET, Google, Seaweed
+from support.stores import SECRET
 
 
-@pytest.fixture(scope="module")
-def seaweed(tmp_path_factory):
-    with Seaweed().serve(tmp_path_factory.mktemp("seaweed")) as server:
-        yield server
-
-
-@pytest.fixture
-def google():
-    with Google().serve() as server:
-        yield server
-
-
-@pytest.fixture(params=["google", "seaweed"])
-def bucket(request):
-    server = request.getfixturevalue(request.param)
-    yield server
-    for name in server.names():
-        server.remove(name)
-
-
-@pytest.fixture
-def machine(tmp_path):
-    """The variables of a machine that has never run hone, and has no login of the developer's."""
-
-    def make(server, **more):
-        home = tmp_path / f"home-{uuid.uuid4()}"
-        return (
-            {"HOME": str(home), "HONE_CACHE": str(home / "cache"), "no_proxy": "127.0.0.1"}
-            | server.env
-            | more
-        )
-
-    return make
+CONSTANT = {"schedule": {"name": "constant"}}
 
 
 @pytest.fixture(scope="module")
@@ -138,15 +106,16 @@ def test_a_run_moves_from_machine_to_machine(bucket, machine, tmp_path):
 
 @pytest.mark.parametrize("fault", ["no manifest", "damaged"])
 def test_a_checkpoint_counts_only_when_it_is_whole(fault, google, machine, tmp_path):
-    whole = Run(tmp_path, "whole").train()
-    run = Run(tmp_path, output_dir="gs://b/run", checkpoint={"every": 2})
-    last = "step-4/manifest.json" if fault == "no manifest" else "step-6/model.safetensors"
-    google.refuse_upload = lambda name: name.endswith(last)
-    assert "cannot upload the checkpoint" in run.train(env=machine(google), status=1).stderr
-    assert "run/checkpoints/step-4/model.safetensors" in google.names()
-    google.refuse_upload = lambda name: False
+    whole = Run(tmp_path, "whole", **CONSTANT).train()
+    run = Run(tmp_path, output_dir="gs://b/run", checkpoint={"every": 2}, **CONSTANT)
+    run.train("train.steps=4", env=machine(google))
+    for name in google.names():
+        if "/final/" in name:
+            google.remove(name)
     if fault == "damaged":
         google.put("run/checkpoints/step-4/model.safetensors", b"rubbish")
+    else:
+        google.remove("run/checkpoints/step-4/manifest.json")
     assert "resuming from step 2" in run.train(env=machine(google)).stderr
     assert google.get("run/final/model.safetensors") == contents(whole.final)["model.safetensors"]
     step_2 = [
@@ -157,20 +126,21 @@ def test_a_checkpoint_counts_only_when_it_is_whole(fault, google, machine, tmp_p
     assert step_2[2:4] == [("POST", "manifest.json"), ("DELETE", "manifest.json")]
 
 
-def test_large_files_go_to_s3_in_parts_and_come_back(seaweed, machine, tmp_path):
+def test_large_files_go_in_parts_and_come_back(bucket, machine, tmp_path):
+    bucket.chunk_faults = [None, 1 << 18, 0]
     wide = TINY | {"vocab_size": 270_000}
     run = Run(
         tmp_path,
-        output_dir="s3://bucket/large",
+        output_dir=f"{bucket.address}/large",
         architecture=wide,
         optimizer={"name": "sgd", "momentum": 0},
     )
-    run.train("train.steps=1", env=machine(seaweed))
-    hone("export", "s3://bucket/large", tmp_path / "out", env=machine(seaweed))
-    stored = seaweed.get("large/final/model.safetensors")
+    run.train("train.steps=1", env=machine(bucket))
+    hone("export", f"{bucket.address}/large", tmp_path / "out", env=machine(bucket))
+    stored = bucket.get("large/final/model.safetensors")
     assert len(stored) > 64 << 20 and stored == contents(tmp_path / "out")["model.safetensors"]
-    for name in seaweed.names():
-        seaweed.remove(name)
+    if bucket.address.startswith("gs"):
+        assert bucket.chunk_faults == [] and len(bucket.sessions) == 2
 
 
 @pytest.mark.parametrize(
@@ -210,25 +180,29 @@ def test_an_outage_is_waited_out_and_the_logs_move_with_the_run(google, machine,
         "run/config.yaml" in google.objects and next(failures, None) is not None
     )
     loggers = [{"name": "lines", "outputs": [{"format": "{step}", "file": "log.txt"}]}]
+    loggers.append({"name": "tensorboard", "copy": "summaries"})
     run = Run(tmp_path, output_dir="gs://b/run", schedule={"name": "constant"}, loggers=loggers)
     run.train("train.steps=2", env=machine(google)).train("train.steps=3", env=machine(google))
     assert google.get("run/log.txt") == b"1\n2\n3\n"
+    assert len([name for name in google.names() if "/summaries/" in name]) == 2
 
 
-@pytest.mark.parametrize("lost", ["step-4/manifest.json", "final/config.json"])
+@pytest.mark.parametrize("lost", ["step-8/manifest.json", "final/config.json"])
 def test_what_was_not_uploaded_stays_and_goes_at_the_next_start(lost, google, machine, tmp_path):
     whole = Run(tmp_path, "whole").train()
     run = Run(tmp_path, output_dir="gs://b/run", checkpoint={"every": 2, "keep": 1})
     env = machine(google)
     google.refuse_upload = lambda name: name.endswith(lost)
     run.train(env=env, status=1)
-    here = sorted(path.name for path in Path(env["HONE_CACHE"]).rglob("step-*"))
-    assert here == (["step-2", "step-4"] if "step" in lost else ["step-8"])
+    assert list(Path(env["HONE_CACHE"]).rglob("step-8"))
+    assert "stays" in hone("cache", "--prune", "--days=0", "--runs", env=env).stderr
     google.refuse_upload = lambda name: False
-    assert ("from step 4" if "step" in lost else "already finished") in run.train(env=env).stderr
+    assert "uploading what the last attempt could not" in run.train(env=env).stderr
+    hone("cache", "--prune", "--days=0", "--runs", env=env)
+    assert not list(Path(env["HONE_CACHE"]).rglob("step-8"))
     assert google.get("run/final/model.safetensors") == contents(whole.final)["model.safetensors"]
     assert "run/final/config.json" in google.names()
-    assert {name.split("/")[2] for name in google.names() if "/step-" in name} == {"step-8"}
+    assert "run/checkpoints/step-8/manifest.json" in google.names()
 
 
 def test_one_writer_has_an_address_until_it_falls_silent(bucket, machine, tmp_path):
@@ -276,7 +250,7 @@ def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
 
     def s3(request):
         query = parse_qs(urlsplit(request.path).query)
-        if "/eu-west-1/s3/" not in request.headers["Authorization"]:
+        if "/eu-west-1/s3/" not in (request.headers["Authorization"] or query["X-Amz-Credential"][0]):
             return 301, b"", {"x-amz-bucket-region": "eu-west-1"}
         if "list-type" not in query:
             return 200, content[:1500] if "partNumber" in query else (
@@ -323,6 +297,13 @@ def test_refusals_say_what_to_do_and_show_no_key(bucket, machine):
     assert "no such" in refusal(
         "tokenize", f"{bucket.address}-other/m", stdin="", env=machine(bucket)
     )
+
+
+def test_objects_that_google_keeps_gzipped(google, model, machine):
+    for name, content in contents(model).items():
+        google.put(f"m/{name}", gzip.compress(content))
+        google.gzipped.add(f"m/{name}")
+    assert answer("gs://b/m", env=machine(google)) == answer(model)
 
 
 def decoded(part):

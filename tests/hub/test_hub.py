@@ -151,7 +151,7 @@ def test_a_troubled_download_ends_whole(hub, fetch, faults, starts):
 @pytest.mark.parametrize(
     ("faults", "cause", "resumed_at"),
     [
-        (["cut"] + [503] * 4, "status 503", 1000),
+        (["cut"] + [503] * 9, "status 503", 1000),
         (["damage"] * 2, "hash", 0),
         (["longer"], "more bytes", 0),
     ],
@@ -210,8 +210,8 @@ def test_a_full_cache_needs_no_network(hub, fetch):
 
 def test_retries_end(hub, fetch):
     hub.refusal = ("/", 429, {"Retry-After": "Thu, 01 Jan 2015 00:00:00 GMT"})
-    assert "status 429" in fetch(status=1).stderr
-    assert len(hub.requests) == 5
+    assert "its limit on requests; run the command again later" in fetch(status=1).stderr
+    assert len(hub.requests) == 10
 
 
 @pytest.mark.parametrize("saved", [False, True])

@@ -181,6 +181,10 @@ def test_queues(user, cluster):
     assert quotas(user.job("queues")) == {("tpu-v6e-slice-4x4", "google.com/tpu"): 8}
 
 
+def test_a_queue_of_xpks_is_left_alone(user, cluster):
+    assert "can use it as it is" in user.refusal("queues", "v6e-16", "--queue=ours", "--apply")
+
+
 def test_nothing_is_sent_unless_all_can_be(user, cluster):
     flags = [IMAGE, "--command=true"]
     user.job("submit", "--name=n-2", *flags)

@@ -166,7 +166,6 @@ def test_reward_files_go_along(user):
         (["--backend=local"], "--image: job.image: the local back end has no use for it"),
         (["--setup=true"], "the kubernetes back end has no use for it"),
         (["--hosts=2", "--num-nodes=3"], "both set job.hosts"),
-        (["--base-image=python"], "hone builds no image"),
         (["--hots=2"], "see `hone job submit --help`"),
         (["train.steps=3"], "the job runs a command"),
         (["--sweep=seed"], "no axis"),
@@ -257,3 +256,66 @@ def test_cloud_build_names_files_that_exist():
     assert (ROOT / next(word for word in words if word.startswith("--file="))[7:]).is_file()
     for name in build["substitutions"]:
         assert f"{{{name}}}" in json.dumps(build["steps"]), name
+
+
+@pytest.mark.parametrize(
+    ("words", "hosts", "limit"),
+    [
+        ("--compute-type=v6e-8", 1, {"google.com/tpu": 8}),
+        ("--tpu-type=v6e-8", 2, {"google.com/tpu": 4}),
+        ("--compute-type=v4-8", 1, {"google.com/tpu": 4}),
+        ("--compute-type=tpu7x-32 --topology=2x4x4", 8, {"google.com/tpu": 4}),
+        ("--compute-type=tpu-v6e-slice --topology=4x4", 4, {"google.com/tpu": 4}),
+        ("--machine=g2-standard-8", 1, {"nvidia.com/gpu": 1}),
+        ("--machine=a100-80gb-4", 1, {"nvidia.com/gpu": 4}),
+        ("--machine=g4-standard-96", 1, {"nvidia.com/gpu": 2}),
+    ],
+)
+def test_each_launchers_names_of_machines(user, words, hosts, limit):
+    (jobset,) = user.manifests(*ANY, *words.split())
+    assert group(jobset)["template"]["spec"]["parallelism"] == hosts
+    assert pod(jobset)["containers"][0]["resources"]["limits"] == limit
+
+
+@pytest.mark.parametrize("name", ["g5-standard-8", "g2-standard-64", "ct9-standard-4"])
+def test_an_unknown_accelerator_is_no_cpu(user, name):
+    assert "unknown machine" in user.refusal("submit", *ANY, "--machine", name)
+
+
+def test_what_gke_needs_of_a_pod(user):
+    def spec(*words):
+        return pod(user.manifests(*ANY, *words)[0])
+
+    assert "policy" not in str(spec("--machine=tpu7x-8")) and "policy" in str(spec("--machine=tpu7x-16"))
+    gpus = ["--machine=h100-80gb-8", "--hosts=2", "--mount=gs://b:/runs:rw,filestore://10.0.0.2/a:/a"]
+    assert spec(*gpus)["hostNetwork"] and "JAX_COORDINATOR_IP" in str(spec(*gpus))
+    assert "hostNetwork" not in spec(*gpus, "--service-account=trainer")
+    _, bucket, share = spec(*gpus, "--service-account=a", "job.kubernetes.privileged=true")["volumes"]
+    attributes = bucket["csi"]["volumeAttributes"]
+    assert "rename-dir-limit" in attributes["mountOptions"] and attributes["hostNetworkPodKSA"]
+    assert share["nfs"] == {"server": "10.0.0.2", "path": "/a"}
+    assert "['2x2', '4x4']" in str(spec("--node-constraint=shape=2x2|4x4")["affinity"])
+
+
+def test_a_folder_goes_along_in_place_of_a_built_image(user):
+    for name in ["run.sh", "lib/a.py", "lib/b.log", "lib/__pycache__/a", "big/a", ".git/a", "keep.log"]:
+        user.write(f"code/{name}", "#!/bin/sh\n")
+    user.write("code/.dockerignore", "\ufeffbig/\r\n**/*.log\r\n!keep.log\r\n")
+    words = ["--name=demo", "--command=./run.sh", "--base-image=python:3", "--script-dir=code"]
+    jobset, _ = user.manifests(*words)
+    items = pod(jobset)["volumes"][-1]["configMap"]["items"]
+    assert [item["path"] for item in items] == ["app/keep.log", "app/lib/a.py", "app/run.sh"]
+    assert pod(jobset)["containers"][0]["workingDir"] == "/app" and items[2]["mode"] == 0o755
+    user.write("code/weights", "x" * 10**6)
+    assert "build an image" in user.refusal("submit", *words)
+
+
+def test_xpks_filters(user):
+    for name, command in [("good-1", "true"), ("bad-1", "exit 2")]:
+        user.job("submit", f"--name={name}", f"--command={command}")
+    user.job("workload", "list", "--wait-for-job-completion=good-1", "--timeout=60")
+    user.job("workload", "list", "--wait-for-job-completion=bad-1", status=1)
+    for flag in ["--filter-by-status=SUCCESSFUL", "--filter-by-job=^go+d"]:
+        assert [job["name"] for job in json.loads(user.job("list", flag, "--json"))] == ["good-1"]
+    assert "--force" in user.refusal("workload", "delete")
+    assert user.job("workload", "delete", "--filter-by-job=bad", "--force").startswith("bad-1: failed")

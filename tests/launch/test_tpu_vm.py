@@ -50,13 +50,14 @@ def test_a_tpu_is_made_set_up_used_and_deleted(user, cloud):
     user.write("code/train.py", "shipped\n")
     flags = [f"--env=TEXT={AWKWARD}", "--secret=HF_TOKEN=hub", "--file=code/train.py"]
     flags += ["--setup=echo installed >~/package", "--project=acme", "--spot"]
+    flags += ["job.tpu_vm={network: ours, service_account: a@example.org}"]
     command = ECHO + "; echo $HF_TOKEN; cat ~/package $JOB_FILES/code/train.py"
     assert user.outcome(*TPU, *flags, "--command", command) == ("succeeded", 0, 0)
     expected = f"{ECHOED}value of --secret=hub\ninstalled\nshipped\n"
     assert user.job("logs", "demo", "--main-only") == expected
     assert user.job("logs", "demo").count("[1] ") == 5
     (create,) = cloud.calls("create")
-    assert {"--accelerator-type=v4-16", "--spot", "--project=acme"} < set(create)
+    assert {"--accelerator-type=v4-16", "--spot", "--project=acme", "--network=ours"} < set(create)
     assert len(cloud.calls("delete")) == 1
     assert not cloud.tpu.exists()
 
@@ -110,11 +111,11 @@ def test_the_tpu_is_deleted_after_a_failure(user, cloud, failing, words, reason)
 
 
 def test_a_preempted_tpu_is_replaced_without_using_a_restart(user, cloud):
-    command = "[ -e $CLOUD/deleted-* ] || { echo PREEMPTED >../state; exit 1; }"
+    command = "[ -e $CLOUD/deleted-* ] || { echo PREEMPTED >../state; >$CLOUD/full-zone; exit 1; }"
     outcome = user.outcome(*TPU, "--spot", "--restarts=0", "--setup=echo set up", "-e", command)
     assert outcome == ("succeeded", 1, 0)
     assert user.job("logs", "demo", "--main-only") == "set up\n" * 2
-    assert len(cloud.calls("create")) == len(cloud.calls("delete")) == 2
+    assert (len(cloud.calls("create")), len(cloud.calls("delete"))) == (3, 2)
 
 
 def test_a_lost_connection_is_rejoined_and_cancel_gives_time_to_save(user, cloud):

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,26 @@ def server(model):
     flags = ["--batch-size", 4, "--queue-size", 4, "--cache-gib", CACHE_GIB]
     with serving(model, model.parent / "log", *flags) as running:
         yield running
+
+
+def test_slow_uploads_hold_up_neither_others_nor_the_end(model, tmp_path):
+    head = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999\r\n\r\n"
+    with serving(model, tmp_path / "log") as own, contextlib.ExitStack() as stack:
+        slow = [stack.enter_context(socket.create_connection(("127.0.0.1", own.port))) for _ in range(300)]
+        for i, client in enumerate(slow):
+            client.sendall(head if i % 2 else head[:-4])
+        assert own.send("/health")[0] == 200 and own.complete().choices
+        for client in slow:  # None has been given up on, so the answers did not wait for that.
+            with pytest.raises(BlockingIOError):
+                client.recv(1, socket.MSG_DONTWAIT)
+        own.process.terminate()
+        deadline = time.monotonic() + 60
+        while own.process.poll() is None:
+            assert time.monotonic() < deadline
+            for client in slow[:2]:
+                with contextlib.suppress(OSError):
+                    client.sendall(b" ")
+            time.sleep(0.1)
 
 
 def test_a_chat_is_answered_whole(server, model):

@@ -66,12 +66,13 @@ class Handler(BaseHTTPRequestHandler):
                 json.dumps(content).encode(),
                 {"Content-Type": "application/json"} | headers,
             )
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(content)} | headers).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content)
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(content)} | headers).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(content)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
 

@@ -2,9 +2,14 @@
 
 import base64
 import contextlib
+import gzip
 import hashlib
+import http.client
 import json
+import random
+import socket
 import subprocess
+import time
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 from xml.etree import ElementTree
 
@@ -26,6 +31,10 @@ class Google:
         self.faults = []  # For the next downloads of weights.
         self.refuse_upload = lambda name: False
         self.is_down = lambda: False
+        self.page_size = 2
+        self.gzipped = set()  # The objects with that Content-Encoding.
+        self.sessions = []  # Of resumable uploads.
+        self.chunk_faults = []  # For their next chunks: how many bytes arrive before a 503.
 
     @contextlib.contextmanager
     def serve(self):
@@ -54,7 +63,31 @@ class Google:
             "size": str(len(content)),
             "md5Hash": md5_base64(content),
             "generation": generation,
-        }
+        } | ({"contentEncoding": "gzip"} if name in self.gzipped else {})
+
+    def write(self, query, content):
+        name = query["name"]
+        if self.refuse_upload(name):
+            return 400, {"error": {"code": 400}}
+        generation = str(self.generations[name] if name in self.objects else 0)
+        if query.get("ifGenerationMatch", generation) != generation:
+            return 412, {"error": {"code": 412}}
+        self.put(name, content)
+        return 200, self.describe(name)
+
+    def take_chunk(self, session, request):
+        span, total = request.headers["Content-Range"].removeprefix("bytes ").split("/")
+        if span != "*":
+            assert int(span.split("-")[0]) == len(session["content"])
+            kept = self.chunk_faults.pop(0) if self.chunk_faults else None
+            session["content"] += request.body[:kept]
+            if kept is not None:
+                return 503, b"", {"Retry-After": 0}
+        size = len(session["content"])
+        if size < int(total):
+            return 308, b"", {"Range": f"bytes=0-{size - 1}"} if size else {}
+        assert md5_base64(session["content"]) == session["md5Hash"]
+        return self.write(session["query"], session["content"])
 
     def answer(self, request):
         url = urlsplit(request.path)
@@ -67,25 +100,28 @@ class Google:
             return 404, {"error": {"code": 404}}
         name = query.get("name") or unquote(url.path.partition("/o/")[2])
         self.log.append((request.command, name))
+        if "upload_id" in query:
+            return self.take_chunk(self.sessions[int(query["upload_id"])], request)
+        if query.get("uploadType") == "resumable":
+            self.sessions.append(json.loads(request.body) | {"query": query, "content": b""})
+            place = f"{self.url}{url.path}?uploadType=resumable&upload_id={len(self.sessions) - 1}"
+            return 200, b"", {"Location": place}
         if request.command == "POST":
-            if self.refuse_upload(name):
-                return 400, {"error": {"code": 400}}
-            generation = str(self.generations[name] if name in self.objects else 0)
-            if query.get("ifGenerationMatch", generation) != generation:
-                return 412, {"error": {"code": 412}}
-            self.put(name, request.body)
-            return 200, self.describe(name)
+            return self.write(query, request.body)
         if not name:
             names = [n for n in self.names() if n.startswith(query.get("prefix", ""))]
             start = int(query.get("pageToken", "0+").removesuffix("+"))
-            page = {"items": list(map(self.describe, names[start : start + 2]))} if names else {}
-            return 200, page | ({"nextPageToken": f"{start + 2}+"} if names[start + 2 :] else {})
+            end = start + self.page_size
+            page = {"items": list(map(self.describe, names[start:end]))} if names else {}
+            return 200, page | ({"nextPageToken": f"{end}+"} if names[end:] else {})
         if name not in self.objects:
             return 404, {"error": {"code": 404}}
         if request.command == "DELETE":
             self.remove(name)
             return 204, b""
         content = self.objects[name]
+        if name in self.gzipped and request.headers["Accept-Encoding"] != "gzip":
+            return 200, gzip.decompress(content)
         start = int(request.headers.get("Range", "bytes=0-")[6:-1])
         fault = self.faults.pop(0) if self.faults and name.endswith(".safetensors") else None
         if fault == "busy":
@@ -98,6 +134,45 @@ class Google:
             sent,
             {"Content-Length": len(content) - start, "Retry-After": 0},
         )
+
+
+class Flaky:
+    """A proxy in front of a bucket. A share of the requests meets a fault, chosen by the seed."""
+
+    def __init__(self, bucket, share=0.0, seed=0):
+        self.bucket, self.share, self.draw = bucket, share, random.Random(seed)
+        self.faults = 0
+        self.is_down = lambda request: False
+
+    @contextlib.contextmanager
+    def serve(self):
+        with servers.fake(self.answer) as url:
+            env = self.bucket.env
+            self.env = {key: url if value == self.bucket.url else value for key, value in env.items()}
+            yield self
+
+    def answer(self, request):
+        if self.is_down(request):
+            return 503, b"", {"Retry-After": 1}
+        fault = self.draw.random() < self.share and self.draw.choice(
+            [*[429, 503] * 8, "stall", "request lost", "answer lost", "answer cut"]
+        )
+        self.faults += bool(fault)
+        if fault in (429, 503):
+            return fault, b"", {"Retry-After": 0}
+        time.sleep(0.2 * (fault == "stall"))
+        status, content, headers = (500, b"", {}) if fault == "request lost" else self.pass_on(request)
+        if fault in ("request lost", "answer lost"):
+            request.connection.shutdown(socket.SHUT_RDWR)
+        return status, content[: len(content) // 2] if fault == "answer cut" else content, headers
+
+    def pass_on(self, request):
+        with contextlib.closing(http.client.HTTPConnection(urlsplit(self.bucket.url).netloc)) as to:
+            to.request(request.command, request.path, request.body, dict(request.headers))
+            answer = to.getresponse()
+            content = answer.read()
+        headers = {name: value for name, value in answer.getheaders() if name != "Transfer-Encoding"}
+        return answer.status, content, {"Content-Length": len(content)} | headers
 
 
 class Seaweed:

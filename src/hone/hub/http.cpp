@@ -147,7 +147,7 @@ Response HttpClient::send(const Request& request) {
     Response response = send_once(request, url, hop > 0);
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
-    if (next == nullptr || !response.failure.empty()) return response;
+    if (next == nullptr || response.status / 100 != 3 || !response.failure.empty()) return response;
     if (!request.method.empty() && request.method != "POST") return response;
     if (request.on_redirect && !request.on_redirect(response)) return response;
     if (url.starts_with("https:") && !origin_of(next).starts_with("https:")) {

@@ -34,14 +34,16 @@ void Uploader::request(int64_t step) {
 }
 
 void Uploader::say_how_far_behind() {
-  if (since_warning_ && since_warning_->seconds() < kSecondsBetweenWarnings) return;
-  if (problem_.empty() && saved_step_ <= uploaded_step_) return;
-  since_warning_.emplace();
+  const bool is_outage = !problem_.empty() && since_progress_.seconds() > 1;
+  const bool is_due = !since_message_ || since_message_->seconds() >= kSecondsBetweenWarnings;
+  if (is_outage ? has_warned_ && !is_due : saved_step_ <= uploaded_step_ || !is_due) return;
+  since_message_.emplace();
+  has_warned_ |= is_outage;
   const std::string state =
       fmt::format("{} is behind: it has {}, and step {} waits on this machine", address_,
                   uploaded_step_ > 0 ? fmt::format("step {}", uploaded_step_) : "no checkpoint",
                   std::max(saved_step_, uploaded_step_));
-  if (problem_.empty()) {
+  if (!is_outage) {
     log::info("{}", state);
   } else {
     log::warn("{}; nothing has arrived for {} ({})", state,
@@ -80,19 +82,14 @@ void Uploader::push() {
   uploaded_step_ = mirror_.newest_step();
   requests_done_ = request;
   problem_.clear();
-  if (since_warning_ && since_warning_->seconds() > 1 && uploaded_step_ >= saved_step_) {
+  if (uploaded_step_ >= saved_step_ && std::exchange(has_warned_, false))
     log::info("{} has caught up", address_);
-    since_warning_.reset();
-  }
   has_news_.notify_all();
 }
 
 void Uploader::work(const std::stop_token& stop) {
   const auto note = [this](const std::string& problem) {
     const std::scoped_lock lock(mutex_);
-    // A warning that an upload is slow must not hold back that of an outage.
-    if (problem_.empty() && !problem.empty() && since_progress_.seconds() > 1)
-      since_warning_.reset();
     problem_ = problem;
     if (problem.empty()) since_progress_ = {};
   };

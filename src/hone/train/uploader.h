@@ -42,7 +42,8 @@ class Uploader {
   int64_t uploaded_step_;
   std::string problem_;  // The last failure, unless bytes have arrived since.
   Stopwatch since_progress_;
-  std::optional<Stopwatch> since_warning_;
+  std::optional<Stopwatch> since_message_;
+  bool has_warned_ = false;  // Of an outage that is not over.
   std::exception_ptr failure_;
   // Destroying it lets an upload finish while the bucket answers.
   std::jthread thread_;

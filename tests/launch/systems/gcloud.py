@@ -19,7 +19,8 @@ CLOUD = Path(os.environ["CLOUD"])
 OFFLINE = "ERROR: gcloud crashed (ConnectionError): Max retries exceeded"
 # Those of each verb's flags that hone uses, from gcloud's reference pages.
 FLAGS = {
-    "create": "--version= --labels= --accelerator-type= --type= --topology= --spot",
+    "create": "--version= --labels= --accelerator-type= --type= --topology= --spot --reserved "
+    "--network= --subnetwork= --service-account=",
     "describe": "--format=",
     "delete": "",
     "scp": "destination --worker= --recurse",
@@ -61,6 +62,9 @@ def main(words):
     homes = [tpu / "0", tpu / "1"]
     if (CLOUD / "offline").exists():
         return OFFLINE
+    if verb == "create" and (full := CLOUD / "full-zone").exists():
+        full.unlink()
+        return "ERROR: There is no more capacity in the zone"
     if verb == "create":
         for home in homes:
             home.mkdir(parents=True)
