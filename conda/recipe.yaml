@@ -48,6 +48,8 @@ requirements:
     - highfive 3.2.*
     - hdf5 1.14.*
     - libzip 1.12.*
+    - libcrc32c 1.1.*
+    - aws-sdk-cpp 1.11.*
     - expat 2.8.*
     - zlib 1.3.*
     - zstd 1.5.*
