@@ -13,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from tensorboard.summary.writer.record_writer import RecordWriter
 import xlsxwriter
 from support import servers
 from support.program import HONE, ROOT
@@ -422,6 +423,16 @@ limit(
     lambda: from_bucket(lambda request: (302, b"", {"Location": request.path, "Retry-After": 0})),
     status=1,
 )
+
+
+def long_record():
+    writer = RecordWriter(Path("a.tfrecord").open("wb"))  # noqa: SIM115
+    writer.write(bytes(8 * MIB + 1))
+    writer.close()
+    return data("a.tfrecord", Path("a.tfrecord").read_bytes())
+
+
+limit("a record of TFRecord or ArrayRecord", "longer than 8 MiB", long_record)
 limit("an answer of a Python reward", "longer than 64 MiB", babbling_reward)
 
 

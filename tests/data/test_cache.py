@@ -86,7 +86,7 @@ def test_a_process_waits_for_a_writer_and_clears_what_it_left_when_killed(projec
     expected = project.show()
     (entry,) = entries(project)
     unfinished = entry.rename(entry.with_name(".rows.00000000.partial"))
-    with entry.with_name("lock").open("w") as lock:
+    with (entry.parents[2] / ".locks/tokens" / entry.parent.name).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         process = start(project)
         assert "waiting for another process" in process.stderr.readline()

@@ -250,7 +250,9 @@ def test_s3s_pages_regions_and_hashes_of_parts(machine, tmp_path):
 
     def s3(request):
         query = parse_qs(urlsplit(request.path).query)
-        if "/eu-west-1/s3/" not in (request.headers["Authorization"] or query["X-Amz-Credential"][0]):
+        if "/eu-west-1/s3/" not in (
+            request.headers["Authorization"] or query["X-Amz-Credential"][0]
+        ):
             return 301, b"", {"x-amz-bucket-region": "eu-west-1"}
         if "list-type" not in query:
             return 200, content[:1500] if "partNumber" in query else (

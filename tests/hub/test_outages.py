@@ -49,7 +49,10 @@ def test_training_goes_on_through_an_outage(bucket, machine, tmp_path):
             proxy.is_down = lambda request: False
             host.end(0)
     assert_ended_as(Run(tmp_path, "whole", train={"steps": 60}, **KEYS).train(), bucket)
-    assert {name.split("/")[2] for name in bucket.names() if "/step-" in name} == {"step-58", "step-60"}
+    assert {name.split("/")[2] for name in bucket.names() if "/step-" in name} == {
+        "step-58",
+        "step-60",
+    }
 
 
 def test_the_end_waits_as_long_as_the_key_says(google, machine, tmp_path):
@@ -72,7 +75,9 @@ def test_kills_during_uploads_leave_a_whole_checkpoint(bucket, machine, tmp_path
             command = [HONE, "train", run.file, f"train.steps={10 * round_ + 10}"]
             with subprocess.Popen(command, env=os.environ | env) as process:
                 proxy.is_down = lambda request, file=file, process=process: (
-                    request.command in ("PUT", "POST") and file in request.path and not process.kill()
+                    request.command in ("PUT", "POST")
+                    and file in request.path
+                    and not process.kill()
                 )
             assert process.returncode == -9
             assert any(name.endswith("manifest.json") for name in bucket.names())
@@ -91,7 +96,10 @@ def test_a_full_disk_waits_and_is_cleared(google, machine, tmp_path):
             assert host.process.poll() is None
             # A hidden, sparse file makes the newest checkpoint seem larger than the disk.
             for folder in Path(env["HONE_CACHE"]).glob("runs/*/run/checkpoints/step-*"):
-                subprocess.run(["truncate", f"-s{disk.f_blocks * disk.f_frsize}", folder / ".ballast"], check=False)
+                subprocess.run(
+                    ["truncate", f"-s{disk.f_blocks * disk.f_frsize}", folder / ".ballast"],
+                    check=False,
+                )
         host.process.terminate()
         assert "no room for another checkpoint" in host.end(75)
     assert first and "run/checkpoints/step-200/manifest.json" in google.names()

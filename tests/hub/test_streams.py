@@ -31,9 +31,17 @@ def filled(google):
 
 
 def streamed(folder, name="run", source="gs://b/data", **data):
-    data = {"train": source, "stream": True, "stream_shards": 2, "max_length": 80, "batch_size": 1} | data
+    data = {
+        "train": source,
+        "stream": True,
+        "stream_shards": 2,
+        "max_length": 80,
+        "batch_size": 1,
+    } | data
     wide = TINY | {"max_position_embeddings": 80}
-    return Run(folder, name, architecture=wide, task="sft", data=data, schedule={"name": "constant"})
+    return Run(
+        folder, name, architecture=wide, task="sft", data=data, schedule={"name": "constant"}
+    )
 
 
 def fetched(bucket):
@@ -43,7 +51,7 @@ def fetched(bucket):
 def test_each_epoch_has_every_row_once(filled, machine, tmp_path):
     rows = streamed(tmp_path).train("train.steps=128", env=machine(filled)).column("tokens")
     assert sorted(rows[:64]) == sorted(rows[64:]) == list(range(2, 66)) and rows[:64] != rows[64:]
-    assert sorted(fetched(filled)) == filled.names()
+    assert sorted(fetched(filled)) == [name for name in filled.names() if filled.get(name)]
     plain = streamed(tmp_path, "plain", shuffle=False).train("train.steps=64", env=machine(filled))
     assert plain.column("tokens") == list(range(2, 66))
 
@@ -51,7 +59,9 @@ def test_each_epoch_has_every_row_once(filled, machine, tmp_path):
 def test_in_order_it_is_the_run_that_reads_all_first(filled, machine, tmp_path):
     keys = {"shuffle": False, "batch_size": 4}
     ours = streamed(tmp_path, **keys).train("train.steps=20", env=machine(filled))
-    theirs = streamed(tmp_path, "all", stream=False, **keys).train("train.steps=20", env=machine(filled))
+    theirs = streamed(tmp_path, "all", stream=False, **keys).train(
+        "train.steps=20", env=machine(filled)
+    )
     assert contents(ours.final) == contents(theirs.final)
 
 
@@ -87,6 +97,37 @@ def test_the_run_ends_with_the_last_epoch(drop_last, steps, filled, machine, tmp
     run.train("train.steps=100", "train.max_epochs=1", env=machine(filled))
     assert run.column("step")[-1] == steps and run.final.exists()
     assert drop_last or sum(run.column("tokens")) == sum(range(2, 66))
+    run.train("train.steps=100", "train.max_epochs=2", env=machine(filled))
+    assert run.column("step")[-1] == (25 if drop_last else 26)
+
+
+def test_no_row_of_a_mended_window_is_lost(filled, machine, tmp_path):
+    run, env = streamed(tmp_path, shuffle=False), machine(filled)
+    run.train("train.steps=3", env=env)
+    filled.put("data/part-0.jsonl", shard(0).split(b"\n", 1)[1])
+    run.train("train.steps=7", "checkpoint.may_change=[data]", env=env)
+    assert run.column("tokens") == [2, 3, 4, 3, 4, 5, 6]
+
+
+def test_the_first_files_system_message_stays_its_own(google, machine, tmp_path):
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    for name, first in [("a", [{"role": "system", "content": "rare"}]), ("b", [])]:
+        google.put(
+            f"data/{name}.jsonl", 2 * (json.dumps({"messages": first + chat}) + "\n").encode()
+        )
+    template = "{% for m in messages %}{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}"
+    words = [
+        "tokenizer=" + json.dumps({"source": "bytes", "chat_template": template}),
+        "train.steps=4",
+    ]
+    words.append("model.architecture.vocab_size=257")
+    ours, theirs = (
+        streamed(tmp_path, str(stream), stream=stream, shuffle=False).train(
+            *words, env=machine(google)
+        )
+        for stream in (True, False)
+    )
+    assert contents(ours.final) == contents(theirs.final)
 
 
 def test_weights_share_the_rows_among_a_bucket_and_token_files(filled, machine, tmp_path):
@@ -104,7 +145,10 @@ def test_the_disk_holds_only_the_files_in_use(filled, machine, tmp_path):
     env = machine(filled)
     streamed(tmp_path, stream_gib=0, stream_shards=1).train("train.steps=64", env=env)
     kinds = json.loads(hone("cache", "--json", env=env).stdout)["kinds"]
-    assert kinds["streams"]["entries"] == 2 and kinds["tokens"]["bytes"] == kinds["stores"]["bytes"] == 0
+    assert (
+        kinds["streams"]["entries"] == 2
+        and kinds["tokens"]["bytes"] == kinds["stores"]["bytes"] == 0
+    )
     (Path(env["HONE_CACHE"]) / "streams/mine").mkdir()
     assert json.loads(hone("cache", "--prune", "--json", env=env).stdout)["freed"] == 0
     pruned = json.loads(hone("cache", "--prune", "--days=0", "--json", env=env).stdout)
@@ -156,8 +200,14 @@ def test_a_large_data_set_on_the_hub_streams_unasked(machine, tmp_path):
         url = urlsplit(request.path)
         if "/tree/" in url.path:
             start = int(parse_qs(url.query).get("cursor", [0])[0])
-            page = [{"type": "file", "path": n, "size": 3 << 27, "oid": n} for n in names[start:][:1000]]
-            return 200, page, {} if start else {"Link": '<https://hub.invalid/?cursor=1000>; rel="next"'}
+            page = [
+                {"type": "file", "path": n, "size": 3 << 27, "oid": n} for n in names[start:][:1000]
+            ]
+            return (
+                200,
+                page,
+                {} if start else {"Link": '<https://hub.invalid/?cursor=1000>; rel="next"'},
+            )
         if url.path.startswith("/api/"):
             return 200, {"sha": "1" * 40, "siblings": []}
         if limits:

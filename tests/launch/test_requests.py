@@ -286,11 +286,19 @@ def test_what_gke_needs_of_a_pod(user):
     def spec(*words):
         return pod(user.manifests(*ANY, *words)[0])
 
-    assert "policy" not in str(spec("--machine=tpu7x-8")) and "policy" in str(spec("--machine=tpu7x-16"))
-    gpus = ["--machine=h100-80gb-8", "--hosts=2", "--mount=gs://b:/runs:rw,filestore://10.0.0.2/a:/a"]
+    assert "policy" not in str(spec("--machine=tpu7x-8")) and "policy" in str(
+        spec("--machine=tpu7x-16")
+    )
+    gpus = [
+        "--machine=h100-80gb-8",
+        "--hosts=2",
+        "--mount=gs://b:/runs:rw,filestore://10.0.0.2/a:/a",
+    ]
     assert spec(*gpus)["hostNetwork"] and "JAX_COORDINATOR_IP" in str(spec(*gpus))
     assert "hostNetwork" not in spec(*gpus, "--service-account=trainer")
-    _, bucket, share = spec(*gpus, "--service-account=a", "job.kubernetes.privileged=true")["volumes"]
+    _, bucket, share = spec(*gpus, "--service-account=a", "job.kubernetes.privileged=true")[
+        "volumes"
+    ]
     attributes = bucket["csi"]["volumeAttributes"]
     assert "rename-dir-limit" in attributes["mountOptions"] and attributes["hostNetworkPodKSA"]
     assert share["nfs"] == {"server": "10.0.0.2", "path": "/a"}
@@ -298,7 +306,15 @@ def test_what_gke_needs_of_a_pod(user):
 
 
 def test_a_folder_goes_along_in_place_of_a_built_image(user):
-    for name in ["run.sh", "lib/a.py", "lib/b.log", "lib/__pycache__/a", "big/a", ".git/a", "keep.log"]:
+    for name in [
+        "run.sh",
+        "lib/a.py",
+        "lib/b.log",
+        "lib/__pycache__/a",
+        "big/a",
+        ".git/a",
+        "keep.log",
+    ]:
         user.write(f"code/{name}", "#!/bin/sh\n")
     user.write("code/.dockerignore", "\ufeffbig/\r\n**/*.log\r\n!keep.log\r\n")
     words = ["--name=demo", "--command=./run.sh", "--base-image=python:3", "--script-dir=code"]
@@ -306,6 +322,10 @@ def test_a_folder_goes_along_in_place_of_a_built_image(user):
     items = pod(jobset)["volumes"][-1]["configMap"]["items"]
     assert [item["path"] for item in items] == ["app/keep.log", "app/lib/a.py", "app/run.sh"]
     assert pod(jobset)["containers"][0]["workingDir"] == "/app" and items[2]["mode"] == 0o755
+    assert "/app is taken" in user.refusal("submit", *words, "--mount=gs://b:/app:rw")
+    keys = user.write("code/prod.env", "A=1\nexport WANDB_API_KEY = abc\n")
+    assert "holds keys" in user.refusal("submit", *words)
+    keys.unlink()
     user.write("code/weights", "x" * 10**6)
     assert "build an image" in user.refusal("submit", *words)
 
@@ -318,4 +338,6 @@ def test_xpks_filters(user):
     for flag in ["--filter-by-status=SUCCESSFUL", "--filter-by-job=^go+d"]:
         assert [job["name"] for job in json.loads(user.job("list", flag, "--json"))] == ["good-1"]
     assert "--force" in user.refusal("workload", "delete")
-    assert user.job("workload", "delete", "--filter-by-job=bad", "--force").startswith("bad-1: failed")
+    assert user.job("workload", "delete", "--filter-by-job=bad", "--force").startswith(
+        "bad-1: failed"
+    )

@@ -53,7 +53,11 @@ def test_two_nodes(user):
 
 def test_a_host_that_fails_stops_the_others_with_time_to_save(user):
     command = f"if ((NODE_RANK)); then sleep 1; exit 2; fi; {SAVER}"
-    assert user.outcome("--name=two", SLURM, "--hosts=2", "-e", command, status=1) == ("failed", 0, 2)
+    assert user.outcome("--name=two", SLURM, "--hosts=2", "-e", command, status=1) == (
+        "failed",
+        0,
+        2,
+    )
     assert "saved" in user.job("logs", "two")
 
 

@@ -335,8 +335,8 @@ def test_peft_s_adapter_of_a_model_that_sees_images(options, old_names, seeing, 
     )
 
 
-def test_training_every_weight_gives_the_text_model(seeing, tmp_path):
+def test_training_every_weight_gives_a_model_of_the_same_kind(seeing, tmp_path):
     run = Run(tmp_path, source=seeing).train("train.steps=1")
-    assert json.loads((run.final / "config.json").read_text())["model_type"] == "gemma3_text"
+    assert json.loads((run.final / "config.json").read_text())["model_type"] == "gemma3"
     expected = oracle.logits(oracle.load_model(run.final), TEXT)
     oracle.assert_same_logits(oracle.hone_logits(run.path, TEXT, tmp_path), expected)

@@ -1,14 +1,16 @@
 """When one process fails, all end, and one message says which."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
 
 import pytest
 from support import policies
-from support.meshes import Host, assert_same_curve, is_alive, wait_for
+from support.meshes import Host, assert_same_curve, host_variables, is_alive, wait_for
 from support.program import hone, refusal
 from support.runs import Run
+from support.servers import free_ports
 
 ENDLESS = {"train": {"steps": 10**6}, "mesh": {"fsdp": 2, "tp": 2}}
 
@@ -92,10 +94,17 @@ def listening_addresses(pids):
     }
 
 
-def test_one_host_listens_on_loopback_alone(tmp_path):
-    with Host(Run(tmp_path, **ENDLESS)) as host:
-        ranks = host.reach_step(1).ranks()
-        assert listening_addresses([host.process.pid, *ranks]) == {"0100007F"}
+def test_one_machine_listens_on_loopback_alone(tmp_path):
+    with Host(Run(tmp_path, **ENDLESS), env=host_variables(0, free_ports(1)[0])) as host:
+        addresses = set()
+
+        def listens():
+            with contextlib.suppress(OSError):  # A file was closed meanwhile.
+                addresses.update(listening_addresses([host.process.pid]))
+            return addresses
+
+        wait_for(listens)
+        assert addresses == {"0100007F"}
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,14 @@ SECRET = os.environ["HONE_RUN_SECRET"]
 
 
 def listening_sockets(pid):
-    tables = "".join(Path(f"/proc/{pid}/net/{name}").read_text() for name in ("tcp", "tcp6") if Path(f"/proc/{pid}/net/{name}").exists())
-    listening = {f"socket:[{row.split()[9]}]" for row in tables.splitlines() if row.split()[3] == "0A"}
+    tables = "".join(
+        Path(f"/proc/{pid}/net/{name}").read_text()
+        for name in ("tcp", "tcp6")
+        if Path(f"/proc/{pid}/net/{name}").exists()
+    )
+    listening = {
+        f"socket:[{row.split()[9]}]" for row in tables.splitlines() if row.split()[3] == "0A"
+    }
     own = set()
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(OSError):
@@ -38,7 +44,9 @@ def test_strangers_neither_join_nor_stop_a_run(tmp_path):
         with Host(run, env=host_variables(1, port)) as second:
             said = first.end(0) + second.end(0)
     assert_same_curve(run, Run(tmp_path, "alone").train())
-    assert SECRET not in said and not any(SECRET.encode() in it for it in contents(run.path).values())
+    assert SECRET not in said and not any(
+        SECRET.encode() in it for it in contents(run.path).values()
+    )
 
 
 def test_nothing_listens_once_all_have_joined(tmp_path):
@@ -57,5 +65,7 @@ def test_nothing_listens_once_all_have_joined(tmp_path):
 
 
 def test_a_short_secret_is_refused(tmp_path):
-    env = {key: str(value) for key, value in host_variables(0, 1).items()} | {"HONE_RUN_SECRET": "abc"}
+    env = {key: str(value) for key, value in host_variables(0, 1).items()} | {
+        "HONE_RUN_SECRET": "abc"
+    }
     assert "could be guessed" in refusal("train", Run(tmp_path, mesh={"dp": 2}).file, env=env)

@@ -126,7 +126,10 @@ def server(model):
 def test_slow_uploads_hold_up_neither_others_nor_the_end(model, tmp_path):
     head = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999\r\n\r\n"
     with serving(model, tmp_path / "log") as own, contextlib.ExitStack() as stack:
-        slow = [stack.enter_context(socket.create_connection(("127.0.0.1", own.port))) for _ in range(300)]
+        slow = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", own.port)))
+            for _ in range(300)
+        ]
         for i, client in enumerate(slow):
             client.sendall(head if i % 2 else head[:-4])
         assert own.send("/health")[0] == 200 and own.complete().choices

@@ -148,7 +148,9 @@ class Flaky:
     def serve(self):
         with servers.fake(self.answer) as url:
             env = self.bucket.env
-            self.env = {key: url if value == self.bucket.url else value for key, value in env.items()}
+            self.env = {
+                key: url if value == self.bucket.url else value for key, value in env.items()
+            }
             yield self
 
     def answer(self, request):
@@ -161,7 +163,9 @@ class Flaky:
         if fault in (429, 503):
             return fault, b"", {"Retry-After": 0}
         time.sleep(0.2 * (fault == "stall"))
-        status, content, headers = (500, b"", {}) if fault == "request lost" else self.pass_on(request)
+        status, content, headers = (
+            (500, b"", {}) if fault == "request lost" else self.pass_on(request)
+        )
         if fault in ("request lost", "answer lost"):
             request.connection.shutdown(socket.SHUT_RDWR)
         return status, content[: len(content) // 2] if fault == "answer cut" else content, headers
@@ -171,7 +175,9 @@ class Flaky:
             to.request(request.command, request.path, request.body, dict(request.headers))
             answer = to.getresponse()
             content = answer.read()
-        headers = {name: value for name, value in answer.getheaders() if name != "Transfer-Encoding"}
+        headers = {
+            name: value for name, value in answer.getheaders() if name != "Transfer-Encoding"
+        }
         return answer.status, content, {"Content-Length": len(content)} | headers
 
 

@@ -94,13 +94,14 @@ bool add_rows(Pattern& pattern, const fs::path& file, const Settings& settings) 
   return !pattern.is_settled();
 }
 
-// Reads on only while all rows share something. A stream's first file stands for the others.
+// Reads on only while all rows share something.
 Pattern find_pattern(const config::Config& config, const Settings& settings) {
   Pattern pattern;
   if (is_streamed(config)) {
     read_shard(first_shard(config),
                [&](const fs::path& file) { add_rows(pattern, file, settings); });
-    return pattern;
+    // What this file's rows share, such as a system message, would be given to all others.
+    return {.form = pattern.form, .is_text = pattern.is_text};
   }
   for (const config::Source& source : config.data.train) {
     if (source.path == config::Data::kSynthetic) break;

@@ -101,6 +101,14 @@ std::string shipped_name(const fs::path& path) {
   return Hasher().add(whole.parent_path().string()).hex().substr(0, 8) / whole.filename();
 }
 
+bool is_file_of_keys(const fs::path& name, const std::string& content) {
+  const std::string file = lowercase(name.filename().string());
+  if (!file.ends_with(".env") && !file.starts_with(".env.")) return file == "kaggle.json";
+  return std::ranges::any_of(config::split(content, "\n"), [](const std::string& line) {
+    return config::names_a_secret(config::split(trim(line.substr(0, line.find('='))), " ").back());
+  });
+}
+
 class Shipment {
  public:
   bool has(const std::string& path) const {
@@ -119,6 +127,12 @@ class Shipment {
     if (const auto credential = credential_in(content)) {
       throw InputError("{} holds {}; read it from a variable that job.secrets sets", origin,
                        *credential);
+    }
+    if (is_file_of_keys(name, content)) {
+      throw InputError(
+          "{} holds keys, which the cluster would get in the clear; leave it out, and set them "
+          "under job.secrets",
+          origin);
     }
     bytes_ += content.size();
     if (bytes_ > kMostShippedBytes) {
@@ -211,7 +225,8 @@ std::vector<Mount> read_mounts(const JobSpec& job) {
                                        text));
     }
     const std::string folder = (fs::path(parts[1]) / "").lexically_normal().parent_path();
-    if (is_inside(folder, kShippedFolder) || std::ranges::count(mounts, folder, &Mount::folder)) {
+    if (is_inside(folder, kShippedFolder) || (job.keys.folder && folder == "/app") ||
+        std::ranges::count(mounts, folder, &Mount::folder)) {
       job.refuse("mounts", fmt::format("{} is taken; mount it elsewhere", folder));
     }
     if (scheme.empty() && !parts[0].starts_with('/') && parts[0].find('/') != std::string::npos) {

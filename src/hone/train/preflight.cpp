@@ -80,8 +80,8 @@ Progress starting_point(const config::Config& config, Task& task, const Resume* 
   }
   if (progress.data_fingerprint != task.fingerprint()) {
     throw InputError(
-        "data.train: the data has changed since the run in {} began; restore it or "
-        "choose another output_dir",
+        "data.train: the data has changed since the run in {} began; restore it, "
+        "choose another output_dir, or add checkpoint.may_change=[data] to go on with the new rows",
         config.output_dir);
   }
   if (last_step < progress.last_step) {
@@ -90,7 +90,12 @@ Progress starting_point(const config::Config& config, Task& task, const Resume* 
         "that or choose another output_dir",
         config.train.steps ? "steps" : "epochs", config.output_dir, progress.last_step, last_step);
   }
-  if (last_step > progress.last_step) progress.stop_reason.clear();
+  // A stream's epochs end where its data does, and are not in the count of steps.
+  const bool has_more_epochs = data::was_streamed(progress.data_fingerprint) &&
+                               config.train.max_epochs.value_or(INFINITY) >
+                                   progress.config.train.max_epochs.value_or(INFINITY);
+  if (last_step > progress.last_step || (has_more_epochs && progress.step < last_step))
+    progress.stop_reason.clear();
   progress.config = config;
   progress.last_step = last_step;
   return progress;

@@ -192,7 +192,8 @@ bool Session::check_inputs(const TaskFactory& make_task) {
       mesh_, {{"data", {{"train", task.fingerprint()}, {"eval", task.evaluation_fingerprint()}}}});
   progress.precision = mesh_.broadcast(budget_.resolve(progress.precision));
   if (mesh_.broadcast(store_->is_finished() &&
-                      progress.last_step == store_->resume()->progress.last_step)) {
+                      progress.last_step == store_->resume()->progress.last_step &&
+                      progress.stop_reason == store_->resume()->progress.stop_reason)) {
     return false;
   }
   make_schedule(config_.schedule, progress.last_step);  // It refuses a bad one.

@@ -27,7 +27,7 @@ void Uploader::request(int64_t step) {
   if (is_behind) {
     say_how_far_behind();
   } else {
-    since_progress_ = {};
+    since_progress_ = since_up_to_date_ = {};
   }
   ++requests_;
   has_news_.notify_all();
@@ -36,7 +36,9 @@ void Uploader::request(int64_t step) {
 void Uploader::say_how_far_behind() {
   const bool is_outage = !problem_.empty() && since_progress_.seconds() > 1;
   const bool is_due = !since_message_ || since_message_->seconds() >= kSecondsBetweenWarnings;
-  if (is_outage ? has_warned_ && !is_due : saved_step_ <= uploaded_step_ || !is_due) return;
+  const bool is_slow =
+      saved_step_ > uploaded_step_ && since_up_to_date_.seconds() > kSecondsBetweenWarnings;
+  if (is_outage ? has_warned_ && !is_due : !is_slow || !is_due) return;
   since_message_.emplace();
   has_warned_ |= is_outage;
   const std::string state =

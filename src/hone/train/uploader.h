@@ -42,6 +42,7 @@ class Uploader {
   int64_t uploaded_step_;
   std::string problem_;  // The last failure, unless bytes have arrived since.
   Stopwatch since_progress_;
+  Stopwatch since_up_to_date_;
   std::optional<Stopwatch> since_message_;
   bool has_warned_ = false;  // Of an outage that is not over.
   std::exception_ptr failure_;

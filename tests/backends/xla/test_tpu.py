@@ -171,7 +171,7 @@ def test_the_chips_are_listed_and_planned_for(with_chips, tmp_path):
     found = json.loads(output_of(words, "devices", "--json", env=env))
     assert found["tpus"] == {"generation": "tpu7x", "chips": 4, "devices": 8}
     plan = json.loads(output_of(words, "plan", Run(tmp_path).file, "--json", env=env))
-    assert plan["mesh"] == {"dp": 1, "fsdp": 16, "tp": 1}
+    assert plan["mesh"] == {"dp": 1, "fsdp": 16, "ep": 1, "tp": 1}
 
 
 # The values are those of MaxText's accelerator_to_spec_map.py.

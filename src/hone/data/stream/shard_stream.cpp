@@ -4,6 +4,7 @@
 #include "hone/base/signals.h"
 #include "hone/base/stopwatch.h"
 #include "hone/data/combine.h"
+#include "hone/data/digest.h"
 #include "hone/data/permutation.h"
 #include "hone/data/source.h"
 #include "hone/data/stream/shard_cache.h"
@@ -70,6 +71,13 @@ ShardStream::Mark ShardStream::mark_before(int64_t row) const {
   return {std::prev(after)->first, std::prev(after)->second};
 }
 
+std::string ShardStream::fingerprint_of(int64_t window) const {
+  Digest digest;
+  for (const int64_t index : order_.shards_of(window, std::ssize(shards_)))
+    digest.add(shards_[index].size, shards_[index].version);
+  return digest.add(settings_.fingerprint()).hex();
+}
+
 bool ShardStream::has_window(int64_t window) const {
   return !limits_.epochs ||
          window / order_.windows_per_epoch(std::ssize(shards_)) < *limits_.epochs;
@@ -120,7 +128,8 @@ Dataset ShardStream::load(int64_t window, const std::stop_token& stop) {
     report_losses(label, stored, settings_);
     if (const int64_t dropped = stored.dataset.stats().dropped;
         dropped > 0 && stored.dataset.size() == 0)
-      log::warn("{}: dropped all {} rows, which have nothing to score", shard.label, dropped);
+      log::warn("{}: dropped all {} rows, as too long or with nothing to score", shard.label,
+                dropped);
     parts.push_back(stored.dataset);
   }
   return concatenate(std::move(parts));

@@ -49,6 +49,8 @@ class ShardStream {
   const Dataset& window() const { return rows_; }
 
   Mark mark_before(int64_t row) const;
+  // Changes with the content of the window's files.
+  std::string fingerprint_of(int64_t window) const;
   void start_at(Mark mark) { windows_ = {{mark.row, mark.window}}; }
 
  private:

@@ -37,8 +37,8 @@ const char* obstacle_to_streaming(const config::Config& config) {
   if (data.max_rows || data.reuse_batch) return "remove data.max_rows and data.reuse_batch";
   if (config.tokenizer.source == config::Tokenizer::kCharacters)
     return "choose another tokenizer than `characters`";
-  if (epochs && (has_weights(data) || *epochs != std::floor(*epochs)))
-    return "remove train.max_epochs";
+  if (epochs && has_weights(data)) return "remove train.max_epochs, or the sources' weights";
+  if (epochs && *epochs != std::floor(*epochs)) return "make train.max_epochs a whole number";
   return nullptr;
 }
 
@@ -68,6 +68,7 @@ std::vector<ListedSource> list_sources(const config::Data& data) {
       throw InputError("{}: all of it is in data.eval too; name other files there", source.path);
     if (listed.empty() || has_weights(data))
       listed.push_back({source.path, {}, source.weight.value_or(1)});
+    if (!listed.back().shards.empty()) listed.back().name += " and " + source.path;
     std::ranges::move(shards, std::back_inserter(listed.back().shards));
   }
   return listed;
@@ -186,8 +187,10 @@ Json Stream::position_after(int64_t step) const {
   const int64_t row = first_row_of(step + 1);
   Json position = {{"step", step + 1}, {"row", row}, {"layout", layout_}};
   for (size_t i = 0; const int64_t count : rows_by_source(row)) {
-    const ShardStream::Mark mark = sources_[i++].mark_before(count);
-    position["windows"].push_back({{"row", mark.row}, {"number", mark.window}});
+    const ShardStream::Mark mark = sources_[i].mark_before(count);
+    position["windows"].push_back({{"row", mark.row},
+                                   {"number", mark.window},
+                                   {"content", sources_[i++].fingerprint_of(mark.window)}});
   }
   return position;
 }
@@ -201,7 +204,13 @@ void Stream::go_to(const Json& position) {
   origin_row_ = position.at("row");
   for (size_t i = 0; i < sources_.size(); ++i) {
     const Json& mark = position.at("windows").at(i);
-    sources_[i].start_at({mark.at("row"), mark.at("number")});
+    ShardStream::Mark start{mark.at("row"), mark.at("number")};
+    const int64_t next = rows_by_source(origin_row_)[i];
+    if (next > start.row && mark.at("content") != sources_[i].fingerprint_of(start.window)) {
+      log::info("the files that were being read have changed, so they are read from their start");
+      start.row = next;
+    }
+    sources_[i].start_at(start);
   }
 }
 
