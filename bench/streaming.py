@@ -39,7 +39,7 @@ def measure(folder: Path, source: str, streams: bool, env: dict[str, str]) -> di
     (folder / "run.yaml").write_text(json.dumps(config))
     metrics, began = folder / "run/metrics.jsonl", time.monotonic()
     env = os.environ | env | {"HONE_CACHE": str(folder / "cache"), "no_proxy": "127.0.0.1"}
-    command = [ROOT / "build/bin/hone", "train", folder / "run.yaml"]
+    command = [str(ROOT / "build/bin/hone"), "train", str(folder / "run.yaml")]
     with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not (metrics.exists() and metrics.stat().st_size):
             time.sleep(0.002)

@@ -13,10 +13,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from tensorboard.summary.writer.record_writer import RecordWriter
 import xlsxwriter
 from support import servers
 from support.program import HONE, ROOT
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 MIB = 1 << 20
 MEMORY = 512 * MIB

@@ -19,7 +19,6 @@ from support.program import HONE, hone, refusal
 from support.runs import TINY, Run, contents, token_rows, write_rows
 from support.stores import SECRET
 
-
 CONSTANT = {"schedule": {"name": "constant"}}
 
 

@@ -21,7 +21,7 @@ def mixture(tmp_path_factory):
 
 @pytest.mark.parametrize("mesh", ["{ep: 4}", "{fsdp: 2, ep: 2, tp: 2}", "{dp: 2, ep: 2}"])
 def test_uneven_work_gives_the_numbers_of_transformers(mesh, mixture, tmp_path):
-    """The processes have unequal numbers of micro-batches, and in the last step only one has any."""
+    """The processes have unequal numbers of micro-batches; in the last step only one has any."""
     rows = token_rows(21)
     keys = {"data": {"shuffle": False}, "train": {"steps": 6, "micro_batch_tokens": 20}}
     keys["schedule"] = {"name": "cosine", "warmup_steps": 2}

@@ -240,9 +240,9 @@ void declare_foreign_flags(CLI::App& submit, JobArguments& arguments) {
   for (const auto& [flags, advice] : kRefusedFlags) {
     for (const std::string& flag : names_in(flags)) {
       const std::string message = flag + ": " + advice;
-      on_value(flag, [message](const std::string& /*value*/) {
-        throw InputError("{}", message);
-      })->expected(0, 1);
+      // As a switch, since an option that is given no value would pass unnoticed.
+      submit.add_flag(flag)->group(kHidden)->each(
+          [message](const std::string& /*value*/) { throw InputError("{}", message); });
     }
   }
 }

@@ -78,9 +78,9 @@ Listing find_listing(const Settings& settings, const ModelId& id, const ModelCac
 
 // One commit of a data set.
 struct DatasetCommit {
-  DatasetCommit(std::string given, const ModelId& name)
+  DatasetCommit(std::string given, ModelId name)
       : address(std::move(given)),
-        id(name),
+        id(std::move(name)),
         cache(settings.cache, id.name, "datasets"),
         remote(settings, id),
         listing(find_listing(settings, id, cache, remote)) {}

@@ -148,36 +148,33 @@ class Shipment {
   size_t bytes_ = 0;
 };
 
+// By the lines of a .dockerignore, of which the last that matches decides.
+bool is_ignored(const fs::path& name, const config::Names& lines) {
+  bool ignored = false;
+  for (const std::string& line : lines) {
+    const std::string_view rule = trim(line);
+    if (rule.empty() || rule.starts_with('#')) continue;
+    const fs::path rooted = fs::path("/") / rule.substr(rule.starts_with('!') ? 1 : 0) / "";
+    const std::string pattern = rooted.lexically_normal().parent_path();
+    const int flags = pattern.find("**") != std::string::npos ? 0 : FNM_PATHNAME;
+    for (const std::string& form : {pattern, pattern.substr(pattern.starts_with("/**/") ? 3 : 0)}) {
+      if (fnmatch(form.c_str(), ("/" / name).c_str(), flags) == 0) ignored = !rule.starts_with('!');
+    }
+  }
+  return ignored;
+}
+
 // Without hidden files, which hold keys and history, and what .dockerignore names.
 std::set<fs::path> files_of_folder(const JobSpec& job, const fs::path& folder) {
   if (!fs::is_directory(folder)) job.refuse("folder", "no such folder; check the path");
-  config::Names rules = {"__pycache__", "*/__pycache__"};
-  if (const fs::path file = folder / ".dockerignore"; fs::exists(file)) {
-    for (const std::string& line : config::split(config::read_text_file(file), "\n")) {
-      if (!trim(line).empty() && !line.starts_with('#')) rules.emplace_back(trim(line));
-    }
-  }
-  const auto is_ignored = [&](const fs::path& name) {
-    bool ignored = false;
-    for (const std::string& rule : rules) {
-      const std::string pattern = (fs::path("/") / rule.substr(rule.starts_with('!') ? 1 : 0) / "")
-                                      .lexically_normal()
-                                      .parent_path();
-      const bool is_deep =
-          pattern.find("**") != std::string::npos || pattern.ends_with("__pycache__");
-      const std::string top = pattern.starts_with("/**/") ? pattern.substr(3) : pattern;
-      for (const std::string& form : {pattern, top}) {
-        if (fnmatch(form.c_str(), ("/" / name).c_str(), is_deep ? 0 : FNM_PATHNAME) == 0)
-          ignored = !rule.starts_with('!');
-      }
-    }
-    return ignored || name.filename().string().starts_with('.');
-  };
+  const fs::path file = folder / ".dockerignore";
+  const config::Names rules = config::split(
+      "**/__pycache__\n" + (fs::exists(file) ? config::read_text_file(file) : ""), "\n");
   std::set<fs::path> names;
   uintmax_t bytes = 0;
   for (auto at = fs::recursive_directory_iterator(folder); at != fs::end(at); ++at) {
     const fs::path name = at->path().lexically_relative(folder);
-    if (is_ignored(name)) {
+    if (name.filename().string().starts_with('.') || is_ignored(name, rules)) {
       at.disable_recursion_pending();
     } else if (at->is_symlink()) {
       job.refuse("folder",

@@ -19,7 +19,7 @@ constexpr std::array kEndings = {".weight", ".bias"};
 
 // For each row of a head of queries or keys in `to`, its place in `from`.
 Tensor rotation_order(const Architecture& from, const Architecture& to) {
-  const Tensor order = at::arange(from.head_size, at::kLong);
+  Tensor order = at::arange(from.head_size, at::kLong);
   if (from.ropes.empty() || from.rotates_neighbours == to.rotates_neighbours) return order;
   const int64_t pairs = std::ssize(from.ropes[0].frequencies);
   const Tensor turned =
@@ -121,8 +121,8 @@ class Conversion {
   void add_attention_inputs(const std::string& own, const std::string& other, double scale) {
     const std::vector<std::string>& names = to_.names.attention_in;
     for (const char* ending : kEndings) {
-      std::vector<Make> parts;
-      for (size_t part = 0; part < 3; ++part) parts.push_back(heads_of(own, part, ending, scale));
+      std::vector<Make> parts(3);
+      for (size_t part = 0; part < 3; ++part) parts[part] = heads_of(own, part, ending, scale);
       if (!parts[0]) continue;
       for (size_t i = 0; i < names.size(); ++i) {
         const auto fused = [chosen = names.size() == 1 ? parts : std::vector{parts[i]},

@@ -126,14 +126,14 @@ Json read_objective(const Section& keys, const Section& own) {
 Json source_of(const Section& keys, const Section& own, bool is_training) {
   if (const char* files = is_training ? "hf_train_files" : "hf_eval_files"; keys.has(files))
     return keys.texts(files);
-  const std::string name =
+  std::string name =
       own.text(is_training || !own.has("eval_dataset_name") ? "dataset_name" : "eval_dataset_name");
   std::error_code absent;
   if (fs::is_regular_file(name, absent)) return name;
   const bool is_local = fs::is_directory(name, absent);
   // The usual subset is that of the usual data set.
-  const bool has_subset = own.has("hf_subset") && !(is_local && own.text("hf_subset") == "main" &&
-                                                    !fs::exists(fs::path(name) / "main", absent));
+  const bool has_subset = own.has("hf_subset") && (!is_local || own.text("hf_subset") != "main" ||
+                                                   fs::exists(fs::path(name) / "main", absent));
   return fmt::format("{}{}?split={}{}", is_local ? "" : "hf://datasets/", name,
                      whole_split(own, is_training ? "train_split" : "eval_split"),
                      has_subset ? "&subset=" + own.text("hf_subset") : "");

@@ -94,7 +94,8 @@ def open_arrays(folder: Path) -> dict[str, Array]:
         if (folder / "manifest.ocdbt").exists():
             store = {"driver": "ocdbt", "base": store, "path": ""}
         store["path"] += ".".join(keys) + "/"
-        spec = {"driver": "zarr3" if metadata.get("use_zarr3") else "zarr", "kvstore": store}
+        spec: dict[str, Any] = {"kvstore": store}
+        spec["driver"] = "zarr3" if metadata.get("use_zarr3") else "zarr"
         # Or else a chunk that is lost reads as zeros.
         spec["fill_missing_data_reads"] = not metadata.get("store_array_data_equal_to_fill_value")
         arrays[path] = tensorstore.open(spec, read=True, context=context).result()
