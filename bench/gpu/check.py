@@ -14,7 +14,7 @@ from pathlib import Path
 
 import speed
 from machine import ROOT, Machine
-from stage import Outcome, Stage
+from stage import SECONDS, Outcome, Stage
 
 
 def kernels(stage: Stage, machine: Machine) -> None:
@@ -34,26 +34,25 @@ def kernels(stage: Stage, machine: Machine) -> None:
 def pytest(stage: Stage, machine: Machine, *words: object) -> Outcome:
     flags = ["-q", "-rfE", "--tb=short", "-p", "no:cacheprovider", "--dist=load"]
     flags += [f"--basetemp={machine.scratch}/tests", f"--config-file={ROOT}/pyproject.toml"]
-    env = machine.env | {"HONE": str(machine.hone)}
+    flags += [f"--maxprocesses={min(len(os.sched_getaffinity(0)), 8)}"]
+    env = machine.env | {"HONE": str(machine.hone), "OMP_NUM_THREADS": "2"}
     return stage.run(sys.executable, "-m", "pytest", *flags, *words, env=env)
 
 
 def parity(stage: Stage, machine: Machine) -> None:
-    workers = min(len(os.sched_getaffinity(0)), 8)
-    words = [ROOT / "tests/backends/cuda/test_parity.py", f"--maxprocesses={workers}"]
+    words = [ROOT / "tests/backends/cuda/test_parity.py"]
     outcome = pytest(stage, machine, *words, *["--real-gpu"] * machine.has_gpu)
     stage.record("against the CPU and transformers", outcome, lines=40)
 
 
 def xla(stage: Stage, machine: Machine) -> None:
-    """One test at a time, since the plug-in takes most of the GPU's memory."""
     plugin = machine.pjrt_plugin()
     if plugin is None:
         stage.record("XLA", Outcome("", "this Python has no PJRT plug-in", 0), lines=0)
         return
-    words = [ROOT / "tests/backends/xla/test_xla.py", "--numprocesses=0", f"--plug-in={plugin}"]
-    for tests in ("test_ways_to_train", "test_tasks", "test_families or attention_in_blocks"):
-        stage.record(tests, pytest(stage, machine, *words, "-k", tests), lines=15)
+    words = [ROOT / "tests/backends/xla/test_xla.py", f"--plug-in={plugin}"]
+    words += ["-k", "test_ways_to_train or test_tasks or test_families or attention_in_blocks"]
+    stage.record("against the CPU", pytest(stage, machine, *words), lines=30)
 
 
 def main() -> None:
@@ -62,6 +61,7 @@ def main() -> None:
     parser.add_argument("stage", choices=[*stages, "speed"])
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     parser.add_argument("--only", nargs="+", choices=speed.PARTS, help="these parts of `speed`")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the stage's time limit")
     parser.add_argument("--torch", help="the version of PyTorch that hone was built against")
     args = parser.parse_args()
     installed = importlib.metadata.version("torch")
@@ -69,7 +69,7 @@ def main() -> None:
         parser.error(f"this Python has PyTorch {installed}; use one that has {args.torch}")
     if args.only and args.stage != "speed":
         parser.error("--only is for the stage `speed`")
-    stage = Stage(args.stage, args.folder)
+    stage = Stage(args.stage, args.folder, args.seconds)
     with tempfile.TemporaryDirectory() as scratch:
         machine = Machine(Path(scratch))
         stage.say(f"# {args.stage}")

@@ -24,11 +24,11 @@ class Outcome:
 class Stage:
     """Writes NAME.md, and all output to NAME.log, as it goes, so that a kill loses nothing."""
 
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, seconds: float) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.report = (folder / f"{name}.md").open("w", buffering=1)
         self.log = (folder / f"{name}.log").open("w", buffering=1)
-        self.deadline = time.monotonic() + SECONDS
+        self.deadline = time.monotonic() + seconds
         self.failures = 0
 
     def say(self, text: str) -> None:
@@ -57,6 +57,9 @@ class Stage:
             output = process.communicate(timeout=seconds)[0]
             fault = f"exit status {process.returncode}" if process.returncode else None
         except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGINT)  # pytest then prints the failures so far.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=5)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             output, fault = process.communicate()[0], f"stopped after {seconds:.0f} s"

@@ -55,6 +55,12 @@ Client::Client(const Plugin& plugin, const Request& request,
     plugin_.call(&PJRT_Api::PJRT_Client_Destroy, {.client = client_});
     options = {{"cpu_device_count", cpu_devices()}};
     create(options);
+  } else if (platform_ == "cuda" && !has_other_hosts()) {
+    // By itself it takes three quarters of the memory at once, and never more. Several hosts keep
+    // that, since they can exchange their devices only once.
+    plugin_.call(&PJRT_Api::PJRT_Client_Destroy, {.client = client_});
+    options = {{"preallocate", false}, {"memory_fraction", 0.95F}};
+    create(options);
   }
   find_devices();
   if (has_other_hosts() != (devices_.size() < topology_.ids.size())) {

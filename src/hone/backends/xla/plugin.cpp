@@ -64,6 +64,12 @@ std::vector<PJRT_NamedValue> named_values(std::span<const Option> options) {
       named.type = PJRT_NamedValue_kInt64List;
       named.int64_array_value = list->data();
       named.value_size = list->size();
+    } else if (const auto* flag = std::get_if<bool>(&value)) {
+      named.type = PJRT_NamedValue_kBool;
+      named.bool_value = *flag;
+    } else if (const auto* number = std::get_if<float>(&value)) {
+      named.type = PJRT_NamedValue_kFloat;
+      named.float_value = *number;
     } else {
       named.type = PJRT_NamedValue_kInt64;
       named.int64_value = std::get<int64_t>(value);

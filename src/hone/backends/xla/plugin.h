@@ -36,7 +36,7 @@ class Plugin {
 
 struct Option {
   std::string name;
-  std::variant<int64_t, std::string, std::vector<int64_t>> value;
+  std::variant<int64_t, bool, float, std::string, std::vector<int64_t>> value;
 };
 
 // They point into the options.
