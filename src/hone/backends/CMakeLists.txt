@@ -5,8 +5,8 @@ hone_layer(backends
           cpu/peak.cpp cpu/recurrence.cpp cpu/rows.cpp cpu/views.cpp cpu/weights.cpp
           cuda/attention.cpp
           cuda/backend.cpp cuda/blas.cpp cuda/block_attention.cpp cuda/cache.cpp cuda/copies.cpp
-          cuda/driver.cpp cuda/experts.cpp cuda/graphs.cpp cuda/head.cpp cuda/launcher.cpp
-          cuda/linear.cpp cuda/merged_weights.cpp cuda/nvml.cpp cuda/rowwise.cpp
+          cuda/driver.cpp cuda/elementwise.cpp cuda/experts.cpp cuda/graphs.cpp cuda/head.cpp
+          cuda/launcher.cpp cuda/linear.cpp cuda/merged_weights.cpp cuda/norm.cpp cuda/nvml.cpp cuda/rope.cpp
           cuda/self_check.cpp cuda/spare_columns.cpp cuda/weights.cpp
   PUBLIC hone::ops hone::kernels hone::config
   PRIVATE ${CMAKE_DL_LIBS})

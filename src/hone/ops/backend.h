@@ -9,6 +9,7 @@
 #include "hone/ops/kv_cache.h"
 #include "hone/ops/losses.h"
 #include "hone/ops/recurrence.h"
+#include "hone/ops/sampling.h"
 
 namespace c10d {
 class Backend;
@@ -121,8 +122,11 @@ class Backend {
   virtual Tensor select_rows(const Tensor& x, const Tensor& rows, int64_t lanes) const;
   virtual Tensor embed(const Tensor& table, const Tensor& ids) const;
   virtual Tensor norm(const Context& context, const Tensor& x, const Norm& layer) const;
+  virtual Tensors norm_with_skip(const Context& context, const Tensor& x, const Norm& layer) const;
   virtual Tensor rotate(const Tensor& x, const Rotation& rotation) const;
   virtual Tensors rotate_projections(const Tensors& projections, const Rotation& rotation) const;
+  virtual Tensors norm_and_rotate(const Context& context, const Tensors& projections,
+                                  const std::array<Norm, 2>& norms, const Rotation& rotation) const;
   virtual Tensor activate(Activation kind, const Tensor& x, const Tensor& up) const;
   virtual Tensor dropout(const Tensor& x, const Tensor& keys, double rate) const;
   // [count * rows]: Random(key).bits(index) of each key, for `count` indices from `first` on.
@@ -152,6 +156,7 @@ class Backend {
                                    const Tensor& targets, double temperature) const;
   virtual Divergence divergence(const Context& context, const Tensor& hidden, const Head& head,
                                 const Teacher& teacher, const Tensor& weights) const;
+  virtual Tensor sample(const Tensor& logits, const Tensor& settings, bool sorts) const;
 
   // On whole weights.
   virtual Tensor sum_of_squares(const Tensor& values) const;

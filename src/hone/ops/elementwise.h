@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "hone/ops/context.h"
 
 // Operations that treat each token's row alone. x is [rows, width].
@@ -15,6 +17,10 @@ struct Norm {
 
 // A weight narrower than the rows normalises each head of its width alone.
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer);
+
+// norm(x), and x again for the residual stream to go on from. A back end can then add up x's two
+// gradients in the norm's own pass.
+Tensors norm_with_skip(const Context& context, const Tensor& x, const Norm& layer);
 
 // Each token's angles.
 struct Rotation {
@@ -33,6 +39,10 @@ Tensor rotate(const Context& context, const Tensor& x, const Rotation& rotation)
 // The same for attention's queries and keys. The third, its values, is only passed on.
 Tensors rotate_projections(const Context& context, const Tensors& projections,
                            const Rotation& rotation);
+
+// The same after a norm of the queries and one of the keys.
+Tensors norm_and_rotate(const Context& context, const Tensors& projections,
+                        const std::array<Norm, 2>& norms, const Rotation& rotation);
 
 // f(x), times `up` if that is defined.
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up = {});

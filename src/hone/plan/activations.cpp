@@ -59,7 +59,8 @@ int64_t rounded_weight_bytes(const model::Model& model, const model::Architectur
 }
 
 Extra on_gpu(const model::Model& model, const model::Architecture& a, const MicroBatch& batch,
-             int tp) {
+             const Budget& budget) {
+  const int tp = budget.mesh.tp;
   const int64_t size = batch.precision == config::Precision::kBf16 ? 2 : 4;
   const int64_t factor_size = batch.precision == config::Precision::kFp32 ? 4 : 2;
   const int64_t tokens = batch.tokens;
@@ -71,8 +72,9 @@ Extra on_gpu(const model::Model& model, const model::Architecture& a, const Micr
 
   const ops::Linear& head = model.decoder.head.projection;
   const Tensor& weight = head.weight.values;
-  const int64_t rows =
-      std::min(tokens, ops::chunk_rows(head, ops::Context().logits_at_once * Cuda::kChunkFactor));
+  const int64_t at_once =
+      ops::Context().logits_at_once * Cuda::chunk_factor_for(budget.gpu->memory);
+  const int64_t rows = std::min(tokens, ops::chunk_rows(head, at_once));
   // Unless the logits are bf16, their gradient is rounded in a copy.
   const bool is_plain = size == 2 && a.logit_soft_cap == 0 && tp == 1;
   const int64_t at_head =
@@ -96,7 +98,7 @@ int64_t activation_memory(const model::Model& model, const MicroBatch& batch,
   const int tp = budget.mesh.tp;
   const model::Architecture a = part_of_rank(model.decoder.architecture(), tp);
   const auto [layer, at_head, at_layer] =
-      budget.gpu ? on_gpu(model, a, batch, tp) : on_cpu(model, a, batch.tokens, tp);
+      budget.gpu ? on_gpu(model, a, batch, budget) : on_cpu(model, a, batch.tokens, tp);
   // A recomputed layer keeps its input.
   const int64_t kept =
       (a.layers - batch.recomputed_layers) * layer + batch.recomputed_layers * a.hidden_size * 4;

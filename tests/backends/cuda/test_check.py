@@ -20,7 +20,7 @@ def test_a_failure_is_reported(tmp_path, monkeypatch):
     status, report = check(tmp_path, "kernels")
     assert status == 1
     assert "the self-check: FAILED" in report
-    assert "9 of the GPU's kernels failed" in report
+    assert "11 of the GPU's kernels failed" in report
 
 
 @pytest.mark.outside

@@ -18,7 +18,7 @@ def test_kernels_that_fail_give_way_to_their_references(tmp_path):
     on_cpu, on_gpu = (Run(tmp_path, name, model=model, train={"steps": 4}) for name in "ab")
     assert_same_curve(on_gpu.train(env=broken), on_cpu.train("device=cpu"))
     assert on_gpu.stderr.count("replaced by its slower reference") == 9
-    assert "9 of the GPU's kernels" in hone("devices", "--check", env=broken, status=1).stderr
+    assert "11 of the GPU's kernels" in hone("devices", "--check", env=broken, status=1).stderr
 
 
 def test_what_is_missing_is_named(tmp_path):

@@ -41,7 +41,7 @@ def compare(make_run, gpu, *overrides, tolerance=1e-4):
 
 def test_every_kernel_agrees_with_its_reference(gpu):
     checks = devices("--check", env=gpu | {"STAND_IN_THREADS": "3"})["checks"]
-    assert [check["fault"] for check in checks] == [None] * 14
+    assert [check["fault"] for check in checks] == [None] * 16
 
 
 CASES = {

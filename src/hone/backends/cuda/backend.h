@@ -12,6 +12,7 @@ enum class Kernel {
   kCopy,
   kNorm,
   kRotate,
+  kNormRotate,
   kActivate,
   kDropout,
   kExpand,
@@ -21,6 +22,7 @@ enum class Kernel {
   kFlashAttention,
   kCudnnAttention,
   kPagedAttention,
+  kSample,
   kAdamW,
   kGraph
 };
@@ -32,8 +34,8 @@ class SpareColumns;
 // too, but for the residual stream. It keeps every product's input, and computes none again.
 class Cuda final : public ops::ChunkedBackend {
  public:
-  // A GPU needs more rows of logits to be busy, and has the memory for them.
-  static constexpr int64_t kChunkFactor = 8;
+  // A GPU needs more rows of logits to be busy. With so much memory, it can spare them.
+  static int64_t chunk_factor_for(int64_t memory);
   // The most that a block of attention outside libtorch's kernels has.
   static constexpr int64_t kScoresAtOnce = int64_t{1} << 24;
 
@@ -59,10 +61,19 @@ class Cuda final : public ops::ChunkedBackend {
   SpareColumns& spare_columns() const { return *spare_columns_; }
   MergedWeights& merged_weights() const { return *merged_weights_; }
 
-  // rowwise.cpp
+  // norm.cpp
   Tensor norm(const ops::Context& context, const Tensor& x, const ops::Norm& layer) const override;
+  Tensors norm_with_skip(const ops::Context& context, const Tensor& x,
+                         const ops::Norm& layer) const override;
+
+  // rope.cpp
   Tensors rotate_projections(const Tensors& projections,
                              const ops::Rotation& rotation) const override;
+  Tensors norm_and_rotate(const ops::Context& context, const Tensors& projections,
+                          const std::array<ops::Norm, 2>& norms,
+                          const ops::Rotation& rotation) const override;
+
+  // elementwise.cpp
   Tensor activate(ops::Activation kind, const Tensor& x, const Tensor& up) const override;
   Tensor dropout(const Tensor& x, const Tensor& keys, double rate) const override;
   Tensor random_bits(const Tensor& keys, uint64_t first, int64_t count) const override;
@@ -86,12 +97,15 @@ class Cuda final : public ops::ChunkedBackend {
                         const ops::RematHints& hints) const override;
 
   // head.cpp
-  int64_t chunk_factor() const override { return kChunkFactor; }
+  int64_t chunk_factor() const override { return chunk_factor_for(card_.memory); }
+  int64_t even_chunk(int64_t rows, int64_t most) const override;
+  int64_t chunk_stride(int64_t vocabulary) const override;
   at::ScalarType rounded_logits_type(ops::Precision precision) const override;
   std::unique_ptr<ops::HeadProducts> head_products(const ops::Context& context,
                                                    const ops::Weight& weight) const override;
   void softmax_cross_entropy(const Tensor& chunk, const ops::Predictions& predictions,
                              const std::optional<ops::TpShard>& shard) const override;
+  Tensor sample(const Tensor& logits, const Tensor& settings, bool sorts) const override;
 
   // attention.cpp
   std::shared_ptr<const ops::Segments> place(std::span<const data::Segment> segments,

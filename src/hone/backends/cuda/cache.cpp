@@ -52,18 +52,33 @@ class PagedCache final : public ops::KvCache {
 
   Tensor attend(int64_t layer, const Tensor& query,
                 const ops::AttentionShape& shape) const override {
-    Tensor out = query.new_empty(query.sizes(), context_.activation_type());
     const auto heads = static_cast<int>(query.size(1) / shape.head_size);
+    const int64_t rows = query.size(0) * heads;
+    const Tensor out = query.new_empty({rows, shape.head_size}, context_.activation_type());
+    // Few sequences leave most of the card idle, unless several blocks share each one's history.
+    constexpr int64_t kEnoughBlocks = 1024;
+    const auto splits = static_cast<int>(
+        std::clamp<int64_t>(kEnoughBlocks / rows, 1, most_pages_ / PagedAttention::kTilePages));
+    const Tensor parts =
+        splits > 1 ? query.new_empty({rows * splits, shape.head_size}, at::kFloat) : out;
+    const Tensor logs = splits > 1 ? parts.new_empty({rows * splits}) : Tensor();
     Launcher on;
     const auto* uses = on.flat<PageUse>(uses_);
-    on.launch(PagedAttention{on.rows(query), on.rows(out), uses, uses + tokens_,
+    on.launch(PagedAttention{on.rows(query), on.rows(parts), uses, uses + tokens_,
                              static_cast<int>(most_pages_), place_of(layer), heads,
                              static_cast<int>(heads / shape_.heads), on.width(shape.head_size),
                              static_cast<int>(std::min<int64_t>(shape.window, INT32_MAX)),
                              static_cast<float>(shape.scale), static_cast<float>(shape.soft_cap),
-                             on.flat<float>(shape.sinks)},
-              query.size(0) * heads, int64_t{PagedAttention::kTile} * kernels::gpu::kWide);
-    return out;
+                             on.flat<float>(shape.sinks), splits, on.flat<float>(logs)},
+              rows * splits, int64_t{PagedAttention::kTile} * kernels::gpu::kWide);
+    if (splits > 1) {
+      Launcher merge;
+      merge.launch(
+          kernels::gpu::MergeSplits{merge.rows(parts), merge.rows(out), merge.flat<float>(logs),
+                                    splits, merge.width(shape.head_size)},
+          rows, shape.head_size);
+    }
+    return out.view(query.sizes());
   }
 
   Tensor description_of_pass() const override { return uses_; }

@@ -16,6 +16,8 @@ class Launcher {
   }
   // A count of values that the kernel takes in packs.
   int width(int64_t values);
+  // The values of a pack, with the arguments so far.
+  int pack() const { return is_wide_ ? kernels::gpu::kWide : 1; }
 
   // With as many threads to a block as `values` can keep busy.
   void launch(const kernels::gpu::Program& program, int64_t blocks, int64_t values);

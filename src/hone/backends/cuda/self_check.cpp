@@ -92,6 +92,12 @@ void try_norm(Trial& t) {
         t.context, x,
         {kind, 1e-5, t.leaf({t.width}), kind == NormKind::kLayer ? t.leaf({t.width}) : Tensor()}));
   }
+  const ops::Linear layer{{t.fixed({t.width, 16})}};
+  const Tensor residual = t.leaf({kRows, t.width});
+  const Tensor stream = ops::linear(t.context, t.leaf({kRows, 16}), layer, residual);
+  const Tensors both =
+      ops::norm_with_skip(t.context, stream, {NormKind::kRms, 1e-5, t.fixed({t.width}, 4)});
+  t.keep(both[1].add(both[0]));
 }
 
 void try_rotate(Trial& t) {
@@ -100,6 +106,18 @@ void try_rotate(Trial& t) {
   t.keep(at::cat(
       ops::rotate_projections(t.context, parts, {t.fixed({kRows, 16}), t.fixed({kRows, 16}), head}),
       1));
+}
+
+void try_norm_rotate(Trial& t) {
+  const int64_t head = t.context.precision == Precision::kFloat32 ? 44 : 128;
+  for (const int64_t pairs : {head / 2, int64_t{16}}) {
+    const Tensors parts =
+        t.activation({kRows, 44 * head}).split_with_sizes({36 * head, 4 * head, 4 * head}, 1);
+    const std::array norms = {ops::Norm{NormKind::kRms, 1e-5, t.leaf({head})},
+                              ops::Norm{NormKind::kRms, 0.1, t.leaf({head})}};
+    const ops::Rotation rotation{t.fixed({kRows, pairs}), t.fixed({kRows, pairs}), head};
+    t.keep(at::cat(ops::norm_and_rotate(t.context, parts, norms, rotation), 1));
+  }
 }
 
 void try_activate(Trial& t) {
@@ -195,6 +213,19 @@ void try_paged_attention(Trial& t) {
   t.keep(cache->attend(1, t.fixed({3, 4 * head}), {head, 0.3, 70, 2}));
 }
 
+// Logits far apart, so that no share lies within a rounding of the border between two tokens.
+void try_sample(Trial& t) {
+  std::vector<float> settings;
+  for (const float share : {0.01F, 0.3F, 0.6F, 0.95F, INFINITY}) {
+    for (const float min_p : {0.0F, 0.2F})
+      settings.insert(settings.end(), {1.5F, share, INFINITY, INFINITY, min_p, 0});
+  }
+  const Tensor table = t.placed(ops::float_tensor(settings).view({10, -1}));
+  const Tensor choices = t.context.backend->sample(t.fixed({10, 9 * t.width}, 300), table, false);
+  t.keep(choices.narrow(1, 0, 1).remainder(7));  // The next token is not nearly right.
+  t.keep(choices.narrow(1, 1, 2));
+}
+
 void try_adamw(Trial& t) {
   const Tensors all = {t.fixed({3, t.width}), t.fixed({3, t.width}), t.fixed({3, t.width}),
                        t.fixed({3, t.width}).abs().add(0.1)};
@@ -245,6 +276,7 @@ std::vector<Finding> self_check(Cuda& backend) {
            {Kernel::kCopy, "copy", try_copy},
            {Kernel::kNorm, "norm", try_norm},
            {Kernel::kRotate, "RoPE", try_rotate},
+           {Kernel::kNormRotate, "norm and RoPE", try_norm_rotate},
            {Kernel::kActivate, "gated MLP", try_activate},
            {Kernel::kDropout, "dropout", try_dropout},
            {Kernel::kExpand, "NF4 and int8", try_expand},
@@ -254,6 +286,7 @@ std::vector<Finding> self_check(Cuda& backend) {
            {Kernel::kFlashAttention, "flash attention", try_flash_attention, false},
            {Kernel::kCudnnAttention, "cuDNN attention", try_cudnn_attention, false},
            {Kernel::kPagedAttention, "paged attention", try_paged_attention},
+           {Kernel::kSample, "sampling", try_sample},
            {Kernel::kAdamW, "AdamW", try_adamw},
            {Kernel::kGraph, "CUDA graphs", try_graph, false}}) {
     Finding& finding = findings.emplace_back(check.name);

@@ -126,7 +126,9 @@ Tensors Attention::prepare(const LayerPass& pass, Tensors projected) const {
   const Architecture& a = batch.architecture;
   const LayerKind& kind = pass.kind();
   const ops::Rotation* rotation = kind.rope ? &batch.rotations[*kind.rope] : nullptr;
-  for (size_t i = 0; i < std::min<size_t>(projected.size(), 2); ++i) {
+  const bool is_one_op = rotation != nullptr && key_norm_.weight.defined() &&
+                         query_norm_.weight.defined() && !a.rotates_neighbours;
+  for (size_t i = 0; !is_one_op && i < std::min<size_t>(projected.size(), 2); ++i) {
     Tensor& x = projected[i];
     const ops::Norm& norm = i == 0 ? query_norm_ : key_norm_;
     if (norm.weight.defined()) x = ops::norm(batch.context, x, norm);
@@ -137,8 +139,13 @@ Tensors Attention::prepare(const LayerPass& pass, Tensors projected) const {
     projected[2] = ops::norm(batch.context, projected[2], {a.norm, a.norm_eps, ones});
   }
   if (rotation != nullptr) {
-    projected = kind.keys_from ? Tensors{ops::rotate(batch.context, projected[0], *rotation)}
-                               : ops::rotate_projections(batch.context, projected, *rotation);
+    if (is_one_op) {
+      projected =
+          ops::norm_and_rotate(batch.context, projected, {query_norm_, key_norm_}, *rotation);
+    } else {
+      projected = kind.keys_from ? Tensors{ops::rotate(batch.context, projected[0], *rotation)}
+                                 : ops::rotate_projections(batch.context, projected, *rotation);
+    }
     if (const Rope& rope = a.ropes[*kind.rope]; rope.query_growth > 0)
       projected[0] = scaled_by_position(projected[0], batch.positions, rope);
   }

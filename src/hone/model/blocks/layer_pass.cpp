@@ -14,7 +14,11 @@ std::function<Tensor()> Branch::input() const {
 
 Tensors Branch::project(std::span<const ops::Linear> layers) const {
   const auto normed = input();
-  return ops::linear(context(), normed(), layers, {pass.remaker(normed)});
+  if (!norm.weight.defined() || !residual.is_same(x))
+    return ops::linear(context(), normed(), layers, {pass.remaker(normed)});
+  const Tensors both = ops::norm_with_skip(context(), x, norm);
+  residual = both[1];
+  return ops::linear(context(), both[0], layers, {pass.remaker(normed)});
 }
 
 Tensor Branch::add(const Tensor& result) const {

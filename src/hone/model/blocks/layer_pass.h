@@ -70,7 +70,7 @@ struct Branch {
   const LayerPass& pass;
   Tensor x;
   ops::Norm norm;
-  Tensor residual;
+  mutable Tensor residual;  // If it is x, project() takes it through the norm's skip.
   ops::Norm out_norm;
   uint64_t site = 0;  // Of its dropout.
   bool is_last = false;

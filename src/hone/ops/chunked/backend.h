@@ -56,6 +56,10 @@ class ChunkedBackend : public Backend {
 
   // Multiplies the context's logits_at_once.
   virtual int64_t chunk_factor() const { return 1; }
+  // The rows of each chunk but the last, when there are so many and a chunk may have `most`.
+  virtual int64_t even_chunk(int64_t rows, int64_t most) const;
+  // The values from one row of a chunk to the next.
+  virtual int64_t chunk_stride(int64_t vocabulary) const;
   // Of logits that only a training loss reads. transformers has those in 16 bits too.
   virtual at::ScalarType rounded_logits_type(Precision /*precision*/) const { return at::kFloat; }
   // The weight outlives them.

@@ -78,9 +78,8 @@ void Logits::sweep(const Visit& visit, const Tensors& grads, at::ScalarType type
   const int64_t vocabulary = projection.outputs();
   const int64_t at_once =
       context_.logits_at_once * backend_.chunk_factor() / (keeps_slopes ? 2 : 1);
-  const int64_t each = ceil_div(rows, ceil_div(rows, chunk_rows(projection, at_once)));
-  // An odd number of cache lines: a vocabulary is often a multiple of the page size.
-  const int64_t stride = (ceil_div(vocabulary, 16) | 1) * 16;
+  const int64_t each = backend_.even_chunk(rows, chunk_rows(projection, at_once));
+  const int64_t stride = backend_.chunk_stride(vocabulary);
   const auto new_chunk = [&] {
     return hidden_.new_empty({each, stride}, type).narrow(1, 0, vocabulary);
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/base/integers.h"
 #include "hone/ops/chunked/backend.h"
 
 namespace hone::ops {
@@ -11,6 +12,15 @@ Predictions Predictions::rows(int64_t first, int64_t count) const {
     return all.defined() ? all.narrow(0, first, count) : all;
   };
   return {part(targets), part(weights), part(losses), part(correct), temperature};
+}
+
+int64_t ChunkedBackend::even_chunk(int64_t rows, int64_t most) const {
+  return ceil_div(rows, ceil_div(rows, most));
+}
+
+// An odd number of cache lines: a vocabulary is often a multiple of the page size.
+int64_t ChunkedBackend::chunk_stride(int64_t vocabulary) const {
+  return (ceil_div(vocabulary, 16) | 1) * 16;
 }
 
 void ChunkedBackend::cap_logits(const Tensor& chunk, double cap, const Tensor& slopes) const {

@@ -32,6 +32,10 @@ Tensor Backend::norm(const Context& /*context*/, const Tensor& x, const Norm& la
   return layer.bias.defined() ? scaled.add(layer.bias) : scaled;
 }
 
+Tensors Backend::norm_with_skip(const Context& context, const Tensor& x, const Norm& layer) const {
+  return {norm(context, x, layer), x};
+}
+
 Tensor Backend::rotate(const Tensor& x, const Rotation& rotation) const {
   const int64_t pairs = rotation.cos.size(1);
   const int64_t rest = std::max<int64_t>(rotation.head_size - 2 * pairs, 0);
@@ -48,6 +52,13 @@ Tensor Backend::rotate(const Tensor& x, const Rotation& rotation) const {
 Tensors Backend::rotate_projections(const Tensors& projections, const Rotation& rotation) const {
   return {rotate(projections[0], rotation), rotate(projections[1], rotation),
           projections[2].contiguous()};
+}
+
+Tensors Backend::norm_and_rotate(const Context& context, const Tensors& projections,
+                                 const std::array<Norm, 2>& norms, const Rotation& rotation) const {
+  return rotate_projections({ops::norm(context, projections[0], norms[0]),
+                             ops::norm(context, projections[1], norms[1]), projections[2]},
+                            rotation);
 }
 
 Tensor Backend::activate(Activation kind, const Tensor& x, const Tensor& up) const {

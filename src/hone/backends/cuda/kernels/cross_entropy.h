@@ -29,12 +29,14 @@ struct CrossEntropy {
     for_packs<N>(block, width, [&](int i) {
       const Pack<N> values = logits.load<N>(row, i);
       const float before = own_highest;
-      for (int k = 0; k < N; ++k) {
-        own_highest = fmaxf(own_highest, values[k]);
-        if (i + k < target) earlier = fmaxf(earlier, values[k]);
+      for (const float value : values) own_highest = fmaxf(own_highest, value);
+      if (i + N <= target) {
+        earlier = own_highest;
+      } else if (i < target) {
+        for (int k = 0; k < N; ++k) earlier = i + k < target ? fmaxf(earlier, values[k]) : earlier;
       }
-      own_sum *= expf((before - own_highest) * sharpness);
-      for (const float value : values) own_sum += expf((value - own_highest) * sharpness);
+      own_sum *= quick_exp((before - own_highest) * sharpness);
+      for (const float value : values) own_sum += quick_exp((value - own_highest) * sharpness);
     });
     const float highest = block.max(own_highest);
     const float sum = block.sum(own_sum * expf((own_highest - highest) * sharpness));
@@ -45,12 +47,12 @@ struct CrossEntropy {
     }
     if (weights == nullptr) return;
     const float weight = weights[row];
-    const float share = 1 / sum;
+    const float share = weight / sum;
     for_packs<N>(block, width, [&](int i) {
       Pack<N> values = logits.load<N>(row, i);
-      for (int k = 0; k < N; ++k) {
-        values[k] =
-            weight * (expf((values[k] - highest) * sharpness) * share - (i + k == target ? 1 : 0));
+      for (float& value : values) value = quick_exp((value - highest) * sharpness) * share;
+      if (i <= target && target < i + N) {
+        for (int k = 0; k < N; ++k) values[k] -= i + k == target ? weight : 0;
       }
       logits.store<N>(row, i, values);
     });

@@ -51,36 +51,49 @@ struct Activate {
     float value, slope;
   };
 
-  HONE_ON_GPU Point at(float v) const {
-    if (kind == ops::Activation::kRelu) return {v < 0 ? 0 : v, v > 0 ? 1.F : 0.F};
-    if (kind == ops::Activation::kGelu) {
+  template <ops::Activation kKind>
+  HONE_ON_GPU static Point at(float v) {
+    if (kKind == ops::Activation::kRelu) return {v < 0 ? 0 : v, v > 0 ? 1.F : 0.F};
+    if (kKind == ops::Activation::kGelu) {
       const float share = erfcf(-v * 0.70710678F) / 2;
       return {v * share, share + v * expf(-v * v / 2) * 0.39894228F};
     }
     // The tanh form of GELU is x times the sigmoid of a cubic.
-    const bool is_silu = kind == ops::Activation::kSilu;
+    const bool is_silu = kKind == ops::Activation::kSilu;
     const float inner = is_silu ? v : 1.59576912F * (v + 0.044715F * v * v * v);
     const float inner_slope = is_silu ? 1 : 1.59576912F * (1 + 0.134145F * v * v);
-    const float share = 1 / (1 + expf(-inner));
+    const float share = quick_inverse(1 + quick_exp(-inner));
     return {v * share, share + v * share * (1 - share) * inner_slope};
+  }
+
+  template <ops::Activation kKind, int N, class Block>
+  HONE_ON_GPU void apply(const Block& block) const {
+    const int64_t row = block.index;
+    for_packs<N>(block, width, [&](int i) {
+      Pack<N> values = x.load<N>(row, i);
+      const Pack<N> gains = up.exists() ? up.load<N>(row, i) : filled<N>(1);
+      if (grad.exists()) {
+        Pack<N> pulls = grad.load<N>(row, i);
+        for (int k = 0; k < N; ++k) {
+          const Point point = at<kKind>(values[k]);
+          values[k] = gains[k] * (pulls[k] * point.slope);
+          pulls[k] *= point.value;
+        }
+        if (up_grad.exists()) up_grad.store<N>(row, i, pulls);
+      } else {
+        for (int k = 0; k < N; ++k) values[k] = gains[k] * at<kKind>(values[k]).value;
+      }
+      out.store<N>(row, i, values);
+    });
   }
 
   template <int N, class Block>
   HONE_ON_GPU void run(const Block& block) const {
-    const int64_t row = block.index;
-    for_packs<N>(block, width, [&](int i) {
-      Pack<N> values = x.load<N>(row, i);
-      const Pack<N> gains = up.exists() ? up.load<N>(row, i) : Pack<N>{};
-      Pack<N> pulls = grad.exists() ? grad.load<N>(row, i) : Pack<N>{};
-      for (int k = 0; k < N; ++k) {
-        const Point point = at(values[k]);
-        values[k] =
-            (up.exists() ? gains[k] : 1) * (grad.exists() ? pulls[k] * point.slope : point.value);
-        pulls[k] *= point.value;
-      }
-      out.store<N>(row, i, values);
-      if (up_grad.exists()) up_grad.store<N>(row, i, pulls);
-    });
+    using Kind = ops::Activation;
+    if (kind == Kind::kSilu) apply<Kind::kSilu, N>(block);
+    if (kind == Kind::kGeluTanh) apply<Kind::kGeluTanh, N>(block);
+    if (kind == Kind::kGelu) apply<Kind::kGelu, N>(block);
+    if (kind == Kind::kRelu) apply<Kind::kRelu, N>(block);
   }
 };
 

@@ -40,9 +40,9 @@ struct Norm {
   }
 };
 
-// A block for each row. `out` gets x's gradient.
+// A block for each row. `out` gets x's gradient plus `skip_grad`, and `rounded` gets the same.
 struct NormBackward {
-  Rows unit, weight, grad, out;
+  Rows unit, weight, grad, skip_grad, out, rounded;
   const float* scales;
   int width;
   bool centres;
@@ -72,8 +72,11 @@ struct NormBackward {
     for_packs<N>(block, width, [&](int i) {
       Pack<N> pulls = pulls_at(i);
       const Pack<N> units = unit.load<N>(row, i);
-      for (int k = 0; k < N; ++k) pulls[k] = (pulls[k] - shift - along * units[k]) * scale;
+      const Pack<N> skips = skip_grad.exists() ? skip_grad.load<N>(row, i) : Pack<N>{};
+      for (int k = 0; k < N; ++k)
+        pulls[k] = (pulls[k] - shift - along * units[k]) * scale + skips[k];
       out.store<N>(row, i, pulls);
+      if (rounded.exists()) rounded.store<N>(row, i, pulls);
     });
   }
 };

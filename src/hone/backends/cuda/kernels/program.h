@@ -5,13 +5,16 @@
 #include "hone/backends/cuda/kernels/cross_entropy.h"
 #include "hone/backends/cuda/kernels/elementwise.h"
 #include "hone/backends/cuda/kernels/norm.h"
+#include "hone/backends/cuda/kernels/norm_rotate.h"
 #include "hone/backends/cuda/kernels/paged.h"
+#include "hone/backends/cuda/kernels/sample.h"
 #include "hone/backends/cuda/kernels/weights.h"
 
 namespace hone::kernels::gpu {
 
-using Program = std::variant<Norm, NormBackward, ColumnSums, Rotate, Activate, Dropout, RandomBits,
-                             CrossEntropy, Copy, Expand, AdamW, PagedStore, PagedAttention>;
+using Program = std::variant<Norm, NormBackward, ColumnSums, Rotate, NormRotate, NormRotateBackward,
+                             Activate, Dropout, RandomBits, CrossEntropy, Copy, Expand, AdamW,
+                             PagedStore, PagedAttention, MergeSplits, Sample>;
 
 struct Call {
   Program program;

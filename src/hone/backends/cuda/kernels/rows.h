@@ -4,6 +4,7 @@
 #include <c10/util/Half.h>
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "hone/ops/options.h"
@@ -32,6 +33,23 @@ inline constexpr int kValuesPerBlock = 4096;  // For kernels that need no whole 
 template <int N>
 using Pack = std::array<float, N>;
 
+template <int N>
+HONE_ON_GPU Pack<N> filled(float value) {
+  Pack<N> values;
+  values.fill(value);
+  return values;
+}
+
+// A few units off in the last place. With the exact ones, which take three times the instructions,
+// a kernel on 16-bit values cannot keep up with the memory.
+#ifdef __CUDACC__
+HONE_ON_GPU float quick_exp(float x) { return __expf(x); }
+HONE_ON_GPU float quick_inverse(float x) { return __fdividef(1, x); }
+#else
+inline float quick_exp(float x) { return expf(x); }
+inline float quick_inverse(float x) { return 1 / x; }
+#endif
+
 // Rows that are each contiguous, in any precision. They are read and written as fp32.
 struct Rows {
   char* data = nullptr;
@@ -58,6 +76,15 @@ struct Rows {
     }
   }
 
+  // With the type known, the compiler can start several loads before it waits for the first.
+  template <class T, int N>
+  HONE_ON_GPU Pack<N> load_as(int64_t row, int64_t i) const {
+    const Stored<T, N> stored = at<T, N>(row, i);
+    Pack<N> values;
+    for (int k = 0; k < N; ++k) values[k] = stored.values[k];
+    return values;
+  }
+
  private:
   template <class T, int N>
   struct alignas(N == 1 ? sizeof(T) : 16) Stored {
@@ -67,14 +94,6 @@ struct Rows {
   template <class T, int N>
   HONE_ON_GPU Stored<T, N>& at(int64_t row, int64_t i) const {
     return *reinterpret_cast<Stored<T, N>*>(data + row * stride + i * sizeof(T));
-  }
-
-  template <class T, int N>
-  HONE_ON_GPU Pack<N> load_as(int64_t row, int64_t i) const {
-    const Stored<T, N> stored = at<T, N>(row, i);
-    Pack<N> values;
-    for (int k = 0; k < N; ++k) values[k] = stored.values[k];
-    return values;
   }
 
   template <class T, int N>
