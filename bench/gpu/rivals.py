@@ -1,10 +1,11 @@
-"""The peers' side of the stage `speed`. Each action ends by printing one line of JSON."""
+"""The peers' side of the stage `speed`. It reads its arguments, and prints figures, as JSON."""
 
 import argparse
 import importlib
 import itertools
 import json
 import random
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -175,7 +176,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("action", choices=["prepare", "lora", "qlora", "full", "grpo"])
     parser.add_argument("peer", nargs="?", choices=["compiled", "liger", "trl"])
-    args = parser.parse_args()
+    args = parser.parse_args(json.load(sys.stdin))
     shape = shapes.shape_of(args.shape, HAS_GPU)
     if args.action == "prepare":
         result = prepare(shape, args.folder)

@@ -7,6 +7,7 @@ import math
 import re
 import shutil
 import statistics
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 
 import shapes
 from machine import Machine
-from stage import Outcome, Stage
+from stage import Outcome, Stage, kill, start
 
 # The most telling come first, since the time may run out. 8B's whole state does not fit 80 GB.
 PARTS = ["8b-lora", "1b-profile", "0.6b-lora", "0.6b-grpo", "1b-full", "1b-lora", "0.6b-full"]
@@ -78,11 +79,16 @@ class Bench:
         self.stage, self.machine = stage, machine
         self.peak_flops: dict[str, float] = {}  # By each shape that has been prepared.
         self.remarks: list[tuple[str, Outcome]] = []
+        # A peer takes longer to import than to train, so the next ones do that on idle cores.
+        self.spares = [self.start_rival() for _ in range(3 if machine.has_gpu else 1)]
+
+    def start_rival(self) -> subprocess.Popen[str]:
+        return start(sys.executable, Path(__file__).with_name("rivals.py"), env=self.machine.env)
 
     def rival(self, name: str, *words: str) -> Figures | None:
-        script, folder = Path(__file__).with_name("rivals.py"), self.machine.scratch / name
-        command = [sys.executable, script, name, folder, *words]
-        outcome = self.stage.run(*command, env=self.machine.env, seconds=150)
+        self.spares.append(self.start_rival())
+        arguments = json.dumps([name, str(self.machine.scratch / name), *words])
+        outcome = self.stage.finish(self.spares.pop(0), arguments, seconds=150)
         if found := re.search("^figures: (.*)", outcome.output, re.MULTILINE):
             return dict(json.loads(found[1]))
         self.remarks.append((" ".join([name, *words]), outcome))
@@ -163,6 +169,8 @@ def measure(stage: Stage, machine: Machine, parts: Sequence[str]) -> None:
     stage.say(f"\n{HEAD}")
     for part in parts:
         bench.take(*part.split("-"))
+    for spare in bench.spares:
+        kill(spare)
     peaks = ", ".join(f"{it / 1e12:.0f}" for it in bench.peak_flops.values())
     stage.say(f"\nThe peak is that of a large bf16 product: {peaks} TFLOP/s.")
     for title, outcome in bench.remarks:

@@ -21,6 +21,27 @@ class Outcome:
         return "\n".join(line[:200] for line in self.output.strip().splitlines()[-lines:])
 
 
+def start(*command: object, env: dict[str, str]) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        list(map(str, command)),
+        env=os.environ | env | {"PYTHONUNBUFFERED": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    )
+
+
+def kill(process: subprocess.Popen[str]) -> str:
+    """With its children. Gives what it had printed."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    return process.communicate()[0]
+
+
 class Stage:
     """Writes NAME.md, and all output to NAME.log, as it goes, so that a kill loses nothing."""
 
@@ -36,35 +57,29 @@ class Stage:
         self.report.write(text + "\n")
 
     def run(self, *command: object, env: dict[str, str], seconds: float = SECONDS) -> Outcome:
-        words, start = list(map(str, command)), time.monotonic()
-        seconds = min(seconds, self.deadline - start)
-        if seconds < 5:
-            return Outcome("", "not reached in time", 0)
         try:
-            process = subprocess.Popen(
-                words,
-                env=os.environ | env | {"PYTHONUNBUFFERED": "1"},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                start_new_session=True,
-            )
+            return self.finish(start(*command, env=env), "", seconds)
         except OSError as error:
             return Outcome("", str(error), 0)
-        fault = None
+
+    def finish(self, process: subprocess.Popen[str], words: str, seconds: float) -> Outcome:
+        """Sends the process these words, and waits for its end."""
+        begin = time.monotonic()
+        seconds = min(seconds, self.deadline - begin)
+        if seconds < 5:
+            kill(process)
+            return Outcome("", "not reached in time", 0)
         try:
-            output = process.communicate(timeout=seconds)[0]
+            output = process.communicate(words, timeout=seconds)[0]
             fault = f"exit status {process.returncode}" if process.returncode else None
         except subprocess.TimeoutExpired:
             process.send_signal(signal.SIGINT)  # pytest then prints the failures so far.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=5)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            output, fault = process.communicate()[0], f"stopped after {seconds:.0f} s"
-        self.log.write(f"$ {' '.join(words)}\n{output[-200_000:]}\n")
-        return Outcome(output, fault, time.monotonic() - start)
+            output, fault = kill(process), f"stopped after {seconds:.0f} s"
+        outcome = Outcome(output, fault, time.monotonic() - begin)
+        self.log.write(f"$ {process.args!r} {words} ({outcome.seconds:.0f} s)\n{output[-200_000:]}\n")
+        return outcome
 
     def record(self, title: str, outcome: Outcome, lines: int) -> None:
         self.failures += outcome.fault is not None

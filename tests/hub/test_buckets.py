@@ -197,6 +197,10 @@ def test_what_was_not_uploaded_stays_and_goes_at_the_next_start(lost, google, ma
     assert "stays" in hone("cache", "--prune", "--days=0", "--runs", env=env).stderr
     google.refuse_upload = lambda name: False
     assert "uploading what the last attempt could not" in run.train(env=env).stderr
+    set_aside = next(Path(env["HONE_CACHE"]).rglob("synced.json")).with_name("unsent.2")
+    set_aside.mkdir()
+    assert "stays" in hone("cache", "--prune", "--days=0", "--runs", env=env).stderr
+    set_aside.rmdir()
     hone("cache", "--prune", "--days=0", "--runs", env=env)
     assert not list(Path(env["HONE_CACHE"]).rglob("step-8"))
     assert google.get("run/final/model.safetensors") == contents(whole.final)["model.safetensors"]

@@ -175,6 +175,7 @@ def test_trouble_with_a_later_shard_saves_the_run(fault, filled, machine, tmp_pa
 def test_what_is_evaluated_on_is_left_out(filled, machine, tmp_path):
     run = streamed(tmp_path, shuffle=False, eval="gs://b/data/part-0.jsonl")
     assert run.train(env=machine(filled)).column("tokens") == list(range(7, 15))
+    assert "part-0.jsonl is in data.eval, so it is not trained on" in run.stderr
 
 
 @pytest.mark.parametrize(

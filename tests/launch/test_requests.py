@@ -345,6 +345,7 @@ def test_xpks_filters(user):
     for flag in ["--filter-by-status=SUCCESSFUL", "--filter-by-job=^go+d"]:
         assert [job["name"] for job in json.loads(user.job("list", flag, "--json"))] == ["good-1"]
     assert "--force" in user.refusal("workload", "delete")
+    assert "--filter-by-job" in user.refusal("workload", "delete", "good-1", "--filter-by-job=bad")
     assert user.job("workload", "delete", "--filter-by-job=bad", "--force").startswith(
         "bad-1: failed"
     )

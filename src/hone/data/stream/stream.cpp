@@ -46,6 +46,7 @@ struct ListedSource {
   std::string name;
   std::vector<hub::DataFile> shards;
   double weight = 1;
+  std::vector<std::string> left_out;  // The names of files that are evaluated on.
 };
 
 // Without the files that are evaluated on. Sources without weights are one.
@@ -61,13 +62,15 @@ std::vector<ListedSource> list_sources(const config::Data& data) {
   std::vector<ListedSource> listed;
   for (const config::Source& source : data.train) {
     std::vector<hub::DataFile> shards = list_files(source.path);
+    if (listed.empty() || has_weights(data))
+      listed.push_back({source.path, {}, source.weight.value_or(1)});
     std::erase_if(shards, [&](const hub::DataFile& file) {
-      return evaluated.contains({file.size, file.version});
+      const bool is_evaluated = evaluated.contains({file.size, file.version});
+      if (is_evaluated) listed.back().left_out.push_back(file.name);
+      return is_evaluated;
     });
     if (shards.empty())
       throw InputError("{}: all of it is in data.eval too; name other files there", source.path);
-    if (listed.empty() || has_weights(data))
-      listed.push_back({source.path, {}, source.weight.value_or(1)});
     if (!listed.back().shards.empty()) listed.back().name += " and " + source.path;
     std::ranges::move(shards, std::back_inserter(listed.back().shards));
   }
@@ -137,6 +140,8 @@ Stream::Stream(const config::Config& config, Settings settings, int threads)
       content.add(shard.size, shard.version);
       bytes += shard.size;
     }
+    for (const std::string& name : source.left_out)
+      log::info("{} is in data.eval, so it is not trained on", name);
     log::info("train: streaming {} files ({}) of {}, {} at a time",
               format_count(std::ssize(source.shards)), format_bytes(bytes), source.name,
               std::min(data.stream_shards, std::ssize(source.shards)));

@@ -64,6 +64,8 @@ NamedTensors read(const std::string& source, const model::Architecture& architec
   make_folders(converted.parent_path());
   File turn(converted.parent_path() / ".lock");  // A mesh's processes all come here at once.
   turn.lock();
+  File in_use = hub::lock_of_entry(converted);  // Against `hone cache --prune`.
+  in_use.lock();
   if (!fs::exists(converted)) {
     log::info("converting the weights in {}", source);
     remove_leftovers(converted.parent_path());

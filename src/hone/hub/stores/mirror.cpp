@@ -371,7 +371,10 @@ void RunMirror::drop_uploaded_checkpoints() { impl_->drop_uploaded_checkpoints()
 
 bool RunMirror::remove_if_uploaded(const fs::path& home) {
   File lock(home / "lock", File::Mode::kAppend);
-  if (!lock.try_lock() || fs::exists(home / "unsent")) return false;
+  if (!lock.try_lock()) return false;
+  for (const fs::path& entry : fs::directory_iterator(home)) {
+    if (entry.stem() == "unsent") return false;  // Later ones are unsent.2 and so on.
+  }
   Stamps here;
   add_files(home / "run", "", here);
   const Json sent =
