@@ -38,7 +38,8 @@ class Entry:
     avx2: bool
 
     def label(self) -> str:
-        return f"`{self.work}`" + ", bf16" * (self.precision == "bf16") + ", AVX2" * self.avx2
+        precision = f", {self.precision}" * (self.precision != "fp32")
+        return f"`{self.work}`{precision}" + ", AVX2" * self.avx2
 
 
 def entries(args: argparse.Namespace) -> list[Entry]:
@@ -60,7 +61,7 @@ def entries(args: argparse.Namespace) -> list[Entry]:
 def findings(entry: Entry, args: argparse.Namespace) -> results.Findings:
     own = argparse.Namespace(**vars(args) | {"precision": entry.precision, "avx2": entry.avx2})
     for works, measure in MEASURES:
-        if entry.work not in works:
+        if entry.work not in works or (entry.precision == "int8" and measure != train.measure):
             continue
         with tempfile.TemporaryDirectory() as folder:
             # torch.compile's cache would hand code for one instruction set to a run with another.
@@ -88,6 +89,8 @@ def arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.works) - set(WORKS):
         parser.error(f"no work is named {', '.join(unknown)}; use {', '.join(WORKS)}")
+    if args.precision == "int8" and not (args.works and set(args.works) <= set(train.WORKS)):
+        parser.error(f"with int8, name some of {', '.join(train.WORKS)}")
     if READ_GSM8K & {entry.work for entry in entries(args)} and not args.gsm8k.exists():
         parser.error(f"{args.gsm8k} is missing; give --gsm8k a copy of GSM8K's train.jsonl")
     return args

@@ -12,6 +12,8 @@ DENSE = ("lora", "full", "1b-lora", "1b-full")
 SPEEDUPS = {"start": 10} | {f"decode-{batch}": 1.2 for batch in (1, 8, 32)}
 SPEEDUPS |= {"grpo": 5, "gsm8k": 3.5} | dict.fromkeys(DENSE, 2.5) | {"long": 2.5, "experts": 2.5}
 SPEEDUPS |= {"qwen3-moe": 2.5, "qwen3.5": 2.5, "xla": 1.1, "xla-tp": 1.1}
+INT8_SPEEDUPS = {"hone, in bf16": 1.5, "hone, in fp32": 2.2}
+INT8_OVER_PEERS = 4.0
 MEMORY = {"lora": 1 / 3, "experts": 1 / 2}
 
 HEAD = table_head(("work", "measure", "against", "target", "result", "met"), texts=3)
@@ -21,7 +23,11 @@ def rows(label: str, work: str, precision: str, results: list[Result]) -> Iterat
     def row(measure: str, peer: str, target: str, result: str, is_met: bool) -> str:
         return table_row([label, measure, peer, target, result, "yes" if is_met else "no"])
 
-    if work not in SPEEDUPS:
+    if precision == "int8" and work in ("lora", "1b-lora"):
+        for it in results:
+            least = INT8_SPEEDUPS.get(it.peer, INT8_OVER_PEERS)
+            yield row("speed", it.peer, f"{least}", f"{it.speedup():.2f}", it.speedup() >= least)
+    if work not in SPEEDUPS or precision == "int8":
         return
     shares = [it.shares_of_peak[0] for it in results if it.shares_of_peak]
     if work in DENSE and shares:

@@ -17,7 +17,7 @@ MODES = tuple(
     cut + suffix
     for cut in ("batch", "rows", "grouped", "packed", "trl")
     for suffix in ("", "-compiled", "-looped")
-)
+) + ("hone",)  # In `auto`, beside itself in int8.
 
 
 class Bench:
@@ -34,6 +34,12 @@ class Bench:
         self.config = folder / "config.yaml"
         self.config.write_text(json.dumps(self.hone_config()))
         self.plan = json.loads(run(self.hone, "plan", self.config, "--json").stdout)
+        self.peer_precision = args.precision
+        if (
+            args.precision == "int8"
+        ):  # Peers have none on a CPU, and get the fastest that they have.
+            auto = run(self.hone, "plan", self.config, "train.precision=auto", "--json")
+            self.peer_precision = json.loads(auto.stdout)["precision"]
 
     def hone_config(self) -> dict[str, Any]:
         lora = {"rank": LORA_RANK, "alpha": 2 * LORA_RANK} if self.workload.lora else None
@@ -58,16 +64,18 @@ class Bench:
         return Contender([self.hone, "train", str(self.config), *settings], out / "metrics.jsonl")
 
     def start_peer(self, mode: str) -> Contender:
+        if mode == "hone":
+            return self.start_hone("peer", f"train.precision={self.peer_precision}")
         metrics = Path(tempfile.mkdtemp(dir=self.folder)) / "metrics.jsonl"
         flags = [f"--mode={mode}", f"--metrics={metrics}", f"--threads={self.args.threads}"]
-        flags += [f"--precision={self.args.precision}", f"--device={self.args.device}"]
+        flags += [f"--precision={self.peer_precision}", f"--device={self.args.device}"]
         command = [*self.peer, "train"]
         if mode.startswith("trl"):
             command = [self.args.python, str(Path(__file__).with_name("trl_peer.py"))]
         return Contender([*command, self.name, str(self.folder), *flags], metrics)
 
     def measure_peak(self) -> None:
-        if self.args.device == "cpu":
+        if self.args.device == "cpu" and self.args.precision != "int8":
             program = self.args.build / ("bench/peak_avx2" if self.args.avx2 else "bench/peak")
             self.peaks.append(float(run(program, self.args.precision, self.args.threads).stdout))
 
@@ -89,6 +97,8 @@ class Bench:
                 seconds = alternate(ours, theirs, self.args.turns, steps, self.measure_peak)
         loss_gap(ours, theirs, LOSS_TOLERANCE[self.args.precision])
         peer = mode.replace("trl", "TRL") if mode.startswith("trl") else f"transformers, {mode}"
+        if self.peer_precision != self.args.precision:
+            peer = f"{'hone' if mode == 'hone' else peer}, in {self.peer_precision}"
         memory = (ours.peak_bytes, theirs.peak_bytes)
         return Result(peer.replace("-", ", "), seconds, memory, self.shares_of_peak(seconds))
 
@@ -119,6 +129,8 @@ class Bench:
 def measure(name: str, args: argparse.Namespace, folder: Path) -> Findings:
     modes = [it for it in args.peers or WORKLOADS[name].peers if it in MODES]
     modes = [it for it in modes if name == "gsm8k" or not it.startswith("trl")]
+    if args.precision == "int8" and not args.peers:
+        modes.insert(0, "hone")
     if not modes:
         return
     bench = Bench(args, name, folder)
@@ -128,7 +140,7 @@ def measure(name: str, args: argparse.Namespace, folder: Path) -> Findings:
     yield from map(bench.play, modes)
     if bench.peaks:
         yield f"the peak was {min(bench.peaks):.0f} to {max(bench.peaks):.0f} GFLOP/s"
-    if name == "full":
+    if name == "full" and args.precision != "int8":
         yield f"a checkpoint costs {bench.saving_delay():.2f} of a step"
     if name in ("long", "qwen3.5"):
         sizes = (f"{bench.gib_at(length):.2f} at {length:,}" for length in (1024, 2048, 4096))

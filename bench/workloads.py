@@ -6,7 +6,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LEARNING_RATE = 1e-4
 LORA_RANK = 16
-LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-2}
+LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-2, "int8": 2e-2}
 
 BETA = {"grpo": 0.04, "dpo": 0.1}
 PROMPTS_PER_STEP = {"grpo": 1, "dpo": 4}

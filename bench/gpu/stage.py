@@ -78,7 +78,9 @@ class Stage:
                 process.communicate(timeout=5)
             output, fault = kill(process), f"stopped after {seconds:.0f} s"
         outcome = Outcome(output, fault, time.monotonic() - begin)
-        self.log.write(f"$ {process.args!r} {words} ({outcome.seconds:.0f} s)\n{output[-200_000:]}\n")
+        self.log.write(
+            f"$ {process.args!r} {words} ({outcome.seconds:.0f} s)\n{output[-200_000:]}\n"
+        )
         return outcome
 
     def record(self, title: str, outcome: Outcome, lines: int) -> None:

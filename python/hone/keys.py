@@ -305,7 +305,7 @@ class Train(TypedDict, total=False):
     """Steps between evaluations; 0 evaluates only at the end."""
     log_every: int | Literal["auto"] | None
     """Steps between progress lines."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"]
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"]
     """Of the matrix products; `auto` is bf16 where the device has it."""
     loss_scale: float | Literal["auto"] | None
     """A fixed factor on the loss; `auto` adapts one under fp16."""

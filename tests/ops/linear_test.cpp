@@ -121,6 +121,53 @@ TEST_P(Linear, AdaptedWithAndWithoutDropout) {
   }
 }
 
+// Around a block, a group, a span and a panel, and with one layer that is too narrow.
+TEST_P(Linear, InInt8) {
+  context.has_int8_products = true;
+  for (const LinearShape& shape : std::initializer_list<LinearShape>{
+           {1, 64, 64}, {7, 65, 129}, {5, 2049, 70}, {3, 191, 2113}, {270, 64, 67}, {4, 63, 70}}) {
+    ops::Linear layer = full(shape, shape.rows % 2 == 0);
+    layer.bias = trained(draw({shape.out}));
+    check(shape, layer, trained(draw({shape.rows, shape.out})));
+    layer = adapted(shape, 8, 0);
+    layer.weight.pack(context);
+    check(shape, layer);
+  }
+  const std::vector layers = {adapted({13, 70, 130}, 8, 0), full({13, 70, 31}), full({13, 70, 64})};
+  const Tensor x = trained(draw({13, 70}));
+  expect_fused_matches(leaves_of(layers, {x}),
+                       [&](const Context& c) { return ops::linear(c, x, layers); });
+
+  const std::vector experts = {adapted({13, 70, 65}, 2, 0), adapted({13, 70, 65}, 2, 0)};
+  const Tensor counts = ops::index_tensor(std::array{5, 8});
+  expect_fused_matches(leaves_of(experts, {x}), [&](const Context& c) -> Tensors {
+    return {ops::grouped_linear(c, x, experts, counts, {})};
+  });
+}
+
+// Rounding to a 127th of three deviations leaves about 1% of each factor. With one scale for a row
+// and no turn, the outlier would leave a third of the other values' part.
+TEST_P(Linear, Int8IsNearTheExactProductDespiteAnOutlier) {
+  context.has_int8_products = true;
+  const ops::Linear layer = frozen({8, 1024, 64}, Precision::kFloat32);
+  layer.weight.values.select(1, 5).zero_();
+  const Tensor x = draw({8, 1024});
+  x.select(1, 5).fill_(100);
+  const Tensor exact = at::linear(x, layer.weight.values);
+  const auto error =
+      ops::linear(context, x, layer).sub(exact).norm().div(exact.norm()).item<double>();
+  EXPECT_GT(error, 0.005);
+  EXPECT_LT(error, 0.1);
+
+  x[1].zero_();
+  x[2][700] = NAN;
+  x[3][0] = INFINITY;
+  const Tensor out = ops::linear(context, x, layer);
+  EXPECT_TRUE(out[1].eq(0).all().item<bool>());
+  EXPECT_FALSE(out.narrow(0, 2, 2).isfinite().any().item<bool>());
+  EXPECT_TRUE(out.slice(0, 4).isfinite().all().item<bool>());
+}
+
 TEST_P(Linear, SeveralLayersOnAViewWithOneOutputUnused) {
   add_noise(13);
   std::vector layers = {adapted({13, 33, 600}, 8, 0.1), full({13, 33, 31}),

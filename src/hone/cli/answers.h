@@ -130,10 +130,13 @@ struct Speaker {
     config.device = arguments.device;
     if (backends::uses_tpus(config)) config.device = "cpu";
     if (const auto cards = backends::usable_gpus(config); !cards.empty()) gpu = cards[0];
+    const bool is_int8 = arguments.precision == "int8";
+    if (is_int8 && gpu) throw InputError("--precision: only a CPU has int8; add --device cpu");
     const bool rounds =
         arguments.precision == "bf16" || (arguments.precision == "auto" && gpu && gpu->has_bf16);
-    return {rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32,
-            &backends::open(config, 0)};
+    return {.precision = rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32,
+            .backend = &backends::open(config, 0),
+            .has_int8_products = is_int8};
   }
 
   model::Model load_model(const AnswerArguments& arguments) const {

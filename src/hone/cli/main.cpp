@@ -104,7 +104,7 @@ void declare_answer(CLI::App& command, AnswerArguments& arguments) {
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   command
       .add_option("--precision", arguments.precision, "auto is bf16 on a GPU, and fp32 on a CPU")
-      ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
+      ->check(CLI::IsMember({"auto", "fp32", "bf16", "int8"}));
   // Bound directly, an empty text would count as none given.
   command.add_option_function<std::string>(
       "--system", [&](const std::string& system) { arguments.system = system; },

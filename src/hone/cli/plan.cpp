@@ -118,6 +118,12 @@ void print_run(const config::Config& config, const Json& plan) {
   print_costs(plan);
   if (plan.contains("programs")) print_programs(plan);
   print_time(plan["time"]);
+  constexpr double kWorthOffering = 1.15;
+  if (config.train.precision == config::Precision::kAuto && plan["int8_speedup"] > kWorthOffering) {
+    fmt::print(
+        "# train.precision=int8 would be about {:.1f} times as fast, with slightly other numbers\n",
+        plan["int8_speedup"].get<double>());
+  }
   if (plan["processes"] > 1) print_meshes(plan["meshes"]);
   for (const Json& note : plan["notes"]) fmt::print("{}", comment(note, "note: ", "  "));
 }

@@ -4,8 +4,8 @@
 
 namespace hone::config {
 
-enum class Precision { kAuto, kFp32, kBf16, kFp16 };
-inline Names names_of(Precision /*tag*/) { return {"auto", "fp32", "bf16", "fp16"}; }
+enum class Precision { kAuto, kFp32, kBf16, kFp16, kInt8 };
+inline Names names_of(Precision /*tag*/) { return {"auto", "fp32", "bf16", "fp16", "int8"}; }
 
 enum class LossReduction { kTokenMean, kSequenceMean, kRowSum };
 inline Names names_of(LossReduction /*tag*/) { return {"token_mean", "sequence_mean", "row_sum"}; }

@@ -97,7 +97,7 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
   if (!keeps_weights(decoder_)) return;
   for (const auto& [name, layer] : decoder_.linears()) {
     ops::Weight& weight = layer->weight;
-    if (options_.packs_weights && !weight.packed) {
+    if ((options_.packs_weights || weight.multiplies_in_int8(context_)) && !weight.packed) {
       weight.pack(context_, /*for_backward=*/false);
       if (weight.packed) model::evict(weight.values);
     }

@@ -30,7 +30,8 @@ struct ExpertExchange::Kind {
   bool is_backward = false;
   bool has_adapters = false;
   bool has_noise = false;
-  uint16_t precision = 0;
+  uint8_t precision = 0;
+  bool has_int8_products = false;
   uint16_t type = 0;  // Of the rows.
 
   int64_t code() const { return std::bit_cast<int64_t>(*this); }
@@ -49,7 +50,8 @@ Tensor ExpertExchange::forward(const LayerPass& pass, const ExpertMlps& mlps,
   const Tensor noise = mlps.has_adapters() ? rows.context.noise : Tensor();
   const Kind kind{.has_adapters = mlps.has_adapters(),
                   .has_noise = noise.defined(),
-                  .precision = static_cast<uint16_t>(rows.context.precision),
+                  .precision = static_cast<uint8_t>(rows.context.precision),
+                  .has_int8_products = rows.context.has_int8_products,
                   .type = static_cast<uint16_t>(rows.x.scalar_type())};
   Request request{kind, !pass.is_recomputed, &mlps, {{}, rows.gates.detach()}, rows.counts.cpu()};
   if (noise.defined()) request.columns.push_back(noise);
@@ -145,6 +147,7 @@ Tensors ExpertExchange::compute(const Request& request, Tensors columns,
   reorder(columns, order);
   const int64_t first = ranks_.rank() * counts.size(1);
   ops::Context context{static_cast<ops::Precision>(kind.precision), &backend_};
+  context.has_int8_products = kind.has_int8_products;
   if (kind.has_noise) context.noise = columns.back();
   const RoutedRows rows{.context = context,
                         .x = columns[kInputs].requires_grad_(kind.is_backward),

@@ -4,7 +4,7 @@ hone_layer(ops
   SOURCES adapter.cpp attention.cpp autograd.cpp backend.cpp batch.cpp elementwise.cpp embedding.cpp
           head.cpp host_tensors.cpp kv_cache.cpp linear.cpp losses.cpp quantized.cpp recurrence.cpp
           routing.cpp tensor_parallel.cpp weight.cpp chunked/logits.cpp chunked/losses.cpp
-          chunked/rows.cpp reference/dropout.cpp reference/losses.cpp reference/products.cpp
+          chunked/rows.cpp reference/dropout.cpp reference/int8.cpp reference/losses.cpp reference/products.cpp
           reference/recurrence.cpp reference/rows.cpp reference/sampling.cpp reference/update.cpp
   PUBLIC hone::base hone::torch)
 # at::parallel_for() is a template, and would be serial without OpenMP.

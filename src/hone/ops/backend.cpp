@@ -61,7 +61,8 @@ std::vector<std::vector<double>> Backend::read(const Tensors& tensors) const {
   return values;
 }
 
-std::shared_ptr<const PackedWeight> Backend::pack(const Weight& /*weight*/, Precision /*precision*/,
+std::shared_ptr<const PackedWeight> Backend::pack(const Context& /*context*/,
+                                                  const Weight& /*weight*/,
                                                   bool /*for_backward*/) const {
   return nullptr;
 }

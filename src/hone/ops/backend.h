@@ -166,7 +166,7 @@ class Backend {
   virtual void quantize(const Tensor& matrix, const QuantizedWeight& out) const;
   virtual Tensor dequantize(const QuantizedWeight& weight, at::ScalarType type) const;
   // Lays out a weight that will not change again. Null if the products gain nothing by it.
-  virtual std::shared_ptr<const PackedWeight> pack(const Weight& weight, Precision precision,
+  virtual std::shared_ptr<const PackedWeight> pack(const Context& context, const Weight& weight,
                                                    bool for_backward) const;
 
   virtual std::unique_ptr<KvCache> make_cache(const Context& context,

@@ -25,6 +25,8 @@ struct Context {
   Tensor noise;
   int64_t logits_at_once = int64_t{1} << 25;  // For a loss that takes the rows in chunks.
   bool needs_fp32_results = false;            // Even of a back end whose activations are narrower.
+  // Linear layers multiply by their weights in 8 bits, in both directions: see ops/int8.h.
+  bool has_int8_products = false;
 
   bool drops(double rate) const { return noise.defined() && rate > 0; }
   // For a back end that can hand on results in 16 bits. fp16's range is too small for that.
@@ -35,6 +37,14 @@ struct Context {
     Context wide = *this;
     wide.needs_fp32_results = true;
     return wide;
+  }
+  Context without_int8() const {
+    Context wide = *this;
+    wide.has_int8_products = false;
+    return wide;
+  }
+  Context for_inference() const {
+    return {.precision = precision, .backend = backend, .has_int8_products = has_int8_products};
   }
   // The same back end, in fp32 and without dropout.
   Context exact() const { return {.backend = backend}; }

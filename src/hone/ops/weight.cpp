@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "hone/ops/backend.h"
+#include "hone/ops/int8.h"
 
 namespace hone::ops {
 
@@ -11,9 +12,13 @@ Tensor Weight::out_by_in() const {
   return transposed ? values.t() : values;
 }
 
+bool Weight::multiplies_in_int8(const Context& context) const {
+  return context.has_int8_products && !quantized && suits_int8(inputs(), outputs());
+}
+
 void Weight::pack(const Context& context, bool for_backward) {
   if (quantized || values.is_meta()) return;
-  packed = context.backend->pack(*this, context.precision, for_backward);
+  packed = context.backend->pack(context, *this, for_backward);
 }
 
 void Weight::set_quantized(QuantizedWeight codes) {

@@ -29,6 +29,7 @@ struct Weight {
   int64_t inputs() const { return values.size(transposed ? -2 : -1); }
   int64_t outputs() const { return values.size(transposed ? -1 : -2); }
   Tensor out_by_in() const;
+  bool multiplies_in_int8(const Context& context) const;
 
   // For one that will not change again.
   void pack(const Context& context, bool for_backward = true);

@@ -53,10 +53,21 @@ Speeds Speeds::of(const config::Accelerators& devices) {
   return speeds;
 }
 
+double int8_speedup(const model::Decoder& decoder, int threads) {
+  // As bench/ measures them: the share of a step that int8 takes over, and how much of the ratio
+  // between the two peaks is left once the factors are turned and rounded.
+  const bool trains_layers = decoder.head.projection.weight.values.requires_grad();
+  const double share = trains_layers ? 0.5 : 0.68;
+  const double efficiency = trains_layers ? 0.7 : 0.85;
+  static const double ratio =
+      backends::cpu::measure_int8_peak(threads, 5) /
+      backends::cpu::measure_peak_flops(kernel_precision(config::Precision::kInt8), threads, 5);
+  return 1 / (1 - share + share / (efficiency * ratio));
+}
+
 std::optional<Speeds> Speeds::here(const Resources& resources) {
   if (!resources.gpu.empty()) return std::nullopt;
-  const auto precision = resources.precision == config::Precision::kBf16 ? ops::Precision::kBFloat16
-                                                                         : ops::Precision::kFloat32;
+  const ops::Precision precision = kernel_precision(resources.precision);
   const auto hosts = parallel::Hosts::from_environment();
   Speeds speeds{backends::cpu::measure_peak_flops(precision, resources.threads, 3), kCpuEfficiency,
                 hosts.count == 1 ? INT32_MAX : 1, kCpuLinkRate, kCpuNetworkRate};
@@ -77,8 +88,11 @@ Forecast forecast_step(const config::Config& config, const model::Model& shapes,
   // A layer's forward pass is a third of its work.
   const double repeated = (flops.per_token + flops.attention_per_token(length)) / 3 *
                           resources.recomputed_layers / a.layers;
+  const double gain = resources.precision == config::Precision::kInt8
+                          ? int8_speedup(shapes.decoder, resources.threads)
+                          : 1;
   const double compute = tokens * (flops.per_token_in_rows_of(length) + repeated) / tp /
-                         (speeds.peak_flops * speeds.efficiency);
+                         (speeds.peak_flops * speeds.efficiency * gain);
 
   const Memory& shard = resources.memory;
   const double micro_batches = std::ceil(tokens / std::max(resources.micro_batch_tokens, length));

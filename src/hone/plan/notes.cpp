@@ -6,6 +6,7 @@
 #include "hone/backends/runtime.h"
 #include "hone/base/strings.h"
 #include "hone/model/families/own_family.h"
+#include "hone/plan/forecast.h"
 
 namespace hone::plan {
 
@@ -24,13 +25,16 @@ std::vector<std::string> notes_on(const model::Model& model, const Resources& re
       !resources.gpu.empty() || resources.is_compiled ||
       resources.precision == config::Precision::kFp32 ||
       (resources.precision == config::Precision::kBf16 && backends::cpu_has_bf16());
-  if (!is_native) {
+  if (resources.precision == config::Precision::kInt8) {
+    if (int8_speedup(model.decoder, resources.threads) < 1)
+      notes.emplace_back("train.precision: on this CPU, `auto` is faster than int8 for this run");
+  } else if (!is_native) {
     notes.push_back(fmt::format("train.precision: {} is emulated on this CPU, so fp32 is faster",
                                 config::name_of(resources.precision)));
   }
   if (resources.memory.total() > resources.memory_limit) {
-    const auto& [requested, stored] = model.decoder.quantization;
-    const char* smaller = requested || !stored.empty() ? "a smaller model" : "model.quantize=nf4";
+    const char* smaller =
+        has_quantized_layers(model.decoder) ? "a smaller model" : "model.quantize=nf4";
     notes.push_back(
         fmt::format("the run may need {} of memory and has {}; use {} or a lower data.max_length",
                     format_bytes(resources.memory.total()), format_bytes(resources.memory_limit),

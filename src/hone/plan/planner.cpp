@@ -139,6 +139,10 @@ class Planner {
                  {"time", time_of(layout)},
                  {"meshes", fitting(all)},
                  {"notes", notes}});
+    const bool may_use_int8 =
+        resources.gpu.empty() && !resources.is_compiled && !has_quantized_layers(model_.decoder);
+    plan["int8_speedup"] =
+        may_use_int8 ? Json(int8_speedup(model_.decoder, resources.threads)) : Json();
     return plan;
   }
 

@@ -56,7 +56,8 @@ int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
 // Once for each direction.
 int64_t packed_memory(const model::Decoder& decoder, config::Precision precision) {
   const auto bytes_of = [&](const Tensor& weight) {
-    const int64_t size = precision == config::Precision::kBf16 ? 2 : weight.element_size();
+    int64_t size = precision == config::Precision::kBf16 ? 2 : weight.element_size();
+    if (precision == config::Precision::kInt8) size = 1;
     return weight.requires_grad() ? 0 : 2 * size * weight.numel();
   };
   int64_t bytes = bytes_of(decoder.head.projection.weight.values);
@@ -93,6 +94,10 @@ void plan_saving(const config::Checkpoint& saving, const Budget& budget,
 
 }  // namespace
 
+bool has_quantized_layers(const model::Decoder& decoder) {
+  return decoder.quantization.requested || !decoder.quantization.stored.empty();
+}
+
 int64_t program_memory(const Budget& budget) {
   return budget.gpu && !budget.is_compiled ? std::min(kCudaMemory, budget.gpu->memory / 16) : 0;
 }
@@ -108,6 +113,11 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .memory_limit = budget.memory,
                  .gpu = budget.gpu ? budget.gpu->name : "",
                  .is_compiled = budget.is_compiled};
+  if (plan.precision == config::Precision::kInt8 && has_quantized_layers(model.decoder)) {
+    throw InputError(
+        "train.precision: int8 does not apply to quantised weights; use `auto`, or a model that "
+        "is not quantised, without model.quantize");
+  }
   Memory& memory = plan.memory;
   if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);
   memory.task = workload.task_bytes;

@@ -24,12 +24,6 @@ double balance_weight_of(const config::Config& config, const model::Architecture
 
 }  // namespace
 
-ops::Precision kernel_precision(config::Precision precision) {
-  if (precision == config::Precision::kBf16) return ops::Precision::kBFloat16;
-  return precision == config::Precision::kFp16 ? ops::Precision::kFloat16
-                                               : ops::Precision::kFloat32;
-}
-
 Tensor ModelRunner::upload(std::span<const double> values) const {
   return backend().upload(ops::double_tensor(values));
 }
@@ -57,7 +51,9 @@ Tensor ModelRunner::infer_log_probabilities(const model::Decoder& decoder, const
 
 ModelRunner make_runner(const config::Config& config, const ops::Backend& backend,
                         model::Model& model, const plan::Resources& resources) {
-  const ops::Context context{kernel_precision(resources.precision), &backend};
+  const ops::Context context{.precision = plan::kernel_precision(resources.precision),
+                             .backend = &backend,
+                             .has_int8_products = resources.precision == config::Precision::kInt8};
   model::Decoder& decoder = model.decoder;
   backends::reserve_memory(resources.memory.packed_weights);
   for (const auto& [name, layer] : decoder.linears()) {

@@ -49,6 +49,4 @@ struct ModelRunner {
 ModelRunner make_runner(const config::Config& config, const ops::Backend& backend,
                         model::Model& model, const plan::Resources& resources);
 
-ops::Precision kernel_precision(config::Precision precision);
-
 }  // namespace hone::train

@@ -142,7 +142,7 @@ struct Session::State {
         resources(plan_run(session.config_, preflight, model, session.budget_)),
         optimizer(optimizer_for(
             session.config_,
-            preflight.setup().place(model.decoder, kernel_precision(resources.precision)))),
+            preflight.setup().place(model.decoder, plan::kernel_precision(resources.precision)))),
         run(make_run(session, preflight)),
         task_callback(preflight.task(), session.callbacks_) {}
 

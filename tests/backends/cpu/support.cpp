@@ -27,7 +27,12 @@ double epsilon_of(Type type) {
 std::vector<const cpu::Simd*> instruction_sets() {
   std::vector<const cpu::Simd*> sets = cpu::available_simd();
 #ifdef __x86_64__
-  if (sets.front()->name == "avx512") sets.push_back(&cpu::simd_emulated_bf16());
+  if (sets.front()->name.starts_with("avx512") && !sets.front()->native_bf16) {
+    static cpu::Simd emulated = cpu::simd_emulated_bf16();
+    emulated.to_int8_column = sets.front()->to_int8_column;  // Its own need VNNI.
+    emulated.multiply_int8 = sets.front()->multiply_int8;
+    sets.push_back(&emulated);
+  }
 #endif
   return sets;
 }

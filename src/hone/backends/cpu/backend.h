@@ -58,7 +58,8 @@ class Cpu final : public ops::ChunkedBackend {
              const Tensor& mean, const Tensor& variance) const override;
   void quantize(const Tensor& matrix, const ops::QuantizedWeight& out) const override;
   Tensor dequantize(const ops::QuantizedWeight& weight, at::ScalarType type) const override;
-  std::shared_ptr<const ops::PackedWeight> pack(const ops::Weight& weight, ops::Precision precision,
+  std::shared_ptr<const ops::PackedWeight> pack(const ops::Context& context,
+                                                const ops::Weight& weight,
                                                 bool for_backward) const override;
 };
 

@@ -9,17 +9,21 @@ namespace {
 
 class HeadOnKernels final : public ops::HeadProducts {
  public:
-  HeadOnKernels(const ops::Weight& weight, ops::Precision precision)
-      : terms_(weight), precision_(precision) {}
+  HeadOnKernels(const ops::Context& context, const ops::Weight& weight)
+      : weight_(for_all_chunks(context, weight)),
+        terms_(context, weight_),
+        precision_(context.precision) {}
 
   void logits(const Tensor& x, const Tensor& out) const override {
     const profile::Zone zone("head");
-    kernels::cpu::matmul(terms_.forward(matrix_of(x)), precision_, rows_of(out));
+    const auto left = coded(x);
+    kernels::cpu::matmul(terms_.forward(left.matrix(), left.codes()), precision_, rows_of(out));
   }
 
   void input_grad(const Tensor& chunk, const Tensor& out) const override {
     const profile::Zone zone("head, input gradient");
-    kernels::cpu::matmul(terms_.input_grad(matrix_of(chunk)), precision_, rows_of(out));
+    const auto left = coded(chunk);
+    kernels::cpu::matmul(terms_.input_grad(left.matrix(), left.codes()), precision_, rows_of(out));
   }
 
   void weight_grad(const Tensor& x, const Tensor& chunk, const Tensor& out,
@@ -30,6 +34,16 @@ class HeadOnKernels final : public ops::HeadProducts {
   }
 
  private:
+  static ops::Weight for_all_chunks(const ops::Context& context, ops::Weight weight) {
+    if (weight.multiplies_in_int8(context) && !weight.packed) weight.pack(context);
+    return weight;
+  }
+
+  kernels::cpu::SharedRows coded(const Tensor& x) const {
+    return {matrix_of(x), ops::Precision::kFloat32, terms_.is_int8()};
+  }
+
+  ops::Weight weight_;
   WeightTerms terms_;
   ops::Precision precision_;
 };
@@ -38,7 +52,7 @@ class HeadOnKernels final : public ops::HeadProducts {
 
 std::unique_ptr<ops::HeadProducts> Cpu::head_products(const ops::Context& context,
                                                       const ops::Weight& weight) const {
-  return std::make_unique<HeadOnKernels>(weight, context.precision);
+  return std::make_unique<HeadOnKernels>(context, weight);
 }
 
 void Cpu::cap_logits(const Tensor& chunk, double cap, const Tensor& slopes) const {

@@ -79,19 +79,20 @@ class FusedLinear {
         groups_(std::move(groups)),
         narrow_(layers.size()),
         wants_x_grad_(x_.requires_grad()) {
-    for (const Linear& layer : layers) weights_.emplace_back(layer.weight);
+    for (const Linear& layer : layers) weights_.emplace_back(context_, layer.weight);
   }
 
   Tensors forward(const Tensor& residual, const RematHints& hints) {
     const at::NoGradGuard no_graph;
     const profile::Zone zone("linear");
-    const kernels::cpu::SharedRows x(matrix_of(x_), context_.precision);
+    const kernels::cpu::SharedRows x(matrix_of(x_), context_.precision, has_int8());
     narrow(x);
     Products products(context_);
     Tensors outputs;
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Linear& layer = layers_[i];
-      std::vector<kernels::cpu::Term> terms = {weights_[i].forward(own_rows(x.matrix(), i))};
+      std::vector<kernels::cpu::Term> terms;
+      terms.push_back(weights_[i].forward(own_rows(x.matrix(), i), own_rows(x.codes(), i)));
       if (const auto& adapter = layer.adapter) {
         terms.push_back(adapter_term(matrix_of(narrow_[i]), adapter->b, adapter->packed_b));
       }
@@ -109,7 +110,8 @@ class FusedLinear {
   Tensor backward(const Tensors& out_grads) const {
     const profile::Zone zone("linear, input gradient");
     std::vector<kernels::cpu::SharedRows> grads;
-    for (const Tensor& grad : out_grads) grads.emplace_back(matrix_of(grad), context_.precision);
+    for (const Tensor& grad : out_grads)
+      grads.emplace_back(matrix_of(grad), context_.precision, wants_x_grad_ && has_int8());
     const Tensors narrow_grads = narrow_grads_of(grads);
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (!is_trained(layers_[i].bias)) continue;
@@ -137,6 +139,14 @@ class FusedLinear {
   kernels::Matrix grad_of(std::span<const kernels::cpu::SharedRows> grads, size_t layer) const {
     return own_rows(grads[output_of(layer)].matrix(), layer);
   }
+
+  kernels::cpu::Term input_term(std::span<const kernels::cpu::SharedRows> grads,
+                                size_t layer) const {
+    return weights_[layer].input_grad(grad_of(grads, layer),
+                                      own_rows(grads[output_of(layer)].codes(), layer));
+  }
+
+  bool has_int8() const { return std::ranges::any_of(weights_, &WeightTerms::is_int8); }
 
   bool has_adapters() const {
     return std::ranges::any_of(layers_,
@@ -214,7 +224,7 @@ class FusedLinear {
     std::vector<kernels::cpu::Term> terms;
     std::vector<std::pair<kernels::cpu::Term, const Adapter*>> masked;
     for (size_t i = 0; i < layers_.size(); ++i) {
-      terms.push_back(weights_[i].input_grad(grads[i].matrix()));
+      terms.push_back(input_term(grads, i));
       if (const auto& adapter = layers_[i].adapter) {
         const kernels::cpu::Term term{matrix_of(narrow_grads[i]), matrix_of(adapter->a)};
         if (context_.drops(adapter->dropout)) {
@@ -242,7 +252,8 @@ class FusedLinear {
     Tensor x_grad = new_floats({grads[0].matrix().rows, layers_[0].inputs()});
     Products products(context_);
     for (size_t i = 0; i < layers_.size(); ++i) {
-      std::vector<kernels::cpu::Term> terms = {weights_[i].input_grad(grad_of(grads, i))};
+      std::vector<kernels::cpu::Term> terms;
+      terms.push_back(input_term(grads, i));
       if (const auto& adapter = layers_[i].adapter)
         terms.push_back({matrix_of(narrow_grads[i]), matrix_of(adapter->a)});
       products.add({std::move(terms), own_rows(rows_of(x_grad), i)});

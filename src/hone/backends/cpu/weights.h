@@ -12,15 +12,19 @@ namespace hone::backends::cpu {
 // A weight's three products, as the kernels take them. It and the weight's tensors outlive them.
 class WeightTerms {
  public:
-  explicit WeightTerms(const ops::Weight& weight);
+  WeightTerms(const ops::Context& context, const ops::Weight& weight);
 
-  kernels::cpu::Term forward(const kernels::Matrix& x) const;
-  kernels::cpu::Term input_grad(const kernels::Matrix& out_grad) const;
+  // Then the next two need their left factor's codes.
+  bool is_int8() const { return is_int8_; }
+  kernels::cpu::Term forward(const kernels::Matrix& x, const kernels::cpu::Int8Rows& codes) const;
+  kernels::cpu::Term input_grad(const kernels::Matrix& out_grad,
+                                const kernels::cpu::Int8Rows& codes) const;
   kernels::cpu::Term weight_grad(const kernels::Matrix& x, const kernels::Matrix& out_grad) const;
 
  private:
   kernels::Matrix out_by_in_;
   bool is_transposed_;
+  bool is_int8_;
   const ops::PackedWeight* packed_;
   std::shared_ptr<const kernels::cpu::QuantizedFactor> codes_forward_, codes_backward_;
 };

@@ -81,7 +81,8 @@ class Cuda final : public ops::ChunkedBackend {
   // weights.cpp
   Tensor dequantize(const ops::QuantizedWeight& weight, at::ScalarType type) const override;
   void dequantize(const ops::QuantizedWeight& weight, const Tensor& out) const;
-  std::shared_ptr<const ops::PackedWeight> pack(const ops::Weight& weight, ops::Precision precision,
+  std::shared_ptr<const ops::PackedWeight> pack(const ops::Context& context,
+                                                const ops::Weight& weight,
                                                 bool for_backward) const override;
   Tensor sum_of_squares(const Tensor& values) const override;
   void adamw(const ops::AdamWStep& step, const Tensor& grad, const Tensor& weight,

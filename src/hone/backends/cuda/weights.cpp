@@ -26,10 +26,10 @@ void Cuda::dequantize(const ops::QuantizedWeight& weight, const Tensor& out) con
             weight.cols);
 }
 
-std::shared_ptr<const ops::PackedWeight> Cuda::pack(const ops::Weight& weight,
-                                                    ops::Precision precision,
+std::shared_ptr<const ops::PackedWeight> Cuda::pack(const ops::Context& context,
+                                                    const ops::Weight& weight,
                                                     bool /*for_backward*/) const {
-  const at::ScalarType type = ops::scalar_type_of(precision);
+  const at::ScalarType type = ops::scalar_type_of(context.precision);
   if (weight.quantized || weight.values.scalar_type() == type) return nullptr;
   return std::make_shared<RoundedWeight>(weight.values.detach().to(type));
 }

@@ -97,7 +97,7 @@ Divergence ChunkedBackend::divergence(const Context& context, const Tensor& hidd
   const Tensor by_row = weights.new_empty(weights.sizes());
   const auto compare = [&](int64_t first, const Tensor& chunk) {
     const auto own = [&](const Tensor& all) { return all.narrow(0, first, chunk.size(0)); };
-    const Tensor taught = logits({context.precision, this}, own(teacher.hidden), teacher.head);
+    const Tensor taught = logits(context.for_inference(), own(teacher.hidden), teacher.head);
     const Tensor learned = shard ? gather_from_tp(*shard, chunk) : chunk;
     own(by_row).copy_(compare_logits(learned, taught, teacher, own(scaled_weights)));
     if (shard) chunk.copy_(learned.narrow(1, shard->first, chunk.size(1)));

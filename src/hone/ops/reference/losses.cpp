@@ -24,7 +24,7 @@ Tensor Backend::row_divergences(const Context& context, const Tensor& hidden, co
     return all.narrow(1, 0, shared).div(teacher.temperature).log_softmax(-1);
   };
   Tensor from =
-      distribution(logits({context.precision, this}, teacher.hidden, teacher.head).detach());
+      distribution(logits(context.for_inference(), teacher.hidden, teacher.head).detach());
   Tensor to = distribution(logits(context, hidden, head));
   if (teacher.reverse) std::swap(from, to);
   return from.exp().mul(from.sub(to)).sum(1);

@@ -7,6 +7,7 @@
 #include "hone/base/error.h"
 #include "hone/ops/backend.h"
 #include "hone/ops/host_tensors.h"
+#include "hone/ops/reference/int8.h"
 
 // Linear layers and attention.
 namespace hone::ops {
@@ -42,7 +43,9 @@ Tensors Backend::affine(const Context& context, const Tensor& x, std::span<const
                         const Tensor& residual, const RematHints& /*hints*/) const {
   Tensors outputs;
   for (const Linear& layer : layers) {
-    Tensor out = rounded_product(context, x, layer.weight.out_by_in().t());
+    const Tensor weight = layer.weight.out_by_in();
+    Tensor out = layer.weight.multiplies_in_int8(context) ? int8_product(context, x, weight)
+                                                          : rounded_product(context, x, weight.t());
     if (layer.bias.defined()) out = out.add(layer.bias);
     if (const auto& adapter = layer.adapter) {
       const Tensor input = adapter_input(context, x, *adapter);

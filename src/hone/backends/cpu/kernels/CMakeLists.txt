@@ -3,8 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 hone_layer(kernels
   SOURCES arena.cpp attention/backward.cpp attention/blocks.cpp attention/forward.cpp
-          blocking.cpp convolution.cpp delta_rule.cpp matmul.cpp pack.cpp paged.cpp quantize.cpp
-          rowwise.cpp simd.cpp threads.cpp update.cpp
+          blocking.cpp convolution.cpp delta_rule.cpp int8_matrix.cpp matmul.cpp pack.cpp paged.cpp
+          quantize.cpp rowwise.cpp simd.cpp threads.cpp update.cpp
   PUBLIC hone::base
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 

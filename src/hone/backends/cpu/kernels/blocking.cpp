@@ -31,15 +31,17 @@ std::vector<Pass> plan_passes(std::span<const Term> terms, Type precision) {
   int64_t used = 0;
   for (const Term& term : terms) {
     const int64_t total = term.left.cols;
-    const int64_t even = round_up(ceil_div(total, ceil_div(total, limit)), 32);
+    const int64_t even =
+        term.right_codes ? kInt8Span : round_up(ceil_div(total, ceil_div(total, limit)), 32);
     for (int64_t first = 0; first < total; first += even) {
       const int64_t depth = std::min(even, total - first);
-      if (used + depth > limit) {
+      const int64_t size = term.right_codes ? depth * numbers_per_word(precision) / 4 : depth;
+      if (used + size > limit) {
         passes.emplace_back();
         used = 0;
       }
       passes.back().push_back({&term, first, depth});
-      used += depth;
+      used += size;
     }
   }
   return passes;

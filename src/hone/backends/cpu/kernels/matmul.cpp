@@ -30,6 +30,7 @@ constexpr size_t kMostHelped = 7;
 constexpr int64_t kFewestSharedPanels = 3;
 
 Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols) {
+  if (const auto& codes = slice.term->right_codes) return codes->memory(slice.first, col);
   if (const StoredFactor* packed = slice.term->packed) {
     return packed->memory({slice.first, slice.depth, col, cols});
   }
@@ -48,6 +49,33 @@ Panels panel_of(const Slice& slice, const Block& block, int64_t col, Type precis
   return pack_right(slice.right(col, cols), precision, spare);
 }
 
+// A pass's factors for one panel.
+struct Sum {
+  std::vector<Factors> in_words;
+  std::vector<Int8Factors> in_int8;
+};
+
+void multiply(const Sum& sum, Type precision, const Epilogue& epilogue, const Rows& out,
+              const Upcoming& upcoming) {
+  const int64_t width = simd().panel_width;
+  const auto holds_words = [](const Factors& it) { return it.right.type == Type::kFloat32; };
+  if (sum.in_int8.empty()) {
+    simd().multiply(sum.in_words, precision, epilogue, out, upcoming);
+  } else if (out.cols == width && std::ranges::all_of(sum.in_words, holds_words)) {
+    simd().multiply_int8(sum.in_int8, sum.in_words, precision, epilogue, out, upcoming);
+  } else {
+    // The loop in 8 bits writes only whole panels.
+    thread_local arena::Scratch<float> scratch;
+    const Rows whole{scratch.reserve(out.rows * width), out.rows, width, width};
+    simd().multiply_int8(sum.in_int8, {}, precision, {epilogue.scale}, whole, upcoming);
+    for (int64_t row = 0; epilogue.addend.data != nullptr && row < out.rows; ++row)
+      simd().add(epilogue.addend[row], out.cols, whole[row]);
+    // With no terms it only applies the epilogue, which AMX's loop is not made for.
+    simd().multiply(sum.in_words, sum.in_words.empty() ? Type::kFloat32 : precision,
+                    {epilogue.scale, whole, epilogue.bias}, out, {});
+  }
+}
+
 // The work on one block, as steps that threads take in order: each panel of each pass. Cores differ
 // in speed from moment to moment, so equal shares alone would leave the faster ones waiting.
 class alignas(64) BlockWork {
@@ -63,18 +91,19 @@ class alignas(64) BlockWork {
 
   void take_part(Type precision) {
     thread_local arena::Scratch<Word> scratch;
-    thread_local std::vector<Factors> sum;
+    thread_local Sum sum;
     // Others may wait for a step that is taken, so what can fail comes first.
     int64_t size = 0;
     for (const Pass& pass : passes_) {
       size = std::max(size, spare_words(pass, precision));
-      sum.reserve(pass.size());
+      sum.in_words.reserve(pass.size());
+      sum.in_int8.reserve(pass.size());
     }
     Word* const start = scratch.reserve(size);
 
     for (int64_t step = taken_++; step < steps();) {
       const int64_t pass = step / panels_;
-      Word* const spare = lay_out_left(passes_[pass], precision, start, sum);
+      Word* const spare = lay_out_left(passes_[pass], precision, start, sum.in_words);
       while (done_.load(std::memory_order_acquire) < pass * panels_) std::this_thread::yield();
       int64_t count = 0;
       for (; step / panels_ == pass; ++count) {
@@ -93,6 +122,7 @@ class alignas(64) BlockWork {
   int64_t spare_words(const Pass& pass, Type precision) const {
     int64_t size = 0;
     for (const Slice& slice : pass) {
+      if (slice.term->right_codes) continue;
       size += left_size(block_.rows, slice.depth, precision) +
               packed_size(slice.depth, simd().panel_width, precision);
     }
@@ -104,6 +134,7 @@ class alignas(64) BlockWork {
                      std::vector<Factors>& sum) const {
     sum.clear();
     for (const Slice& slice : pass) {
+      if (slice.term->right_codes) continue;
       sum.push_back({pack_left(slice.left(block_.row, block_.rows), precision, spare),
                      {},
                      words_for(slice.depth, precision)});
@@ -112,13 +143,18 @@ class alignas(64) BlockWork {
     return spare;
   }
 
-  void multiply_panel(int64_t step, int64_t next, Type precision, Word* spare,
-                      std::span<Factors> sum) const {
+  void multiply_panel(int64_t step, int64_t next, Type precision, Word* spare, Sum& sum) const {
     const Pass& pass = passes_[step / panels_];
     const int64_t col = col_of(step);
-    for (size_t i = 0; i < pass.size(); ++i) {
-      sum[i].right = panel_of(pass[i], block_, col, precision, spare);
-      spare += packed_size(pass[i].depth, simd().panel_width, precision);
+    sum.in_int8.clear();
+    for (size_t i = 0; const Slice& slice : pass) {
+      if (const auto& codes = slice.term->right_codes) {
+        const Int8Rows left = slice.term->left_codes.row_range(block_.row, block_.rows);
+        sum.in_int8.push_back(codes->times(left, slice.first, col));
+      } else {
+        sum.in_words[i++].right = panel_of(slice, block_, col, precision, spare);
+        spare += packed_size(slice.depth, simd().panel_width, precision);
+      }
     }
     Upcoming upcoming;
     if (next < steps()) {
@@ -131,7 +167,7 @@ class alignas(64) BlockWork {
     const auto& [scale, addend, bias] = product_->epilogue;
     const Rows out = part(product_->out);
     const Epilogue first{scale, part(addend), bias != nullptr ? bias + col : nullptr};
-    simd().multiply(sum, precision, step < panels_ ? first : Epilogue{scale, out}, out, upcoming);
+    multiply(sum, precision, step < panels_ ? first : Epilogue{scale, out}, out, upcoming);
   }
 
   const Product* product_ = nullptr;
@@ -177,7 +213,7 @@ void multiply_in_blocks(std::span<const Product* const> products, Type precision
 
 bool suits_dots(const Term& term) {
   return term.left.rows <= kMostDotRows && term.left.col_stride == 1 &&
-         term.right.row_stride == 1 && term.packed == nullptr;
+         term.right.row_stride == 1 && term.packed == nullptr && !term.right_codes;
 }
 
 void multiply_by_dots(std::span<const Term> terms, const Rows& out, const Epilogue& epilogue) {
@@ -198,7 +234,7 @@ void multiply_by_dots(std::span<const Term> terms, const Rows& out, const Epilog
 
 void check_and_count(const Product& product, Type precision) {
   const Rows& out = product.out;
-  for (const auto& [left, right, packed] : product.terms) {
+  for (const auto& [left, right, packed, right_codes, left_codes] : product.terms) {
     require(
         left.rows == out.rows && left.cols == right.rows && right.cols == out.cols && left.cols > 0,
         "matmul: [{}, {}] times [{}, {}] is not [{}, {}]", left.rows, left.cols, right.rows,

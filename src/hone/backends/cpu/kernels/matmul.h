@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "hone/backends/cpu/kernels/int8_matrix.h"
 #include "hone/backends/cpu/kernels/pack.h"
 
 namespace hone::kernels::cpu {
@@ -13,6 +14,9 @@ struct Term {
   // The values of `right`, which then gives only its shape. Without it, panels are packed as they
   // are needed.
   const StoredFactor* packed = nullptr;
+  // If these are set, they are multiplied, and the factors above give only their shapes.
+  std::shared_ptr<const Int8Matrix> right_codes = nullptr;
+  Int8Rows left_codes = {};
 };
 
 // out = scale * (the sum of the terms' products) + addend + bias, with the factors rounded to

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "hone/base/integers.h"
+#include "hone/ops/int8.h"
 #include "hone/ops/options.h"
 #include "hone/ops/quantized_matrix.h"
 
@@ -14,6 +15,9 @@ using ops::Activation;
 using ops::AdamWStep;
 using ops::dropout_threshold;
 using ops::is_kept;
+using ops::kInt8Block;
+using ops::kInt8Group;
+using ops::kInt8Span;
 using ops::kNf4Levels;
 using ops::NormKind;
 using ops::Quantization;

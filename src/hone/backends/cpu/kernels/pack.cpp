@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "hone/backends/cpu/kernels/threads.h"
+#include "hone/base/error.h"
 
 namespace hone::kernels::cpu {
 namespace {
@@ -87,17 +88,31 @@ LeftWords pack_left(const Matrix& left, Type precision, Word* spare) {
   return {spare, stride, 1};
 }
 
-SharedRows::SharedRows(const Matrix& rows, Type precision) : matrix_(rows) {
-  if (precision != Type::kBFloat16) return;
+SharedRows::SharedRows(const Matrix& rows, Type precision, bool with_codes) : matrix_(rows) {
   const int64_t stride = left_stride(rows.cols, precision);
-  // A product may start at any of the rows, and its last tile is read whole.
-  words_ = arena::buffer<Word>(
-      left_size(rows.rows + simd().grain(precision).rows, rows.cols, precision));
+  if (precision == Type::kBFloat16) {
+    // A product may start at any of the rows, and its last tile is read whole.
+    words_ = arena::buffer<Word>(
+        left_size(rows.rows + simd().grain(precision).rows, rows.cols, precision));
+    matrix_ = {words_.get(), precision, rows.rows, rows.cols, 2 * stride, 1};
+  }
+  if (with_codes) {
+    require(rows.type == Type::kFloat32 && rows.col_stride == 1, "int8 needs rows in fp32");
+    const int64_t bytes = 4 * left_stride(ceil_div(rows.cols, 4), Type::kFloat32);
+    const int64_t groups = ceil_div(rows.cols, kInt8Group);
+    bytes_ = arena::buffer<int8_t>(rows.rows * bytes);
+    scales_ = arena::buffer<Int8Scale>(rows.rows * groups);
+    codes_ = {bytes_.get(), bytes, scales_.get(), groups};
+  }
+  if (!words_ && !with_codes) return;
   parallel_ranges(rows.rows, rows.cols, [&](int64_t begin, int64_t end) {
-    simd().to_words(rows.row_range(begin, end - begin), precision, words_.get() + begin * stride,
-                    stride, 1);
+    // For both forms, a row comes from memory once.
+    for (int64_t step = with_codes ? 1 : end - begin; begin < end; begin += step) {
+      const Matrix part = rows.row_range(begin, step);
+      if (words_) simd().to_words(part, precision, words_.get() + begin * stride, stride, 1);
+      if (with_codes) simd().to_int8_rows(part, codes_.row_range(begin, step));
+    }
   });
-  matrix_ = {words_.get(), precision, rows.rows, rows.cols, 2 * stride, 1};
 }
 
 PackedMatrix::PackedMatrix(const Matrix& right, Type precision)

@@ -21,16 +21,20 @@ int64_t left_stride(int64_t depth, Type precision);
 LeftWords pack_left(const Matrix& left, Type precision, Word* spare);
 
 // Activations that several products read. In bf16 they are rounded once for all, into a form that
-// pack_left takes as it is.
+// pack_left takes as it is. `with_codes` is for products in 8 bits, and needs fp32 rows.
 class SharedRows {
  public:
-  SharedRows(const Matrix& rows, Type precision);
+  SharedRows(const Matrix& rows, Type precision, bool with_codes = false);
 
   const Matrix& matrix() const { return matrix_; }
+  const Int8Rows& codes() const { return codes_; }
 
  private:
   Matrix matrix_;
+  Int8Rows codes_;
   arena::Buffer<Word> words_{nullptr, arena::release};
+  arena::Buffer<int8_t> bytes_{nullptr, arena::release};
+  arena::Buffer<Int8Scale> scales_{nullptr, arena::release};
 };
 
 // A range of a right factor's depth, in one of its panels.

@@ -20,8 +20,14 @@ std::vector<const Simd*> available_simd() {
     if (may_use_amx()) tables.push_back(&simd_amx_bf16());
     tables.push_back(&simd_avx512_bf16());
   }
-  if (targets & HWY_AVX3) tables.push_back(&simd_avx512());
-  if (targets & HWY_AVX2) tables.push_back(&simd_avx2());
+  if (targets & HWY_AVX3) {
+    if (__builtin_cpu_supports("avx512vnni")) tables.push_back(&simd_avx512_vnni());
+    tables.push_back(&simd_avx512());
+  }
+  if (targets & HWY_AVX2) {
+    if (__builtin_cpu_supports("avxvnni")) tables.push_back(&simd_avx2_vnni());
+    tables.push_back(&simd_avx2());
+  }
 #elif HWY_ARCH_ARM_A64
   tables.push_back(&simd_neon());
 #endif

@@ -47,6 +47,35 @@ struct Factors {
   int64_t words = 0;
 };
 
+// Of kInt8Group codes of a left factor.
+struct Int8Scale {
+  float scale;
+  int32_t correction;  // -128 times their sum, for right factors that are stored with an offset.
+};
+
+// The left factor of a product in 8 bits. See ops/int8.h.
+struct Int8Rows {
+  int8_t* codes = nullptr;
+  int64_t stride = 0;
+  Int8Scale* scales = nullptr;
+  int64_t scales_stride = 0;
+
+  Int8Rows row_range(int64_t first, int64_t /*count*/) const {
+    return {codes + first * stride, stride, scales + first * scales_stride, scales_stride};
+  }
+  // `depth` is a multiple of kInt8Group.
+  Int8Rows from(int64_t depth) const {
+    return {codes + depth, stride, scales + depth / kInt8Group, scales_stride};
+  }
+};
+
+struct Int8Factors {
+  Int8Rows left;
+  const Word* panel;    // Of the full width. A word has four codes along the depth.
+  const float* scales;  // Of its columns.
+  int64_t depth;        // Whole blocks, within one span.
+};
+
 // out = scale * (sum of products) + addend + bias, where the addend may be `out` itself.
 struct Epilogue {
   float scale = 1;
@@ -132,6 +161,15 @@ struct Simd {
                    const Rows& out, Upcoming upcoming);
   // out[i] += scale * (row i of `weights`) . x
   void (*add_dots)(const Matrix& weights, const float* x, float scale, float* out);
+
+  // Turns and rounds fp32 rows.
+  void (*to_int8_rows)(const Matrix& rows, const Int8Rows& out);
+  // The same for one span of a right factor's column, which is overwritten. Returns its scale.
+  float (*to_int8_column)(float* x, int64_t depth, int8_t* codes);
+  // Into all of one panel's columns. The panels of `more` hold words.
+  void (*multiply_int8)(std::span<const Int8Factors> sum, std::span<const Factors> more,
+                        Type precision, const Epilogue& epilogue, const Rows& out,
+                        Upcoming upcoming);
 
   // Writes one block's codes and returns its scale.
   float (*quantize)(Quantization kind, const float* x, int64_t size, uint8_t* codes);

@@ -2,6 +2,7 @@
 
 #include "hone/backends/cpu/kernels/simd/codes.h"
 #include "hone/backends/cpu/kernels/simd/elementwise.h"
+#include "hone/backends/cpu/kernels/simd/int8_multiply.h"
 #include "hone/backends/cpu/kernels/simd/multiply.h"
 #include "hone/backends/cpu/kernels/simd/recurrence.h"
 #include "hone/backends/cpu/kernels/simd/reductions.h"
@@ -14,6 +15,11 @@ static_assert(HWY_TARGET == HONE_SIMD_TARGET, "this compiler cannot build the in
 
 const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
   namespace loops = HWY_NAMESPACE;
+#if HWY_TARGET == HWY_AVX3_ZEN4
+  using Dot = loops::VnniDot;
+#else
+  using Dot = loops::PlainDot;
+#endif
   static constexpr Simd kTable{
       .name = HWY_STR(HONE_SIMD),
       .native_bf16 = HWY_NATIVE_DOT_BF16,
@@ -24,6 +30,9 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
       .to_words = loops::to_words,
       .multiply = loops::multiply,
       .add_dots = loops::add_dots,
+      .to_int8_rows = loops::to_int8_rows,
+      .to_int8_column = loops::to_int8_column<Dot::kOffset>,
+      .multiply_int8 = loops::multiply_int8<Dot>,
       .quantize = loops::quantize,
       .expand = loops::expand,
       .norm = loops::norm,
@@ -48,5 +57,19 @@ const Simd& HWY_CONCAT(simd_, HONE_SIMD)() {
   };
   return kTable;
 }
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+const Simd& HWY_CONCAT(HWY_CONCAT(simd_, HONE_SIMD), _vnni)() {
+  using Dot = HWY_NAMESPACE::VnniDot;
+  static const Simd table = [] {
+    Simd loops = HWY_CONCAT(simd_, HONE_SIMD)();
+    loops.name = HWY_STR(HONE_SIMD) "_vnni";
+    loops.to_int8_column = HWY_NAMESPACE::to_int8_column<Dot::kOffset>;
+    loops.multiply_int8 = HWY_NAMESPACE::multiply_int8<Dot>;
+    return loops;
+  }();
+  return table;
+}
+#endif
 
 }  // namespace hone::kernels::cpu

@@ -6,7 +6,9 @@ namespace hone::kernels::cpu {
 
 // Each is table.cpp, compiled for one instruction set.
 const Simd& simd_avx512_bf16();
+const Simd& simd_avx512_vnni();
 const Simd& simd_avx512();
+const Simd& simd_avx2_vnni();
 const Simd& simd_avx2();
 const Simd& simd_neon();
 const Simd& simd_portable();

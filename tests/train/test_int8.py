@@ -1,0 +1,83 @@
+"""`train.precision: int8`. tests/ops compares its kernels with their reference."""
+
+import json
+
+import pytest
+import torch
+from support import oracle, policies
+from support.gpus import stand_in
+from support.program import hone, refusal
+from support.runs import Run, contents, merged
+
+# Narrower layers stay in 16 or 32 bits.
+WIDE = {"hidden_size": 128, "intermediate_size": 192, "num_attention_heads": 2, "vocab_size": 257}
+INT8 = {"train": {"precision": "int8"}, "schedule": {"name": "constant", "warmup_steps": 0}}
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = oracle.make_model(tmp_path_factory.mktemp("int8") / "base", "llama", **WIDE)
+    oracle.make_tokenizer(folder)
+    return folder
+
+
+def test_it_follows_transformers_in_fp32_closely_but_not_exactly(base, tmp_path):
+    keys = merged(INT8, {"schedule": {"name": "cosine"}, "data": {"shuffle": False}})
+    run = Run(tmp_path, source=base, **keys).train()
+    theirs = oracle.train(oracle.load_model(base), run.rows, steps=8, batch_size=4, rate=3e-3)
+    assert run.column("loss") == pytest.approx([line["loss"] for line in theirs], rel=0.01)
+    assert run.column("grad_norm")[0] == pytest.approx(theirs[0]["grad_norm"], rel=0.02)
+    wider = Run(tmp_path, "wider", source=base, **keys).train("train.precision=auto")
+    assert run.column("loss")[0] != wider.column("loss")[0]
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 4, "dropout": 0.1}, {"dora": True}], ids=str)
+def test_threads_recomputing_and_a_resume_leave_the_bytes(lora, base, tmp_path):
+    whole, broken = (Run(tmp_path, it, source=base, model={"lora": lora}, **INT8) for it in "ab")
+    whole.train()
+    broken.train("train.steps=3", "train.threads=3").train("train.remat=full")
+    assert "int8" in broken.stderr
+    assert contents(broken.final) == contents(whole.final)
+
+
+def test_experts_on_two_ranks_are_in_int8_too(tmp_path):
+    base = oracle.make_model(tmp_path / "base", "qwen3_moe", moe_intermediate_size=64, **WIDE)
+    keys = merged(INT8, {"train": {"steps": 1}, "model": {"lora": {"rank": 4}}})
+    one, two = (Run(tmp_path, name, source=base, **keys) for name in "ab")
+    assert two.train("mesh.ep=2").column("loss") == pytest.approx(
+        one.train().column("loss"), rel=1e-6
+    )
+
+
+def test_grpo_samples_from_the_policy_that_it_trains(base, tmp_path):
+    keys = merged(INT8, {"train": {"steps": 2}, "model": {"lora": {"rank": 4}}})
+    assert max(policies.grpo_run(tmp_path, base, **keys).train().column("sampler_gap")) < 0.1
+
+
+def test_generation_follows_transformers(base):
+    flags = ["--prompt=abc", "--max-tokens=9", "--temperature=1", "--json"]
+    answer = json.loads(hone("generate", base, "--precision=int8", *flags).stdout)
+    ids = torch.tensor(answer["ids"])
+    logits = oracle.load_model(base)(torch.tensor([answer["prompt_ids"] + answer["ids"]])).logits[0]
+    theirs = logits[-len(ids) - 1 : -1].log_softmax(1).gather(1, ids[:, None])[:, 0].tolist()
+    assert answer["log_probabilities"] == pytest.approx(theirs, abs=0.1)
+    assert answer["log_probabilities"] != pytest.approx(theirs, abs=1e-4)
+
+
+def test_where_it_does_not_apply_it_is_refused(base, tmp_path):
+    run = Run(tmp_path, source=base, model={"lora": {}}, **INT8)
+    assert "model.quantize" in refusal("train", run.file, "model.quantize=nf4")
+    assert "device=cpu" in refusal("train", run.file, "device=cuda", env=stand_in())
+    assert "device=cpu" in refusal("plan", run.file, "--on=v6e-8")
+    assert "--device cpu" in refusal(
+        "generate", base, "--prompt=a", "--precision=int8", env=stand_in()
+    )
+
+
+def test_the_plan_counts_a_byte_for_each_direction(base, tmp_path):
+    run = Run(tmp_path, source=base, model={"lora": {}}, **INT8)
+    narrow, wide = (
+        json.loads(hone("plan", run.file, f"train.precision={it}", "--json").stdout)
+        for it in ("int8", "bf16")
+    )
+    assert 2 * narrow["memory"]["packed_weights"] == wide["memory"]["packed_weights"] > 0
