@@ -52,7 +52,7 @@ using Int8Totals = std::array<std::array<float, kPanelWidth>, kRows>;
 
 // The integers of one group fill the registers, so the totals wait in the first-level cache.
 template <class Dot, int kRows>
-HWY_INLINE void add_group(const Int8Rows& left, const Word* right, int64_t depth,
+HWY_INLINE void add_group(const Int8Rows& left, const Word* right, int64_t depth, bool is_first,
                           std::array<Prefetcher, 2>& prefetchers, Int8Totals<kRows>& totals) {
   std::array<std::array<Integers, kTileVectors>, kRows> sums;
 #pragma GCC unroll 8
@@ -88,17 +88,21 @@ HWY_INLINE void add_group(const Int8Rows& left, const Word* right, int64_t depth
 #pragma GCC unroll 8
     for (int v = 0; v < kTileVectors; ++v) {
       float* total = &totals[r][v * kLanes];
-      store(hn::MulAdd(hn::ConvertTo(kFloats, sums[r][v]), scale, load(total)), total);
+      const Vec sum = hn::ConvertTo(kFloats, sums[r][v]);
+      store(is_first ? hn::Mul(sum, scale) : hn::MulAdd(sum, scale, load(total)), total);
     }
   }
 }
 
+// It stores nothing before the first group's end: the last tile's results are still on their way.
 template <class Dot, int kRows>
-HWY_NOINLINE void add_groups(const Int8Rows left, const Word* right, int64_t depth,
+HWY_NOINLINE void sum_groups(const Int8Factors& factors, int64_t row,
                              std::array<Prefetcher, 2>& prefetchers, Int8Totals<kRows>& totals) {
-  for (int64_t first = 0; first < depth; first += kInt8Group) {
-    add_group<Dot, kRows>(left.from(first), right + first / 4 * kPanelWidth,
-                          HWY_MIN(depth - first, kInt8Group), prefetchers, totals);
+  const Int8Rows left = factors.left.row_range(row, kRows);
+  for (int64_t first = 0; first < factors.depth; first += kInt8Group) {
+    add_group<Dot, kRows>(left.from(first), factors.panel + first / 4 * kPanelWidth,
+                          HWY_MIN(factors.depth - first, kInt8Group), first == 0, prefetchers,
+                          totals);
     asm("" : "+m"(totals));  // Or the compiler tries to keep them in registers too.
   }
 }
@@ -142,21 +146,17 @@ int64_t multiply_int8_tile(Int8Product& product, int64_t row) {
       {reinterpret_cast<const char*>(cold[row]), out.cols * 4, cold.stride * 4, kRows}};
   alignas(64) Int8Totals<kRows> sums;
   alignas(64) Int8Totals<kRows> totals;
-  const auto for_places = [](const auto& body) HWY_ATTR {
-#pragma GCC unroll 32
-    for (int i = 0; i < kRows * kTileVectors; ++i)
-      body(i / kTileVectors, i % kTileVectors * kLanes);
-  };
   for (const Int8Factors& factors : product.sum) {
-    for_places([&](int r, int64_t col) HWY_ATTR { store(hn::Zero(kFloats), &totals[r][col]); });
-    add_groups<Dot, kRows>(factors.left.row_range(row, kRows), factors.panel, factors.depth,
-                           product.prefetchers, totals);
+    sum_groups<Dot, kRows>(factors, row, product.prefetchers, totals);
     const bool is_first = &factors == product.sum.data();
     const float* scales = factors.scales;
-    for_places([&](int r, int64_t col) HWY_ATTR {
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kTileVectors; ++i) {
+      const int r = i / kTileVectors;
+      const int64_t col = i % kTileVectors * kLanes;
       const Vec before = is_first ? hn::Zero(kFloats) : load(&sums[r][col]);
       store(hn::MulAdd(load(&totals[r][col]), load(scales + col), before), &sums[r][col]);
-    });
+    }
   }
   product.precision == Type::kBFloat16 ? finish_int8_tile<kRows, true>(product, row, sums)
                                        : finish_int8_tile<kRows, false>(product, row, sums);
