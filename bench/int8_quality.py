@@ -101,6 +101,7 @@ def main() -> None:
     add("--gsm8k", type=Path, default=Path("../shared/data/gsm8k/train.jsonl"))
     add("--text", type=Path, default=Path("../shared/data/tinyshakespeare/input.txt"))
     args = parser.parse_args()
+    transformers.logging.disable_progress_bar()
     headings = ["work", "against", "its loss", "int8's", "the gap for each seed", "limit"]
     print(table_head(headings, texts=2), flush=True)
     for work in args.works:

@@ -54,6 +54,30 @@ class Attention : public OpTest {
   }
 };
 
+// As in Pythia. A query that sees one key has no gradient, however large that key is.
+TEST_P(Attention, ALargeKeyDoesNotMagnifyTheGradientsRounding) {
+  const Tensor query = trained(draw({5, 16}));
+  const Tensor value = draw({5, 16});
+  const ops::Segments alone(side_by_side({1, 1, 1, 1, 1}));
+  ops::attention(context, query, draw({5, 16}).add(1000), value, alone, {16, 0.25})
+      .backward(draw({5, 16}));
+  // fp32's own rounding, of sums near 1, times the key and the scale.
+  EXPECT_LT(query.grad().abs().max().item<double>(), 8 * 0x1p-23 * 1000 * 0.25);
+}
+
+// The keys' first feature changes no weight, so the queries' has no gradient.
+TEST_P(Attention, WhatKeysHaveInCommonGivesNoGradient) {
+  const Tensor query = draw({70, 16});
+  const Tensor key = draw({70, 16});
+  query.select(1, 0).zero_();
+  key.select(1, 0).fill_(1024);
+  const ops::Segments tree(Segments{{0, 32}, {32, 30, 0}, {62, 8, 0}});
+  ops::attention(context, trained(query), key, draw({70, 16}), tree, {16, 0.25})
+      .backward(draw({70, 16}));
+  // What fp32's own rounding leaves. That of 16 bits would leave a thousand times as much.
+  EXPECT_LT(query.grad().select(1, 0).abs().max().item<double>(), 8 * 0x1p-23 * 1024 * 0.25);
+}
+
 TEST_P(Attention, LengthsAroundTheBlocks) {
   for (const int32_t length : {1, 2, 31, 32, 33, 47, 48, 49, 65, 256, 257, 530}) {
     check({1, 1, 8}, {{0, length}});

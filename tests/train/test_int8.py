@@ -40,6 +40,14 @@ def test_threads_recomputing_and_a_resume_leave_the_bytes(lora, base, tmp_path):
     assert contents(broken.final) == contents(whole.final)
 
 
+def test_an_allowed_change_of_precision_takes_effect(base, tmp_path):
+    run = Run(tmp_path, source=base, model={"lora": {}}, **INT8).train("train.steps=2")
+    for steps, precision in [(3, "fp16"), (4, "fp32")]:
+        keys = [f"train.steps={steps}", f"train.precision={precision}"]
+        assert f"steps: {precision}," in run.train(*keys, "checkpoint.may_change=[train]").stderr
+    assert ["loss_scale" in line for line in run.metrics()] == [False, False, True, False]
+
+
 def test_experts_on_two_ranks_are_in_int8_too(tmp_path):
     base = oracle.make_model(tmp_path / "base", "qwen3_moe", moe_intermediate_size=64, **WIDE)
     keys = merged(INT8, {"train": {"steps": 1}, "model": {"lora": {"rank": 4}}})

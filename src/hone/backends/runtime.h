@@ -17,5 +17,7 @@ void reserve_memory(int64_t bytes);
 // Of the kernels that this process uses.
 std::string_view instruction_set();
 bool cpu_has_bf16();
+// Of this CPU's products in 8 bits, over those in bf16 if it has that, or else in fp32.
+double int8_product_speedup();
 
 }  // namespace hone::backends

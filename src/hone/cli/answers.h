@@ -141,6 +141,8 @@ struct Speaker {
 
   model::Model load_model(const AnswerArguments& arguments) const {
     model::Model loaded = formats::load(arguments.model);
+    if (context.has_int8_products && !loaded.decoder.quantization.is_none())
+      throw InputError("--precision: int8 does not apply to quantised weights; leave the flag out");
     if (!gpu) return loaded;
     backends::advise_on_memory(
         [&] { model::shard(loaded.decoder, parallel::Mesh::alone(), *context.backend); },

@@ -103,7 +103,8 @@ void declare_answer(CLI::App& command, AnswerArguments& arguments) {
   command.add_option("--device", arguments.device, "Where to compute; auto takes a GPU if it can")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   command
-      .add_option("--precision", arguments.precision, "auto is bf16 on a GPU, and fp32 on a CPU")
+      .add_option("--precision", arguments.precision,
+                  "auto is bf16 on a GPU and fp32 on a CPU, where int8 is faster")
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "int8"}));
   // Bound directly, an empty text would count as none given.
   command.add_option_function<std::string>(

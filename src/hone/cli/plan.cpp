@@ -7,6 +7,7 @@
 #include "hone/dialects/load.h"
 #include "hone/launch/accelerators.h"
 #include "hone/plan/hosts.h"
+#include "hone/plan/notes.h"
 #include "hone/plan/planner.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/compile.h"
@@ -118,12 +119,7 @@ void print_run(const config::Config& config, const Json& plan) {
   print_costs(plan);
   if (plan.contains("programs")) print_programs(plan);
   print_time(plan["time"]);
-  constexpr double kWorthOffering = 1.15;
-  if (config.train.precision == config::Precision::kAuto && plan["int8_speedup"] > kWorthOffering) {
-    fmt::print(
-        "# train.precision=int8 would be about {:.1f} times as fast, with slightly other numbers\n",
-        plan["int8_speedup"].get<double>());
-  }
+  if (const auto offer = plan::offer_of_int8(config, plan)) fmt::print("# {}\n", *offer);
   if (plan["processes"] > 1) print_meshes(plan["meshes"]);
   for (const Json& note : plan["notes"]) fmt::print("{}", comment(note, "note: ", "  "));
 }

@@ -37,6 +37,8 @@ struct NamedTable {
 struct Quantization {
   std::optional<config::Quantize> requested;
   std::set<std::string> stored;  // Weights that their file has quantised, by name.
+
+  bool is_none() const { return !requested && stored.empty(); }
 };
 
 // The modules that are trained whole beside adapters; adaptation.h keeps it.

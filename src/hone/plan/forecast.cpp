@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hone/backends/cpu/peak.h"
+#include "hone/backends/runtime.h"
 #include "hone/base/integers.h"
 #include "hone/base/strings.h"
 #include "hone/model/cost.h"
@@ -53,15 +54,13 @@ Speeds Speeds::of(const config::Accelerators& devices) {
   return speeds;
 }
 
-double int8_speedup(const model::Decoder& decoder, int threads) {
+double int8_speedup(const model::Decoder& decoder) {
   // As bench/ measures them: the share of a step that int8 takes over, and how much of the ratio
   // between the two peaks is left once the factors are turned and rounded.
   const bool trains_layers = decoder.head.projection.weight.values.requires_grad();
   const double share = trains_layers ? 0.5 : 0.68;
   const double efficiency = trains_layers ? 0.7 : 0.85;
-  static const double ratio =
-      backends::cpu::measure_int8_peak(threads, 5) /
-      backends::cpu::measure_peak_flops(kernel_precision(config::Precision::kInt8), threads, 5);
+  const double ratio = backends::int8_product_speedup();
   return 1 / (1 - share + share / (efficiency * ratio));
 }
 
@@ -88,9 +87,8 @@ Forecast forecast_step(const config::Config& config, const model::Model& shapes,
   // A layer's forward pass is a third of its work.
   const double repeated = (flops.per_token + flops.attention_per_token(length)) / 3 *
                           resources.recomputed_layers / a.layers;
-  const double gain = resources.precision == config::Precision::kInt8
-                          ? int8_speedup(shapes.decoder, resources.threads)
-                          : 1;
+  const double gain =
+      resources.precision == config::Precision::kInt8 ? int8_speedup(shapes.decoder) : 1;
   const double compute = tokens * (flops.per_token_in_rows_of(length) + repeated) / tp /
                          (speeds.peak_flops * speeds.efficiency * gain);
 

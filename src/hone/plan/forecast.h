@@ -31,6 +31,6 @@ Forecast forecast_step(const config::Config& config, const model::Model& shapes,
                        const Speeds& speeds);
 
 // An estimate of a step's speed in int8 over that in `auto`, on this CPU.
-double int8_speedup(const model::Decoder& decoder, int threads);
+double int8_speedup(const model::Decoder& decoder);
 
 }  // namespace hone::plan

@@ -140,9 +140,8 @@ class Planner {
                  {"meshes", fitting(all)},
                  {"notes", notes}});
     const bool may_use_int8 =
-        resources.gpu.empty() && !resources.is_compiled && !has_quantized_layers(model_.decoder);
-    plan["int8_speedup"] =
-        may_use_int8 ? Json(int8_speedup(model_.decoder, resources.threads)) : Json();
+        resources.gpu.empty() && !resources.is_compiled && model_.decoder.quantization.is_none();
+    plan["int8_speedup"] = may_use_int8 ? Json(int8_speedup(model_.decoder)) : Json();
     return plan;
   }
 

@@ -94,10 +94,6 @@ void plan_saving(const config::Checkpoint& saving, const Budget& budget,
 
 }  // namespace
 
-bool has_quantized_layers(const model::Decoder& decoder) {
-  return decoder.quantization.requested || !decoder.quantization.stored.empty();
-}
-
 int64_t program_memory(const Budget& budget) {
   return budget.gpu && !budget.is_compiled ? std::min(kCudaMemory, budget.gpu->memory / 16) : 0;
 }
@@ -113,10 +109,9 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .memory_limit = budget.memory,
                  .gpu = budget.gpu ? budget.gpu->name : "",
                  .is_compiled = budget.is_compiled};
-  if (plan.precision == config::Precision::kInt8 && has_quantized_layers(model.decoder)) {
-    throw InputError(
-        "train.precision: int8 does not apply to quantised weights; use `auto`, or a model that "
-        "is not quantised, without model.quantize");
+  if (plan.precision == config::Precision::kInt8 && !model.decoder.quantization.is_none()) {
+    throw InputError("train.precision: int8 does not apply to quantised weights; use `auto`{}",
+                     config.model.quantize ? ", or remove model.quantize" : "");
   }
   Memory& memory = plan.memory;
   if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);

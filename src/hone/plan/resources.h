@@ -54,6 +54,4 @@ Resources plan_resources(const config::Config& config, const model::Model& model
 // What a GPU needs beside the tensors. Otherwise 0.
 int64_t program_memory(const Budget& budget);
 
-bool has_quantized_layers(const model::Decoder& decoder);
-
 }  // namespace hone::plan

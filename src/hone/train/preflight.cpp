@@ -96,6 +96,11 @@ Progress starting_point(const config::Config& config, Task& task, const Resume* 
                                    progress.config.train.max_epochs.value_or(INFINITY);
   if (last_step > progress.last_step || (has_more_epochs && progress.step < last_step))
     progress.stop_reason.clear();
+  const config::Train& before = progress.config.train;
+  if (config.train.precision != before.precision) progress.precision = config.train.precision;
+  if (config.train.precision != before.precision ||
+      config.train.loss_scale.value_or(0) != before.loss_scale.value_or(0))
+    progress.loss_scale = LossScale::from(config.train);
   progress.config = config;
   progress.last_step = last_step;
   return progress;

@@ -86,7 +86,8 @@ Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Te
                                    shape.window,
                                    static_cast<float>(shape.soft_cap),
                                    drops ? shape.dropout : 0,
-                                   keys_of(keys)};
+                                   keys_of(keys),
+                                   shape.sinks.defined()};
   };
   kernels::cpu::attention(problem());
   if (shape.sinks.defined()) add_sinks(shape.sinks, out, log_sums);

@@ -9,6 +9,5 @@ inline constexpr int kPeakAttempts = 120;
 
 // This CPU's multiply-add peak in FLOP/s: the best of some attempts, each about a millisecond long.
 double measure_peak_flops(ops::Precision precision, int threads, int attempts);
-double measure_int8_peak(int threads, int attempts);
 
 }  // namespace hone::backends::cpu

@@ -12,7 +12,9 @@
 #include "hone/data/readers/reader.h"
 #include "hone/data/settings.h"
 #include "hone/data/splits.h"
+#include "hone/data/stream/stream.h"
 #include "hone/formats/initial.h"
+#include "hone/plan/notes.h"
 #include "hone/plan/planner.h"
 #include "hone/tasks/tasks.h"
 #include "hone/train/idle_keys.h"
@@ -112,7 +114,7 @@ data::Dataset read_rows(Draft draft, const text::Tokenizer* tokenizer, data::Mod
   config.data.eval_fraction = 0;
   const auto threads = static_cast<int>(config.train.threads.value_or(usable_cores()));
   const data::Splits splits = data::load_splits(config, tokenizer, limits, threads);
-  return splits.stream ? data::read_splits(config, tokenizer, limits, threads).train : splits.train;
+  return splits.stream ? splits.stream->first_rows() : splits.train;
 }
 
 struct Fit {
@@ -121,6 +123,7 @@ struct Fit {
     needed = plan["memory"]["total"];
     limit = plan["memory"]["limit"];
     notes = plan["notes"].get<std::vector<std::string>>();
+    offer = plan::offer_of_int8(config, plan);
     // A machine's memory is not all ours, but a limit that the user states is.
     is_enough = needed <= (config.train.memory_gib ? 1 : 0.9) * limit;
   }
@@ -129,6 +132,7 @@ struct Fit {
   int64_t limit = 0;
   bool is_enough = false;
   std::vector<std::string> notes;
+  std::optional<std::string> offer;
 };
 
 // Tries 4-bit weights before shorter rows, which would lose data.
@@ -237,6 +241,7 @@ std::string complete_draft(Draft& draft) {
   if (const auto idle = train::find_idle_key(draft.resolve())) throw InputError("{}", *idle);
   const Fit fit(draft.resolve());
   for (const std::string& note : fit.notes) log::warn("{}", note);
+  if (fit.offer) log::info("{}", *fit.offer);
   return fmt::format("{} steps or so, in about {} of the {} of memory", format_count(steps),
                      format_bytes(fit.needed), format_bytes(fit.limit));
 }

@@ -30,6 +30,7 @@ struct Attention {
   // Of the softmax's weights. The mask's column is the key's place among those before the query.
   double dropout = 0;
   std::span<const uint64_t> dropout_keys;  // [heads, queries]; unread at a rate of 0.
+  bool has_sinks = false;                  // The caller adds them to `out` and `log_sums`.
 };
 
 void attention(const Attention& problem);

@@ -60,10 +60,8 @@ class HeadGradient {
     query_by_feature_ = packed(query.matrix().transposed());
     out_grad_ = packed(out_grad.matrix());
     out_grad_by_feature_ = packed(out_grad.matrix().transposed());
-    for (int64_t row = 0; row < block.size(); ++row) {
-      log_sums_[row] = block.log_sums()[row];
-      mean_grads_[row] = simd().dot(block.of(problem.out)[row], out_grad[row], out_grad.cols);
-    }
+    std::copy_n(block.log_sums(), block.size(), log_sums_.begin());
+    find_mean_grads(out_grad);
     clear(query_grad_);
   }
 
@@ -114,6 +112,24 @@ class HeadGradient {
   }
 
  private:
+  // From the gradient as the products round it, so that the two cancel where one key has all
+  // weight.
+  void find_mean_grads(const Rows& out_grad) {
+    const Rows out = block_.of(problem_.out);
+    const Type precision = problem_.precision;
+    thread_local arena::Scratch<Word> scratch;
+    const LeftWords rounded = pack_left(out_grad.matrix(), precision,
+                                        scratch.reserve(left_size(out.rows, out.cols, precision)));
+    for (int64_t row = 0; row < out.rows; ++row) {
+      const Word* words = rounded.data + row * rounded.row_stride;
+      if (precision == Type::kBFloat16) {
+        simd().add_dots({words, precision, 1, out.cols, out.cols}, out[row], 1, &mean_grads_[row]);
+      } else {
+        mean_grads_[row] = simd().dot(out[row], words, out.cols);
+      }
+    }
+  }
+
   const Attention& problem_;
   QueryBlock block_;
   Rows query_grad_;  // Transposed, and not scaled yet.
@@ -125,6 +141,35 @@ class HeadGradient {
   std::array<float, kQueryBlock> mean_grads_{};
 };
 
+// For the queries' gradients. A query's scores' gradients add up to zero, so what its keys have in
+// common adds nothing. In 16 bits they do not quite, and Pythia's keys have so much in common that
+// the rest would drown. So each tree of segments loses the mean of its root's keys.
+PackedHeads centred_keys(const Attention& problem) {
+  const Rows& keys = problem.inputs.key;
+  if (problem.precision == Type::kFloat32 || problem.soft_cap > 0 || problem.has_sinks)
+    return {problem, keys, PackedHeads::Depth::kTokens};
+  const int64_t count = std::ssize(problem.segments);
+  const auto buffer = arena::buffer<float>(keys.rows * keys.cols);
+  const Rows centred{buffer.get(), keys.rows, keys.cols, keys.cols};
+  const int64_t heads = keys.cols / problem.head_size;
+  parallel_tasks(count * heads, [&](int64_t task) {
+    const data::Segment& own = problem.segments[task / heads];
+    const data::Segment* root = &own;
+    while (root->parent != data::Segment::kNoParent) root = &problem.segments[root->parent];
+    const int64_t size = problem.head_size;
+    const int64_t first = task % heads * size;
+    std::vector<float> shift(size);
+    for (int64_t row = root->begin; row < root->end(); ++row)
+      simd().add(keys[row] + first, size, shift.data());
+    simd().scale(shift.data(), size, -1.F / std::max(root->length, 1));
+    for (int64_t row = own.begin; row < own.end(); ++row) {
+      std::copy_n(keys[row] + first, size, centred[row] + first);
+      simd().add(shift.data(), size, centred[row] + first);
+    }
+  });
+  return {problem, centred, PackedHeads::Depth::kTokens};
+}
+
 class Backward {
  public:
   Backward(const Attention& problem, const Rows& out_grad, const QueryKeyValue& grads)
@@ -132,7 +177,7 @@ class Backward {
         out_grad_(out_grad),
         grads_(grads),
         keys_(problem, problem.inputs.key, PackedHeads::Depth::kFeatures),
-        keys_by_token_(problem, problem.inputs.key, PackedHeads::Depth::kTokens),
+        keys_by_token_(centred_keys(problem)),
         values_(problem, problem.inputs.value, PackedHeads::Depth::kFeatures) {}
 
   void run() const {
