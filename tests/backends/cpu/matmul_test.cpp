@@ -286,6 +286,31 @@ TEST_P(Matmul, RefusesShapesThatDoNotFit) {
   EXPECT_THROW(cpu::matmul({grid.matrix(), grid.matrix()}, precision(), grid.rows()), Error);
 }
 
+// tests/ops has the exact reference. This one also runs where libtorch does not.
+TEST_P(Matmul, InInt8IsWithinTheCodesRounding) {
+  Draws draws(8);
+  constexpr int64_t kDepth = 200;
+  const Grid left(draws, 9, kDepth);
+  const Grid right(draws, kDepth, 70);
+  Grid exact(draws, 9, 70);
+  Grid coded = exact;
+  cpu::matmul({left.matrix(), right.matrix()}, Type::kFloat32, exact.rows());
+  const cpu::SharedRows rows(left.matrix(), precision(), /*with_codes=*/true);
+  cpu::matmul({rows.matrix(), right.matrix(), nullptr,
+               std::make_shared<cpu::Int8Matrix>(right.matrix()), rows.codes()},
+              precision(), coded.rows());
+  ASSERT_TRUE(coded.is_intact());
+  double errors = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < int64_t{9} * 70; ++i) {
+    const double value = exact.rows()[i / 70][i % 70];
+    errors += std::pow(coded.rows()[i / 70][i % 70] - value, 2);
+    squares += value * value;
+  }
+  // Each factor is rounded to a 127th of about three deviations, which leaves 0.7% of it.
+  EXPECT_NEAR(std::sqrt(errors / squares), 0.01, 0.004);
+}
+
 INSTANTIATE_TEST_SUITE_P(, Matmul, KernelTest::every_precision(), KernelTest::name);
 
 }  // namespace
