@@ -64,7 +64,7 @@ def held_out_loss(model: Any, rows: list[Row]) -> float:
         scored = sum(label >= 0 for label in row["labels"][1:])
         total += scored * model(**{k: torch.tensor([v]) for k, v in row.items()}).loss.item()
         count += scored
-    return total / count
+    return float(total / count)
 
 
 def compare(work: str, args: argparse.Namespace, folder: Path) -> list[str]:

@@ -17,7 +17,8 @@ MODES = tuple(
     cut + suffix
     for cut in ("batch", "rows", "grouped", "packed", "trl")
     for suffix in ("", "-compiled", "-looped")
-) + ("hone",)  # In `auto`, beside itself in int8.
+)
+MODES += ("hone",)  # In `auto`, beside itself in int8.
 
 
 class Bench:
