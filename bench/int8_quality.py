@@ -57,14 +57,13 @@ def config_of(work: str, args: argparse.Namespace, rows: Path) -> dict[str, Any]
     return config
 
 
-@torch.no_grad()  # type: ignore[untyped-decorator]
 def held_out_loss(model: Any, rows: list[Row]) -> float:
     total, count = 0.0, 0
     for row in rows:
         scored = sum(label >= 0 for label in row["labels"][1:])
         total += scored * model(**{k: torch.tensor([v]) for k, v in row.items()}).loss.item()
         count += scored
-    return float(total / count)
+    return total / count
 
 
 def compare(work: str, args: argparse.Namespace, folder: Path) -> list[str]:
@@ -102,6 +101,7 @@ def main() -> None:
     add("--text", type=Path, default=Path("../shared/data/tinyshakespeare/input.txt"))
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
     headings = ["work", "against", "its loss", "int8's", "the gap for each seed", "limit"]
     print(table_head(headings, texts=2), flush=True)
     for work in args.works:
