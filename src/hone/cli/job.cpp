@@ -249,6 +249,9 @@ launch::Place place_of(const JobArguments& arguments, const std::string& name) {
 }
 
 void act_on_job(const JobArguments& arguments) {
+  if (!arguments.state.empty() || !arguments.name_pattern.empty())
+    throw InputError(
+        "--filter-by-job and --filter-by-status choose among all jobs; give them or a name");
   const std::string& name = arguments.words.at(0);
   const launch::Place place = place_of(arguments, name);
   const auto launcher = make_launcher(place);

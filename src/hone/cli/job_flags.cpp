@@ -320,9 +320,7 @@ void add_verbs(CLI::App& job, JobArguments& arguments) {
   // Without a name, xpk's takes all jobs that pass its filters.
   CLI::App* remove = add_verb_on_name(job, arguments, "delete", "", "")->group(kHidden);
   declare_xpk_filters(*remove, arguments);
-  remove->get_option("--workload")
-      ->required(false)
-      ->excludes("--filter-by-status", "--filter-by-job");
+  remove->get_option("--workload")->required(false);
   remove->add_flag("--force", arguments.force);
 }
 

@@ -48,8 +48,8 @@ def test_decoding_is_one_graph_and_one_wait_for_each_token(policy, tmp_path):
         )
 
     more = log_of(6) - log_of(4)
-    assert (more["wait"], more["launch\tgraph"]) == (2, 2)
-    assert not [name for name in more if "kernels::gpu" in name or "mm" in name]
+    del more["launch\tcopy"], more["launch\taten::cat"]  # They move a token's inputs and result.
+    assert more == {"wait": 2, "launch\tgraph": 2, "launch\thone::kernels::gpu::Sample": 2}
 
 
 def write_llama_8b(folder, layers):

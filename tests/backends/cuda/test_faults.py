@@ -17,7 +17,7 @@ def test_kernels_that_fail_give_way_to_their_references(tmp_path):
     model = {"lora": {"rank": 4, "dropout": 0.2, "dora": True}, "quantize": "nf4"}
     on_cpu, on_gpu = (Run(tmp_path, name, model=model, train={"steps": 4}) for name in "ab")
     assert_same_curve(on_gpu.train(env=broken), on_cpu.train("device=cpu"))
-    assert on_gpu.stderr.count("replaced by its slower reference") == 9
+    assert on_gpu.stderr.count("replaced by its slower reference") == 11
     assert "11 of the GPU's kernels" in hone("devices", "--check", env=broken, status=1).stderr
 
 
