@@ -80,6 +80,12 @@ int64_t micro_batch_tokens_for(const model::Architecture& architecture, const Bu
   return factor * std::clamp<int64_t>(std::bit_floor((1 << 19) / width), 512, 4096);
 }
 
+void check_int8(const config::Config& config, const model::Decoder& decoder) {
+  if (decoder.quantization.is_none()) return;
+  throw InputError("train.precision: int8 does not apply to quantised weights; use `auto`{}",
+                   config.model.quantize ? ", or remove model.quantize" : "");
+}
+
 void plan_saving(const config::Checkpoint& saving, const Budget& budget,
                  const std::function<bool(int64_t)>& has_room_for, Resources& plan) {
   if (saving.every <= 0 && saving.every_minutes <= 0) return;
@@ -109,10 +115,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .memory_limit = budget.memory,
                  .gpu = budget.gpu ? budget.gpu->name : "",
                  .is_compiled = budget.is_compiled};
-  if (plan.precision == config::Precision::kInt8 && !model.decoder.quantization.is_none()) {
-    throw InputError("train.precision: int8 does not apply to quantised weights; use `auto`{}",
-                     config.model.quantize ? ", or remove model.quantize" : "");
-  }
+  if (plan.precision == config::Precision::kInt8) check_int8(config, model.decoder);
   Memory& memory = plan.memory;
   if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);
   memory.task = workload.task_bytes;

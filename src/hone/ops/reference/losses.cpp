@@ -23,8 +23,9 @@ Tensor Backend::row_divergences(const Context& context, const Tensor& hidden, co
   const auto distribution = [&](const Tensor& all) {
     return all.narrow(1, 0, shared).div(teacher.temperature).log_softmax(-1);
   };
-  Tensor from =
-      distribution(logits(context.for_inference(), teacher.hidden, teacher.head).detach());
+  Context inference = context.for_inference();
+  inference.backend = this;
+  Tensor from = distribution(logits(inference, teacher.hidden, teacher.head).detach());
   Tensor to = distribution(logits(context, hidden, head));
   if (teacher.reverse) std::swap(from, to);
   return from.exp().mul(from.sub(to)).sum(1);

@@ -45,7 +45,13 @@ struct CrossEntropy {
       losses[row] = logf(sum) + (highest - chosen) * sharpness;
       if (correct != nullptr) correct[row] = chosen == highest && earlier < highest;
     }
-    if (weights == nullptr) return;
+    if (weights != nullptr) write_gradient<N>(block, highest, sum);
+  }
+
+  template <int N, class Block>
+  HONE_ON_GPU void write_gradient(const Block& block, float highest, float sum) const {
+    const int64_t row = block.index;
+    const int32_t target = targets[row];
     const float weight = weights[row];
     const float share = weight / sum;
     for_packs<N>(block, width, [&](int i) {

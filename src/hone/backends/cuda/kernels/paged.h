@@ -79,6 +79,23 @@ struct PagedAttention {
     return soft_cap > 0 ? soft_cap * tanhf(sum * scale / soft_cap) : sum * scale;
   }
 
+  // One pack of every so many values in each of the tile's pages.
+  template <class T, int N>
+  HONE_ON_GPU Pack<N> weighted_values(const PageUse* tile, const float* weights, int team,
+                                      int teams, int column) const {
+    Pack<N> terms{};
+    for (int page = 0; page < kTilePages && tile[page].tokens > 0; ++page) {
+      const PageUse use = tile[page];
+      const Rows values = layer.values_in(use.page);
+      for (int slot = team; slot < use.tokens; slot += teams) {
+        const Pack<N> some = values.load_as<T, N>(slot, column);
+        const float weight = weights[page * ops::kPageTokens + slot];
+        for (int k = 0; k < N; ++k) terms[k] += weight * some[k];
+      }
+    }
+    return terms;
+  }
+
   template <int N, class Block>
   HONE_ON_GPU void run(const Block& block) const {
     if (layer.type == Precision::kFloat32) attend<float, N>(block);
@@ -129,16 +146,8 @@ struct PagedAttention {
                    [&](int key) { own_total += weights[key] = expf(weights[key] - highest); });
       total = total * decay + block.sum(own_total);
       for_packs<1>(block, teams * packs, [&](int place) {
-        Pack<N> terms{};
-        for (int page = 0; page < kTilePages && tile[page].tokens > 0; ++page) {
-          const PageUse use = tile[page];
-          const Rows values = layer.values_in(use.page);
-          for (int slot = place / packs; slot < use.tokens; slot += teams) {
-            const Pack<N> some = values.load_as<T, N>(slot, column + place % packs * N);
-            const float weight = weights[page * ops::kPageTokens + slot];
-            for (int k = 0; k < N; ++k) terms[k] += weight * some[k];
-          }
-        }
+        const Pack<N> terms =
+            weighted_values<T, N>(tile, weights, place / packs, teams, column + place % packs * N);
         for (int k = 0; k < N; ++k) {
           float& sum = sums[k * teams * packs + place];
           sum = sum * decay + terms[k];

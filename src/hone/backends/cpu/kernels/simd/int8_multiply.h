@@ -36,7 +36,7 @@ struct VnniDot {
   static constexpr int32_t kOffset = 128;  // The right factor must be unsigned.
   static constexpr int kRows = kTileRows;
 
-  HWY_INLINE static Integers add(Integers sums, Integers left, Integers right) {
+  HWY_ATTR HWY_INLINE static Integers add(Integers sums, Integers left, Integers right) {
 #if HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(right.raw), "x"(left.raw));
 #else
