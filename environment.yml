@@ -27,6 +27,8 @@ dependencies:
   - openssl=3.6
   - xxhash=0.8
   - libcrc32c=1.1
+  - jwt-cpp=0.7
+  - libsentencepiece=0.2
   - aws-sdk-cpp=1.11
   - libarrow=25.0
   - libparquet=25.0

@@ -49,6 +49,8 @@ requirements:
     - hdf5 1.14.*
     - libzip 1.12.*
     - libcrc32c 1.1.*
+    - jwt-cpp 0.7.*
+    - libsentencepiece 0.2.*
     - aws-sdk-cpp 1.11.*
     - expat 2.8.*
     - zlib 1.3.*

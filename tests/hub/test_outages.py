@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 from support.meshes import Host, wait_for
@@ -11,6 +12,8 @@ from support.runs import Run, contents
 from support.stores import Flaky
 
 KEYS = {"schedule": {"name": "constant"}, "checkpoint": {"every": 2, "keep": 2}}
+# Set it to 120 to outlast the two minutes for which Google's own clients retry.
+OUTAGE_SECONDS = float(os.getenv("TEST_OUTAGE_SECONDS", "0"))
 
 
 def assert_ended_as(whole, bucket):
@@ -45,6 +48,7 @@ def test_training_goes_on_through_an_outage(bucket, machine, tmp_path):
             while "nothing has arrived" not in (line := host.process.stderr.readline()):
                 assert line
             wait_for(lambda: steps_here(env) == 60)
+            time.sleep(OUTAGE_SECONDS)
             assert host.process.poll() is None and "waits on this machine" in line
             proxy.is_down = lambda request: False
             host.end(0)

@@ -1,12 +1,11 @@
 #include "hone/backends/devices.h"
 
-#include <dlfcn.h>
-
 #include "hone/backends/cuda/nvml.h"
 #include "hone/backends/cuda/self_check.h"
 #include "hone/backends/tpus.h"
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/module.h"
 #include "hone/base/os/tpu_chips.h"
 #include "hone/base/strings.h"
 
@@ -19,12 +18,11 @@ bool may_use_gpus(const config::Config& config) {
 
 template <class Function>
 Function* in_xla_module(const char* name) {
-  void* module = dlopen("hone-xla.so", RTLD_LAZY);
-  if (module == nullptr)
-    throw InputError(
-        "device: this build of hone lacks XLA ({}); build hone from source with `make build`",
-        dlerror());
-  return reinterpret_cast<Function*>(dlsym(module, name));
+  try {
+    return function_in_module<Function>("xla", name);
+  } catch (const Error& error) {
+    throw InputError("device: {}", error.what());
+  }
 }
 
 const ops::Backend& open_xla(const config::Config& config, xla::Request request) {

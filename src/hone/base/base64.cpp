@@ -31,14 +31,6 @@ std::string to_base64(std::string_view bytes) {
   return converted(bytes, EVP_EncodeBlock).value_or("");
 }
 
-std::string to_base64_url(std::string_view bytes) {
-  std::string text = to_base64(bytes);
-  std::ranges::replace(text, '+', '-');
-  std::ranges::replace(text, '/', '_');
-  std::erase(text, '=');
-  return text;
-}
-
 std::optional<std::string> from_base64(std::string_view text) {
   std::string padded(text.substr(0, text.find_last_not_of('=') + 1));
   const size_t size = padded.size() * 3 / 4;

@@ -2,17 +2,17 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <list>
 #include <utility>
 
+#include "hone/base/os/process.h"
 #include "hone/base/signals.h"
 #include "hone/base/stopwatch.h"
 
@@ -24,36 +24,20 @@ Worker::Worker(const std::vector<std::string>& arguments,
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw Error("cannot start {}: {}", arguments.at(0), std::strerror(errno));
   }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], 3);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
   // In a group of its own, Ctrl-C does not reach it, and its children can be killed with it.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-
-  std::vector<char*> words;
-  words.reserve(arguments.size() + 1);
-  for (const std::string& argument : arguments)
-    words.push_back(const_cast<char*>(argument.c_str()));
-  words.push_back(nullptr);
-  std::vector<char*> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) entries.push_back(*entry);
-  std::list<std::string> more;
-  for (const auto& [name, value] : variables)
-    entries.push_back(more.emplace_back(fmt::format("{}={}", name, value)).data());
-  entries.push_back(nullptr);
-  const int error =
-      posix_spawnp(&child_, words[0], &actions, &attributes, words.data(), entries.data());
-  posix_spawn_file_actions_destroy(&actions);
-  posix_spawnattr_destroy(&attributes);
-  close(ends[1]);
-  if (error != 0) {
-    close(ends[0]);
-    throw InputError("cannot start {}: {}", arguments[0], std::strerror(error));
+  os::Spawning how{.descriptors = {nothing, STDERR_FILENO, STDERR_FILENO, ends[1]},
+                   .group = os::Spawning::Group::kNewSession};
+  std::ranges::copy_if(variables, std::back_inserter(how.variables), [](const auto& variable) {
+    return std::getenv(variable.first.c_str()) == nullptr;
+  });
+  try {
+    child_ = os::spawn(arguments, how);
+  } catch (const Error&) {
+    for (const int descriptor : {nothing, ends[0], ends[1]}) close(descriptor);
+    throw;
   }
+  for (const int descriptor : {nothing, ends[1]}) close(descriptor);
   socket_ = ends[0];
 }
 
@@ -63,11 +47,8 @@ Worker::~Worker() {
 }
 
 std::string Worker::end() {
-  int status = 0;
   kill(-child_, SIGKILL);
-  while (waitpid(child_, &status, 0) < 0 && errno == EINTR) {
-  }
-  child_ = -1;
+  const int status = os::wait_for(std::exchange(child_, -1));
   return WIFEXITED(status) ? fmt::format("exit status {}", WEXITSTATUS(status))
                            : strsignal(WTERMSIG(status));
 }

@@ -4,15 +4,15 @@ find_package(CLI11 CONFIG REQUIRED)
 add_library(hone_cli OBJECT completion.cpp foreign.cpp job_flags.cpp main.cpp)
 target_compile_definitions(hone_cli PRIVATE HONE_VERSION="${PROJECT_VERSION}")
 target_compile_options(hone_cli PRIVATE -O1)
-target_link_libraries(hone_cli PUBLIC hone::dialects CLI11::CLI11 ${CMAKE_DL_LIBS})
+target_link_libraries(hone_cli PUBLIC hone::dialects CLI11::CLI11)
 
 add_executable(hone_main $<TARGET_OBJECTS:hone_cli>)
 set_target_properties(hone_main PROPERTIES OUTPUT_NAME hone BUILD_RPATH "$ORIGIN/../lib")
-target_link_libraries(hone_main PRIVATE hone::dialects ${CMAKE_DL_LIBS})
+target_link_libraries(hone_main PRIVATE hone::dialects)
 
 # Not named `hone`, which Ninja takes to mean the executable alone.
 add_custom_target(program ALL DEPENDS hone_main)
-foreach(module hone_cuda hone_s3 hone_xla)
+foreach(module hone_cuda hone_s3 hone_sentencepiece hone_xla)
   if(TARGET ${module})
     add_dependencies(program ${module})
   endif()

@@ -1,4 +1,5 @@
 find_package(CURL REQUIRED)
+find_package(jwt-cpp CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
@@ -13,9 +14,9 @@ hone_layer(hub
           stores/stored_run.cpp stores/unpack.cpp
   PUBLIC hone::base
   PRIVATE hone::config CURL::libcurl OpenSSL::Crypto PkgConfig::zip PkgConfig::zlib
-          yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+          jwt-cpp::jwt-cpp yaml-cpp::yaml-cpp)
 hone_embed(hone_hub stores/google_token.py)
-target_compile_definitions(hone_hub PRIVATE ZLIB_CONST HONE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(hone_hub PRIVATE JWT_DISABLE_PICOJSON ZLIB_CONST HONE_VERSION="${PROJECT_VERSION}")
 target_compile_options(hone_hub PRIVATE -O1)  # The network and OpenSSL set the pace.
 
 # A module, so that only a command that names an S3 bucket loads AWS's library.

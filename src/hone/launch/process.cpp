@@ -13,6 +13,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/os/calls.h"
+#include "hone/base/os/process.h"
 #include "hone/base/strings.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/node.h"
@@ -46,43 +47,22 @@ int shell_status(int status) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-int wait_for(pid_t id) {
-  int status = 0;
-  while (waitpid(id, &status, 0) < 0 && errno == EINTR) {
-  }
-  return shell_status(status);
-}
-
-// fork, since posix_spawn cannot tie the child's life to ours. Launching has only one thread.
-pid_t spawn(const Arguments& arguments, std::array<int, 3> streams, const Variables& variables,
+pid_t spawn(const Arguments& arguments, std::vector<int> streams, const Variables& variables,
             bool new_group) {
   // Without these the job would go to another cluster or project than the user meant.
   if (arguments[0] == "kubectl") config::refuse_in_dotenv({"KUBECONFIG"});
   if (arguments[0] == "gcloud") config::refuse_in_dotenv({"CLOUDSDK_"});
   if (arguments[0] == "sbatch") config::refuse_in_dotenv({"SBATCH_", "SLURM_"});
-  std::vector<char*> words;
-  for (const std::string& word : arguments) words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
-  std::array<int, 2> ends{-1, -1};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("no pipe: {}", std::strerror(errno));
-  const Descriptor report(ends[0]);
+  using Group = os::Spawning::Group;
   std::fflush(stdout);
-  const pid_t id = fork();
-  int error = errno;
-  if (id == 0) {
-    os::signal_when_orphaned(SIGTERM);
-    if (new_group) setpgid(0, 0);
-    for (int stream = 0; stream < 3; ++stream) dup2(streams[stream], stream);
-    for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-    execvp(words[0], words.data());
-    error = errno;
-    _exit(write(ends[1], &error, sizeof error) > 0 ? 127 : 126);
+  try {
+    return os::spawn(arguments, {.descriptors = std::move(streams),
+                                 .variables = variables,
+                                 .group = new_group ? Group::kNew : Group::kOurs,
+                                 .ends_with_us = true});
+  } catch (const InputError& error) {
+    throw InputError("{}; install it and put it on PATH", error.what());
   }
-  close(ends[1]);
-  if (id > 0 && read(report.number(), &error, sizeof error) <= 0) return id;
-  if (id > 0) wait_for(id);
-  throw InputError("cannot start {}: {}; install it and put it on PATH", arguments[0],
-                   std::strerror(error));
 }
 
 }  // namespace
@@ -108,9 +88,9 @@ Finished run_program(const Arguments& arguments, std::string_view input,
   const Descriptor errors(os::memory_file("errors"));
   const ssize_t count = input.empty() ? 0 : pwrite(in.number(), input.data(), input.size(), 0);
   require(std::cmp_equal(count, input.size()), "cannot write the input of {}", arguments[0]);
-  const int status =
-      wait_for(spawn(arguments, {in.number(), out.number(), errors.number()}, variables, false));
-  return {status, out.content(), errors.content()};
+  const int status = os::wait_for(
+      spawn(arguments, {in.number(), out.number(), errors.number()}, variables, false));
+  return {shell_status(status), out.content(), errors.content()};
 }
 
 Child::Child(const Arguments& arguments, const Options& options)

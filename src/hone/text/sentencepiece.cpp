@@ -1,9 +1,9 @@
 #include "hone/text/sentencepiece.h"
 
+#include <sentencepiece_model.pb.h>
+
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
 #include <map>
 #include <tuple>
 #include <unordered_map>
@@ -26,109 +26,40 @@ constexpr const char* kSpaceMark = "▁";
       "tokenizer.json");
 }
 
-// One protocol-buffer message. SentencePiece's library keeps its schema to itself, and a dozen
-// fields of it are all that is needed.
-class Message {
- public:
-  explicit Message(std::string_view rest) {
-    while (!rest.empty()) {
-      const uint64_t tag = take_number(rest);
-      Field field;
-      switch (tag & 7) {
-        case 0:
-          field.number = take_number(rest);
-          break;
-        case 1:
-          take(rest, 8);
-          break;
-        case 2:
-          field.bytes = take(rest, take_number(rest));
-          break;
-        case 5:
-          std::memcpy(&field.number, take(rest, 4).data(), 4);
-          break;
-        default:
-          refuse_model();
-      }
-      fields_[tag >> 3].push_back(field);
-    }
-  }
+using Piece = sentencepiece::ModelProto::SentencePiece;
+using sentencepiece::TrainerSpec;
 
-  std::vector<std::string_view> all(uint64_t id) {
-    std::vector<std::string_view> values;
-    for (const Field& field : fields_[id]) values.push_back(field.bytes);
-    return values;
-  }
-
-  std::string_view bytes(uint64_t id) {
-    return fields_[id].empty() ? "" : fields_[id].back().bytes;
-  }
-
-  int32_t number(uint64_t id, int32_t fallback) {
-    return fields_[id].empty() ? fallback : static_cast<int32_t>(fields_[id].back().number);
-  }
-
- private:
-  struct Field {
-    uint64_t number = 0;
-    std::string_view bytes;
-  };
-
-  static std::string_view take(std::string_view& rest, uint64_t size) {
-    if (size > rest.size()) refuse_model();
-    const std::string_view front = rest.substr(0, size);
-    rest.remove_prefix(size);
-    return front;
-  }
-
-  static uint64_t take_number(std::string_view& rest) {
-    uint64_t number = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = static_cast<uint8_t>(take(rest, 1)[0]);
-      number |= uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) return number;
-    }
-    refuse_model();
-  }
-
-  std::map<uint64_t, std::vector<Field>> fields_;
-};
-
-// The numbers are those of sentencepiece_model.proto.
+// What the conversion needs of a model.
 struct Spec {
-  enum Kind { kNormal = 1, kUnknown, kControl, kUserDefined };
-  enum Algorithm { kUnigram = 1, kBpe };
-
   struct Token {
-    std::string_view text;
+    std::string text;
     float score;
-    int32_t kind;
+    Piece::Type kind;
   };
 
   explicit Spec(std::string_view bytes) {
-    Message model(bytes);
-    for (const std::string_view entry : model.all(1)) {
-      Message token(entry);
-      tokens.push_back(
-          {token.bytes(1), std::bit_cast<float>(token.number(2, 0)), token.number(3, kNormal)});
-      check_utf8(tokens.back().text);
-      if (!std::isfinite(tokens.back().score)) refuse_model();
+    sentencepiece::ModelProto model;
+    if (!model.ParseFromString(bytes)) refuse_model();
+    for (const Piece& piece : model.pieces()) {
+      check_utf8(piece.piece());
+      if (!std::isfinite(piece.score())) refuse_model();
+      tokens.push_back({std::string(piece.piece()), piece.score(), piece.type()});
     }
-    Message trainer(model.bytes(2));
-    algorithm = trainer.number(3, kUnigram);
-    byte_fallback = trainer.number(35, 0) != 0;
-    named_ids = {{"unk_token", trainer.number(40, 0)},
-                 {"bos_token", trainer.number(41, 1)},
-                 {"eos_token", trainer.number(42, 2)},
-                 {"pad_token", trainer.number(43, -1)}};
-    Message normalizer(model.bytes(3));
-    character_map = normalizer.bytes(2);
-    adds_space = normalizer.number(3, 1) != 0;
-    trims_spaces = normalizer.number(4, 1) != 0;
+    const TrainerSpec& trainer = model.trainer_spec();
+    algorithm = trainer.model_type();
+    byte_fallback = trainer.byte_fallback();
+    named_ids = {{"unk_token", trainer.unk_id()},
+                 {"bos_token", trainer.bos_id()},
+                 {"eos_token", trainer.eos_id()},
+                 {"pad_token", trainer.pad_id()}};
+    const sentencepiece::NormalizerSpec& normalizer = model.normalizer_spec();
+    character_map = normalizer.precompiled_charsmap();
+    adds_space = normalizer.add_dummy_prefix();
+    trims_spaces = normalizer.remove_extra_whitespaces();
 
-    if (!has_token(named_ids.at("unk_token")) || model.all(2).empty()) refuse_model();
-    if ((algorithm != kUnigram && algorithm != kBpe) || trainer.number(24, 0) != 0 ||
-        normalizer.number(5, 1) == 0) {
+    if (!has_token(trainer.unk_id()) || !model.has_trainer_spec()) refuse_model();
+    if ((algorithm != TrainerSpec::UNIGRAM && algorithm != TrainerSpec::BPE) ||
+        trainer.treat_whitespace_as_suffix() || !normalizer.escape_whitespaces()) {
       throw InputError("only BPE and unigram models that mark a space before a word are supported");
     }
   }
@@ -137,8 +68,8 @@ struct Spec {
 
   std::vector<Token> tokens;
   std::map<std::string, int32_t> named_ids;
-  std::string_view character_map;
-  int32_t algorithm;
+  std::string character_map;
+  TrainerSpec::ModelType algorithm;
   bool byte_fallback;
   bool adds_space;
   bool trims_spaces;
@@ -149,7 +80,7 @@ struct Spec {
 LargeJson merges_of(const Spec& spec) {
   std::unordered_map<std::string_view, float> scores;
   for (const auto& [text, score, kind] : spec.tokens) {
-    if (kind == Spec::kNormal) scores[text] = score;
+    if (kind == Piece::NORMAL) scores[text] = score;
   }
   struct Merge {
     float score;
@@ -157,8 +88,9 @@ LargeJson merges_of(const Spec& spec) {
   };
   std::vector<Merge> merges;
   for (const auto& [text, score, kind] : spec.tokens) {
-    for (size_t cut = 1; kind == Spec::kNormal && cut < text.size(); ++cut) {
-      const Merge merge{score, text.substr(0, cut), text.substr(cut)};
+    for (size_t cut = 1; kind == Piece::NORMAL && cut < text.size(); ++cut) {
+      const std::string_view whole = text;
+      const Merge merge{score, whole.substr(0, cut), whole.substr(cut)};
       if (scores.contains(merge.left) && scores.contains(merge.right)) merges.push_back(merge);
     }
   }
@@ -174,7 +106,7 @@ LargeJson merges_of(const Spec& spec) {
 LargeJson model_of(const Spec& spec) {
   const int32_t unknown = spec.named_ids.at("unk_token");
   LargeJson model = {{"byte_fallback", spec.byte_fallback}};
-  if (spec.algorithm == Spec::kUnigram) {
+  if (spec.algorithm == TrainerSpec::UNIGRAM) {
     model.update({{"type", "Unigram"}, {"unk_id", unknown}});
     for (const auto& token : spec.tokens) model["vocab"].push_back({token.text, token.score});
     return model;
@@ -217,14 +149,14 @@ std::vector<AddedToken> added_around(const Spec& spec, const Json& config, const
   const Json stated = config.value(std::string("add_") + token, Json());
   std::vector<AddedToken> tokens;
   if (spec.has_token(id) && (stated.is_boolean() ? stated == true : by_default)) {
-    tokens.push_back({std::string(spec.tokens[id].text), id});
+    tokens.push_back({spec.tokens[id].text, id});
   }
   return tokens;
 }
 
 }  // namespace
 
-std::string convert_sentencepiece(std::string_view model, Json& config) {
+void hone_convert_sentencepiece(std::string_view model, Json& config, std::string& converted) {
   const Spec spec(model);
   for (const auto& [name, id] : spec.named_ids) {
     if (spec.has_token(id)) config.emplace(name, spec.tokens[id].text);
@@ -249,14 +181,14 @@ std::string convert_sentencepiece(std::string_view model, Json& config) {
   }
   for (int32_t id = 0; id < std::ssize(spec.tokens); ++id) {
     const auto& [text, score, kind] = spec.tokens[id];
-    if (kind != Spec::kUnknown && kind != Spec::kControl && kind != Spec::kUserDefined) continue;
-    file["added_tokens"].push_back(json_of({std::string(text), id, kind != Spec::kUserDefined}));
+    if (kind != Piece::UNKNOWN && kind != Piece::CONTROL && kind != Piece::USER_DEFINED) continue;
+    file["added_tokens"].push_back(json_of({text, id, kind != Piece::USER_DEFINED}));
   }
 
   const bool starts = is_llama || name.starts_with("GemmaTokenizer");
   file["post_processor"] = template_around(added_around(spec, config, "bos_token", starts),
                                            added_around(spec, config, "eos_token", false));
-  return file.dump();
+  converted = file.dump();
 }
 
 }  // namespace hone::text

@@ -7,6 +7,7 @@
 #include "hone/base/encoding.h"
 #include "hone/base/error.h"
 #include "hone/base/json.h"
+#include "hone/base/module.h"
 #include "hone/text/sentencepiece.h"
 #include "hone/text/tokenizer_edits.h"
 #include "hone/text/unicode.h"
@@ -66,7 +67,10 @@ std::string read_vocabulary(const fs::path& file, Json& config) {
   if (file.extension() == ".json") return read_text(file);
   const std::string model = read_file(file, size_t{64} << 20);
   try {
-    return convert_sentencepiece(model, config);
+    std::string converted;
+    function_in_module<decltype(hone_convert_sentencepiece)>(
+        "sentencepiece", "hone_convert_sentencepiece")(model, config, converted);
+    return converted;
   } catch (const InputError& error) {
     throw InputError("{}: {}", file.string(), error.what());
   }

@@ -1,6 +1,7 @@
 #include "hone/base/os/calls.h"
 
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -48,6 +49,15 @@ bool request_amx_tiles() {
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 #else
   return false;
+#endif
+}
+
+ArmFeatures arm_features() {
+#ifdef __aarch64__
+  return {(getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0,
+          (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
+#else
+  return {};
 #endif
 }
 

@@ -28,6 +28,14 @@ void drop_mapped_pages(void* start, size_t bytes);
 // Whether this process may use AMX's tiles.
 bool request_amx_tiles();
 
+// All are false on another architecture.
+struct ArmFeatures {
+  bool dotprod = false;
+  bool i8mm = false;
+  bool bf16 = false;
+};
+ArmFeatures arm_features();
+
 std::string cpu_name();
 // The first word of the maker's name for the machine, or nothing.
 std::string product_name();

@@ -13,10 +13,8 @@ hone_layer(data_readers
           npy_tokens.cpp reader.cpp records.cpp table.cpp text_rows.cpp text_stream.cpp
           xlsx/number_format.cpp xlsx/package.cpp xlsx/rows.cpp xlsx/workbook.cpp
   PUBLIC hone::base
-  PRIVATE simdjson::simdjson PkgConfig::expat PkgConfig::zip PkgConfig::zlib PkgConfig::zstd
-          ${CMAKE_DL_LIBS})
+  PRIVATE simdjson::simdjson PkgConfig::expat PkgConfig::zip PkgConfig::zlib PkgConfig::zstd)
 hone_embed(hone_data_readers records.py)
-set_target_properties(hone_data_readers PROPERTIES BUILD_RPATH "$ORIGIN")
 target_compile_definitions(hone_data_readers PRIVATE ZLIB_CONST
   HONE_ARROW=$<BOOL:${HONE_ARROW}> HONE_HDF5=$<BOOL:${HONE_HDF5}>)
 

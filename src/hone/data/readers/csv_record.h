@@ -24,7 +24,8 @@ struct CsvRecord {
   size_t length = 0;
 };
 
-// The record at the start of `text`, which has \n line ends.
+// The record at the start of `text`, which has \n line ends. Arrow's parser would not do: without a
+// word, it drops quotes from `"a "b" c"`, and joins the rows after a quote that is never closed.
 CsvRecord parse_csv_record(std::string_view text, CsvDialect dialect);
 
 }  // namespace hone::data

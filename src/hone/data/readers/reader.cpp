@@ -1,7 +1,5 @@
 #include "hone/data/readers/reader.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -9,6 +7,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/extensions.h"
+#include "hone/base/module.h"
 #include "hone/base/strings.h"
 #include "hone/data/readers/byte_stream.h"
 #include "hone/data/readers/formats.h"
@@ -122,13 +121,13 @@ Format checked_format(const fs::path& path) {
 }
 
 struct Module {
-  const char* library;
+  const char* name;
   const char* option;
   bool built;
 };
 
-constexpr Module kArrow = {"hone-arrow.so", "HONE_ARROW", HONE_ARROW};
-constexpr Module kHdf5 = {"hone-hdf5.so", "HONE_HDF5", HONE_HDF5};
+constexpr Module kArrow = {"arrow", "HONE_ARROW", HONE_ARROW};
+constexpr Module kHdf5 = {"hdf5", "HONE_HDF5", HONE_HDF5};
 
 template <class Reader>
 std::unique_ptr<Reader> open_with(const Module& module, const char* entry, const fs::path& path) {
@@ -136,13 +135,9 @@ std::unique_ptr<Reader> open_with(const Module& module, const char* entry, const
     throw InputError("{}: this hone was built without the format; build it with -D{}=ON",
                      path.string(), module.option);
   }
-  void* library = dlopen(module.library, RTLD_LAZY);
-  void* function = library != nullptr ? dlsym(library, entry) : nullptr;
-  if (function == nullptr) {
-    throw Error("{}: cannot load the reader: {}; run `make build`", path.string(), dlerror());
-  }
   std::unique_ptr<Reader> reader;
-  reinterpret_cast<void (*)(const fs::path&, std::unique_ptr<Reader>&)>(function)(path, reader);
+  function_in_module<void(const fs::path&, std::unique_ptr<Reader>&)>(module.name, entry)(path,
+                                                                                          reader);
   return reader;
 }
 

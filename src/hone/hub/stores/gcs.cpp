@@ -25,7 +25,8 @@ Object object_of(const Fields& item) {
           from_base64(item.text("md5Hash")).value_or(""), item.text("contentEncoding") == "gzip"};
 }
 
-// Through the JSON API.
+// Through the JSON API. Arrow's file system cannot write on a condition, which a run's lease needs,
+// and conda-forge has Google's own library only for an older Abseil than libtorch's.
 class Gcs final : public Bucket {
  public:
   explicit Gcs(std::string bucket)

@@ -1,12 +1,10 @@
 #include "hone/hub/stores/google_credentials.h"
 
-#include <openssl/evp.h>
-#include <openssl/pem.h>
+#include <jwt-cpp/traits/nlohmann-json/traits.h>
 
 #include <ctime>
 #include <fstream>
 
-#include "hone/base/base64.h"
 #include "hone/base/os/calls.h"
 #include "hone/base/python_helper.h"
 #include "hone/base/strings.h"
@@ -23,22 +21,21 @@ constexpr const char* kTokenScript =
 #include "hone/hub/stores/google_token.py.inc"
     ;
 
-std::string sign_with_rsa(const std::string& pem, const std::string& text, const fs::path& origin) {
-  const std::unique_ptr<BIO, int (*)(BIO*)> input(BIO_new_mem_buf(pem.c_str(), -1), BIO_free);
-  const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(
-      PEM_read_bio_PrivateKey(
-          input.get(), nullptr, [](char*, int, int, void*) { return 0; }, nullptr),
-      EVP_PKEY_free);
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> signer(EVP_MD_CTX_new(),
-                                                                  EVP_MD_CTX_free);
-  size_t size = key ? EVP_PKEY_get_size(key.get()) : 0;
-  std::string signature(size, '\0');
-  if (!key || EVP_DigestSignInit(signer.get(), nullptr, EVP_sha256(), nullptr, key.get()) != 1 ||
-      EVP_DigestSign(signer.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
-                     reinterpret_cast<const unsigned char*>(text.data()), text.size()) != 1) {
+std::string assertion_of(const Fields& key, const std::string& token_url, const fs::path& origin) {
+  using Traits = jwt::traits::nlohmann_json;
+  try {
+    return jwt::create<Traits>()
+        .set_type("JWT")
+        .set_key_id(key.text("private_key_id"))
+        .set_issuer(key.text("client_email"))
+        .set_payload_claim("scope", "https://www.googleapis.com/auth/devstorage.read_write")
+        .set_audience(token_url)
+        .set_issued_now()
+        .set_expires_in(std::chrono::hours(1))
+        .sign(jwt::algorithm::rs256("", key.text("private_key")));
+  } catch (const std::system_error&) {
     throw InputError("{}: its private_key cannot sign; download the key again", origin.string());
   }
-  return signature.substr(0, size);
 }
 
 // The form that trades a key file for an access token.
@@ -48,18 +45,9 @@ std::string grant_of(const Fields& key, const std::string& token_url, const fs::
                        url_escape(key.text("client_id")), url_escape(key.text("client_secret")),
                        url_escape(key.text("refresh_token")));
   }
-  const std::time_t now = std::time(nullptr);
-  const nlohmann::json header = {
-      {"alg", "RS256"}, {"typ", "JWT"}, {"kid", key.text("private_key_id")}};
-  const nlohmann::json claims = {{"iss", key.text("client_email")},
-                                 {"scope", "https://www.googleapis.com/auth/devstorage.read_write"},
-                                 {"aud", token_url},
-                                 {"iat", now},
-                                 {"exp", now + 3600}};
-  const std::string text = to_base64_url(header.dump()) + "." + to_base64_url(claims.dump());
-  return fmt::format("grant_type={}&assertion={}.{}",
-                     url_escape("urn:ietf:params:oauth:grant-type:jwt-bearer"), text,
-                     to_base64_url(sign_with_rsa(key.text("private_key"), text, origin)));
+  return fmt::format("grant_type={}&assertion={}",
+                     url_escape("urn:ietf:params:oauth:grant-type:jwt-bearer"),
+                     assertion_of(key, token_url, origin));
 }
 
 Fields ask_for_token(const Request& request, const std::string& origin) {

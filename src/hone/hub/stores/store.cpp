@@ -1,9 +1,8 @@
 #include "hone/hub/stores/store.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
+#include "hone/base/module.h"
 #include "hone/base/strings.h"
 #include "hone/config/dotenv.h"
 
@@ -11,11 +10,8 @@ namespace hone::hub {
 namespace {
 
 std::unique_ptr<Bucket> open_s3(const std::string& bucket) {
-  void* module = dlopen("hone-s3.so", RTLD_LAZY);
-  void* entry = module != nullptr ? dlsym(module, "hone_open_s3") : nullptr;
-  if (entry == nullptr)
-    throw Error("cannot load the module for S3: {}; build with HONE_S3", dlerror());
-  return std::unique_ptr<Bucket>(reinterpret_cast<decltype(&hone_open_s3)>(entry)(bucket));
+  return std::unique_ptr<Bucket>(
+      function_in_module<decltype(hone_open_s3)>("s3", "hone_open_s3")(bucket));
 }
 
 }  // namespace
