@@ -17,12 +17,20 @@ LINE = re.compile(
 )
 # What a reader fills in, from the most particular to the least.
 BLANKS = {
+    r"--cluster (?=--)": "--cluster=name ",
     r"--workload[ =]\S*\$\S*( \+\S+)?": "--workload=demo",
     r"\$\{?(DEVICE|ACCELERATOR)_TYPE\}?|\bDEVICE_TYPE": "v6e-16",
     r"\$\{?WORKLOAD_SLICE\}?": "4x4x4",
     r"\$\{?\w*NUM_(SLICES|NODES)\}?": "1",
     r"\$\{?\w+\}?|<[\w /]+>": "name",
     r"submit \.\.\.": "submit --image=image --command=true --compute-type=v6e-16",
+}
+# Some lines show one flag and leave out others, without which xpk and gcluster refuse them too.
+REQUIRED = {
+    "--name|--workload": "--name=demo",
+    "--command|-e$|headless": "--command=true",
+    "image|-[iB]$|--workload": "--image=image",
+    "-type|submit": "--tpu-type=v6e-16",
 }
 
 
@@ -38,8 +46,9 @@ def refusal_of(line: str, folder: str) -> str:
     words = shlex.split(line.replace("/var/tmp/", "").replace("=/tmp", "=."), comments=True)
     words = words[1:] if words[0] == "job" else words
     submits = bool({"submit", "create", "create-pathways"} & set(words[:2]))
-    if submits and not any(word.startswith(("--name", "--workload")) for word in words):
-        words.append("--name=demo")
+    for pattern, flag in REQUIRED.items():
+        if submits and not any(re.search(pattern, word) for word in words):
+            words.append(flag)
     words += ["--dry-run"] if submits else ["--backend=local"]
     env = {"HOME": folder}
     result = subprocess.run(

@@ -11,7 +11,7 @@ import yaml
 from launch.systems.cluster import BATCH, CONTEXT, CORE, KUEUE, api_server, job_controller
 from launch.systems.controllers import Controllers, jobs_of
 from launch.systems.kubelet import Kubelet
-from launch.systems.tools import tools, until
+from launch.systems.tools import tools, until, xpk_packages
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER, User
 from support.program import HONE, ROOT
 from support.runs import Run
@@ -127,6 +127,47 @@ def test_every_kind_of_manifest_is_valid(user, cluster):
     for number, (machine, more) in enumerate(itertools.product(machines, [[], EVERYTHING])):
         lines.append([f"--name=n{number}", IMAGE, "-e", ECHO, *machine.split(), *more])
     validate(cluster, "---\n".join(user.job("submit", "--dry-run", *line) for line in lines))
+
+
+def test_xpks_storage_is_mounted(user, cluster):
+    words = ["--command=true", IMAGE, "--priority=high"]
+    assert "no Storage `data`" in user.refusal("submit", "--name=a", *words, "--storage=data")
+    cluster.kubectl("apply", f"--filename={xpk_packages()}/xpk/api/storage_crd.yaml")
+    until(lambda: "storages" in cluster.kubectl("api-resources", "--api-group=xpk.x-k8s.io"))
+    for name, kind, always in [
+        ("data", "gcsfuse", False),
+        ("home", "pd", True),
+        ("x", "pd", False),
+    ]:
+        spec = {"type": kind, "auto_mount": always, "mount_point": f"/{name}", "pvc": f"{name}-pvc"}
+        spec |= {"readonly": not always, "cluster": "c", "manifest": "m", "pv": "v"}
+        storage = {"apiVersion": "xpk.x-k8s.io/v1", "kind": "Storage", "metadata": {"name": name}}
+        cluster.call("POST", "/apis/xpk.x-k8s.io/v1/storages", storage | {"spec": spec})
+
+    def mounts(name, *more):
+        user.job(*more, *words, "--storage=data")
+        jobset = json.loads(
+            cluster.kubectl("get", "jobset", name, "-ojson", f"-n{cluster.namespace}")
+        )
+        pod = jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+        assert pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"
+        pairs = zip(
+            pod["spec"]["volumes"], pod["spec"]["containers"][0]["volumeMounts"], strict=True
+        )
+        return {
+            (volume["persistentVolumeClaim"]["claimName"], at["mountPath"], "readOnly" in at)
+            for volume, at in pairs
+            if "persistentVolumeClaim" in volume
+        }
+
+    named = {("data-pvc", "/data", True)}
+    assert mounts("a", "submit", "--name=a") == named
+    assert mounts("b", "workload", "create", "--workload=b") == named | {
+        ("home-pvc", "/home", False)
+    }
+    cluster.kubectl("delete", "storages", "--all")
+    user.job("submit", "--name=c", *words, "--storage=data", "--dry-run")
+    assert "lacks the mounts" in user.stderr
 
 
 def test_kustomize_builds_what_submit_sends(user, cluster):

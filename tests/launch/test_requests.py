@@ -330,9 +330,7 @@ def test_a_folder_goes_along_in_place_of_a_built_image(user):
     assert "build an image" in user.refusal("submit", *words)
 
 
-@pytest.mark.parametrize(
-    "flag", ["--deploy-stacktrace-sidecar", "--ramdisk-directory /a", "--storage=a"]
-)
+@pytest.mark.parametrize("flag", ["--deploy-stacktrace-sidecar", "--ramdisk-directory /a"])
 def test_a_flag_that_hone_cannot_honour_is_refused(user, flag):
     assert "hone does not" in user.refusal("submit", *ANY, *flag.split(), "--dry-run")
 

@@ -9,6 +9,7 @@ from launch.systems.tools import until
 from launch.systems.user import AWKWARD, ECHO, ECHOED, SAVER
 
 TPU = ["--name=demo", "--backend=tpu-vm", "--machine=v4-16", "--zone=us-central2-b"]
+QUEUED = "job.tpu_vm.queued=true"
 # It only passes on where its first volume is.
 DOCKER = """#!/bin/bash
 IFS=: read -r OUTSIDE INSIDE _ <<<"$7"
@@ -116,6 +117,29 @@ def test_a_preempted_tpu_is_replaced_without_using_a_restart(user, cloud):
     assert outcome == ("succeeded", 1, 0)
     assert user.job("logs", "demo", "--main-only") == "set up\n" * 2
     assert (len(cloud.calls("create")), len(cloud.calls("delete"))) == (3, 2)
+
+
+def test_a_queued_tpu_is_waited_for_and_replaced(user, cloud):
+    (cloud.folder / "full-zone").touch()
+    command = "[ -e $CLOUD/deleted-* ] || { echo PREEMPTED >../state; exit 1; }; echo ran"
+    user.job("submit", *TPU, QUEUED, "--spot", "--restarts=0", "--command", command)
+    until(lambda: "is queued" in user.status("demo")["reason"])
+    (cloud.folder / "full-zone").unlink()
+    user.await_state("demo", "succeeded")
+    assert user.job("logs", "demo", "--main-only") == "ran\n"
+    assert len(cloud.calls("create")) == len(cloud.calls("delete")) == 2
+    assert not cloud.tpu.exists() and not (cloud.folder / "request").exists()
+
+
+def test_a_queued_resource_is_deleted_when_it_fails_or_is_cancelled(user, cloud):
+    (cloud.folder / "full-zone").touch()
+    user.job("submit", *TPU, QUEUED, "--command=true")
+    until(lambda: "is queued" in user.status("demo")["reason"])
+    assert json.loads(user.job("cancel", "demo", "--json"))["state"] == "cancelled"
+    assert not (cloud.folder / "request").exists()
+    (cloud.folder / "no-quota").touch()
+    user.outcome(*TPU, QUEUED, "--command=true", status=1)
+    assert "Quota exceeded" in user.stderr and not (cloud.folder / "request").exists()
 
 
 def test_a_lost_connection_is_rejoined_and_cancel_gives_time_to_save(user, cloud):

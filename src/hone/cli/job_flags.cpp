@@ -82,6 +82,7 @@ constexpr auto kSubmitFlags = std::to_array<KeyFlag>({
 
     {"--runtime --version", "runtime"},
     {"--account", "slurm.account"},
+    {"--storage", "kubernetes.storage", nullptr, Form::kList},
     {"--on-demand", "spot", nullptr, Form::kSwitch, "false"},
     {"--reservation --gke-nap-reservation", "reservation"},
     {"--service-account", "kubernetes.service_account"},
@@ -114,7 +115,6 @@ constexpr auto kSubmitFlags = std::to_array<KeyFlag>({
 
 // Flags of gcluster and xpk for what hone does not do, and what to do instead.
 constexpr auto kRefusedFlags = std::to_array<std::pair<const char*, const char*>>({
-    {"--storage", "hone does not read xpk's Storage objects; use --mount CLAIM:/FOLDER:rw"},
     {"--cpu-affinity", "hone does not pin cores; start the command with numactl"},
     {"--debug-dump-gcs", "mount the bucket, and set --env XLA_FLAGS=--xla_dump_to=FOLDER"},
     {"--deploy-stacktrace-sidecar --ramdisk-directory --mtc-enabled --use-vertex-tensorboard "
@@ -272,6 +272,7 @@ CLI::App* add_submit(CLI::App& parent, JobArguments& arguments, const char* name
     arguments.borrowed_defaults = {{"", {"priority"}, {"medium"}},
                                    {"", {"restarts"}, {"0"}},
                                    {"", {"image"}, {"python:3.10"}},
+                                   {"", {"kubernetes", "auto_mount"}, {"true"}},
                                    {"", {"kubernetes", "privileged"}, {"true"}}};
   });
   return submit;

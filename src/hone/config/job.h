@@ -18,6 +18,9 @@ struct Kubernetes {
   std::optional<std::string> service_account;
   std::vector<std::string> pull_secrets;
   Named<std::string> node_selector;
+  Named<std::string> annotations;
+  std::vector<std::string> storage;
+  bool auto_mount = false;
   std::optional<std::string> scheduler;
   Auto<std::string> placement_policy;
   Auto<bool> privileged;
@@ -30,6 +33,9 @@ struct Kubernetes {
     field("service_account", service_account, "Whom the pods run as.");
     field("pull_secrets", pull_secrets, "Secrets for pulling the image.");
     field("node_selector", node_selector, "More labels that a node must have.");
+    field("annotations", annotations, "Annotations for the pods.");
+    field("storage", storage, "Storage objects of xpk to mount, by their names.");
+    field("auto_mount", auto_mount, "Also mount the Storage objects that xpk mounts in every job.");
     field("scheduler", scheduler, "Another scheduler than the default one.");
     field("placement_policy", placement_policy,
           "A GKE placement policy, or `none`; `auto` is the usual name for TPU7x.");
@@ -90,12 +96,14 @@ struct TpuVm {
   std::optional<std::string> subnetwork;
   std::optional<std::string> service_account;
   bool reserved = false;
+  bool queued = false;
 
   void describe(Fields& field) {
     field("network", network, "The VPC network; by default `default`.");
     field("subnetwork", subnetwork, "Its subnetwork.");
     field("service_account", service_account, "Whom the VMs run as, by its email address.");
     field("reserved", reserved, "Use the project's reservation.");
+    field("queued", queued, "Ask for a queued resource, and wait until the zone has room for it.");
   }
 };
 

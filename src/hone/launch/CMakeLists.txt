@@ -4,7 +4,7 @@ hone_layer(launch
           sweep.cpp targets.cpp
           kubernetes/diagnosis.cpp kubernetes/jobset.cpp kubernetes/kubectl.cpp
           kubernetes/kubernetes.cpp kubernetes/kustomize.cpp kubernetes/manifest_text.cpp
-          kubernetes/pathways.cpp kubernetes/pod.cpp kubernetes/pod_logs.cpp kubernetes/queues.cpp
+          kubernetes/pathways.cpp kubernetes/pod.cpp kubernetes/pod_logs.cpp kubernetes/queues.cpp kubernetes/volumes.cpp
           slurm/script.cpp slurm/slurm.cpp
           tpu_vm/node.cpp tpu_vm/scripts.cpp tpu_vm/tpu_vm.cpp
   PUBLIC hone::config

@@ -1,9 +1,10 @@
-"""A stand-in for `gcloud compute tpus tpu-vm`, which records its calls in $CLOUD/calls.
+"""A stand-in for `gcloud compute tpus`, which records its calls in $CLOUD/calls.
 
 A TPU is a folder in $CLOUD, with a home folder for each of two workers. A file $CLOUD/fail-VERB
 makes that verb fail once, after doing its work if the verb is `create`. A connection made
 while $CLOUD/cut-ssh exists is lost when that is removed. While $CLOUD/offline exists, every
 call fails; $CLOUD/offline-after-VERB becomes that file once the verb has done its work.
+A queued resource is the file $CLOUD/request, and waits while $CLOUD/full-zone exists.
 """
 
 import argparse
@@ -26,11 +27,16 @@ FLAGS = {
     "scp": "destination --worker= --recurse",
     "ssh": "--worker= --command=",
 }
+QUEUED_FLAGS = {
+    "create": FLAGS["create"].replace("--version=", "--runtime-version= --node-id="),
+    "describe": "--format=",
+    "delete": "--force",
+}
 
 
-def parse(verb, words):
+def parse(flags, words):
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    for flag in ["name", "--zone=", "--project=", "--quiet", *FLAGS[verb].split()]:
+    for flag in ["name", "--zone=", "--project=", "--quiet", *flags.split()]:
         is_switch = flag.startswith("--") and not flag.endswith("=")
         parser.add_argument(flag.rstrip("="), action="store_true" if is_switch else "store")
     return parser.parse_args(words)
@@ -49,6 +55,41 @@ def ssh(options, homes):
     return next(filter(None, [worker.wait() for worker in workers]), 0)
 
 
+def make(tpu, labels):
+    for home in "01":
+        (tpu / home).mkdir(parents=True)
+    (tpu / "labels").write_text(json.dumps(dict([labels.split("=")])))
+    (tpu / "state").write_text("READY")
+    (CLOUD / "caller").write_text(str(os.getppid()))
+
+
+def queued_resource(verb, options):
+    request, tpu = CLOUD / "request", CLOUD / options.name
+    if verb == "create":
+        assert options.node_id == options.name and not request.exists()
+        request.write_text(options.labels)
+    elif not request.exists():
+        return f"ERROR: (gcloud.compute.tpus.queued-resources.{verb}) NOT_FOUND: Not found"
+    elif verb == "delete":
+        assert options.force
+        request.unlink()
+        if tpu.exists():
+            tpu.rename(CLOUD / f"deleted-{os.getpid()}")
+    else:
+        state = {"state": "ACTIVE"}
+        if (CLOUD / "no-quota").exists():
+            state = {"state": "FAILED", "failedData": {"error": {"message": "Quota exceeded"}}}
+        elif (CLOUD / "full-zone").exists():
+            state = {"state": "WAITING_FOR_RESOURCES"}
+        elif not tpu.exists():
+            make(tpu, request.read_text())
+        elif "PREEMPTED" in (tpu / "state").read_text():
+            state = {"state": "SUSPENDED", "stateInitiator": "SERVICE"}
+        node = {"labels": dict([request.read_text().split("=")])}
+        print(json.dumps({"state": state, "tpu": {"nodeSpec": [{"node": node}]}}))
+    return 0
+
+
 def main(words):
     with open(CLOUD / "calls", "a") as calls:
         print(json.dumps(words), file=calls)
@@ -56,8 +97,10 @@ def main(words):
         return print(f"value of {words[4]}")
     if words == ["config", "get", "project"]:
         return print("usual")
+    if words[:3] == ["compute", "tpus", "queued-resources"]:
+        return queued_resource(words[3], parse(QUEUED_FLAGS[words[3]], words[4:]))
     assert words[:3] == ["compute", "tpus", "tpu-vm"]
-    verb, options = words[3], parse(words[3], words[4:])
+    verb, options = words[3], parse(FLAGS[words[3]], words[4:])
     tpu = CLOUD / (options.destination.rstrip(":") if verb == "scp" else options.name)
     homes = [tpu / "0", tpu / "1"]
     if (CLOUD / "offline").exists():
@@ -66,11 +109,7 @@ def main(words):
         full.unlink()
         return "ERROR: There is no more capacity in the zone"
     if verb == "create":
-        for home in homes:
-            home.mkdir(parents=True)
-        (tpu / "labels").write_text(json.dumps(dict([options.labels.split("=")])))
-        (tpu / "state").write_text("READY")
-        (CLOUD / "caller").write_text(str(os.getppid()))
+        make(tpu, options.labels)
     if (outage := CLOUD / f"offline-after-{verb}").exists():
         outage.rename(CLOUD / "offline")
         return OFFLINE

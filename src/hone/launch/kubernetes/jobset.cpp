@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "hone/base/log.h"
 #include "hone/launch/kubernetes/pathways.h"
 #include "hone/launch/kubernetes/pod.h"
 #include "hone/launch/quantities.h"
@@ -131,6 +132,8 @@ void add_failure_policies(Json& spec, const JobSpec& job) {
 }  // namespace
 
 std::vector<Json> manifests_of(const JobSpec& job) {
+  if (!job.kubernetes().storage.empty())
+    log::warn("the cluster is not asked, so this lacks the mounts of job.kubernetes.storage");
   check_name_length(job);
   if (job.machine.is_tpu() && job.machine.type.empty()) {
     job.refuse("machine", fmt::format("GKE has no {}; use --backend tpu-vm", job.machine.name));

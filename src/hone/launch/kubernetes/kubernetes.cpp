@@ -10,6 +10,7 @@
 #include "hone/launch/kubernetes/manifest_text.h"
 #include "hone/launch/kubernetes/pathways.h"
 #include "hone/launch/kubernetes/pod_logs.h"
+#include "hone/launch/kubernetes/volumes.h"
 #include "hone/launch/records.h"
 #include "hone/launch/request.h"
 #include "hone/launch/shipping.h"
@@ -18,31 +19,6 @@ namespace hone::launch {
 namespace {
 
 const Arguments kTrial = {"create", "--dry-run=server", "--validate=strict", "--filename=-"};
-
-// Nodes reach a Filestore instance by its address alone.
-std::string with_filestore_address(const JobSpec& job, std::string mount) {
-  if (!mount.starts_with(kFilestore)) return mount;
-  const std::string name =
-      mount.substr(kFilestore.size(), mount.find('/', kFilestore.size()) - kFilestore.size());
-  if (name.find_first_not_of("0123456789.") == std::string::npos) return mount;
-  Arguments words = {"gcloud", "filestore", "instances", "list", "--format=json", "--quiet"};
-  if (job.keys.project) words.push_back("--project=" + *job.keys.project);
-  const Finished answer = run_program(words);
-  if (!answer.ok())
-    job.refuse("mounts", "gcloud cannot list Filestore's instances, so give the IP address: " +
-                             answer.complaint());
-  config::Names addresses;
-  for (const Json& instance : parse_json(answer.output, "gcloud's answer")) {
-    if (text_at(instance, "/name").ends_with("/" + name))
-      addresses.push_back(text_at(instance, "/networks/0/ipAddresses/0"));
-  }
-  if (addresses.size() != 1) {
-    job.refuse("mounts",
-               fmt::format("the project has {} Filestore instances named `{}`; give the IP address",
-                           addresses.size(), name));
-  }
-  return mount.replace(kFilestore.size(), name.size(), addresses[0]);
-}
 
 class KubernetesLauncher : public Launcher {
  public:
@@ -58,7 +34,7 @@ class KubernetesLauncher : public Launcher {
     fitted.keys.queue = existing_queue(job);
     fitted.keys.priority = existing_priority(job);
     if (job.keys.pathways) fitted.keys.pathways->head_pool = existing_head_pool(job);
-    for (std::string& mount : fitted.keys.mounts) mount = with_filestore_address(job, mount);
+    look_up_volumes(fitted, kubectl());
     manifests_ = manifests_of(fitted);
     kubectl().run(kTrial, manifests_text(manifests_));
     check_pods(manifests_[0]);

@@ -109,7 +109,9 @@ Json bare_pod(const JobSpec& job) {
     spec["imagePullSecrets"].push_back(
         {{"name", checked_name(job, "kubernetes.pull_secrets", secret)}});
   }
-  return {{"metadata", {{"labels", labels_of(job)}}}, {"spec", spec}};
+  Json metadata = {{"labels", labels_of(job)}};
+  for (const auto& [name, value] : keys.annotations) metadata["annotations"][name] = value;
+  return {{"metadata", metadata}, {"spec", spec}};
 }
 
 void use_host_network(Json& pod) {

@@ -32,13 +32,15 @@ TpuNode node_for(const JobSpec& job) {
                                       machine.generation, machine.name));
   }
   if (!job.keys.location) job.refuse("location", "missing; name the TPU's zone with --zone");
-  return {job.name, *job.keys.location, job.keys.project.value_or(""), "new"};
+  return {job.name, *job.keys.location, job.keys.project.value_or(""), "new",
+          job.keys.tpu_vm && job.keys.tpu_vm->queued};
 }
 
 TpuNode node_of(const Record& record) {
   const Json facts = record.read();
   const Json& where = facts.at("where");
-  return {record.name(), where.at("location"), where.at("project"), facts.at("mark")};
+  return {record.name(), where.at("location"), where.at("project"), facts.at("mark"),
+          facts.value("queued", false)};
 }
 
 // Fixed at the start: were gcloud's default changed later, the TPU would seem gone and bill on.
@@ -140,6 +142,7 @@ class Rental {
     supervisor_.report(State::kStarting, "creating the TPU");
     create();
     exists_ = true;
+    if (node_.is_queued && !wait_in_queue()) return;
     const fs::path folder = supervisor_.record().folder() / kWorkerFolder;
     fs::remove_all(folder);
     make_folders(folder / "files");
@@ -173,6 +176,20 @@ class Rental {
       while (description && description->value("state", "") == "CREATING" && pause(tries++))
         description = describe_when_online();
       if (description && node_.is_ours(*description)) return;
+    }
+  }
+
+  // False if the job is cancelled first.
+  bool wait_in_queue() {
+    supervisor_.report(State::kStarting, "the TPU is queued until its zone has room");
+    for (int tries = 1;; ++tries) {
+      const Json description = describe_when_online().value_or(Json{{"state", "DELETED"}});
+      const std::string state = description.value("state", "");
+      if (state == "FAILED")
+        throw Error("the TPU was not created: {}", description.value("problem", ""));
+      if (state == "DELETED") throw Error("the queued resource was deleted while the job waited");
+      if (state != "QUEUED") return true;
+      if (!pause(tries)) return false;
     }
   }
 
@@ -273,11 +290,11 @@ class Rental {
 
   bool is_taken_away() {
     const auto description = describe_when_online();
-    if (!description) {
+    const std::string state = description ? description->value("state", "") : "DELETED";
+    if (state == "DELETED") {
       if (job_.keys.spot) return true;
       throw Error("the TPU was deleted while the job ran");
     }
-    const std::string state = description->value("state", "");
     return state == "PREEMPTED" || state == "TERMINATED";
   }
 
@@ -323,7 +340,9 @@ class TpuVmLauncher : public SupervisedLauncher {
   void submit(const JobSpec& job) override {
     std::random_device random;
     const Json where = {{"location", *job.keys.location}, {"project", project_of(job)}};
-    detach(job, where, {{"mark", fmt::format("{:08x}{:08x}", random(), random())}},
+    detach(job, where,
+           {{"mark", fmt::format("{:08x}{:08x}", random(), random())},
+            {"queued", node_for(job).is_queued}},
            [](Supervisor& supervisor) { return Rental(supervisor).run(); });
   }
 
