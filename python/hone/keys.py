@@ -489,6 +489,12 @@ class JobKubernetes(TypedDict, total=False):
     """Secrets for pulling the image."""
     node_selector: Mapping[str, Text] | None
     """More labels that a node must have."""
+    annotations: Mapping[str, Text] | None
+    """Annotations for the pods."""
+    storage: Sequence[Text] | Text | None
+    """Storage objects of xpk to mount, by their names."""
+    auto_mount: bool
+    """Also mount the Storage objects that xpk mounts in every job."""
     scheduler: Text | None
     """Another scheduler than the default one."""
     placement_policy: Text | Literal["auto"] | None
@@ -544,6 +550,8 @@ class JobTpuVm(TypedDict, total=False):
     """Whom the VMs run as, by its email address."""
     reserved: bool
     """Use the project's reservation."""
+    queued: bool
+    """Ask for a queued resource, and wait until the zone has room for it."""
 
 
 class Job(TypedDict, total=False):

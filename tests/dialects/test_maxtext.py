@@ -36,6 +36,12 @@ def test_the_documented_command_has_the_published_size():
     note_on(planned, "no effect", "enable_single_controller")
 
 
+def test_int8_is_the_only_quantisation():
+    words = ["maxtext", "base.yml", *DOCUMENTED, "use_qwix_quantization=true"]
+    assert plan(*words, "quantization=int8")["precision"] == "int8"
+    assert "int8" in refusal("plan", *words, "quantization=fp8")
+
+
 def test_the_documented_command_logs_as_maxtext_does(tmp_path):
     words = ["maxtext", "base.yml", *DOCUMENTED, *SMALL, "learning_rate=1e-3"]
     lines = [list(map(float, line)) for line in STEP.findall(hone(*words, cwd=tmp_path).stderr)]

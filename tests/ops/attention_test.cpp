@@ -59,7 +59,8 @@ TEST_P(Attention, ALargeKeyDoesNotMagnifyTheGradientsRounding) {
   const Tensor query = trained(draw({5, 16}));
   const Tensor value = draw({5, 16});
   const ops::Segments alone(side_by_side({1, 1, 1, 1, 1}));
-  ops::attention(context, query, draw({5, 16}).add(1000), value, alone, {16, 0.25})
+  // Under a cap the keys are not centred, so only the softmax's own sums can cancel.
+  ops::attention(context, query, draw({5, 16}).add(1000), value, alone, {16, 0.25, 0, 1e6})
       .backward(draw({5, 16}));
   // fp32's own rounding, of sums near 1, times the key and the scale.
   EXPECT_LT(query.grad().abs().max().item<double>(), 8 * 0x1p-23 * 1000 * 0.25);

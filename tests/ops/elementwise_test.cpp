@@ -163,6 +163,29 @@ TEST_P(Update, AdamWAndItsReferenceEqualATens) {
   }
 }
 
+// The values cover ten decades, so that every level is met.
+TEST_P(Update, AdamWIn8BitsEqualsItsReference) {
+  constexpr int64_t kSize = 40'001;
+  const auto after_a_step = [&, grad = draw({kSize}).mul(draw({kSize}, 12).exp()),
+                             start = draw({kSize}),
+                             codes = draw({kSize}, 128).add(128).to(at::kByte)](bool fused) {
+    const Tensor scales = start.narrow(0, 0, 157).abs();
+    Tensors all = {start.clone(), codes.clone(), scales.clone(), codes.flip(0), scales.clone()};
+    ops::coded_adamw(context_on(fused), {0.1, 0.9, 0.95, 1e-2, 0.2, 3, 0.25}, grad, all[0],
+                     {all[1], all[2]}, {all[3], all[4]});
+    return all;
+  };
+  const Tensors ours = after_a_step(true);
+  const Tensors theirs = after_a_step(false);
+  for (const int i : {0, 2, 4}) EXPECT_TRUE(is_close(ours[i], theirs[i])) << i;
+  for (const int i : {1, 3}) {
+    // A moment's last bit may take it across a border.
+    const Tensor gaps = ours[i].to(at::kInt).sub(theirs[i].to(at::kInt)).abs();
+    EXPECT_LE(gaps.max().item<int>(), 1);
+    EXPECT_LE(gaps.sum().item<int>(), 4);
+  }
+}
+
 TEST_P(Update, SmallStepsAddUpInBf16) {
   const Tensors state = {draw({3}).fill_(1), draw({3}).zero_(), draw({3}).zero_()};
   const Tensor grad = draw({3}).fill_(0.5);

@@ -122,8 +122,8 @@ TEST_P(Linear, AdaptedWithAndWithoutDropout) {
 }
 
 // Around a block, a group, a span and a panel, and with one layer that is too narrow.
-TEST_P(Linear, InInt8) {
-  context.has_int8_products = true;
+TEST_P(Linear, InInt8AndInt4) {
+  context.integers = {8, 8};
   for (const LinearShape& shape : std::initializer_list<LinearShape>{
            {1, 64, 64}, {7, 65, 129}, {5, 2049, 70}, {3, 191, 2113}, {270, 64, 67}, {4, 63, 70}}) {
     ops::Linear layer = full(shape, shape.rows % 2 == 0);
@@ -132,6 +132,10 @@ TEST_P(Linear, InInt8) {
     layer = adapted(shape, 8, 0);
     layer.weight.pack(context);
     check(shape, layer);
+    const Tensor x = draw({shape.rows, shape.in});
+    layer = frozen(shape, Precision::kBFloat16);
+    expect_fused_matches(
+        {}, [&](const Context& c) -> Tensors { return {ops::linear(c.with({4, 8}), x, layer)}; });
   }
   const std::vector layers = {adapted({13, 70, 130}, 8, 0), full({13, 70, 31}), full({13, 70, 64})};
   const Tensor x = trained(draw({13, 70}));
@@ -148,7 +152,7 @@ TEST_P(Linear, InInt8) {
 // Rounding to a 127th of three deviations leaves about 1% of each factor. With one scale for a row
 // and no turn, the outlier would leave a third of the other values' part.
 TEST_P(Linear, Int8IsNearTheExactProductDespiteAnOutlier) {
-  context.has_int8_products = true;
+  context.integers = {8, 8};
   const ops::Linear layer = frozen({8, 1024, 64}, Precision::kFloat32);
   layer.weight.values.select(1, 5).zero_();
   const Tensor x = draw({8, 1024});
@@ -180,6 +184,68 @@ TEST_P(Linear, SeveralLayersOnAViewWithOneOutputUnused) {
   expect_fused_matches({wide}, [&](const Context& c) -> Tensors {
     return {ops::linear(c, wide.narrow(1, 5, 33), layers)[2]};
   });
+}
+
+// With more than one group of tokens and one strip of columns in the adapters' sums.
+constexpr std::array<LinearShape, 4> kFusedShapes = {
+    {{1, 64, 65}, {29, 33, 31}, {5, 600, 70}, {531, 70, 64}}};
+
+TEST_P(Linear, AfterANorm) {
+  for (const LinearShape& shape : kFusedShapes) {
+    add_noise(shape.rows);
+    const std::vector layers = {adapted(shape, 16, 0), full(shape), adapted(shape, 3, 0.2),
+                                adapted(shape, 5, 0)};
+    const Tensor weight = trained(draw({shape.in}));
+    const Tensor bias = trained(draw({shape.in}));
+    const auto check_norm = [&](const Tensor& x, const ops::Norm& norm) {
+      // Either way, the norm's results are rounded from the same bits.
+      const auto fused = [&](const Context& c) {
+        return ops::normed_linear(c, x, norm, layers, true);
+      };
+      const auto apart = [&](const Context& c) {
+        return c.backend->Backend::normed_linear(c, x, norm, layers, false);
+      };
+      const Tensors leaves = leaves_of(layers, {x, weight, bias});
+      expect_all_close(differentiate(fused, context, leaves),
+                       differentiate(apart, context, leaves));
+    };
+    check_norm(trained(draw({shape.rows, shape.in})), {ops::NormKind::kLayer, 1e-5, weight, bias});
+    check_norm(draw({shape.rows, shape.in}),
+               {ops::NormKind::kRms, 1e-5, weight, {}, /*adds_one=*/true});
+  }
+}
+
+TEST_P(Linear, AfterAnActivation) {
+  for (const LinearShape& shape : kFusedShapes) {
+    add_noise(shape.rows);
+    const Tensor both = trained(draw({shape.rows, 2 * shape.in}));
+    const Tensor residual = trained(draw({shape.rows, shape.out}));
+    for (const ops::Linear& layer : {adapted(shape, 16, 0), adapted(shape, 4, 0.2), full(shape)}) {
+      expect_fused_matches(leaves_of({layer}, {both, residual}), [&](const Context& c) -> Tensors {
+        const Tensors halves = both.chunk(2, 1);
+        return {ops::activated_linear(c, {ops::Activation::kSilu, halves[0], halves[1]}, layer,
+                                      residual, false),
+                ops::activated_linear(c, {ops::Activation::kGelu, halves[1]}, layer, {}, false)};
+      });
+    }
+  }
+}
+
+// A few rows decode the weight in registers, and many decode it once for all.
+TEST_P(Linear, QuantisedGivesARowTheSameBitsInAnyBatch) {
+  const at::NoGradGuard no_graph;
+  for (const auto kind : {ops::Quantization::kNf4, ops::Quantization::kInt8}) {
+    ops::Linear layer = adapted({40, 1344, 130}, 3, 0);
+    layer.weight.set_quantized(
+        ops::QuantizedWeight::of(layer.weight.values.to(at::kFloat), kind, 64));
+    ops::freeze_adapter(context, layer);
+    const Tensor x = draw({40, 1344});
+    const Tensor all = ops::linear(context, x, layer);
+    EXPECT_TRUE(is_close(all, ops::linear(context_on(false, precision()), x, layer), precision()));
+    for (const int64_t rows : {1, 7, 8})
+      EXPECT_TRUE(ops::linear(context, x.narrow(0, 0, rows), layer).equal(all.narrow(0, 0, rows)))
+          << rows;
+  }
 }
 
 TEST_P(Linear, TrainsAdaptersWhenTheInputIsFrozen) {

@@ -62,21 +62,21 @@ def test_grpo_samples_from_the_policy_that_it_trains(base, tmp_path):
     assert max(policies.grpo_run(tmp_path, base, **keys).train().column("sampler_gap")) < 0.1
 
 
-def test_generation_follows_transformers(base):
+@pytest.mark.parametrize(("precision", "least", "most"), [("int8", 1e-4, 0.1), ("int4", 0.01, 1)])
+def test_generation_follows_transformers(precision, least, most, base):
     flags = ["--prompt=abc", "--max-tokens=9", "--temperature=1", "--json"]
-    answer = json.loads(hone("generate", base, "--precision=int8", *flags).stdout)
+    answer = json.loads(hone("generate", base, f"--precision={precision}", *flags).stdout)
     ids = torch.tensor(answer["ids"])
     logits = oracle.load_model(base)(torch.tensor([answer["prompt_ids"] + answer["ids"]])).logits[0]
     theirs = logits[-len(ids) - 1 : -1].log_softmax(1).gather(1, ids[:, None])[:, 0].tolist()
-    assert answer["log_probabilities"] == pytest.approx(theirs, abs=0.1)
-    assert answer["log_probabilities"] != pytest.approx(theirs, abs=1e-4)
+    assert answer["log_probabilities"] == pytest.approx(theirs, abs=most)
+    assert answer["log_probabilities"] != pytest.approx(theirs, abs=least)
 
 
 def test_where_it_does_not_apply_it_is_refused(base, tmp_path):
     run = Run(tmp_path, source=base, model={"lora": {}}, **INT8)
     assert "model.quantize" in refusal("train", run.file, "model.quantize=nf4")
     assert "device=cpu" in refusal("train", run.file, "device=cuda", env=stand_in())
-    assert "device=cpu" in refusal("plan", run.file, "--on=v6e-8")
     assert "--device cpu" in refusal(
         "generate", base, "--prompt=a", "--precision=int8", env=stand_in()
     )
@@ -88,4 +88,27 @@ def test_the_plan_counts_a_byte_for_each_direction(base, tmp_path):
         json.loads(hone("plan", run.file, f"train.precision={it}", "--json").stdout)
         for it in ("int8", "bf16")
     )
-    assert 2 * narrow["memory"]["packed_weights"] == wide["memory"]["packed_weights"] > 0
+    assert narrow["memory"]["packed_weights"] == wide["memory"]["packed_weights"] > 0
+
+
+def test_the_plan_offers_it_where_it_gains(base, tmp_path):
+    run = Run(tmp_path, source=base, model={"lora": {}}, train={"precision": "auto"})
+    for isa in ["portable", ""]:
+        env = {"HONE_ISA": isa}
+        gain = json.loads(hone("plan", run.file, "--json", env=env).stdout)["int8_speedup"]
+        is_offered = "train.precision=int8 would be" in hone("plan", run.file, env=env).stdout
+        assert is_offered == (gain >= 1.15) and (gain < 1 or not isa)
+
+
+def test_a_head_with_large_logits_stays_wide_through_a_resume(base, tmp_path):
+    model = oracle.load_model(base)
+    with torch.no_grad():
+        model.model.norm.weight.fill_(13 / model.lm_head.weight.norm(dim=1).mean())
+    model.save_pretrained(tmp_path / "loud")
+    # The decay takes the head below the limit within the first steps.
+    keys = merged(INT8, {"optimizer": {"weight_decay": 20}})
+    whole, broken = (Run(tmp_path, it, source=tmp_path / "loud", **keys) for it in "ab")
+    assert "the head stays out of int8" in whole.train().stderr
+    assert "the head stays out of int8" in broken.train("train.steps=4").train().stderr
+    assert contents(broken.final) == contents(whole.final)
+    assert "the head stays" not in Run(tmp_path, "c", source=whole.final, **INT8).train().stderr

@@ -1,7 +1,7 @@
 add_subdirectory(cpu/kernels)
 
 hone_layer(backends
-  SOURCES devices.cpp runtime.cpp tpus.cpp cpu/attention.cpp cpu/head.cpp cpu/linear.cpp
+  SOURCES devices.cpp runtime.cpp tpus.cpp cpu/attention.cpp cpu/fused_linear.cpp cpu/head.cpp cpu/linear.cpp
           cpu/peak.cpp cpu/recurrence.cpp cpu/rows.cpp cpu/views.cpp cpu/weights.cpp
           cuda/attention.cpp
           cuda/backend.cpp cuda/blas.cpp cuda/block_attention.cpp cuda/cache.cpp cuda/copies.cpp

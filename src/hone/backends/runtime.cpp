@@ -52,12 +52,6 @@ std::string_view instruction_set() { return kernels::cpu::simd().name; }
 
 bool cpu_has_bf16() { return kernels::cpu::simd().native_bf16; }
 
-// Measured on a Zen 5 that was held to each set. Those below 1 follow from the instructions' rates.
-double int8_product_speedup() {
-  const std::string_view name = instruction_set();
-  if (name.ends_with("_vnni")) return 3.5;
-  if (name == "avx512_bf16") return 1.75;
-  return name.starts_with("avx") ? 1.7 : 0.5;
-}
+double int8_product_speedup() { return kernels::cpu::simd().int8_speedup; }
 
 }  // namespace hone::backends

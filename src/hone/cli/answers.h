@@ -16,6 +16,7 @@
 #include "hone/formats/load.h"
 #include "hone/generate/engine.h"
 #include "hone/generate/generation_config.h"
+#include "hone/model/packing.h"
 #include "hone/model/sharding.h"
 
 // What `generate`, `chat` and `serve` share.
@@ -130,19 +131,24 @@ struct Speaker {
     config.device = arguments.device;
     if (backends::uses_tpus(config)) config.device = "cpu";
     if (const auto cards = backends::usable_gpus(config); !cards.empty()) gpu = cards[0];
-    const bool is_int8 = arguments.precision == "int8";
-    if (is_int8 && gpu) throw InputError("--precision: only a CPU has int8; add --device cpu");
+    if (gpu && arguments.precision.starts_with("int"))
+      throw InputError("--precision: only a CPU has {}; add --device cpu", arguments.precision);
     const bool rounds =
         arguments.precision == "bf16" || (arguments.precision == "auto" && gpu && gpu->has_bf16);
     return {.precision = rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32,
-            .backend = &backends::open(config, 0),
-            .has_int8_products = is_int8};
+            .backend = &backends::open(config, 0)};
   }
 
-  model::Model load_model(const AnswerArguments& arguments) const {
+  model::Model load_model(const AnswerArguments& arguments) {
     model::Model loaded = formats::load(arguments.model);
-    if (context.has_int8_products && !loaded.decoder.quantization.is_none())
-      throw InputError("--precision: int8 does not apply to quantised weights; leave the flag out");
+    if (arguments.precision.starts_with("int")) {
+      if (!loaded.decoder.quantization.is_none()) {
+        throw InputError("--precision: {} does not apply to quantised weights; leave the flag out",
+                         arguments.precision);
+      }
+      context.integers.layer_bits = arguments.precision == "int4" ? 4 : 8;
+      context.integers.head_bits = model::head_suits_int8(loaded.decoder) ? 8 : 0;
+    }
     if (!gpu) return loaded;
     backends::advise_on_memory(
         [&] { model::shard(loaded.decoder, parallel::Mesh::alone(), *context.backend); },

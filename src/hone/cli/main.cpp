@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <dlfcn.h>
 
 #include <csignal>
 #include <cstdio>
@@ -10,6 +9,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/log.h"
+#include "hone/base/module.h"
 #include "hone/base/strings.h"
 #include "hone/cli/commands.h"
 #include "hone/cli/completion.h"
@@ -26,10 +26,7 @@ enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedAndSaved = 75 }
 template <class Arguments>
 void run_module(const std::string& name, const Arguments& arguments) {
   config::load_dotenv(".env");
-  void* module = dlopen(fmt::format("hone-{}.so", name).c_str(), RTLD_LAZY);
-  void* entry = module != nullptr ? dlsym(module, ("hone_" + name).c_str()) : nullptr;
-  if (entry == nullptr) throw Error("cannot load the command: {}; run `make build`", dlerror());
-  reinterpret_cast<void (*)(const Arguments&)>(entry)(arguments);
+  function_in_module<void(const Arguments&)>(name, "hone_" + name)(arguments);
 }
 
 template <class Arguments>
@@ -104,8 +101,8 @@ void declare_answer(CLI::App& command, AnswerArguments& arguments) {
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   command
       .add_option("--precision", arguments.precision,
-                  "auto is bf16 on a GPU and fp32 on a CPU, where int8 is faster")
-      ->check(CLI::IsMember({"auto", "fp32", "bf16", "int8"}));
+                  "auto is bf16 on a GPU and fp32 on a CPU, where int8 and int4 are faster")
+      ->check(CLI::IsMember({"auto", "fp32", "bf16", "int8", "int4"}));
   // Bound directly, an empty text would count as none given.
   command.add_option_function<std::string>(
       "--system", [&](const std::string& system) { arguments.system = system; },

@@ -11,6 +11,8 @@ void Config::check(const Written& written) {
     written.refuse("grpo.rewards",
                    "missing; list what scores a sample, such as [gsm8k] or [rewards.py]");
   }
+  if (optimizer.state_bits == 8 && !sparsity.empty())
+    written.refuse("optimizer.state_bits", "sparsity needs 32; remove the key");
   if (task == "distill" && !distill)
     written.refuse("distill.teacher", "missing; name the model to learn from");
   if (task == "dpo" && !dpo) dpo.emplace();

@@ -51,6 +51,7 @@ struct Optimizer {
   std::vector<OptimizerGroup> groups;
 
   BiasCorrection bias_correction = BiasCorrection::kMoments;
+  int64_t state_bits = 32;
   bool amsgrad = false;
   std::optional<double> max_update_rms;
   std::optional<double> max_weight_norm;
@@ -149,6 +150,9 @@ struct Optimizer {
     if (name == "rprop" && weight_decay > 0) {
       written.refuse("weight_decay", "rprop has none; remove the key");
     }
+    if (state_bits != 32 && state_bits != 8) written.refuse("state_bits", "use 32 or 8");
+    if (state_bits == 8 && (amsgrad || nesterov || max_update_rms))
+      written.refuse("state_bits", "amsgrad, nesterov and max_update_rms need 32; remove the key");
     if (step_sizes[0] > step_sizes[1]) written.refuse("step_sizes", "give the least one first");
     if (eps < std::numeric_limits<float>::min()) {
       written.refuse("eps", "it is too small for fp32; use 1e-37 or more");
@@ -162,6 +166,9 @@ struct Optimizer {
         "bias_correction", bias_correction,
         "Correct the moments; or the rate, so that `eps` meets the raw second moment; or neither.")
         .only_if(is_adam || is({"lamb", "radam"}), "name is adamw, adam, lamb or radam");
+    field("state_bits", state_bits, "Of each of a weight's two moments: 32, or 8 to save memory.")
+        .known_as({"optim_bits"})
+        .only_if(name == "adamw", "name is adamw");
     field("amsgrad", amsgrad, "Divide by the largest second moment so far.")
         .only_if(is_adam, "name is adamw or adam");
     field("max_update_rms", max_update_rms, "Clip each tensor's update to this root mean square.")

@@ -8,6 +8,7 @@
 #include "hone/data/lanes.h"
 #include "hone/generate/device_sampling.h"
 #include "hone/generate/layer_cache.h"
+#include "hone/model/packing.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/backend.h"
 #include "hone/ops/host_tensors.h"
@@ -95,14 +96,10 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
       (!decoder_.sharding || decoder_.sharding->mesh().size() == 1))
     replay_ = context_.backend->make_replay();
   if (!keeps_weights(decoder_)) return;
-  for (const auto& [name, layer] : decoder_.linears()) {
-    ops::Weight& weight = layer->weight;
-    if ((options_.packs_weights || weight.multiplies_in_int8(context_)) && !weight.packed) {
-      weight.pack(context_, /*for_backward=*/false);
-      if (weight.packed) model::evict(weight.values);
-    }
-    ops::freeze_adapter(context_, *layer);
-  }
+  model::pack_weights(decoder_, context_, /*for_backward=*/false, [&](const ops::Weight& weight) {
+    return options_.packs_weights || weight.multiplies_in_int8(context_);
+  });
+  for (const auto& [name, layer] : decoder_.linears()) ops::freeze_adapter(context_, *layer);
 }
 
 Engine::~Engine() = default;

@@ -31,8 +31,8 @@ struct ExpertExchange::Kind {
   bool has_adapters = false;
   bool has_noise = false;
   uint8_t precision = 0;
-  bool has_int8_products = false;
-  uint16_t type = 0;  // Of the rows.
+  ops::IntegerProducts integers;
+  uint8_t type = 0;  // Of the rows.
 
   int64_t code() const { return std::bit_cast<int64_t>(*this); }
 };
@@ -51,8 +51,8 @@ Tensor ExpertExchange::forward(const LayerPass& pass, const ExpertMlps& mlps,
   const Kind kind{.has_adapters = mlps.has_adapters(),
                   .has_noise = noise.defined(),
                   .precision = static_cast<uint8_t>(rows.context.precision),
-                  .has_int8_products = rows.context.has_int8_products,
-                  .type = static_cast<uint16_t>(rows.x.scalar_type())};
+                  .integers = rows.context.integers,
+                  .type = static_cast<uint8_t>(rows.x.scalar_type())};
   Request request{kind, !pass.is_recomputed, &mlps, {{}, rows.gates.detach()}, rows.counts.cpu()};
   if (noise.defined()) request.columns.push_back(noise);
   const auto backward = [this, request, remake = rows.remake](const Tensors& grads) mutable {
@@ -147,7 +147,7 @@ Tensors ExpertExchange::compute(const Request& request, Tensors columns,
   reorder(columns, order);
   const int64_t first = ranks_.rank() * counts.size(1);
   ops::Context context{static_cast<ops::Precision>(kind.precision), &backend_};
-  context.has_int8_products = kind.has_int8_products;
+  context.integers = kind.integers;
   if (kind.has_noise) context.noise = columns.back();
   const RoutedRows rows{.context = context,
                         .x = columns[kInputs].requires_grad_(kind.is_backward),

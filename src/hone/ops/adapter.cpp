@@ -45,10 +45,8 @@ void freeze_adapter(const Context& context, Linear& layer) {
   const at::NoGradGuard no_graph;
   Adapter& adapter = *layer.adapter;
   if (adapter.magnitude) adapter.magnitude->factors = magnitude_factors(context, layer);
-  adapter.packed_a =
-      context.backend->pack(context.without_int8(), {adapter.a}, /*for_backward=*/false);
-  adapter.packed_b =
-      context.backend->pack(context.without_int8(), {adapter.b}, /*for_backward=*/false);
+  adapter.packed_a = context.backend->pack(context.with({}), {adapter.a}, /*for_backward=*/false);
+  adapter.packed_b = context.backend->pack(context.with({}), {adapter.b}, /*for_backward=*/false);
 }
 
 Tensor merged_weight(const Linear& layer) {

@@ -61,6 +61,12 @@ class Replay {
                      const std::function<Tensor()>& work) = 0;
 };
 
+// A moment of AdamW in 8 bits: see ops/moment_levels.h.
+struct CodedMoment {
+  Tensor codes;   // uint8, shaped like the weight.
+  Tensor scales;  // [blocks]
+};
+
 // All that a device must provide. A run chooses one at its start, and nothing above asks which.
 //
 // This class is the reference: plain ATen, differentiated by autograd. A back end overrides what it
@@ -135,6 +141,12 @@ class Backend {
   // Each layer's weight, bias and adapter's two matrices, plus the residual.
   virtual Tensors affine(const Context& context, const Tensor& x, std::span<const Linear> layers,
                          const Tensor& residual, const RematHints& hints) const;
+  // A back end gets only layers without shards or DoRA here.
+  virtual Tensors normed_linear(const Context& context, const Tensor& x, const Norm& norm,
+                                std::span<const Linear> layers, bool remakes) const;
+  virtual Tensor activated_linear(const Context& context, const Activated& input,
+                                  const Linear& layer, const Tensor& residual,
+                                  bool output_unread) const;
   virtual Tensor grouped_affine(const Context& context, const Tensor& x,
                                 std::span<const Linear> layers, const Tensor& counts,
                                 const RematHints& hints) const;
@@ -162,6 +174,8 @@ class Backend {
   virtual Tensor sum_of_squares(const Tensor& values) const;
   virtual void adamw(const AdamWStep& step, const Tensor& grad, const Tensor& weight,
                      const Tensor& mean, const Tensor& variance) const;
+  virtual void coded_adamw(const AdamWStep& step, const Tensor& grad, const Tensor& weight,
+                           const CodedMoment& mean, const CodedMoment& variance) const;
   // Fills the codes and the scales from an [out, in] matrix.
   virtual void quantize(const Tensor& matrix, const QuantizedWeight& out) const;
   virtual Tensor dequantize(const QuantizedWeight& weight, at::ScalarType type) const;
@@ -176,8 +190,8 @@ class Backend {
 
  protected:
   // [rows], with a gradient.
-  Tensor row_divergences(const Context& context, const Tensor& hidden, const Head& head,
-                         const Teacher& teacher) const;
+  static Tensor row_divergences(const Context& context, const Tensor& hidden, const Head& head,
+                                const Teacher& teacher);
 
  private:
   at::Device device_;

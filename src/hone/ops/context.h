@@ -15,6 +15,13 @@ const Backend& reference();
 const Backend& host();
 void set_host(const Backend& backend);
 
+// The bits of the weights in products of integers, or 0 for products in the context's precision.
+// See ops/int8.h.
+struct IntegerProducts {
+  uint8_t layer_bits = 0;  // 8, or outside training 4.
+  uint8_t head_bits = 0;   // 8
+};
+
 struct Context {
   Precision precision = Precision::kFloat32;  // What the factors of products are rounded to.
   const Backend* backend = &host();
@@ -25,8 +32,7 @@ struct Context {
   Tensor noise;
   int64_t logits_at_once = int64_t{1} << 25;  // For a loss that takes the rows in chunks.
   bool needs_fp32_results = false;            // Even of a back end whose activations are narrower.
-  // Linear layers multiply by their weights in 8 bits, in both directions: see ops/int8.h.
-  bool has_int8_products = false;
+  IntegerProducts integers;
 
   bool drops(double rate) const { return noise.defined() && rate > 0; }
   // For a back end that can hand on results in 16 bits. fp16's range is too small for that.
@@ -38,13 +44,15 @@ struct Context {
     wide.needs_fp32_results = true;
     return wide;
   }
-  Context without_int8() const {
-    Context wide = *this;
-    wide.has_int8_products = false;
-    return wide;
+  Context with(IntegerProducts products) const {
+    Context changed = *this;
+    changed.integers = products;
+    return changed;
   }
+  // In which a head is a linear layer like any other.
+  Context for_head() const { return with({integers.head_bits, integers.head_bits}); }
   Context for_inference() const {
-    return {.precision = precision, .backend = backend, .has_int8_products = has_int8_products};
+    return {.precision = precision, .backend = backend, .integers = integers};
   }
   // The same back end, in fp32 and without dropout.
   Context exact() const { return {.backend = backend}; }

@@ -21,23 +21,19 @@ void check_fit(const Rotation& rotation, const Tensors& projections) {
   check_fit(rotation, projections[1]);
 }
 
-Norm with_whole_weight(const Norm& layer) {
-  return layer.adds_one ? Norm{layer.kind, layer.eps, layer.weight.add(1), layer.bias} : layer;
-}
-
 }  // namespace
 
 Tensor norm(const Context& context, const Tensor& x, const Norm& layer) {
   const int64_t width = layer.weight.numel();
   require(x.size(1) % width == 0, "norm: {} weights for rows of {}", width, x.size(1));
   if (width < x.size(1)) return norm(context, x.reshape({-1, width}), layer).reshape(x.sizes());
-  return context.backend->norm(context, x, with_whole_weight(layer));
+  return context.backend->norm(context, x, layer.with_whole_weight());
 }
 
 Tensors norm_with_skip(const Context& context, const Tensor& x, const Norm& layer) {
   require(x.size(1) == layer.weight.numel(), "norm: {} weights for rows of {}",
           layer.weight.numel(), x.size(1));
-  return context.backend->norm_with_skip(context, x, with_whole_weight(layer));
+  return context.backend->norm_with_skip(context, x, layer.with_whole_weight());
 }
 
 Rotation Rotation::at(const Tensor& positions, const Tensor& frequencies, double amplitude,
@@ -62,7 +58,7 @@ Tensors norm_and_rotate(const Context& context, const Tensors& projections,
                         const std::array<Norm, 2>& norms, const Rotation& rotation) {
   check_fit(rotation, projections);
   return context.backend->norm_and_rotate(
-      context, projections, {with_whole_weight(norms[0]), with_whole_weight(norms[1])}, rotation);
+      context, projections, {norms[0].with_whole_weight(), norms[1].with_whole_weight()}, rotation);
 }
 
 Tensor activate(const Context& context, Activation kind, const Tensor& x, const Tensor& up) {

@@ -13,6 +13,9 @@ struct Norm {
   Tensor weight;          // [width]
   Tensor bias;            // [width], or undefined
   bool adds_one = false;  // Scales by 1 + weight, as in Gemma.
+
+  // The same norm without adds_one, as back ends take it.
+  Norm with_whole_weight() const { return adds_one ? Norm{kind, eps, weight.add(1), bias} : *this; }
 };
 
 // A weight narrower than the rows normalises each head of its width alone.

@@ -3,7 +3,7 @@
 namespace hone::ops {
 
 Tensor logits(const Context& context, const Tensor& hidden, const Head& head) {
-  const Context wide = context.with_fp32_results();
+  const Context wide = context.for_head().with_fp32_results();
   Tensor out = linear(wide, hidden, head.projection);
   if (head.rows)
     out = out.index_copy(1, head.rows->ids, linear(wide, hidden, Linear{{head.rows->values}}));

@@ -15,6 +15,8 @@ bool is_affine(const Linear& layer) {
   return !has_magnitude(layer) && (!layer.shard || layer.is_sharded_by(TpShard::Kind::kOutputs));
 }
 
+bool is_plain(const Linear& layer) { return !has_magnitude(layer) && !layer.shard; }
+
 Tensor apply_with_magnitude(const Context& context, const Tensor& x, const Linear& layer,
                             const RematHints& hints) {
   Linear adapted{.weight = layer.weight, .adapter = layer.adapter};
@@ -93,6 +95,26 @@ Tensor linear(const Context& context, const Tensor& x, const Linear& layer, cons
     return context.backend->affine(context, input, {&layer, 1}, residual, hints)[0];
   const Tensor out = apply_across_tp(context, input, layer, hints);
   return residual.defined() ? out.add(residual) : out;
+}
+
+Tensors normed_linear(const Context& context, const Tensor& x, const Norm& norm,
+                      std::span<const Linear> layers, bool remakes) {
+  require(x.size(1) == norm.weight.numel(), "norm: {} weights for rows of {}", norm.weight.numel(),
+          x.size(1));
+  const Backend& backend = *context.backend;
+  return std::ranges::all_of(layers, is_plain)
+             ? backend.normed_linear(context, x, norm, layers, remakes)
+             : backend.Backend::normed_linear(context, x, norm, layers, remakes);
+}
+
+Tensor activated_linear(const Context& context, const Activated& input, const Linear& layer,
+                        const Tensor& residual, bool output_unread) {
+  require(!input.up.defined() || input.up.sizes() == input.x.sizes(),
+          "activate: the two inputs differ in shape");
+  const Backend& backend = *context.backend;
+  return is_plain(layer)
+             ? backend.activated_linear(context, input, layer, residual, output_unread)
+             : backend.Backend::activated_linear(context, input, layer, residual, output_unread);
 }
 
 Tensor grouped_linear(const Context& context, const Tensor& x, std::span<const Linear> layers,

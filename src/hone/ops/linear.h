@@ -5,6 +5,7 @@
 #include <span>
 
 #include "hone/ops/adapter.h"
+#include "hone/ops/elementwise.h"
 #include "hone/ops/tensor_parallel.h"
 
 namespace hone::ops {
@@ -38,6 +39,25 @@ Tensors linear(const Context& context, const Tensor& x, std::span<const Linear> 
 // layer(x) + residual, which may be undefined.
 Tensor linear(const Context& context, const Tensor& x, const Linear& layer,
               const Tensor& residual = {}, const RematHints& hints = {});
+
+// The next two let a back end make the layers' input a row at a time, and never store it. One that
+// cannot makes it again in the backward pass if `remakes` is set, and otherwise keeps it.
+
+// Each layer applied to norm(x), and then x again, as norm_with_skip() gives it.
+Tensors normed_linear(const Context& context, const Tensor& x, const Norm& norm,
+                      std::span<const Linear> layers, bool remakes);
+
+// The arguments of activate().
+struct Activated {
+  Activation kind;
+  Tensor x;
+  Tensor up;
+  bool remakes = false;
+};
+
+// layer(activate(...)) + residual, which may be undefined.
+Tensor activated_linear(const Context& context, const Activated& input, const Linear& layer,
+                        const Tensor& residual, bool output_unread);
 
 // The first counts[0] rows of x go through layers[0], and so on. `counts` is [layers] of int64. The
 // layers have no DoRA, and under tp the caller does the talking.

@@ -16,4 +16,11 @@ inline void adamw(const Context& context, const AdamWStep& step, const Tensor& g
   context.backend->adamw(step, grad, weight, mean, variance);
 }
 
+// The same, with moments in 8 bits. The step uses the new moments before they are rounded.
+inline void coded_adamw(const Context& context, const AdamWStep& step, const Tensor& grad,
+                        const Tensor& weight, const CodedMoment& mean,
+                        const CodedMoment& variance) {
+  context.backend->coded_adamw(step, grad, weight, mean, variance);
+}
+
 }  // namespace hone::ops

@@ -38,10 +38,17 @@ int64_t widest_mlp(const model::Architecture& a, int64_t experts) {
   return widest;
 }
 
-Extra on_cpu(const model::Model& model, const model::Architecture& a, int64_t tokens, int tp) {
+Extra on_cpu(const model::Model& model, const model::Architecture& a, const MicroBatch& batch,
+             const Budget& budget) {
+  const int tp = budget.mesh.tp;
+  const int64_t tokens = batch.tokens;
+  const bool has_dora = model.lora && model.lora->dora;
+  const bool halves = batch.precision == ops::Precision::kBFloat16 && !budget.is_compiled;
   const ops::Linear& head = model.decoder.head.projection;
   const model::Keeping keeping{.inputs = !model::remakes_activations(a),
-                               .dora_outputs = model.lora && model.lora->dora};
+                               .dora_outputs = has_dora,
+                               .halves_attention = halves,
+                               .halves_mlp = halves && tp == 1 && !has_dora};
   const int64_t layer = kept_values(a, keeping) * 4;
   const int64_t rows = std::min(tokens, ops::chunk_rows(head, ops::Context().logits_at_once));
   return {layer, rows * a.vocab_size * 4 + head_gradient_bytes(head, tp), tokens * layer * 3 / 2};
@@ -61,8 +68,8 @@ int64_t rounded_weight_bytes(const model::Model& model, const model::Architectur
 Extra on_gpu(const model::Model& model, const model::Architecture& a, const MicroBatch& batch,
              const Budget& budget) {
   const int tp = budget.mesh.tp;
-  const int64_t size = batch.precision == config::Precision::kBf16 ? 2 : 4;
-  const int64_t factor_size = batch.precision == config::Precision::kFp32 ? 4 : 2;
+  const int64_t size = batch.precision == ops::Precision::kBFloat16 ? 2 : 4;
+  const int64_t factor_size = batch.precision == ops::Precision::kFloat32 ? 4 : 2;
   const int64_t tokens = batch.tokens;
   const int64_t stream = tokens * a.hidden_size * 4;  // The residual stream, or its gradient.
   const int64_t layer = kept_values(a, {.inputs = true,
@@ -98,7 +105,7 @@ int64_t activation_memory(const model::Model& model, const MicroBatch& batch,
   const int tp = budget.mesh.tp;
   const model::Architecture a = part_of_rank(model.decoder.architecture(), tp);
   const auto [layer, at_head, at_layer] =
-      budget.gpu ? on_gpu(model, a, batch, budget) : on_cpu(model, a, batch.tokens, tp);
+      budget.gpu ? on_gpu(model, a, batch, budget) : on_cpu(model, a, batch, budget);
   // A recomputed layer keeps its input.
   const int64_t kept =
       (a.layers - batch.recomputed_layers) * layer + batch.recomputed_layers * a.hidden_size * 4;

@@ -9,7 +9,7 @@ namespace hone::plan {
 struct MicroBatch {
   int64_t tokens = 0;
   int64_t recomputed_layers = 0;
-  config::Precision precision = config::Precision::kFp32;
+  ops::Precision precision = ops::Precision::kFloat32;
 };
 
 // The most bytes that its activations and their gradients take at once.

@@ -32,18 +32,11 @@ void Budget::move_to_xla(const config::Config& config) {
 }
 
 config::Precision Budget::resolve(config::Precision precision) const {
-  if (precision == config::Precision::kInt8 && (gpu || is_compiled))
-    throw InputError("train.precision: only hone's CPU kernels have int8; use bf16, or device=cpu");
+  if (precision == config::Precision::kInt8 && gpu && !is_compiled)
+    throw InputError("train.precision: hone's CUDA kernels have no int8; use bf16, or device=cpu");
   if (precision != config::Precision::kAuto) return precision;
   const bool has_bf16 = gpu ? gpu->has_bf16 : backends::cpu_has_bf16();
   return has_bf16 ? config::Precision::kBf16 : config::Precision::kFp32;
-}
-
-ops::Precision kernel_precision(config::Precision precision) {
-  if (precision == config::Precision::kFp16) return ops::Precision::kFloat16;
-  const bool rounds = precision == config::Precision::kBf16 ||
-                      (precision == config::Precision::kInt8 && backends::cpu_has_bf16());
-  return rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32;
 }
 
 }  // namespace hone::plan

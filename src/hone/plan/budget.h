@@ -21,14 +21,11 @@ struct Budget {
   // Once XLA is open: makes this one device's budget, where they have memory of their own.
   void move_to_xla(const config::Config& config);
 
-  // What `auto` comes to. int8 on anything but a CPU is an InputError.
+  // What `auto` comes to. int8 under CUDA is an InputError.
   config::Precision resolve(config::Precision precision) const;
 
   static Budget of(const config::Config& config, const parallel::Shape& mesh = {},
                    const parallel::LocalRank& local_rank = parallel::Mesh::alone().local_rank());
 };
-
-// Of the products that are not in 8 bits.
-ops::Precision kernel_precision(config::Precision precision);
 
 }  // namespace hone::plan

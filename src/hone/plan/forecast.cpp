@@ -55,18 +55,19 @@ Speeds Speeds::of(const config::Accelerators& devices) {
 }
 
 double int8_speedup(const model::Decoder& decoder) {
-  // As bench/ measures them: the share of a step that int8 takes over, and how much of the ratio
-  // between the two peaks is left once the factors are turned and rounded.
+  // The share of a step that int8 takes over, and how much of the ratio between the two peaks is
+  // left once the factors are turned and rounded. Both are from profiles of SmolLM2-135M on a
+  // Zen 5.
   const bool trains_layers = decoder.head.projection.weight.values.requires_grad();
-  const double share = trains_layers ? 0.5 : 0.68;
-  const double efficiency = trains_layers ? 0.7 : 0.85;
+  const double share = trains_layers ? 0.55 : 0.7;
+  const double efficiency = 0.9;
   const double ratio = backends::int8_product_speedup();
   return 1 / (1 - share + share / (efficiency * ratio));
 }
 
 std::optional<Speeds> Speeds::here(const Resources& resources) {
   if (!resources.gpu.empty()) return std::nullopt;
-  const ops::Precision precision = kernel_precision(resources.precision);
+  const ops::Precision precision = kernel_precision(resources);
   const auto hosts = parallel::Hosts::from_environment();
   Speeds speeds{backends::cpu::measure_peak_flops(precision, resources.threads, 3), kCpuEfficiency,
                 hosts.count == 1 ? INT32_MAX : 1, kCpuLinkRate, kCpuNetworkRate};

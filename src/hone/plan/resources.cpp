@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "hone/backends/runtime.h"
 #include "hone/base/integers.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/cost.h"
@@ -53,12 +54,13 @@ int64_t gathered_memory(const model::Decoder& decoder, const Memory& whole) {
   return tables + 2 * (whole.weights + whole.gradients - tables) / decoder.architecture().layers;
 }
 
-// Once for each direction.
+// In int8, each direction has a byte of its own, and trained weights are packed too.
 int64_t packed_memory(const model::Decoder& decoder, config::Precision precision) {
-  const auto bytes_of = [&](const Tensor& weight) {
-    int64_t size = precision == config::Precision::kBf16 ? 2 : weight.element_size();
-    if (precision == config::Precision::kInt8) size = 1;
-    return weight.requires_grad() ? 0 : 2 * size * weight.numel();
+  const bool is_narrow =
+      precision == config::Precision::kBf16 || precision == config::Precision::kInt8;
+  const auto bytes_of = [&](const Tensor& weight) -> int64_t {
+    if (weight.requires_grad() && precision != config::Precision::kInt8) return 0;
+    return weight.numel() * (is_narrow ? 2 : weight.element_size());
   };
   int64_t bytes = bytes_of(decoder.head.projection.weight.values);
   for (const model::Parameter& parameter : decoder.parameters()) {
@@ -100,6 +102,15 @@ void plan_saving(const config::Checkpoint& saving, const Budget& budget,
 
 }  // namespace
 
+ops::Precision kernel_precision(const Resources& resources) {
+  const config::Precision precision = resources.precision;
+  if (precision == config::Precision::kFp16) return ops::Precision::kFloat16;
+  const bool has_bf16 = !resources.gpu.empty() || backends::cpu_has_bf16();
+  const bool rounds =
+      precision == config::Precision::kBf16 || (precision == config::Precision::kInt8 && has_bf16);
+  return rounds ? ops::Precision::kBFloat16 : ops::Precision::kFloat32;
+}
+
 int64_t program_memory(const Budget& budget) {
   return budget.gpu && !budget.is_compiled ? std::min(kCudaMemory, budget.gpu->memory / 16) : 0;
 }
@@ -116,6 +127,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .gpu = budget.gpu ? budget.gpu->name : "",
                  .is_compiled = budget.is_compiled};
   if (plan.precision == config::Precision::kInt8) check_int8(config, model.decoder);
+  if (config.optimizer.state_bits == 8 && budget.is_compiled)
+    throw InputError("optimizer.state_bits: XLA keeps the state in 32 bits; remove the key");
   Memory& memory = plan.memory;
   if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);
   memory.task = workload.task_bytes;
@@ -141,7 +154,8 @@ Resources plan_resources(const config::Config& config, const model::Model& model
     return std::clamp(limit, longest_row, rows * longest_row);
   };
   const auto activations = [&](int64_t limit, int64_t recomputed_layers) {
-    return activation_memory(model, {tokens_in(limit), recomputed_layers, plan.precision}, budget);
+    return activation_memory(model, {tokens_in(limit), recomputed_layers, kernel_precision(plan)},
+                             budget);
   };
   int64_t& limit = plan.micro_batch_tokens;
   // Each micro-batch gathers every layer twice, so fewer are faster.

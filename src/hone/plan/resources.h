@@ -46,10 +46,13 @@ struct Resources {
 };
 
 // Spends memory in this order: on keeping activations, on saving in the background, on packing
-// frozen weights. The model may be without storage.
+// the weights. The model may be without storage.
 // It is still whole, and so are the workload's figures; the result is one rank's.
 Resources plan_resources(const config::Config& config, const model::Model& model,
                          const Workload& workload, int64_t longest_row, const Budget& budget);
+
+// Of the products, or under int8 of those that are not in 8 bits.
+ops::Precision kernel_precision(const Resources& resources);
 
 // What a GPU needs beside the tensors. Otherwise 0.
 int64_t program_memory(const Budget& budget);

@@ -1,6 +1,7 @@
 #include "hone/train/runner.h"
 
 #include "hone/backends/runtime.h"
+#include "hone/model/packing.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/host_tensors.h"
 
@@ -50,17 +51,15 @@ Tensor ModelRunner::infer_log_probabilities(const model::Decoder& decoder, const
 }
 
 ModelRunner make_runner(const config::Config& config, const ops::Backend& backend,
-                        model::Model& model, const plan::Resources& resources) {
-  const ops::Context context{.precision = plan::kernel_precision(resources.precision),
-                             .backend = &backend,
-                             .has_int8_products = resources.precision == config::Precision::kInt8};
+                        model::Model& model, const plan::Resources& resources, bool has_int8_head) {
+  ops::Context context{.precision = plan::kernel_precision(resources), .backend = &backend};
+  if (resources.precision == config::Precision::kInt8) context.integers = {8, 8};
+  if (!has_int8_head) context.integers.head_bits = 0;
   model::Decoder& decoder = model.decoder;
   backends::reserve_memory(resources.memory.packed_weights);
-  for (const auto& [name, layer] : decoder.linears()) {
-    if (!resources.packs_weights() || layer->weight.values.requires_grad()) continue;
-    layer->weight.pack(context);
-    model::evict(layer->weight.values);
-  }
+  model::pack_weights(decoder, context, /*for_backward=*/true, [&](const ops::Weight& weight) {
+    return resources.packs_weights() && !weight.values.requires_grad();
+  });
   return {model,
           decoder.sharding ? decoder.sharding->mesh() : parallel::Mesh::alone(),
           context,
@@ -68,7 +67,8 @@ ModelRunner make_runner(const config::Config& config, const ops::Backend& backen
            .recomputed_layers = resources.recomputed_layers},
           backend.lanes() > 0 ? 1 : resources.micro_batch_tokens,
           backend.lanes() > 0 ? resources.micro_batch_tokens : 0,
-          balance_weight_of(config, decoder.architecture())};
+          balance_weight_of(config, decoder.architecture()),
+          resources.packs_weights() && context.integers.layer_bits > 0 ? &decoder : nullptr};
 }
 
 }  // namespace hone::train

@@ -24,7 +24,8 @@ struct ModelRunner {
   // Unless 0, the back end wants fixed shapes. The task's batches are then as small as they can be,
   // and the trainer packs them into lanes of about this size.
   int64_t lane_tokens = 0;
-  double balance_weight = 0;  // Of the experts' balance loss, which joins any task's own.
+  double balance_weight = 0;          // Of the experts' balance loss, which joins any task's own.
+  model::Decoder* to_pack = nullptr;  // The model's, if its trained weights are coded once a step.
   bool is_training = true;
 
   const model::Decoder& decoder() const { return model.decoder; }
@@ -41,12 +42,12 @@ struct ModelRunner {
                                  double temperature = 1) const;
 
   ModelRunner for_evaluation() const {
-    return {model, mesh, context, {}, micro_batch_tokens, lane_tokens, 0, false};
+    return {model, mesh, context, {}, micro_batch_tokens, lane_tokens, 0, to_pack, false};
   }
 };
 
 // Packs the frozen weights, if the plan has room for them.
 ModelRunner make_runner(const config::Config& config, const ops::Backend& backend,
-                        model::Model& model, const plan::Resources& resources);
+                        model::Model& model, const plan::Resources& resources, bool has_int8_head);
 
 }  // namespace hone::train

@@ -11,6 +11,7 @@
 #include "hone/config/xla_rules.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/cost.h"
+#include "hone/model/packing.h"
 #include "hone/model/quantization.h"
 #include "hone/parallel/agreement.h"
 #include "hone/plan/fit.h"
@@ -73,7 +74,10 @@ model::Model load_weights(const Preflight& preflight) {
 plan::Resources plan_run(config::Config config, Preflight& preflight, const model::Model& model,
                          const plan::Budget& budget) {
   // Also on a machine where `auto` differs.
-  config.train.precision = preflight.progress().precision;
+  Progress& progress = preflight.progress();
+  config.train.precision = progress.precision;
+  if (progress.precision == config::Precision::kInt8 && !progress.has_int8_head)
+    progress.has_int8_head = model::head_suits_int8(model.decoder);
   plan::Workload workload = preflight.workload();
   workload.task_bytes = preflight.task().memory(model);
   return plan::plan_resources(config, model, workload, preflight.task().longest_row(), budget);
@@ -102,6 +106,8 @@ void announce(const Run& run, const plan::Resources& resources) {
     log::info("recomputing {} of {} layers", resources.recomputed_layers,
               run.model.decoder.architecture().layers);
   }
+  if (run.context.integers.head_bits < run.context.integers.layer_bits)
+    log::info("the head stays out of int8, since its logits are too large for 8 bits");
   if (run.step > 0) log::info("resuming from step {}", run.step);
 }
 
@@ -142,7 +148,7 @@ struct Session::State {
         resources(plan_run(session.config_, preflight, model, session.budget_)),
         optimizer(optimizer_for(
             session.config_,
-            preflight.setup().place(model.decoder, plan::kernel_precision(resources.precision)))),
+            preflight.setup().place(model.decoder, plan::kernel_precision(resources)))),
         run(make_run(session, preflight)),
         task_callback(preflight.task(), session.callbacks_) {}
 
@@ -228,10 +234,11 @@ Loop& Session::start() {
     state.model.base = std::exchange(state.unsharded, nullptr)->base;
   };
   mesh_.with_long_timeout([&] { store_->begin(state.run.tokenizer, pin_base); });
-  const ModelRunner runner = make_runner(config_, backend_, state.model, state.resources);
+  const Progress& progress = preflight_->progress();
+  const ModelRunner runner =
+      make_runner(config_, backend_, state.model, state.resources, progress.has_int8_head == true);
   state.run.context = runner.context;
   announce(state.run, state.resources);
-  const Progress& progress = preflight_->progress();
   loop_ = std::make_unique<Loop>(Loop::Parts{state.run, preflight_->task(), callbacks_,
                                              make_schedule(config_.schedule, progress.last_step),
                                              runner, progress, state.resources.saves_in_background,

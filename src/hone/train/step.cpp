@@ -2,11 +2,36 @@
 
 #include <algorithm>
 
+#include "hone/base/profile.h"
 #include "hone/base/signals.h"
 #include "hone/data/lanes.h"
 #include "hone/model/cost.h"
+#include "hone/model/packing.h"
 
 namespace hone::train {
+namespace {
+
+// Trained weights, coded once for all of a step's micro-batches in int8. In bf16 that would cost
+// memory and gain nothing: each product packs its panels while it waits for them from memory.
+class PackedForStep {
+ public:
+  explicit PackedForStep(const ModelRunner& runner) {
+    if (runner.to_pack == nullptr) return;
+    const profile::Zone zone("packing");
+    weights_ = model::pack_weights(*runner.to_pack, runner.context, runner.is_training,
+                                   [](const ops::Weight& it) { return it.values.requires_grad(); });
+  }
+  PackedForStep(const PackedForStep&) = delete;
+  PackedForStep& operator=(const PackedForStep&) = delete;
+  ~PackedForStep() {
+    for (ops::Weight* weight : weights_) weight->packed.reset();
+  }
+
+ private:
+  std::vector<ops::Weight*> weights_;
+};
+
+}  // namespace
 
 void abandon_step_if_stopped(const parallel::Mesh& mesh) {
   const std::vector<Json> stops = mesh.lockstep().all_gather_object(StopSignals::received());
@@ -28,6 +53,7 @@ TakenStep::TakenStep(ModelRunner runner, ReadyStep step, ops::Readback& readback
     : mesh_(runner.mesh), report_(std::move(step.report)), readback_(readback), flops_(step.flops) {
   const at::AutoGradMode with_graph(runner.is_training);
   const ops::Backend& backend = runner.backend();
+  const PackedForStep packed(runner);
   if (runner.balance_weight > 0) balance_experts(runner, step.batches);
 
   for (ops::Batch& batch : step.batches) {

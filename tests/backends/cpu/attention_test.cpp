@@ -25,7 +25,10 @@ struct Heads {
         key(draws, kTokens, kKeyHeads * kHeadSize),
         value(draws, kTokens, kKeyHeads * kHeadSize) {}
 
-  cpu::QueryKeyValue rows() { return {query.rows(), key.rows(), value.rows()}; }
+  cpu::QueryKeyValue<kernels::Rows> rows() { return {query.rows(), key.rows(), value.rows()}; }
+  cpu::QueryKeyValue<kernels::Matrix> matrices() const {
+    return {query.matrix(), key.matrix(), value.matrix()};
+  }
 
   Grid query;
   Grid key;
@@ -41,8 +44,8 @@ struct Passes {
     // A new thread takes new scratch memory from the arena.
     std::thread([&] {
       cpu::set_thread_count(threads);
-      const cpu::Attention problem{inputs.rows(), kSegments,  kHeadSize,      kScale,
-                                   precision,     out.rows(), log_sums.rows()};
+      const cpu::Attention problem{inputs.matrices(), kSegments,  kHeadSize,      kScale,
+                                   precision,         out.rows(), log_sums.rows()};
       cpu::attention(problem);
       poison_arena();
       cpu::attention_backward(problem, out_grad.rows(), grads.rows());

@@ -51,6 +51,7 @@ HWY_POP_ATTRIBUTES
 #define _mm512_dpbf16_ps dot_pairs       // NOLINT(bugprone-reserved-identifier)
 #define _mm512_cvtne2ps_pbh convert_two  // NOLINT(bugprone-reserved-identifier)
 #define N_AVX3_ZEN4 emulated  // Or the linker would merge these loops with the real ones.
+#define HONE_EMULATED
 #include <hwy/highway.h>
 #undef HWY_ATTR
 #define HWY_ATTR __attribute__((target(HONE_AVX512)))

@@ -38,9 +38,11 @@ class Problem {
           draws, depth, cols,
           Grid::Layout{kTypes[draws.below(3)], draws.one_of({0, 7}), draws.chance()});
       poison_arena();
-      terms_.push_back(
-          {left.matrix(), right.matrix(),
-           draws.below(3) == 0 ? &packed_.emplace_back(right.matrix(), precision) : nullptr});
+      cpu::Term& term = terms_.emplace_back(left.matrix(), right.matrix());
+      const int64_t form = draws.below(4);
+      if (form == 0) term.packed = &packed_.emplace_back(term.right, precision);
+      if (form == 1)
+        term.packed = &packed_.emplace_back(term.right.transposed(), precision).transposed();
     }
   }
 
@@ -295,7 +297,7 @@ TEST_P(Matmul, InInt8IsWithinTheCodesRounding) {
   Grid exact(draws, 9, 70);
   Grid coded = exact;
   cpu::matmul({left.matrix(), right.matrix()}, Type::kFloat32, exact.rows());
-  const cpu::SharedRows rows(left.matrix(), precision(), /*with_codes=*/true);
+  const cpu::SharedRows rows({left.matrix()}, precision(), {.codes = true});
   cpu::matmul({rows.matrix(), right.matrix(), nullptr,
                std::make_shared<cpu::Int8Matrix>(right.matrix()), rows.codes()},
               precision(), coded.rows());
@@ -309,6 +311,27 @@ TEST_P(Matmul, InInt8IsWithinTheCodesRounding) {
   }
   // Each factor is rounded to a 127th of about three deviations, which leaves 0.7% of it.
   EXPECT_NEAR(std::sqrt(errors / squares), 0.01, 0.004);
+}
+
+// With one group, nothing is added in fp32, where not every set fuses its multiplications.
+TEST_P(Matmul, InIntegersGivesThePortableLoopsSums) {
+  Draws draws(9);
+  const Grid left(draws, 11, 64);
+  const Grid right(draws, 64, 70);
+  const Grid start(draws, 11, 70);
+  const cpu::Simd& own = cpu::simd();
+  for (const int bits : {8, 4}) {
+    const auto product_with = [&](const cpu::Simd& loops) {
+      cpu::use_simd(loops);
+      const cpu::SharedRows rows({left.matrix()}, Type::kFloat32, {.codes = true});
+      Grid out = start;
+      cpu::matmul({rows.matrix(), right.matrix(), nullptr,
+                   std::make_shared<cpu::Int8Matrix>(right.matrix(), bits), rows.codes()},
+                  Type::kFloat32, out.rows());
+      return out;
+    };
+    EXPECT_TRUE(product_with(*cpu::available_simd().back()).same_bits(product_with(own))) << bits;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Matmul, KernelTest::every_precision(), KernelTest::name);

@@ -58,7 +58,7 @@ TEST_P(Rowwise, ElementwiseKernelsGiveTheSameBitsOnAnyThreads) {
     std::iota(keys.begin(), keys.end(), 0);
     cpu::rotate(a, b.col_range(0, 17), b.col_range(17, 17), 1, c);
     cpu::activate(Activation::kSilu, a, c, d);
-    cpu::activate_backward(Activation::kGeluTanh, a, a, d, b, c);
+    cpu::activate_backward(Activation::kGeluTanh, a.matrix(), a.matrix(), d, b, c);
     cpu::dropout(b, keys, 0.1, true, a);
   });
 }

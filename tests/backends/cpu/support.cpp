@@ -30,6 +30,7 @@ std::vector<const cpu::Simd*> instruction_sets() {
   if (sets.front()->name.starts_with("avx512") && !sets.front()->native_bf16) {
     static cpu::Simd emulated = cpu::simd_emulated_bf16();
     emulated.to_int8_column = sets.front()->to_int8_column;  // Its own need VNNI.
+    emulated.to_int4_column = sets.front()->to_int4_column;
     emulated.multiply_int8 = sets.front()->multiply_int8;
     sets.push_back(&emulated);
   }

@@ -336,3 +336,22 @@ def test_tp_must_divide_the_model(xla, tmp_path):
     assert "mesh.tp: 3 does not divide" in refusal(
         "train", Run(tmp_path).file, "device=xla", "mesh.tp=3", env=xla
     )
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_int8_is_near_fp32_on_any_mesh(family, xla, tmp_path):
+    sizes = {"hidden_size": 128, "intermediate_size": 200, "num_attention_heads": 2}
+    sizes |= {"model_type": family, "num_hidden_layers": 1}
+    if family == "qwen3_moe":
+        sizes |= {"moe_intermediate_size": 64, "num_experts": 2, "num_experts_per_tok": 2}
+    keys = merged(DESCENT, {"train": {"steps": 2}})
+    exact, alone, spread = (Run(tmp_path, it, architecture=TINY | sizes, **keys) for it in "abc")
+    dumps = {"XLA_FLAGS": f"--xla_dump_to={tmp_path}/dumps"}
+    alone.train("device=xla", "train.precision=int8", env=xla | dumps)
+    spread.train("device=xla", "train.precision=int8", "mesh={fsdp: 2, tp: 2}", env=xla)
+    exact.train()
+    for run in (alone, spread):
+        assert run.column("loss") == pytest.approx(exact.column("loss"), rel=2e-3)
+        assert run.column("grad_norm") == pytest.approx(exact.column("grad_norm"), rel=0.02)
+    programs = "".join(it.read_text() for it in tmp_path.glob("dumps/*before_optimizations.txt"))
+    assert re.search(r"s32\[[\d,]+\]\S* dot\(", programs)

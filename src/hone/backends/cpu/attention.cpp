@@ -5,8 +5,11 @@
 #include "hone/backends/cpu/backend.h"
 #include "hone/backends/cpu/kernels/arena.h"
 #include "hone/backends/cpu/kernels/paged.h"
+#include "hone/backends/cpu/kernels/shared_rows.h"
+#include "hone/backends/cpu/kernels/threads.h"
 #include "hone/backends/cpu/views.h"
 #include "hone/base/error.h"
+#include "hone/base/profile.h"
 #include "hone/ops/autograd.h"
 
 namespace hone::backends::cpu {
@@ -65,6 +68,43 @@ Tensor sinks_gradient(const Tensor& sinks, const Tensor& out, const Tensor& log_
   return sinks.unsqueeze(1).sub(log_sums).exp().mul(means).sum(1).neg();
 }
 
+// The queries, keys and values, for as long as the backward pass needs them. Products in bf16 need
+// no more than bf16, at half the memory.
+class AttentionInputs {
+ public:
+  AttentionInputs(const Tensors& inputs, bool rounds) {
+    for (size_t i = 0; i < views_.size(); ++i) views_[i] = rows_of(inputs[i]).matrix();
+    if (!rounds) {
+      tensors_ = inputs;
+      return;
+    }
+    const profile::Zone zone("attention");
+    const std::array<kernels::Matrix, 3> wide = views_;
+    for (size_t i = 0; i < views_.size(); ++i) {
+      rounded_[i] = {wide[i].rows, wide[i].cols};
+      views_[i] = rounded_[i].matrix();
+    }
+    kernels::cpu::parallel_ranges(wide[0].rows, wide[0].cols, [&](int64_t begin, int64_t end) {
+      for (size_t i = 0; i < wide.size(); ++i)
+        rounded_[i].fill(begin, wide[i].row_range(begin, end - begin));
+    });
+  }
+
+  kernels::cpu::QueryKeyValue<kernels::Matrix> views() const {
+    return {views_[0], views_[1], views_[2]};
+  }
+  Tensors new_gradients() const {
+    Tensors grads;
+    for (const kernels::Matrix& view : views_) grads.push_back(new_floats({view.rows, view.cols}));
+    return grads;
+  }
+
+ private:
+  Tensors tensors_;
+  std::array<kernels::cpu::RoundedRows, 3> rounded_;
+  std::array<kernels::Matrix, 3> views_;
+};
+
 }  // namespace
 
 Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Tensor& key,
@@ -75,8 +115,11 @@ Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Te
   const Tensor log_sums = new_floats({heads, query.size(0)});
   const bool drops = context.drops(shape.dropout);
   const Tensor keys = drops ? ops::attention_dropout_keys(context, heads, shape) : Tensor();
+  const bool has_all_queries = query.size(0) == key.size(0);
+  const AttentionInputs inputs({query, key, value},
+                               context.precision == ops::Precision::kBFloat16 && has_all_queries);
   const auto problem = [=, kept = segments.list] {
-    return kernels::cpu::Attention{{rows_of(query), rows_of(key), rows_of(value)},
+    return kernels::cpu::Attention{inputs.views(),
                                    kept,
                                    shape.head_size,
                                    static_cast<float>(shape.scale),
@@ -93,8 +136,8 @@ Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Te
   if (shape.sinks.defined()) add_sinks(shape.sinks, out, log_sums);
   return ops::with_backward(
       {out}, {query, key, value, shape.sinks}, {}, [=](const Tensors& out_grads) {
-        require(query.size(0) == key.size(0), "attention over cached keys has no backward pass");
-        Tensors grads = {new_floats_like(query), new_floats_like(key), new_floats_like(value)};
+        require(has_all_queries, "attention over cached keys has no backward pass");
+        Tensors grads = inputs.new_gradients();
         kernels::cpu::attention_backward(problem(), rows_of(out_grads[0]),
                                          {rows_of(grads[0]), rows_of(grads[1]), rows_of(grads[2])});
         grads.push_back(ops::is_trained(shape.sinks)

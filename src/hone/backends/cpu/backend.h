@@ -4,8 +4,8 @@
 
 namespace hone::backends::cpu {
 
-// hone's own kernels. Activations are fp32, frozen weights are packed, and the gradients of weights
-// are summed in place.
+// hone's own kernels. Activations are handed on in fp32, weights are packed, and the gradients of
+// weights are summed in place.
 class Cpu final : public ops::ChunkedBackend {
  public:
   Cpu() : ChunkedBackend(at::kCPU) {}
@@ -22,6 +22,12 @@ class Cpu final : public ops::ChunkedBackend {
   // linear.cpp
   Tensors affine(const ops::Context& context, const Tensor& x, std::span<const ops::Linear> layers,
                  const Tensor& residual, const ops::RematHints& hints) const override;
+  Tensors normed_linear(const ops::Context& context, const Tensor& x, const ops::Norm& norm,
+                        std::span<const ops::Linear> layers, bool remakes) const override;
+  // In bf16, it keeps the activation's inputs in bf16.
+  Tensor activated_linear(const ops::Context& context, const ops::Activated& input,
+                          const ops::Linear& layer, const Tensor& residual,
+                          bool output_unread) const override;
   // All groups are multiplied in one round of the threads.
   Tensor grouped_affine(const ops::Context& context, const Tensor& x,
                         std::span<const ops::Linear> layers, const Tensor& counts,
@@ -56,6 +62,8 @@ class Cpu final : public ops::ChunkedBackend {
   Tensor sum_of_squares(const Tensor& values) const override;
   void adamw(const ops::AdamWStep& step, const Tensor& grad, const Tensor& weight,
              const Tensor& mean, const Tensor& variance) const override;
+  void coded_adamw(const ops::AdamWStep& step, const Tensor& grad, const Tensor& weight,
+                   const ops::CodedMoment& mean, const ops::CodedMoment& variance) const override;
   void quantize(const Tensor& matrix, const ops::QuantizedWeight& out) const override;
   Tensor dequantize(const ops::QuantizedWeight& weight, at::ScalarType type) const override;
   std::shared_ptr<const ops::PackedWeight> pack(const ops::Context& context,

@@ -40,7 +40,7 @@ class HeadOnKernels final : public ops::HeadProducts {
   }
 
   kernels::cpu::SharedRows coded(const Tensor& x) const {
-    return {matrix_of(x), ops::Precision::kFloat32, terms_.is_int8()};
+    return {{matrix_of(x)}, ops::Precision::kFloat32, {.codes = terms_.is_int8()}};
   }
 
   ops::Weight weight_;

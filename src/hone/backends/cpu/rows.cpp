@@ -1,6 +1,6 @@
 #include "hone/backends/cpu/backend.h"
 #include "hone/backends/cpu/kernels/rowwise.h"
-#include "hone/backends/cpu/views.h"
+#include "hone/backends/cpu/norm.h"
 #include "hone/base/random.h"
 #include "hone/ops/autograd.h"
 
@@ -23,20 +23,12 @@ Tensor linear_map(const Tensor& x, Apply apply) {
 }  // namespace
 
 Tensor Cpu::norm(const ops::Context& /*context*/, const Tensor& x, const ops::Norm& layer) const {
-  const Tensor statistics = new_floats({x.size(0), 2});
-  const auto problem = [=] {
-    return kernels::cpu::Norm{rows_of(x), floats_of(layer.weight), floats_of(layer.bias),
-                              layer.kind, rows_of(statistics)};
-  };
+  const NormOfRows normed(x, layer);
   const Tensor out = new_floats_like(x);
-  kernels::cpu::norm(problem(), static_cast<float>(layer.eps), rows_of(out));
-  const auto backward = [=](const Tensors& grads) -> Tensors {
-    const Tensor x_grad = new_floats_like(x);
-    kernels::cpu::norm_backward(
-        problem(), rows_of(grads[0]), rows_of(x_grad),
-        ops::is_trained(layer.weight) ? floats_of(ops::gradient_of(layer.weight)) : nullptr);
-    if (ops::is_trained(layer.bias))
-      kernels::cpu::add_column_sums(rows_of(grads[0]), floats_of(ops::gradient_of(layer.bias)));
+  kernels::cpu::norm(normed.problem(), normed.eps(), rows_of(out));
+  const auto backward = [normed](const Tensors& grads) -> Tensors {
+    const Tensor x_grad = new_floats_like(grads[0]);
+    normed.backward(grads[0], x_grad);
     return {x_grad};
   };
   return ops::with_backward({out}, {x}, {layer.weight, layer.bias}, backward)[0];
@@ -55,8 +47,8 @@ Tensor Cpu::activate(ops::Activation kind, const Tensor& x, const Tensor& up) co
   return ops::with_backward({out}, {x, up}, {}, [=](const Tensors& grads) -> Tensors {
     const Tensor x_grad = new_floats_like(x);
     const Tensor up_grad = new_floats_like(up);
-    kernels::cpu::activate_backward(kind, rows_of(x), rows_of(up), rows_of(grads[0]),
-                                    rows_of(x_grad), rows_of(up_grad));
+    kernels::cpu::activate_backward(kind, rows_of(x).matrix(), rows_of(up).matrix(),
+                                    rows_of(grads[0]), rows_of(x_grad), rows_of(up_grad));
     return {x_grad, up_grad};
   })[0];
 }

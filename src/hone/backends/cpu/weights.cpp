@@ -10,20 +10,18 @@ namespace hone::backends::cpu {
 namespace {
 
 struct Panels final : ops::PackedWeight {
-  Panels(const kernels::Matrix& out_by_in, ops::Precision precision, bool for_backward)
-      : forward(out_by_in.transposed(), precision) {
-    if (for_backward) backward.emplace(out_by_in, precision);
-  }
+  Panels(const kernels::Matrix& out_by_in, ops::Precision precision)
+      : in_by_out(out_by_in.transposed(), precision) {}
 
-  kernels::cpu::PackedMatrix forward;
-  std::optional<kernels::cpu::PackedMatrix> backward;
+  kernels::cpu::PackedMatrix in_by_out;
 };
 
+// Each direction is turned along its own depth, and so has its own codes.
 struct Int8Panels final : ops::PackedWeight {
   using Codes = kernels::cpu::Int8Matrix;
 
-  Int8Panels(const kernels::Matrix& out_by_in, bool for_backward)
-      : forward(std::make_shared<Codes>(out_by_in.transposed())),
+  Int8Panels(const kernels::Matrix& out_by_in, int bits, bool for_backward)
+      : forward(std::make_shared<Codes>(out_by_in.transposed(), bits)),
         backward(for_backward ? std::make_shared<Codes>(out_by_in) : nullptr) {}
 
   std::shared_ptr<const Codes> forward, backward;
@@ -31,10 +29,9 @@ struct Int8Panels final : ops::PackedWeight {
 
 // A weight that is not packed is coded for this one product.
 kernels::cpu::Term int8_term(kernels::cpu::Term term, const kernels::cpu::Int8Rows& left_codes,
-                             const ops::PackedWeight* packed, bool is_forward) {
-  if (const auto* panels = dynamic_cast<const Int8Panels*>(packed))
-    term.right_codes = is_forward ? panels->forward : panels->backward;
-  if (!term.right_codes) term.right_codes = std::make_shared<Int8Panels::Codes>(term.right);
+                             std::shared_ptr<const Int8Panels::Codes> packed, int bits) {
+  term.right_codes =
+      packed ? std::move(packed) : std::make_shared<Int8Panels::Codes>(term.right, bits);
   term.left_codes = left_codes;
   return term;
 }
@@ -56,13 +53,13 @@ std::span<const float> span_of(const Tensor& tensor) {
 
 const kernels::cpu::StoredFactor* forward_factor(const ops::PackedWeight* packed) {
   const Panels* panels = panels_of(packed);
-  return panels != nullptr ? &panels->forward : nullptr;
+  return panels != nullptr ? &panels->in_by_out : nullptr;
 }
 
 WeightTerms::WeightTerms(const ops::Context& context, const ops::Weight& weight)
     : out_by_in_(out_by_in_matrix(weight)),
       is_transposed_(weight.transposed),
-      is_int8_(weight.multiplies_in_int8(context)),
+      bits_(weight.multiplies_in_int8(context) ? context.integers.layer_bits : 0),
       packed_(weight.packed.get()) {
   if (!weight.quantized) return;
   codes_forward_ = std::make_shared<kernels::cpu::QuantizedFactor>(weight.quantized->matrix(),
@@ -73,16 +70,22 @@ WeightTerms::WeightTerms(const ops::Context& context, const ops::Weight& weight)
 
 kernels::cpu::Term WeightTerms::forward(const kernels::Matrix& x,
                                         const kernels::cpu::Int8Rows& codes) const {
-  if (is_int8_) return int8_term({x, out_by_in_.transposed()}, codes, packed_, /*is_forward=*/true);
+  if (is_int8()) {
+    const auto* panels = dynamic_cast<const Int8Panels*>(packed_);
+    return int8_term({x, out_by_in_.transposed()}, codes,
+                     panels != nullptr ? panels->forward : nullptr, bits_);
+  }
   return {x, out_by_in_.transposed(), codes_forward_ ? &*codes_forward_ : forward_factor(packed_)};
 }
 
 kernels::cpu::Term WeightTerms::input_grad(const kernels::Matrix& out_grad,
                                            const kernels::cpu::Int8Rows& codes) const {
   kernels::cpu::Term term{out_grad, out_by_in_};
-  if (is_int8_) return int8_term(term, codes, packed_, /*is_forward=*/false);
-  const Panels* panels = panels_of(packed_);
-  if (panels != nullptr && panels->backward) term.packed = &*panels->backward;
+  if (is_int8()) {
+    const auto* panels = dynamic_cast<const Int8Panels*>(packed_);
+    return int8_term(term, codes, panels != nullptr ? panels->backward : nullptr, 8);
+  }
+  if (const Panels* panels = panels_of(packed_)) term.packed = &panels->in_by_out.transposed();
   if (codes_backward_) term.packed = &*codes_backward_;
   return term;
 }
@@ -104,6 +107,14 @@ void Cpu::adamw(const ops::AdamWStep& step, const Tensor& grad, const Tensor& we
   kernels::cpu::adamw(step, span_of(grad), floats_of(weight), floats_of(mean), floats_of(variance));
 }
 
+void Cpu::coded_adamw(const ops::AdamWStep& step, const Tensor& grad, const Tensor& weight,
+                      const ops::CodedMoment& mean, const ops::CodedMoment& variance) const {
+  const auto view = [](const ops::CodedMoment& moment) {
+    return kernels::cpu::CodedMoment{moment.codes.data_ptr<uint8_t>(), floats_of(moment.scales)};
+  };
+  kernels::cpu::coded_adamw(step, span_of(grad), floats_of(weight), view(mean), view(variance));
+}
+
 void Cpu::quantize(const Tensor& matrix, const ops::QuantizedWeight& out) const {
   kernels::cpu::quantize(matrix_of(matrix.contiguous()), out.matrix());
 }
@@ -118,8 +129,9 @@ std::shared_ptr<const ops::PackedWeight> Cpu::pack(const ops::Context& context,
                                                    const ops::Weight& weight,
                                                    bool for_backward) const {
   if (weight.multiplies_in_int8(context))
-    return std::make_shared<Int8Panels>(out_by_in_matrix(weight), for_backward);
-  return std::make_shared<Panels>(out_by_in_matrix(weight), context.precision, for_backward);
+    return std::make_shared<Int8Panels>(out_by_in_matrix(weight), context.integers.layer_bits,
+                                        for_backward);
+  return std::make_shared<Panels>(out_by_in_matrix(weight), context.precision);
 }
 
 }  // namespace hone::backends::cpu

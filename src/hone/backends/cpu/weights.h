@@ -15,7 +15,7 @@ class WeightTerms {
   WeightTerms(const ops::Context& context, const ops::Weight& weight);
 
   // Then the next two need their left factor's codes.
-  bool is_int8() const { return is_int8_; }
+  bool is_int8() const { return bits_ > 0; }
   kernels::cpu::Term forward(const kernels::Matrix& x, const kernels::cpu::Int8Rows& codes) const;
   kernels::cpu::Term input_grad(const kernels::Matrix& out_grad,
                                 const kernels::cpu::Int8Rows& codes) const;
@@ -24,7 +24,7 @@ class WeightTerms {
  private:
   kernels::Matrix out_by_in_;
   bool is_transposed_;
-  bool is_int8_;
+  int bits_;  // Of its codes in a product of integers, or 0.
   const ops::PackedWeight* packed_;
   std::shared_ptr<const kernels::cpu::QuantizedFactor> codes_forward_, codes_backward_;
 };

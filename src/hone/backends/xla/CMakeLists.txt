@@ -7,7 +7,7 @@ if(NOT PJRT_INCLUDE_DIR)
 endif()
 
 add_library(hone_xla MODULE attention.cpp backend.cpp cache.cpp client.cpp experts.cpp
-            flash_attention.cpp graph.cpp hlo.cpp key_values.cpp layout.cpp lazy_tensor.cpp
+            flash_attention.cpp graph.cpp hlo.cpp int8.cpp key_values.cpp layout.cpp lazy_tensor.cpp
             loops.cpp losses.cpp module.cpp plugin.cpp products.cpp program.cpp runtime.cpp
             stacks.cpp topology.cpp
             lowerings/elementwise.cpp lowerings/indexing.cpp lowerings/lowering.cpp

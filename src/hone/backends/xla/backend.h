@@ -81,8 +81,11 @@ Tensor weight_for_each_lane(ops::Precision precision, const Tensor& weight, int6
 // to `result`. The tensor is fp32 all the same, and XLA widens it where it is used.
 Tensor multiply(at::ScalarType type, const Tensor& left, const Tensor& right,
                 at::ScalarType result);
-// The same with a backward pass, in which the right factor's gradient is not rounded.
+// The same in 8 bits. The factors are turned in `type`.
+Tensor multiply_in_int8(at::ScalarType type, const Tensor& left, const Tensor& right);
+// Either with a backward pass, in which the right factor's gradient is neither rounded nor computed
+// in 8 bits.
 Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right,
-               at::ScalarType result = at::kFloat);
+               at::ScalarType result = at::kFloat, bool in_int8 = false);
 
 }  // namespace hone::backends::xla

@@ -58,9 +58,13 @@ class Tiles {
   }
 
   // `weights` is [experts, out, in].
-  Tensor times(const ops::Context& context, const Tensor& x, const Tensor& weights) const {
+  Tensor times(const ops::Context& context, const Tensor& x, const Tensor& weights,
+               bool in_int8 = false) const {
     const at::ScalarType type = ops::scalar_type_of(context.precision);
-    const at::ScalarType result = context.activation_type();
+    const auto by_weight = [=, result = context.activation_type()](const Tensor& a,
+                                                                   const Tensor& b) {
+      return in_int8 ? multiply_in_int8(type, a, b) : multiply(type, a, b, result);
+    };
     const auto weight_at = [own = *this, all = of_each_lane(weights.detach())](const Tensor& i) {
       const Tensor experts = element_at(own.experts_, i);
       if (own.ep_ == 1) return by_lanes(all.index_select(0, experts), kAny);
@@ -88,7 +92,7 @@ class Tiles {
                                  value_of(term), /*adds=*/true, /*batched=*/true)),
                              kAny);
             }
-            so_far.push_back(multiply(type, grad, weight_at(i), result));
+            so_far.push_back(by_weight(grad, weight_at(i)));
             return so_far;
           },
           own.needed_);
@@ -98,7 +102,7 @@ class Tiles {
     const Tensors out = scan(
         count_, {},
         [&](const Tensor& i, const Tensors&) -> Tensors {
-          return {multiply(type, tile(input, i), weight_at(i).mT(), result)};
+          return {by_weight(tile(input, i), weight_at(i).mT())};
         },
         needed_);
     return ops::with_backward(out, {x, weights}, {}, backward)[0];
@@ -177,7 +181,8 @@ Tensor Xla::grouped_affine(const ops::Context& context, const Tensor& x,
   // A lane counts no route to another's experts.
   const Tiles tiles(*this, ep > 1 ? by_lane.view({lanes, ep, -1}).sum(1) : by_lane, x.size(0), ep);
   const Tensor input = tiles.tiled(x);
-  Tensor out = tiles.times(context, input, stacked(&ops::Linear::weight));
+  Tensor out = tiles.times(context, input, stacked(&ops::Linear::weight),
+                           layers[0].weight.multiplies_in_int8(context));
   if (const auto& adapter = layers[0].adapter) {
     const Tensor a = stacked([](const ops::Linear& it) { return ops::Weight{it.adapter->a}; });
     const Tensor b = stacked([](const ops::Linear& it) { return ops::Weight{it.adapter->b}; });

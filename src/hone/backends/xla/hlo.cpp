@@ -152,6 +152,7 @@ Value reduce(const Value& x, const Shape& dims, std::string_view combine, const 
 
 Value matmul(const Value& a, const Value& b, at::ScalarType result) {
   const int64_t rank = a.type().rank();
+  const int64_t batched = b.type().rank() - 2;
   Type type{result, a.shape()};
   type.shape.back() = b.shape().back();
   // By default, a TPU rounds fp32 factors to bf16.
@@ -159,7 +160,7 @@ Value matmul(const Value& a, const Value& b, at::ScalarType result) {
   return record(fmt::format("stablehlo.dot_general $0, $1, batching_dims = [{0}] x [{0}], "
                             "contracting_dims = [{1}] x [{2}], "
                             "precision = [{3}, {3}] : ({4}, {5}) -> {6}",
-                            fmt::join(counting(0, rank - 2), ", "), rank - 1, rank - 2, precision,
+                            fmt::join(counting(0, batched), ", "), rank - 1, batched, precision,
                             a.type().text(), b.type().text(), type.text()),
                 {a, b}, {type})[0];
 }

@@ -26,7 +26,7 @@ Value compare(const Value& a, const Value& b, std::string_view direction);
 Value select(const Value& condition, const Value& a, const Value& b);
 // `combine` is add, maximum and so on, and `start` its neutral value.
 Value reduce(const Value& x, const Shape& dims, std::string_view combine, const at::Scalar& start);
-// [..., m, k] times [..., k, n], summed in fp32 and then rounded to `result`.
+// [..., m, k] times [..., k, n] or [k, n], summed in 32 bits and then rounded to `result`.
 Value matmul(const Value& a, const Value& b, at::ScalarType result = at::kFloat);
 // The keys in order, and the int64 places that they came from. It is stable.
 Values sort(const Value& keys, int64_t dim, bool descending);

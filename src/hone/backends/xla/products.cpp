@@ -41,15 +41,18 @@ Tensor weight_for_each_lane(ops::Precision precision, const Tensor& weight, int6
 }
 
 Tensor product(ops::Precision precision, const Tensor& left, const Tensor& right,
-               at::ScalarType result) {
+               at::ScalarType result, bool in_int8) {
   const at::ScalarType type = ops::scalar_type_of(precision);
-  const auto backward = [type, result, a = left.detach(), b = right.detach(),
+  const auto times = [=](const Tensor& a, const Tensor& b) {
+    return in_int8 ? multiply_in_int8(type, a, b) : multiply(type, a, b, result);
+  };
+  const auto backward = [type, times, a = left.detach(), b = right.detach(),
                          wants_a = left.requires_grad(),
                          wants_b = right.requires_grad()](const Tensors& grads) -> Tensors {
-    return {wants_a ? multiply(type, grads[0], b.mT(), result) : Tensor(),
+    return {wants_a ? times(grads[0], b.mT()) : Tensor(),
             wants_b ? multiply(type, a.mT(), grads[0], at::kFloat) : Tensor()};
   };
-  return ops::with_backward({multiply(type, left, right, result)}, {left, right}, {}, backward)[0];
+  return ops::with_backward({times(left, right)}, {left, right}, {}, backward)[0];
 }
 
 // Whichever is smaller travels: the table, or the rows that all lanes look up.
@@ -63,18 +66,19 @@ Tensors Xla::affine(const ops::Context& context, const Tensor& x,
                     std::span<const ops::Linear> layers, const Tensor& residual,
                     const ops::RematHints& /*hints*/) const {
   const at::ScalarType result = context.activation_type();
-  const auto times = [&](const Tensor& input, const ops::Weight& weight) {
+  const auto times = [&](const Tensor& input, const ops::Weight& weight, bool in_int8 = false) {
     const Tensor matrix = weight.quantized ? dequantize(*weight.quantized, at::kFloat)
                                            : gathered_weight(context.precision, weight.values);
     const bool is_in_by_out = weight.transposed && !weight.quantized;
     const Tensor rows = matrix.dim() == 2 ? input : input.unflatten(0, {matrix.size(0), -1});
-    return by_lanes(product(context.precision, rows, is_in_by_out ? matrix : matrix.mT(), result)
-                        .flatten(0, -2),
-                    kAny);
+    return by_lanes(
+        product(context.precision, rows, is_in_by_out ? matrix : matrix.mT(), result, in_int8)
+            .flatten(0, -2),
+        kAny);
   };
   Tensors outputs;
   for (const ops::Linear& layer : layers) {
-    Tensor out = times(x, layer.weight);
+    Tensor out = times(x, layer.weight, layer.weight.multiplies_in_int8(context));
     if (layer.bias.defined()) out = out.add(layer.bias);
     if (const auto& adapter = layer.adapter) {
       const Tensor narrow = times(ops::adapter_input(context, x, *adapter), {adapter->a});

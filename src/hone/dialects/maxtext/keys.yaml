@@ -11,7 +11,8 @@ the config:
      use_post_attn_norm: false, use_post_ffw_norm: false, trainable_position_size: -1,
      rope_type: default, rope_max_timescale: 10000, local_rope_max_timescale: -1,
      rope_linear_scaling_factor: 1, rope_use_scale: true, enable_dropout: true, dropout_rate: 0,
-     init_weights_seed: 0, load_parameters_path: , lora: , dtype: bfloat16, remat_policy: full,
+     init_weights_seed: 0, load_parameters_path: , lora: , dtype: bfloat16, quantization: ,
+     remat_policy: full,
      steps: 150001, per_device_batch_size: 12, gradient_accumulation_steps: 1,
      max_target_length: 2048, learning_rate: 3e-05, lr_schedule_type: cosine,
      learning_rate_schedule_steps: -1, warmup_steps_fraction: 0.1,
@@ -93,11 +94,13 @@ the config:
       max_timescale_for_audio max_sample_len_for_audio mrope_section position_id_per_seconds
       attention_for_vit vision_encoder_block vision_projector_type vision_connector_num_layers
       vision_connector_hidden_size vision_connector_activation vision_connector_use_bias
+    hone has one way to multiply in 8 bits: >
+      use_qwix_quantization constant_bound_config replicate_quant_scale
+      weight_quantization_calibration_method act_quantization_calibration_method
+      bwd_quantization_calibration_method quantization_local_shard_count
     it belongs to a feature that is off: >
-      constant_bound_config replicate_quant_scale quant_cfg_path quantize_kvcache kv_quant_axis
-      kv_quant_dtype save_quantized_params_path weight_quantization_calibration_method
-      act_quantization_calibration_method bwd_quantization_calibration_method
-      quantization_local_shard_count weight_sparsity_update_step weight_sparsity_start_step
+      quant_cfg_path quantize_kvcache kv_quant_axis kv_quant_dtype save_quantized_params_path
+      weight_sparsity_update_step weight_sparsity_start_step
       mla_qk_head_chunk_size mtp_loss_scaling_factor mtp_eval_target_module indexer_cutoff_threshold
       mla_q mla_kv engram causal_block_size mla_naive_kvcache moba_chunk_size moba_topk
       indexer_head_dim indexer_n_heads indexer_topk indexer_use_approx_top_k
@@ -235,8 +238,8 @@ the config:
       {use_untrainable_positional_embedding: false, rope_min_timescale: 1}
     this objective:
       {training_objective: causal_lm, z_loss_multiplier: 0, use_grpo: false}
-    quantised or sparse training:
-      {quantization: , use_qwix_quantization: false, use_manual_quantization: false,
+    this kind of quantised or sparse training:
+      {use_manual_quantization: false,
        checkpoint_is_quantized: false, weight_sparsity_n: , weight_sparsity_m: ,
        experimental_sa_quant_q_fp8: false, experimental_sa_quant_k_fp8: false}
     DiLoCo:

@@ -146,8 +146,15 @@ Json read_run(const Section& keys, const char* task, const MeshSizes& mesh,
                  {"seed", keys.integer("init_weights_seed")},
                  {"checkpoint", read_checkpointing(keys)},
                  {"mesh", translation.mesh_for(mesh, experts > 1 ? experts : 0)}};
-  config["train"]["precision"] =
-      type == "bfloat16" ? translation.bfloat16("dtype") : "fp" + type.substr(5);
+  if (keys.has("quantization")) {
+    config["train"]["precision"] = keys.word("quantization", {"int8"});
+    translation.note(
+        "quantization: hone turns the factors before it rounds them, and also multiplies the head "
+        "in 8 bits");
+  } else {
+    config["train"]["precision"] =
+        type == "bfloat16" ? translation.bfloat16("dtype") : "fp" + type.substr(5);
+  }
   // Any other policy saves memory, which `auto` does as far as it must.
   if (translation.hardware().is_compiled) {
     keys.list_idle("remat_policy", "under XLA, hone computes every layer again");

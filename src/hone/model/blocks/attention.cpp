@@ -157,7 +157,8 @@ int64_t Attention::kept_values(const LayerSpec& layer, Keeping keeping) {
   const auto& [a, kind, prefix] = layer;
   const int64_t queries = a.heads * kind.head_size;
   const int64_t keys = kind.keys_from ? 0 : kind.kv_heads * kind.head_size;
-  int64_t values = 2 * queries + 2 * keys;  // Attention's inputs and output.
+  // Attention's inputs and output.
+  int64_t values = (queries + 2 * keys) / (keeping.halves_attention ? 2 : 1) + queries;
   if (!a.names.query_norm.empty()) values += queries + keys;
   if (!a.names.query_scale.empty()) values += queries;
   if (a.norms_values) values += keys;

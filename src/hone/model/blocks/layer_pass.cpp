@@ -13,12 +13,15 @@ std::function<Tensor()> Branch::input() const {
 }
 
 Tensors Branch::project(std::span<const ops::Linear> layers) const {
-  const auto normed = input();
-  if (!norm.weight.defined() || !residual.is_same(x))
+  if (!norm.weight.defined() || !residual.is_same(x)) {
+    const auto normed = input();
     return ops::linear(context(), normed(), layers, {pass.remaker(normed)});
-  const Tensors both = ops::norm_with_skip(context(), x, norm);
-  residual = both[1];
-  return ops::linear(context(), both[0], layers, {pass.remaker(normed)});
+  }
+  Tensors outputs =
+      ops::normed_linear(context(), x, norm, layers, remakes_activations(architecture()));
+  residual = outputs.back();
+  outputs.pop_back();
+  return outputs;
 }
 
 Tensor Branch::add(const Tensor& result) const {
@@ -28,13 +31,23 @@ Tensor Branch::add(const Tensor& result) const {
                       architecture().residual_scale);
 }
 
+bool Branch::only_adds() const {
+  return !out_norm.weight.defined() && !context().drops(pass.batch.options.dropout.residual) &&
+         architecture().residual_scale == 1;
+}
+
 Tensor Branch::add_projected(const Tensor& y, const ops::Linear& projection,
                              std::function<Tensor()> remake) const {
-  if (!out_norm.weight.defined() && !context().drops(pass.batch.options.dropout.residual) &&
-      architecture().residual_scale == 1) {
-    return ops::linear(context(), y, projection, residual, {std::move(remake), is_unread()});
-  }
-  return add(ops::linear(context(), y, projection, {}, {std::move(remake)}));
+  if (!only_adds()) return add(ops::linear(context(), y, projection, {}, {std::move(remake)}));
+  return ops::linear(context(), y, projection, residual, {std::move(remake), is_unread()});
+}
+
+Tensor Branch::add_activated(const Tensor& y, const Tensor& up,
+                             const ops::Linear& projection) const {
+  const ops::Activated activated{architecture().activation, y, up,
+                                 remakes_activations(architecture())};
+  if (!only_adds()) return add(ops::activated_linear(context(), activated, projection, {}, false));
+  return ops::activated_linear(context(), activated, projection, residual, is_unread());
 }
 
 }  // namespace hone::model

@@ -89,6 +89,10 @@ struct Branch {
   // add(projection(y)). `remake` makes y again, or is null.
   Tensor add_projected(const Tensor& y, const ops::Linear& projection,
                        std::function<Tensor()> remake = {}) const;
+  // add(projection(activate(y, up)))
+  Tensor add_activated(const Tensor& y, const Tensor& up, const ops::Linear& projection) const;
+  // Whether add() does no more than that.
+  bool only_adds() const;
 };
 
 // Whether the backward pass computes the norms' and the activation's outputs again rather than keep
@@ -102,6 +106,9 @@ struct Keeping {
   bool inputs = false;  // Of its products.
   bool expert_inputs = false;
   bool dora_outputs = false;
+  // Attention and a dense MLP's activation keep their inputs at half the size of other values.
+  bool halves_attention = false;
+  bool halves_mlp = false;
 };
 
 }  // namespace hone::model

@@ -42,17 +42,14 @@ Tensor Mlp::forward(const Branch& branch) const {
   Tensors wide = branch.project(in_);  // Each is [tokens, mlp size] in the end.
   if (a.gated_mlp && wide.size() == 1) wide = wide[0].chunk(2, 1);
   wide.resize(2);
-  const auto activated = [context = branch.context(), kind = a.activation, wide] {
-    return ops::activate(context, kind, wide[0], wide[1]);
-  };
-  return branch.add_projected(activated(), out_, branch.pass.remaker(activated));
+  return branch.add_activated(wide[0], wide[1], out_);
 }
 
 int64_t Mlp::kept_values(const LayerSpec& layer, Keeping keeping) {
   const Architecture& a = layer.a;
   const int64_t size = mlp_size_in(layer);
   const int64_t wide = (a.gated_mlp ? 2 : 1) * size;  // The activation's input.
-  return wide + (keeping.inputs ? a.hidden_size + size : 0) +
+  return wide / (keeping.halves_mlp ? 2 : 1) + (keeping.inputs ? a.hidden_size + size : 0) +
          (keeping.dora_outputs ? wide + a.hidden_size : 0);
 }
 

@@ -21,7 +21,10 @@ int64_t chunk_rows(const Linear& projection, int64_t logits_at_once) {
 
 Logits::Logits(const ChunkedBackend& backend, const Context& context, const Tensor& hidden,
                const Head& head)
-    : backend_(backend), context_(context.with_fp32_results()), hidden_(hidden), head_(head) {
+    : backend_(backend),
+      context_(context.for_head().with_fp32_results()),
+      hidden_(hidden),
+      head_(head) {
   const auto& [weight, bias, adapter, part] = head.projection;
   require(!(adapter && adapter->magnitude), "a head has no DoRA");
   if (head.rows) replaced_ = linear(context_, hidden, Linear{{head.rows->values}});

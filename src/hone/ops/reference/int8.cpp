@@ -14,7 +14,7 @@ namespace {
 Tensor turned(const Tensor& rows) {
   const int64_t depth = round_up(rows.size(1), kInt8Block);
   std::vector<float> signs(depth);
-  for (int64_t i = 0; i < depth; ++i) signs[i] = (kInt8Signs >> i % kInt8Block & 1) != 0 ? -1 : 1;
+  for (int64_t i = 0; i < depth; ++i) signs[i] = int8_sign(i % kInt8Block);
   Tensor x =
       at::constant_pad_nd(rows.to(at::kFloat), {0, depth - rows.size(1)}).mul(float_tensor(signs));
   for (int64_t distance = 1; distance < kInt8Block; distance *= 2) {
@@ -34,8 +34,20 @@ Tensor coded(const Tensor& rows, int64_t sharers) {
   return at::cat(parts, 1);
 }
 
-Tensor product(const Tensor& x, const Tensor& weight) {
-  return coded(x.detach(), kInt8Group).mm(coded(weight.detach(), kInt8Span).t()).div(kInt8Block);
+Tensor coded_in_4_bits(const Tensor& rows) {
+  Tensors parts = turned(rows).split(kInt8Group, 1);
+  for (Tensor& part : parts) {
+    const Tensor size = part.abs().amax(1, true).clamp_min(kInt8LeastRange);
+    const Tensor scale = size.where(part.amax(1, true).ge(size), size.neg()).div(kInt4Extreme);
+    part = part.mul(scale.reciprocal()).round().clamp_max(-kInt4Extreme - 1).mul(scale);
+  }
+  return at::cat(parts, 1);
+}
+
+Tensor product(const Tensor& x, const Tensor& weight, int bits = 8) {
+  const Tensor values = weight.detach();
+  const Tensor right = bits == 4 ? coded_in_4_bits(values) : coded(values, kInt8Span);
+  return coded(x.detach(), kInt8Group).mm(right.t()).div(kInt8Block);
 }
 
 }  // namespace
@@ -46,7 +58,8 @@ Tensor int8_product(const Context& context, const Tensor& x, const Tensor& weigh
     return Tensors{x.requires_grad() ? product(grads[0], weight.t()) : Tensor(),
                    weight.requires_grad() ? rounded(grads[0]).t().mm(rounded(x)) : Tensor()};
   };
-  return with_backward({product(x, weight)}, {x, weight}, {}, backward)[0];
+  return with_backward({product(x, weight, context.integers.layer_bits)}, {x, weight}, {},
+                       backward)[0];
 }
 
 }  // namespace hone::ops

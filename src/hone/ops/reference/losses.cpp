@@ -18,14 +18,13 @@ Tensor Backend::log_probabilities(const Context& context, const Tensor& hidden, 
 }
 
 Tensor Backend::row_divergences(const Context& context, const Tensor& hidden, const Head& head,
-                                const Teacher& teacher) const {
+                                const Teacher& teacher) {
   const int64_t shared = std::min(head.vocabulary(), teacher.head.vocabulary());
   const auto distribution = [&](const Tensor& all) {
     return all.narrow(1, 0, shared).div(teacher.temperature).log_softmax(-1);
   };
-  Context inference = context.for_inference();
-  inference.backend = this;
-  Tensor from = distribution(logits(inference, teacher.hidden, teacher.head).detach());
+  Tensor from =
+      distribution(logits(context.for_inference(), teacher.hidden, teacher.head).detach());
   Tensor to = distribution(logits(context, hidden, head));
   if (teacher.reverse) std::swap(from, to);
   return from.exp().mul(from.sub(to)).sum(1);

@@ -57,6 +57,23 @@ Tensors Backend::affine(const Context& context, const Tensor& x, std::span<const
   return outputs;
 }
 
+Tensors Backend::normed_linear(const Context& context, const Tensor& x, const Norm& norm,
+                               std::span<const Linear> layers, bool remakes) const {
+  RematHints hints;
+  if (remakes) hints.remake_input = [=] { return ops::norm(context, x, norm); };
+  const Tensors both = norm_with_skip(context, x, norm.with_whole_weight());
+  Tensors outputs = linear(context, both[0], layers, hints);
+  outputs.push_back(both[1]);
+  return outputs;
+}
+
+Tensor Backend::activated_linear(const Context& context, const Activated& input,
+                                 const Linear& layer, const Tensor& residual,
+                                 bool output_unread) const {
+  const std::function make = [this, input] { return activate(input.kind, input.x, input.up); };
+  return linear(context, make(), layer, residual, {input.remakes ? make : nullptr, output_unread});
+}
+
 // The shapes depend on the counts, so this waits for the device.
 Tensor Backend::grouped_affine(const Context& context, const Tensor& x,
                                std::span<const Linear> layers, const Tensor& counts,

@@ -41,6 +41,7 @@ class OptimizerValues final : public Observer {
     std::map<std::string, double> squares;
     for (const model::Parameter& parameter : run.trained) {
       for (const auto& [slot, values] : run.optimizer.state_of(parameter.name)) {
+        if (!values.is_floating_point()) continue;  // Codes have no norm; their scales do.
         squares[slot] +=
             run.own_squares(run.optimizer.placement_of(parameter.name + "." + slot), values);
       }

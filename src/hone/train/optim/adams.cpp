@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/ops/moment_levels.h"
 #include "hone/train/optim/moves.h"
 
 namespace hone::train {
@@ -27,13 +28,21 @@ struct Correction {
   }
 };
 
-void fused_step(const Move& move) {
+ops::AdamWStep step_of(const Move& move) {
   const auto [beta1, beta2] = move.config.betas;
   const Correction correction(move);
-  ops::adamw(move.context,
-             {move.rate * correction.rate, beta1, beta2, correction.eps,
-              move.decay / correction.rate, move.number, move.gradient_scale},
-             move.gradient, move.weight, move.state.at("mean"), move.state.at("variance"));
+  return {move.rate * correction.rate,
+          beta1,
+          beta2,
+          correction.eps,
+          move.decay / correction.rate,
+          move.number,
+          move.gradient_scale};
+}
+
+void fused_step(const Move& move) {
+  ops::adamw(move.context, step_of(move), move.gradient, move.weight, move.state.at("mean"),
+             move.state.at("variance"));
 }
 
 void update_moments(const Move& move, const Tensor& gradient) {
@@ -93,6 +102,23 @@ void adamw(const Move& move) {
   }
   const Tensor excess = rms_of(move, direction).div(*config.max_update_rms).clamp_min(1);
   descend(move, direction, excess.reciprocal().mul(move.rate));
+}
+
+NamedTensors coded_adam_state(const config::Optimizer& /*config*/, const Tensor& weight) {
+  NamedTensors state;
+  for (const std::string moment : {"mean", "variance"}) {
+    state[moment + "_codes"] = weight.new_zeros(weight.sizes(), at::kByte);
+    state[moment + "_scales"] = weight.new_zeros({ceil_div(weight.numel(), ops::kMomentBlock)});
+  }
+  return state;
+}
+
+void coded_adamw(const Move& move) {
+  const auto moment = [&](const std::string& name) {
+    return ops::CodedMoment{move.state.at(name + "_codes"), move.state.at(name + "_scales")};
+  };
+  ops::coded_adamw(move.context, step_of(move), move.gradient, move.weight, moment("mean"),
+                   moment("variance"));
 }
 
 void adam(const Move& move) {

@@ -1,5 +1,6 @@
 #include "hone/train/optim/optimizer.h"
 
+#include <c10/util/accumulate.h>
 #include <fmt/ranges.h>
 
 #include <set>
@@ -58,7 +59,7 @@ Optimizer::Optimizer(const config::Optimizer& config, const Parameters& paramete
     : config_(config), groups_(make_groups(config, parameters)), sharding_(sharding) {
   for (const model::Parameter& parameter : parameters) {
     const Tensor& piece = parameter.value;
-    const UpdateRule& rule = rule_for(config, parameter);
+    const UpdateRule& rule = rule_of(parameter);
     NamedTensors& state = states_[parameter.name];
     if (sharding == nullptr) {
       state = rule.make_state(config, piece);
@@ -69,11 +70,18 @@ Optimizer::Optimizer(const config::Optimizer& config, const Parameters& paramete
     for (const auto& [slot, whole] :
          rule.make_state(config, piece.new_empty(placement->shape, at::kMeta))) {
       const bool follows = whole.sizes() == placement->shape;
-      state[slot] = piece.new_zeros(follows ? piece.sizes() : whole.sizes());
+      state[slot] = piece.new_zeros(follows ? piece.sizes() : whole.sizes(), whole.scalar_type());
       if (follows) placements_[fmt::format("{}.{}", parameter.name, slot)] = placement;
     }
   }
   if (sharding != nullptr) stack_as_weights(parameters);
+}
+
+const UpdateRule& Optimizer::rule_of(const model::Parameter& parameter) const {
+  const at::IntArrayRef shape = sharding_ != nullptr
+                                    ? sharding_->placement_of(parameter.name)->shape
+                                    : parameter.value.sizes();
+  return rule_for(config_, parameter, c10::multiply_integers(shape));
 }
 
 void Optimizer::stack_as_weights(const Parameters& parameters) const {
@@ -81,7 +89,9 @@ void Optimizer::stack_as_weights(const Parameters& parameters) const {
   std::set<std::string> slots;
   for (const model::Parameter& parameter : parameters) {
     gradients[parameter.name] = ops::gradient_of(parameter.value);
-    for (const auto& [slot, values] : states_.at(parameter.name)) slots.insert(slot);
+    for (const auto& [slot, values] : states_.at(parameter.name)) {
+      if (values.is_floating_point()) slots.insert(slot);
+    }
   }
   sharding_->stack_alike([&](const std::string& name) { return gradients[name]; });
   for (const std::string& slot : slots) {
@@ -119,7 +129,7 @@ void Optimizer::step(const ops::Context& context, const Update& update) {
     for (const model::Parameter& parameter : group.parameters) {
       const Tensor gradient = ops::gradient_of(parameter.value);
       const NamedTensors& state = states_.at(parameter.name);
-      const UpdateRule& rule = rule_for(config_, parameter);
+      const UpdateRule& rule = rule_of(parameter);
       if (!rule.needs_whole && !config_.max_update_rms) {
         auto& [slots, tuples] = elementwise[&rule];
         slots = state;

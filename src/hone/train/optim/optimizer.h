@@ -57,6 +57,7 @@ class Optimizer {
   const parallel::Placement* placement_of(const std::string& name) const;
 
  private:
+  const UpdateRule& rule_of(const model::Parameter& parameter) const;
   // The gradients and the state, where the back end stacks its layers.
   void stack_as_weights(const std::vector<model::Parameter>& parameters) const;
   void apply_to_whole(const UpdateRule& rule, const std::string& parameter, const Move& move) const;

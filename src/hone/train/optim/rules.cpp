@@ -230,7 +230,15 @@ constexpr auto kRules = std::to_array<UpdateRule>({
 
 }  // namespace
 
-const UpdateRule& rule_for(const config::Optimizer& config, const model::Parameter& parameter) {
+const UpdateRule& rule_for(const config::Optimizer& config, const model::Parameter& parameter,
+                           int64_t whole_size) {
+  // As in transformers: small tensors would save little, and a table's rare rows would suffer.
+  constexpr int64_t kLeastCodedSize = 4096;
+  // Its blocks are cut from the whole tensor, so that the mesh does not change them.
+  static constexpr UpdateRule kCodedAdamW = {"adamw", coded_adam_state, coded_adamw, true};
+  if (config.state_bits == 8 && whole_size >= kLeastCodedSize &&
+      parameter.role != model::Role::kEmbedding)
+    return kCodedAdamW;
   std::string_view name = config.name;
   const bool hidden_matrix =
       parameter.role == model::Role::kLinear || parameter.role == model::Role::kAdapter;

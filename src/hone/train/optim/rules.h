@@ -30,7 +30,8 @@ struct UpdateRule {
   bool needs_whole = false;
 };
 
-// The rule that the optimizer uses for this parameter.
-const UpdateRule& rule_for(const config::Optimizer& config, const model::Parameter& parameter);
+// The rule that the optimizer uses for this parameter, which may be a piece of `whole_size` values.
+const UpdateRule& rule_for(const config::Optimizer& config, const model::Parameter& parameter,
+                           int64_t whole_size);
 
 }  // namespace hone::train

@@ -3,8 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 hone_layer(kernels
   SOURCES arena.cpp attention/backward.cpp attention/blocks.cpp attention/forward.cpp
-          blocking.cpp convolution.cpp delta_rule.cpp int8_matrix.cpp matmul.cpp pack.cpp paged.cpp
-          quantize.cpp rowwise.cpp simd.cpp threads.cpp update.cpp
+          blocking.cpp convolution.cpp delta_rule.cpp int8_matrix.cpp low_rank.cpp matmul.cpp pack.cpp
+          paged.cpp quantize.cpp row_source.cpp rowwise.cpp shared_rows.cpp simd.cpp threads.cpp update.cpp
   PUBLIC hone::base
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 
@@ -29,4 +29,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(hone_kernels PRIVATE simd/amx.cpp)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   hone_simd(neon HWY_NEON_WITHOUT_AES)
+  hone_simd(neon_bf16 HWY_NEON_WITHOUT_AES)
+  # Highway's own target for these instructions needs a newer compiler than Debian's.
+  target_compile_definitions(hone_simd_neon_bf16 PRIVATE HONE_ARM_BF16 N_NEON_WITHOUT_AES=neon_bf16)
 endif()

@@ -11,14 +11,15 @@ namespace hone::kernels::cpu {
 
 // One row per token, with the heads side by side. Query heads share key-value heads in equal
 // groups. With fewer queries than keys, they belong to the last tokens: the rest were cached.
+template <class View>
 struct QueryKeyValue {
-  Rows query;
-  Rows key;
-  Rows value;
+  View query;
+  View key;
+  View value;
 };
 
 struct Attention {
-  QueryKeyValue inputs;
+  QueryKeyValue<Matrix> inputs;  // With contiguous rows.
   std::span<const data::Segment> segments;
   int64_t head_size = 0;
   float scale = 1;
@@ -36,6 +37,7 @@ struct Attention {
 void attention(const Attention& problem);
 
 // `problem` as attention() left it, with a query for every key.
-void attention_backward(const Attention& problem, const Rows& out_grad, const QueryKeyValue& grads);
+void attention_backward(const Attention& problem, const Rows& out_grad,
+                        const QueryKeyValue<Rows>& grads);
 
 }  // namespace hone::kernels::cpu

@@ -19,10 +19,6 @@ namespace {
 // Up to this many rows, packing a panel costs more than using it saves.
 constexpr int64_t kMostDotRows = 2;
 
-// Up to this many rows, as in decoding, widening a panel in each tile costs less than a pass that
-// does nothing else.
-constexpr int64_t kMostStreamingRows = 36;
-
 // A thread that is done helps with the blocks after its own, up to this many: each look is a miss.
 constexpr size_t kMostHelped = 7;
 
@@ -43,8 +39,7 @@ Upcoming memory_of(const Slice& slice, int64_t col, int64_t cols) {
 Panels panel_of(const Slice& slice, const Block& block, int64_t col, Type precision, Word* spare) {
   const int64_t cols = block.panel_cols(col);
   if (const StoredFactor* packed = slice.term->packed) {
-    const PanelPlace place{slice.first, slice.depth, col, cols, block.rows <= kMostStreamingRows};
-    return packed->panel(place, precision, spare);
+    return packed->panel({slice.first, slice.depth, col, cols, block.rows}, precision, spare);
   }
   return pack_right(slice.right(col, cols), precision, spare);
 }
@@ -53,20 +48,20 @@ Panels panel_of(const Slice& slice, const Block& block, int64_t col, Type precis
 struct Sum {
   std::vector<Factors> in_words;
   std::vector<Int8Factors> in_int8;
+  arena::Scratch<float> whole_panel;  // For results that are narrower.
 };
 
-void multiply(const Sum& sum, Type precision, const Epilogue& epilogue, const Rows& out,
+void multiply(Sum& sum, Type precision, const Epilogue& epilogue, const Rows& out,
               const Upcoming& upcoming) {
   const int64_t width = simd().panel_width;
-  const auto holds_words = [](const Factors& it) { return it.right.type == Type::kFloat32; };
+  const auto holds_words = [](const Factors& it) { return it.right.holds_words(); };
   if (sum.in_int8.empty()) {
     simd().multiply(sum.in_words, precision, epilogue, out, upcoming);
   } else if (out.cols == width && std::ranges::all_of(sum.in_words, holds_words)) {
     simd().multiply_int8(sum.in_int8, sum.in_words, precision, epilogue, out, upcoming);
   } else {
     // The loop in 8 bits writes only whole panels.
-    thread_local arena::Scratch<float> scratch;
-    const Rows whole{scratch.reserve(out.rows * width), out.rows, width, width};
+    const Rows whole{sum.whole_panel.reserve(out.rows * width), out.rows, width, width};
     simd().multiply_int8(sum.in_int8, {}, precision, {epilogue.scale}, whole, upcoming);
     for (int64_t row = 0; epilogue.addend.data != nullptr && row < out.rows; ++row)
       simd().add(epilogue.addend[row], out.cols, whole[row]);
@@ -100,6 +95,7 @@ class alignas(64) BlockWork {
       sum.in_int8.reserve(pass.size());
     }
     Word* const start = scratch.reserve(size);
+    sum.whole_panel.reserve(block_.rows * simd().panel_width);
 
     for (int64_t step = taken_++; step < steps();) {
       const int64_t pass = step / panels_;

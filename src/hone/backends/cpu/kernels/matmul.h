@@ -5,6 +5,7 @@
 
 #include "hone/backends/cpu/kernels/int8_matrix.h"
 #include "hone/backends/cpu/kernels/pack.h"
+#include "hone/backends/cpu/kernels/shared_rows.h"
 
 namespace hone::kernels::cpu {
 

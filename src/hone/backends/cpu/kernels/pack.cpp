@@ -4,14 +4,13 @@
 #include <bit>
 
 #include "hone/backends/cpu/kernels/threads.h"
-#include "hone/base/error.h"
 
 namespace hone::kernels::cpu {
 namespace {
 
-int64_t padded_words(int64_t depth, Type precision) {
-  return round_up(words_for(depth, precision), simd().grain(precision).words);
-}
+// Up to this many rows, as in decoding, widening a panel in each tile costs less than a pass that
+// does nothing else.
+constexpr int64_t kMostStreamingRows = 36;
 
 // A factor narrower than a panel, such as a LoRA matrix, gets one narrow panel.
 Panels layout(int64_t depth, int64_t cols, Type precision, const Word* data) {
@@ -52,6 +51,10 @@ bool is_readable_in_place(const Matrix& left) {
 
 }  // namespace
 
+int64_t padded_words(int64_t depth, Type precision) {
+  return round_up(words_for(depth, precision), simd().grain(precision).words);
+}
+
 int64_t packed_size(int64_t depth, int64_t cols, Type precision) {
   const Panels panels = layout(depth, cols, precision, nullptr);
   return ceil_div(cols, panels.width) * panels.panel_stride;
@@ -88,33 +91,6 @@ LeftWords pack_left(const Matrix& left, Type precision, Word* spare) {
   return {spare, stride, 1};
 }
 
-SharedRows::SharedRows(const Matrix& rows, Type precision, bool with_codes) : matrix_(rows) {
-  const int64_t stride = left_stride(rows.cols, precision);
-  if (precision == Type::kBFloat16) {
-    // A product may start at any of the rows, and its last tile is read whole.
-    words_ = arena::buffer<Word>(
-        left_size(rows.rows + simd().grain(precision).rows, rows.cols, precision));
-    matrix_ = {words_.get(), precision, rows.rows, rows.cols, 2 * stride, 1};
-  }
-  if (with_codes) {
-    require(rows.type == Type::kFloat32 && rows.col_stride == 1, "int8 needs rows in fp32");
-    const int64_t bytes = 4 * left_stride(ceil_div(rows.cols, 4), Type::kFloat32);
-    const int64_t groups = ceil_div(rows.cols, kInt8Group);
-    bytes_ = arena::buffer<int8_t>(rows.rows * bytes);
-    scales_ = arena::buffer<Int8Scale>(rows.rows * groups);
-    codes_ = {bytes_.get(), bytes, scales_.get(), groups};
-  }
-  if (!words_ && !with_codes) return;
-  parallel_ranges(rows.rows, rows.cols, [&](int64_t begin, int64_t end) {
-    // For both forms, a row comes from memory once.
-    for (int64_t step = with_codes ? 1 : end - begin; begin < end; begin += step) {
-      const Matrix part = rows.row_range(begin, step);
-      if (words_) simd().to_words(part, precision, words_.get() + begin * stride, stride, 1);
-      if (with_codes) simd().to_int8_rows(part, codes_.row_range(begin, step));
-    }
-  });
-}
-
 PackedMatrix::PackedMatrix(const Matrix& right, Type precision)
     : stored_(right.type),
       precision_(precision),
@@ -144,7 +120,7 @@ char* PackedMatrix::row_at(int64_t first, int64_t col) const {
 Panels PackedMatrix::panel(const PanelPlace& place, Type precision, Word* spare) const {
   const char* start = row_at(place.row, place.col);
   if (holds_words()) return {reinterpret_cast<const Word*>(start), layout_.width, 0};
-  if (place.is_read_once && precision == Type::kFloat32) {
+  if (place.readers <= kMostStreamingRows && precision == Type::kFloat32) {
     return {reinterpret_cast<const Word*>(start), layout_.width, 0, stored_};
   }
   const int64_t size = place.rows * layout_.width;
@@ -154,6 +130,42 @@ Panels PackedMatrix::panel(const PanelPlace& place, Type precision, Word* spare)
 
 Upcoming PackedMatrix::memory(const PanelPlace& place) const {
   return {row_at(place.row, place.col), words_for(place.rows, precision_) * row_bytes(), 0, 1};
+}
+
+// Each stored panel that the place crosses gives some rows of the new one.
+Panels PackedMatrix::Transposed::panel(const PanelPlace& place, Type precision, Word* spare) const {
+  const int64_t stored_width = matrix_.layout_.width;
+  const Panels panels = layout(place.rows, place.cols, precision, spare);
+  for (int64_t done = 0; done < place.rows;) {
+    const int64_t within = (place.row + done) % stored_width;
+    const int64_t count = std::min(stored_width - within, place.rows - done);
+    const Type type = matrix_.holds_words() ? Type::kFloat32 : matrix_.stored_;
+    const Matrix words = Matrix{matrix_.row_at(place.col, place.row + done),
+                                type,
+                                stored_width,
+                                words_for(place.cols, precision),
+                                1,
+                                stored_width}
+                             .row_range(within, count);
+    Word* out = spare + words_for(done, precision) * panels.width;
+    if (precision == Type::kBFloat16) {
+      simd().transpose_pairs(words, out, panels.width);
+    } else {
+      simd().to_words(words.transposed(), precision, out, 1, panels.width);
+    }
+    done += count;
+  }
+  std::fill(spare + words_for(place.rows, precision) * panels.width, spare + panels.panel_stride,
+            0.F);
+  return panels;
+}
+
+Upcoming PackedMatrix::Transposed::memory(const PanelPlace& place) const {
+  const int64_t width = matrix_.layout_.width;
+  return {matrix_.row_at(place.col, place.row),
+          words_for(place.cols, matrix_.precision_) * matrix_.row_bytes(),
+          matrix_.layout_.panel_stride / width * matrix_.row_bytes(),
+          ceil_div(place.row % width + place.rows, width)};
 }
 
 }  // namespace hone::kernels::cpu

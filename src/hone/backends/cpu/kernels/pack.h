@@ -6,6 +6,9 @@
 // Puts the factors of a product into the form that the inner loop reads.
 namespace hone::kernels::cpu {
 
+// Those of a depth, with the zeros that a product also reads.
+int64_t padded_words(int64_t depth, Type precision);
+
 // The words that pack_right needs for a [depth, cols] factor.
 int64_t packed_size(int64_t depth, int64_t cols, Type precision);
 
@@ -20,30 +23,14 @@ int64_t left_stride(int64_t depth, Type precision);
 // Returns the factor as it is where the inner loop can read it well, and otherwise fills `spare`.
 LeftWords pack_left(const Matrix& left, Type precision, Word* spare);
 
-// Activations that several products read. In bf16 they are rounded once for all, into a form that
-// pack_left takes as it is. `with_codes` is for products in 8 bits, and needs fp32 rows.
-class SharedRows {
- public:
-  SharedRows(const Matrix& rows, Type precision, bool with_codes = false);
-
-  const Matrix& matrix() const { return matrix_; }
-  const Int8Rows& codes() const { return codes_; }
-
- private:
-  Matrix matrix_;
-  Int8Rows codes_;
-  arena::Buffer<Word> words_{nullptr, arena::release};
-  arena::Buffer<int8_t> bytes_{nullptr, arena::release};
-  arena::Buffer<Int8Scale> scales_{nullptr, arena::release};
-};
-
 // A range of a right factor's depth, in one of its panels.
 struct PanelPlace {
   int64_t row;
   int64_t rows;
   int64_t col;
   int64_t cols;
-  bool is_read_once = false;  // Or nearly: widening it beforehand would cost more than it saves.
+  int64_t readers =
+      INT32_MAX;  // The left factor's rows. For a few, preparing a panel does not pay.
 };
 
 // A right factor that outlives one product, in a form of its own: a frozen weight.
@@ -71,7 +58,23 @@ class PackedMatrix final : public StoredFactor {
   Upcoming memory(const PanelPlace& place) const override;
   bool serves(Type precision) const override { return precision == precision_; }
 
+  // The same for the transpose, as a backward pass needs it. Turning a panel takes about 2% of the
+  // time in which 256 rows use it, and a second copy would double the memory.
+  const StoredFactor& transposed() const { return transposed_; }
+
  private:
+  class Transposed final : public StoredFactor {
+   public:
+    explicit Transposed(const PackedMatrix& matrix) : matrix_(matrix) {}
+
+    Panels panel(const PanelPlace& place, Type precision, Word* spare) const override;
+    Upcoming memory(const PanelPlace& place) const override;
+    bool serves(Type precision) const override { return matrix_.serves(precision); }
+
+   private:
+    const PackedMatrix& matrix_;
+  };
+
   bool holds_words() const { return precision_ == Type::kBFloat16 || stored_ == Type::kFloat32; }
   int64_t row_bytes() const { return layout_.width * (holds_words() ? 4 : 2); }
   char* row_at(int64_t first, int64_t col) const;
@@ -80,6 +83,7 @@ class PackedMatrix final : public StoredFactor {
   Type precision_;
   Panels layout_;
   arena::Buffer<char> bytes_;
+  Transposed transposed_{*this};
 };
 
 }  // namespace hone::kernels::cpu

@@ -10,7 +10,7 @@ void quantize(const Matrix& source, const QuantizedMatrix& out);
 void dequantize(const QuantizedMatrix& source, const Rows& out);
 
 // A quantised matrix, or its transpose, as the right factor of a product. Only the panel in use is
-// ever expanded.
+// ever expanded, and for a few rows only in registers.
 class QuantizedFactor final : public StoredFactor {
  public:
   QuantizedFactor(const QuantizedMatrix& matrix, bool transposed)
@@ -21,6 +21,9 @@ class QuantizedFactor final : public StoredFactor {
 
  private:
   PanelPlace in_matrix(const PanelPlace& place) const;
+  bool has_whole_words(const PanelPlace& place) const;
+  // `spare` has room for it as words of any precision.
+  Panels coded_panel(const PanelPlace& place, Word* spare) const;
 
   QuantizedMatrix matrix_;
   bool transposed_;

@@ -26,19 +26,47 @@ NormRow row_of(const Norm& problem, int64_t row) {
   return {problem.x[row], problem.weight, problem.bias, problem.x.cols, problem.kind};
 }
 
+// They last until this thread's next call.
+std::pair<const float*, const float*> floats_in_both(const Matrix& x, const Matrix& up, int64_t row,
+                                                     int64_t col, int64_t count) {
+  thread_local arena::Scratch<float> scratch;
+  const int64_t room = left_stride(count, Type::kFloat32);
+  float* spare = scratch.reserve(2 * room);
+  for (const Matrix& input : {x, up}) prefetch_beyond(input, row, col, count);
+  return {floats_in(x, row, col, count, spare), floats_in(up, row, col, count, spare + room)};
+}
+
 }  // namespace
 
 void norm(const Norm& problem, float eps, const Rows& out) {
   const profile::Zone zone("norm", bytes_in(out, 2));
-  parallel_rows(out, [&](const Simd& loops, int64_t row) {
-    const NormStatistics statistics = loops.norm(row_of(problem, row), eps, out[row]);
+  const RowSource source = norm_of_rows(problem, eps);
+  parallel_rows(
+      out, [&](const Simd& /*loops*/, int64_t row) { source.make(row, 0, out.cols, out[row]); });
+}
+
+RowSource norm_of_rows(const Norm& problem, float eps) {
+  const auto make = [=](int64_t row, int64_t /*col*/, int64_t /*count*/, float* out) {
+    const NormStatistics statistics = simd().norm(row_of(problem, row), eps, out);
     problem.statistics[row][0] = statistics.mean;
     problem.statistics[row][1] = statistics.inverse_deviation;
-  });
+  };
+  return RowSource::made(problem.x.rows, problem.x.cols, make);
+}
+
+RowSource normed_rows(const Norm& problem) {
+  const auto make = [=](int64_t row, int64_t col, int64_t count, float* out) {
+    const float* saved = problem.statistics[row];
+    prefetch_beyond(problem.x.matrix(), row, col, count);
+    const float* bias = problem.bias != nullptr ? problem.bias + col : nullptr;
+    simd().normalize({problem.x[row] + col, problem.weight + col, bias, count, problem.kind},
+                     {saved[0], saved[1]}, out);
+  };
+  return RowSource::made(problem.x.rows, problem.x.cols, make);
 }
 
 void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad,
-                   float* weight_grad) {
+                   float* weight_grad, const Rows& skip_grad) {
   const profile::Zone zone("norm, backward", bytes_in(x_grad, 3));
   // The weight's gradient is summed over fixed groups of rows, whatever the threads.
   constexpr int64_t kGroup = 32;
@@ -52,6 +80,7 @@ void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad
       const float* saved = problem.statistics[row];
       simd().norm_backward(row_of(problem, row), {saved[0], saved[1]}, out_grad[row], x_grad[row],
                            sums[row / kGroup]);
+      if (skip_grad.data != nullptr) simd().add(skip_grad[row], size, x_grad[row]);
     }
   });
   if (weight_grad != nullptr) add_column_sums(sums, weight_grad);
@@ -85,12 +114,20 @@ void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out) {
   });
 }
 
-void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,
+RowSource activated_rows(Activation kind, const Matrix& x, const Matrix& up) {
+  const auto make = [=](int64_t row, int64_t col, int64_t count, float* out) {
+    const auto [own_x, own_up] = floats_in_both(x, up, row, col, count);
+    simd().activate(kind, own_x, own_up, count, out);
+  };
+  return RowSource::made(x.rows, x.cols, make);
+}
+
+void activate_backward(Activation kind, const Matrix& x, const Matrix& up, const Rows& out_grad,
                        const Rows& x_grad, const Rows& up_grad) {
-  const profile::Zone zone("activation, backward", bytes_in(x, up.data != nullptr ? 5 : 3));
-  parallel_rows(x, [&](const Simd& loops, int64_t row) {
-    loops.activate_backward(kind, x[row], up[row], out_grad[row], x.cols, x_grad[row],
-                            up_grad[row]);
+  const profile::Zone zone("activation, backward", bytes_in(x_grad, up.data != nullptr ? 5 : 3));
+  parallel_rows(x_grad, [&](const Simd& loops, int64_t row) {
+    const auto [own_x, own_up] = floats_in_both(x, up, row, 0, x.cols);
+    loops.activate_backward(kind, own_x, own_up, out_grad[row], x.cols, x_grad[row], up_grad[row]);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "hone/backends/cpu/kernels/row_source.h"
 #include "hone/backends/cpu/kernels/simd.h"
 
 // Kernels that treat each token's row alone. An empty Rows or a null pointer is an absent operand.
@@ -16,9 +17,13 @@ struct Norm {
 };
 
 void norm(const Norm& problem, float eps, const Rows& out);
-// Adds to weight_grad.
+// The same, in whole rows.
+RowSource norm_of_rows(const Norm& problem, float eps);
+// The same again, from the statistics that either has left.
+RowSource normed_rows(const Norm& problem);
+// Adds to weight_grad. `x_grad` may be `out_grad`, and has `skip_grad` added.
 void norm_backward(const Norm& problem, const Rows& out_grad, const Rows& x_grad,
-                   float* weight_grad);
+                   float* weight_grad, const Rows& skip_grad = {});
 
 // `cos` and `sin` are [tokens, pairs]. With a sign of -1 this is its own backward pass. What a head
 // has beyond its pairs is copied; a `head_size` of 0 means that it has no more.
@@ -29,7 +34,9 @@ void rotate(const Rows& x, const Rows& cos, const Rows& sin, float sign, const R
 void soft_cap(const Rows& x, float cap, const Rows& slopes);
 
 void activate(Activation kind, const Rows& x, const Rows& up, const Rows& out);
-void activate_backward(Activation kind, const Rows& x, const Rows& up, const Rows& out_grad,
+RowSource activated_rows(Activation kind, const Matrix& x, const Matrix& up);
+// `x_grad` may be `out_grad`.
+void activate_backward(Activation kind, const Matrix& x, const Matrix& up, const Rows& out_grad,
                        const Rows& x_grad, const Rows& up_grad);
 
 // Its own backward pass. With `add`, the result is added to `out`.

@@ -7,6 +7,7 @@
 
 #include "hone/backends/cpu/kernels/simd/tables.h"
 #include "hone/base/error.h"
+#include "hone/base/os/calls.h"
 #include "hone/base/strings.h"
 
 namespace hone::kernels::cpu {
@@ -29,6 +30,9 @@ std::vector<const Simd*> available_simd() {
     tables.push_back(&simd_avx2());
   }
 #elif HWY_ARCH_ARM_A64
+  const os::ArmFeatures features = os::arm_features();
+  if (features.dotprod && features.i8mm && features.bf16) tables.push_back(&simd_neon_bf16());
+  if (features.dotprod) tables.push_back(&simd_neon_dotprod());
   tables.push_back(&simd_neon());
 #endif
   tables.push_back(&simd_portable());

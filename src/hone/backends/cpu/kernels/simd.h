@@ -27,6 +27,14 @@ struct LeftWords {
   int64_t depth_stride = 1;
 };
 
+// How one panel of a quantised weight is read. A word has the codes of one column, along the depth.
+struct PanelCoding {
+  const float* scales = nullptr;  // [blocks, width]; null for a panel of numbers.
+  Quantization kind = Quantization::kNf4;
+  int32_t block_bits = 0;  // The logarithm of a block's size.
+  int64_t first = 0;       // The place of the first code within its block.
+};
+
 // The right factor, cut into panels of `width` columns that are each read front to back.
 struct Panels {
   const Word* data = nullptr;
@@ -34,6 +42,9 @@ struct Panels {
   int64_t panel_stride = 0;
   // If not fp32, `data` is one panel of 16-bit numbers, which an fp32 product widens as it goes.
   Type type = Type::kFloat32;
+  PanelCoding coding = {};  // A product decodes one panel of the full width as it goes.
+
+  bool holds_words() const { return type == Type::kFloat32 && coding.scales == nullptr; }
 
   // `col` is a multiple of the width.
   Panels from(int64_t word, int64_t col) const {
@@ -61,6 +72,7 @@ struct Int8Rows {
   int64_t scales_stride = 0;
 
   Int8Rows row_range(int64_t first, int64_t /*count*/) const {
+    if (codes == nullptr) return {};
     return {codes + first * stride, stride, scales + first * scales_stride, scales_stride};
   }
   // `depth` is a multiple of kInt8Group.
@@ -74,6 +86,9 @@ struct Int8Factors {
   const Word* panel;    // Of the full width. A word has four codes along the depth.
   const float* scales;  // Of its columns.
   int64_t depth;        // Whole blocks, within one span.
+  // [groups, width], of a panel in 4 bits. Each of its words has four codes in its bytes' lower
+  // halves and the next four in their upper ones, and they count as 16 times their values.
+  const float* group_scales = nullptr;
 };
 
 // out = scale * (sum of products) + addend + bias, where the addend may be `out` itself.
@@ -118,6 +133,16 @@ struct ScoreBlock {
   int64_t window;    // Unless 0, a query sees this many tokens, itself among them.
 };
 
+// Room for something shaped like those scores, as a factor in bf16. It has the same stride.
+using PairedScores = Word*;
+
+// The backward pass's factors. Those by query pair neighbouring queries, and the last, keys.
+struct ScoreFactors {
+  PairedScores weights_by_query = nullptr;
+  PairedScores grads_by_query = nullptr;
+  PairedScores grads_by_key = nullptr;
+};
+
 // state = decay * state + the outer products of `writes`, and then each of `reads`. In both, an
 // entry without `by_row` ends the list.
 struct StateUpdate {
@@ -148,6 +173,7 @@ struct Simd {
   int64_t tile_rows;
   int64_t panel_width;
   Grain bf16_grain;
+  double int8_speedup;  // Of multiply_int8 over multiply, in the faster of bf16 and fp32.
 
   Grain grain(Type precision) const {
     return precision == Type::kBFloat16 ? bf16_grain : Grain{tile_rows, 1};
@@ -157,6 +183,9 @@ struct Simd {
   // padded with zeros to whole vectors.
   void (*to_words)(const Matrix& source, Type precision, Word* out, int64_t row_stride,
                    int64_t depth_stride);
+  // `words` is [rows, words of a depth in bf16], with contiguous columns. Writes that matrix with
+  // its rows as the depth, as a panel of the given width.
+  void (*transpose_pairs)(const Matrix& words, Word* out, int64_t width);
   void (*multiply)(std::span<const Factors> sum, Type precision, const Epilogue& epilogue,
                    const Rows& out, Upcoming upcoming);
   // out[i] += scale * (row i of `weights`) . x
@@ -166,6 +195,8 @@ struct Simd {
   void (*to_int8_rows)(const Matrix& rows, const Int8Rows& out);
   // The same for one span of a right factor's column, which is overwritten. Returns its scale.
   float (*to_int8_column)(float* x, int64_t depth, int8_t* codes);
+  // The same for one group in 4 bits, with a byte for each code.
+  float (*to_int4_column)(float* x, int64_t depth, int8_t* codes);
   // Into all of one panel's columns. The panels of `more` hold words.
   void (*multiply_int8)(std::span<const Int8Factors> sum, std::span<const Factors> more,
                         Type precision, const Epilogue& epilogue, const Rows& out,
@@ -175,8 +206,11 @@ struct Simd {
   float (*quantize)(Quantization kind, const float* x, int64_t size, uint8_t* codes);
   // The part of `source` that starts at (row, col) and has the shape of `out`.
   void (*expand)(const QuantizedMatrix& source, int64_t row, int64_t col, const Rows& out);
+  // From a panel of codes to one of words.
+  void (*decode_panel)(const Panels& coded, int64_t depth, Type precision, Word* out);
 
   NormStatistics (*norm)(const NormRow& row, float eps, float* out);
+  void (*normalize)(const NormRow& row, NormStatistics statistics, float* out);
   // Adds to weight_grad unless it is null.
   void (*norm_backward)(const NormRow& row, NormStatistics statistics, const float* out_grad,
                         float* x_grad, float* weight_grad);
@@ -196,12 +230,17 @@ struct Simd {
   // x = exp(x - max), where max is at least `least_max`.
   SoftmaxSummary (*exponentiate)(float* x, int64_t size, float least_max);
   // The next keys of a softmax: scores = exp(scale * (scores - maxes)), and 0 for hidden keys.
-  // Where a query's maximum rises, its sum and its column of `weighted` shrink to match.
+  // Where a query's maximum rises, its sum and its column of `weighted` shrink to match. Unless
+  // `by_key` is null, the results go there instead, with neighbouring keys in pairs.
   void (*attention_weights)(const ScoreBlock& block, float* maxes, float* sums,
-                            const Rows& weighted);
-  // scores = exp(scale * scores - log_sums); grads = scores * (grads - mean_grads).
+                            const Rows& weighted, PairedScores by_key);
+  // scores = exp(scale * scores - log_sums); grads = scores * (grads - mean_grads). If `factors`
+  // are given, the results go there instead.
   void (*attention_weights_backward)(const ScoreBlock& block, const float* log_sums,
-                                     const float* mean_grads, const Rows& grads);
+                                     const float* mean_grads, const Rows& grads,
+                                     const ScoreFactors& factors);
+  // out[i] = (row i of x, rounded to `precision`) . (row i of y)
+  void (*row_dots)(const Rows& x, Type precision, const Rows& y, float* out);
   // x = cap * tanh(x / cap). `slopes`, unless null, gets the derivatives.
   void (*soft_cap)(float* x, int64_t size, float cap, float* slopes);
 
@@ -211,6 +250,7 @@ struct Simd {
   void (*scale_each)(float* x, int64_t size, const float* factors);
   void (*scale)(float* x, int64_t size, float factor);
   void (*add)(const float* x, int64_t size, float* out);
+  void (*add_rows)(const Rows& x, const Rows& out);
   float (*dot)(const float* x, const float* y, int64_t size);
 
   void (*adamw)(const AdamWStep& step, int64_t size, const float* grad, float* weight, float* mean,

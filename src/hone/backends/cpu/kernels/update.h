@@ -14,4 +14,13 @@ double sum_of_squares(std::span<const float> values);
 void adamw(const AdamWStep& step, std::span<const float> grad, float* weight, float* mean,
            float* variance);
 
+// A moment in 8 bits: see ops/moment_levels.h.
+struct CodedMoment {
+  uint8_t* codes;
+  float* scales;
+};
+
+void coded_adamw(const AdamWStep& step, std::span<const float> grad, float* weight,
+                 CodedMoment mean, CodedMoment variance);
+
 }  // namespace hone::kernels::cpu

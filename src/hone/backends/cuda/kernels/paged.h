@@ -158,7 +158,7 @@ struct PagedAttention {
     for_packs<1>(block, head_size, [&](int i) {
       float sum = 0;
       for (int team = 0; team < teams; ++team) sum += sums[(i % N * teams + team) * packs + i / N];
-      out.store<1>(index, i, {total > 0 ? sum / total : 0});
+      out.store<1>(index, i, {total == 0 ? 0 : sum / total});
     });
     if (logs != nullptr && block.thread == 0) logs[index] = highest + logf(total);
   }
@@ -184,7 +184,7 @@ struct MergeSplits {
         for (int k = 0; k < N; ++k) sums[k] += weight * some[k];
         total += weight;
       }
-      for (float& sum : sums) sum = total > 0 ? sum / total : 0;
+      for (float& sum : sums) sum = total == 0 ? 0 : sum / total;
       out.store<N>(block.index, i, sums);
     });
   }

@@ -54,14 +54,16 @@ class HeadGradient {
       spare += packed_size(factor.rows, factor.cols, problem.precision);
       return panels;
     };
-    const Rows query = block.of(problem.inputs.query);
+    const Matrix query = block.of(problem.inputs.query);
     const Rows out_grad = block.of(all_out_grads);
-    query_ = packed(query.matrix());
-    query_by_feature_ = packed(query.matrix().transposed());
+    query_ = packed(query);
+    query_by_feature_ = packed(query.transposed());
     out_grad_ = packed(out_grad.matrix());
     out_grad_by_feature_ = packed(out_grad.matrix().transposed());
     std::copy_n(block.log_sums(), block.size(), log_sums_.begin());
-    find_mean_grads(out_grad);
+    // From the gradient as the products round it, so that the two cancel where one key has all
+    // weight.
+    simd().row_dots(out_grad, problem.precision, block.of(problem.out), mean_grads_.data());
     clear(query_grad_);
   }
 
@@ -79,60 +81,46 @@ class HeadGradient {
   void propagate(const Keys& part, bool adds) const {
     thread_local arena::Scratch<float> scratch;
     constexpr int64_t kScores = kKeyBlock * kQueryStride;
-    float* buffer =
-        scratch.reserve(3 * kScores + left_size(kKeyBlock, kQueryBlock, problem_.precision));
+    float* buffer = scratch.reserve(5 * kScores);
     const int64_t count = part.key_grad.rows;
     const Rows grads = block_.columns(buffer + kScores, count);
     const Rows slopes = block_.columns(buffer + 2 * kScores, count);
+    // The two by query share their rows. Those by key take the place of gradients that have been
+    // read.
+    ScoreFactors factors;
+    if (block_.writes_pairs()) factors = {slopes.data, slopes.data + kQueryBlock / 2, grads.data};
     const ScoreBlock weights =
         block_.scores(part.keys, query_by_feature_, count, part.distance, buffer, slopes.data);
     block_.multiply(part.values, out_grad_by_feature_, problem_.head_size, grads);
     block_.drop(part.span, grads);
-    simd().attention_weights_backward(weights, log_sums_.data(), mean_grads_.data(), grads);
+    simd().attention_weights_backward(weights, log_sums_.data(), mean_grads_.data(), grads,
+                                      factors);
     block_.drop(part.span, weights.scores);  // As the values met them.
     for (int64_t key = 0; problem_.soft_cap > 0 && key < count; ++key) {
       simd().scale_each(grads[key], grads.cols, slopes[key]);
     }
-    const auto sum_over_queries = [&](const Rows& left, const Panels& right, const Rows& out,
-                                      float scale) {
-      const Matrix own = left.matrix().col_range(0, block_.size());
-      block_.multiply(pack_left(own, problem_.precision, buffer + 3 * kScores), right, own.cols,
-                      out, {scale, adds ? out : Rows{}});
+    const auto sum_over_queries = [&](const Rows& values, PairedScores pairs, const Panels& right,
+                                      const Rows& out, float scale) {
+      const LeftWords left = pairs != nullptr
+                                 ? LeftWords{pairs, kQueryStride}
+                                 : pack_left(values.matrix().col_range(0, block_.size()),
+                                             problem_.precision, buffer + 3 * kScores);
+      block_.multiply(left, right, block_.size(), out, {scale, adds ? out : Rows{}});
     };
-    sum_over_queries(weights.scores, out_grad_, part.value_grad, 1);
-    sum_over_queries(grads, query_, part.key_grad, problem_.scale);
-    block_.add_product(part.keys_by_token, grads, query_grad_);
+    sum_over_queries(weights.scores, factors.weights_by_query, out_grad_, part.value_grad, 1);
+    sum_over_queries(grads, factors.grads_by_query, query_, part.key_grad, problem_.scale);
+    const Panels grads_by_key =
+        block_.by_key(grads, block_.writes_pairs() ? grads.data : buffer + 3 * kScores);
+    block_.multiply(part.keys_by_token, grads_by_key, count, query_grad_,
+                    {problem_.scale, query_grad_});
   }
 
-  void write(const Rows& all_query_grads) const {
-    for (int64_t row = 0; row < query_grad_.rows; ++row) {
-      simd().scale(query_grad_[row], query_grad_.cols, problem_.scale);
-    }
-    block_.write(query_grad_, all_query_grads);
-  }
+  void write(const Rows& all_query_grads) const { block_.write(query_grad_, all_query_grads); }
 
  private:
-  // From the gradient as the products round it, so that the two cancel where one key has all
-  // weight.
-  void find_mean_grads(const Rows& out_grad) {
-    const Rows out = block_.of(problem_.out);
-    const Type precision = problem_.precision;
-    thread_local arena::Scratch<Word> scratch;
-    const LeftWords rounded = pack_left(out_grad.matrix(), precision,
-                                        scratch.reserve(left_size(out.rows, out.cols, precision)));
-    for (int64_t row = 0; row < out.rows; ++row) {
-      const Word* words = rounded.data + row * rounded.row_stride;
-      if (precision == Type::kBFloat16) {
-        simd().add_dots({words, precision, 1, out.cols, out.cols}, out[row], 1, &mean_grads_[row]);
-      } else {
-        mean_grads_[row] = simd().dot(out[row], words, out.cols);
-      }
-    }
-  }
-
   const Attention& problem_;
   QueryBlock block_;
-  Rows query_grad_;  // Transposed, and not scaled yet.
+  Rows query_grad_;  // Transposed.
   Panels query_;
   Panels query_by_feature_;
   Panels out_grad_;
@@ -141,38 +129,50 @@ class HeadGradient {
   std::array<float, kQueryBlock> mean_grads_{};
 };
 
+// The segments of each, with its root first.
+std::vector<std::vector<int64_t>> segments_by_tree(std::span<const data::Segment> segments) {
+  std::vector<std::vector<int64_t>> trees;
+  std::vector<size_t> tree_of;
+  for (const data::Segment& segment : segments) {
+    const bool is_root = segment.parent == data::Segment::kNoParent;
+    if (is_root) trees.emplace_back();
+    tree_of.push_back(is_root ? trees.size() - 1 : tree_of[segment.parent]);
+    trees[tree_of.back()].push_back(std::ssize(tree_of) - 1);
+  }
+  return trees;
+}
+
 // For the queries' gradients. A query's scores' gradients add up to zero, so what its keys have in
 // common adds nothing. In 16 bits they do not quite, and Pythia's keys have so much in common that
 // the rest would drown. So each tree of segments loses the mean of its root's keys.
 PackedHeads centred_keys(const Attention& problem) {
-  const Rows& keys = problem.inputs.key;
+  const Matrix& keys = problem.inputs.key;
   if (problem.precision == Type::kFloat32 || problem.soft_cap > 0 || problem.has_sinks)
     return {problem, keys, PackedHeads::Depth::kTokens};
-  const int64_t count = std::ssize(problem.segments);
-  const auto buffer = arena::buffer<float>(keys.rows * keys.cols);
-  const Rows centred{buffer.get(), keys.rows, keys.cols, keys.cols};
-  const int64_t heads = keys.cols / problem.head_size;
-  parallel_tasks(count * heads, [&](int64_t task) {
-    const data::Segment& own = problem.segments[task / heads];
-    const data::Segment* root = &own;
-    while (root->parent != data::Segment::kNoParent) root = &problem.segments[root->parent];
-    const int64_t size = problem.head_size;
-    const int64_t first = task % heads * size;
-    std::vector<float> shift(size);
-    for (int64_t row = root->begin; row < root->end(); ++row)
-      simd().add(keys[row] + first, size, shift.data());
-    simd().scale(shift.data(), size, -1.F / std::max(root->length, 1));
-    for (int64_t row = own.begin; row < own.end(); ++row) {
-      std::copy_n(keys[row] + first, size, centred[row] + first);
-      simd().add(shift.data(), size, centred[row] + first);
+  const int64_t stride = left_stride(keys.cols, Type::kFloat32);
+  const auto buffer = arena::buffer<float>(keys.rows * stride);
+  const Rows centred{buffer.get(), keys.rows, keys.cols, stride};
+  const std::vector<std::vector<int64_t>> trees = segments_by_tree(problem.segments);
+  parallel_tasks(std::ssize(trees), [&](int64_t tree) {
+    std::vector<float> shift(keys.cols);
+    const Rows shifts{shift.data(), 0, keys.cols, 0};
+    for (const int64_t index : trees[tree]) {
+      const data::Segment& segment = problem.segments[index];
+      const Rows own = centred.row_range(segment.begin, segment.length);
+      simd().to_words(keys.row_range(segment.begin, own.rows), Type::kFloat32, own.data, stride, 1);
+      if (index == trees[tree].front()) {
+        simd().add_rows(own, shifts);
+        simd().scale(shift.data(), keys.cols, -1.F / std::max(segment.length, 1));
+      }
+      simd().add_rows(shifts.row_range(0, own.rows), own);
     }
   });
-  return {problem, centred, PackedHeads::Depth::kTokens};
+  return {problem, centred.matrix(), PackedHeads::Depth::kTokens};
 }
 
 class Backward {
  public:
-  Backward(const Attention& problem, const Rows& out_grad, const QueryKeyValue& grads)
+  Backward(const Attention& problem, const Rows& out_grad, const QueryKeyValue<Rows>& grads)
       : problem_(problem),
         out_grad_(out_grad),
         grads_(grads),
@@ -204,14 +204,14 @@ class Backward {
 
  private:
   std::vector<std::vector<Span>> spans_by_tree() const {
+    const std::vector<Span> all = query_spans(problem_);
     std::vector<std::vector<Span>> trees;
-    std::vector<size_t> tree_of;
-    for (const data::Segment& segment : problem_.segments) {
-      const bool is_root = segment.parent == data::Segment::kNoParent;
-      tree_of.push_back(is_root ? trees.size() : tree_of[segment.parent]);
-      if (is_root) trees.emplace_back();
+    for (const std::vector<int64_t>& tree : segments_by_tree(problem_.segments)) {
+      std::vector<Span>& spans = trees.emplace_back();
+      for (const int64_t segment : tree)
+        std::ranges::copy(std::ranges::equal_range(all, segment, {}, &Span::segment),
+                          std::back_inserter(spans));
     }
-    for (const Span& span : query_spans(problem_)) trees[tree_of[span.segment]].push_back(span);
     return trees;
   }
 
@@ -260,10 +260,11 @@ class Backward {
       for (size_t i = 0; i < heads.size(); ++i) heads[i].propagate(part, i > 0);
       const int64_t first = problem_.segments[span.segment].begin + span.offset;
       before.wait_for(first + span.count);
-      for (int64_t row = 0; row < span.count; ++row) {
-        simd().add(part.key_grad[row], features, grads_.key[first + row] + head * features);
-        simd().add(part.value_grad[row], features, grads_.value[first + row] + head * features);
-      }
+      const auto own = [&](const Rows& all) {
+        return all.row_range(first, span.count).col_range(head * features, features);
+      };
+      simd().add_rows(part.key_grad, own(grads_.key));
+      simd().add_rows(part.value_grad, own(grads_.value));
       added.pass(first + span.count);
     });
     for (const HeadGradient& gradient : heads) gradient.write(grads_.query);
@@ -271,7 +272,7 @@ class Backward {
 
   const Attention& problem_;
   Rows out_grad_;
-  QueryKeyValue grads_;
+  QueryKeyValue<Rows> grads_;
   PackedHeads keys_;
   PackedHeads keys_by_token_;
   PackedHeads values_;
@@ -280,7 +281,7 @@ class Backward {
 }  // namespace
 
 void attention_backward(const Attention& problem, const Rows& out_grad,
-                        const QueryKeyValue& grads) {
+                        const QueryKeyValue<Rows>& grads) {
   const profile::Zone zone("attention, backward");
   count_products(problem, 5);
   Backward(problem, out_grad, grads).run();

@@ -40,12 +40,11 @@ void clear(const Rows& rows) {
   for (int64_t row = 0; row < rows.rows; ++row) std::fill_n(rows[row], rows.cols, 0.F);
 }
 
-PackedHeads::PackedHeads(const Attention& problem, const Rows& source, Depth depth)
+PackedHeads::PackedHeads(const Attention& problem, const Matrix& source, Depth depth)
     : heads_(source.cols / problem.head_size), depth_(depth), precision_(problem.precision) {
   const auto oriented = [&](int64_t row, int64_t count, int64_t head) {
-    const Matrix part = source.matrix()
-                            .row_range(row, count)
-                            .col_range(head * problem.head_size, problem.head_size);
+    const Matrix part =
+        source.row_range(row, count).col_range(head * problem.head_size, problem.head_size);
     return depth == Depth::kFeatures ? part : part.transposed();
   };
   int64_t size = 0;
@@ -108,14 +107,14 @@ void QueryBlock::multiply(const LeftWords& left, const Panels& right, int64_t de
   simd().multiply({&factors, 1}, problem_.precision, epilogue, out, {});
 }
 
-void QueryBlock::add_product(const LeftWords& left, const Rows& right, const Rows& sums) const {
-  Panels panels{right.data, right.stride, simd().panel_width};
-  if (problem_.precision != Type::kFloat32) {
-    thread_local arena::Scratch<Word> scratch;
-    panels = pack_right(right.matrix(), problem_.precision,
-                        scratch.reserve(packed_size(kKeyBlock, kQueryBlock, problem_.precision)));
-  }
-  multiply(left, panels, right.rows, sums, {1, sums});
+Panels QueryBlock::by_key(const Rows& values, PairedScores pairs) const {
+  const Type precision = problem_.precision;
+  if (precision == Type::kFloat32) return {values.data, values.stride, simd().panel_width};
+  if (!writes_pairs())
+    simd().to_words(values.matrix().transposed(), precision, pairs, 1, values.stride);
+  std::fill(pairs + words_for(values.rows, precision) * values.stride,
+            pairs + padded_words(values.rows, precision) * values.stride, 0.F);
+  return {pairs, values.stride, simd().panel_width};
 }
 
 void QueryBlock::write(const Rows& sums, const Rows& all) const {

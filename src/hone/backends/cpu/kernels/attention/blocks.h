@@ -38,7 +38,7 @@ class PackedHeads {
  public:
   enum class Depth { kFeatures, kTokens };
 
-  PackedHeads(const Attention& problem, const Rows& source, Depth depth);
+  PackedHeads(const Attention& problem, const Matrix& source, Depth depth);
 
   LeftWords at(const Span& keys, int64_t head) const;
 
@@ -69,7 +69,8 @@ class QueryBlock {
   }
 
   // This block's part of something shaped like the queries.
-  Rows of(const Rows& all) const {
+  template <class View>
+  View of(const View& all) const {
     return all.row_range(first_row(), size())
         .col_range(head_ * problem_.head_size, problem_.head_size);
   }
@@ -96,8 +97,13 @@ class QueryBlock {
 
   void multiply(const LeftWords& left, const Panels& right, int64_t depth, const Rows& out,
                 const Epilogue& epilogue = {}) const;
-  // sums += left * right, where `right` and `sums` came from columns().
-  void add_product(const LeftWords& left, const Rows& right, const Rows& sums) const;
+  // Whether the softmax can write its results as factors, since nothing changes them after it.
+  bool writes_pairs() const {
+    return problem_.precision == Type::kBFloat16 && problem_.dropout == 0 && problem_.soft_cap == 0;
+  }
+  // `values`, which came from columns(), as a right factor. With writes_pairs(), `pairs` has it
+  // already; otherwise it may be put there.
+  Panels by_key(const Rows& values, PairedScores pairs) const;
   // Transposes `sums` into this block's part of `all`.
   void write(const Rows& sums, const Rows& all) const;
 

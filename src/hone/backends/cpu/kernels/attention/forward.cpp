@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "hone/backends/cpu/kernels/attention/blocks.h"
 #include "hone/backends/cpu/kernels/threads.h"
@@ -14,22 +15,27 @@ void attend(const Attention& problem, const QueryBlock& block, const PackedHeads
             const PackedHeads& values) {
   thread_local arena::Scratch<float> scratch;
   const int64_t features = problem.head_size;
-  float* buffer = scratch.reserve((kKeyBlock + features) * kQueryStride +
+  constexpr int64_t kScores = kKeyBlock * kQueryStride;
+  float* buffer = scratch.reserve(2 * kScores + features * kQueryStride +
                                   packed_size(features, kQueryBlock, problem.precision));
-  const Rows weighted = block.columns(buffer + kKeyBlock * kQueryStride, features);
-  const Panels queries = pack_right(block.of(problem.inputs.query).matrix().transposed(),
-                                    problem.precision, weighted[features]);
+  // A pair takes the place of scores that have been read, which keeps all in the first-level cache.
+  const PairedScores pairs = block.writes_pairs() ? buffer : buffer + kScores;
+  const Rows weighted = block.columns(buffer + 2 * kScores, features);
+  const Panels queries = pack_right(block.of(problem.inputs.query).transposed(), problem.precision,
+                                    weighted[features]);
   std::array<float, kQueryBlock> maxes{};
   std::array<float, kQueryBlock> sums{};
   maxes.fill(std::numeric_limits<float>::lowest());
-  clear(weighted);
+  Rows so_far;
   float scale = 1;
   block.for_key_blocks([&](const Span& span, int64_t distance) {
     const ScoreBlock part = block.scores(keys.at(span, block.key_head()), queries, span.count,
                                          distance, buffer, nullptr);
-    simd().attention_weights(part, maxes.data(), sums.data(), weighted);
+    simd().attention_weights(part, maxes.data(), sums.data(), so_far,
+                             block.writes_pairs() ? pairs : nullptr);
     block.drop(span, part.scores);
-    block.add_product(values.at(span, block.key_head()), part.scores, weighted);
+    block.multiply(values.at(span, block.key_head()), block.by_key(part.scores, pairs), span.count,
+                   weighted, {1, std::exchange(so_far, weighted)});
     scale = part.scale;
   });
   for (int64_t query = 0; query < block.size(); ++query) {

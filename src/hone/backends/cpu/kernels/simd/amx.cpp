@@ -1,4 +1,4 @@
-// The avx512_bf16 loops, with their bf16 products on Intel's tile registers. Highway has no tiles,
+// The avx512_bf16 loops, with their products on Intel's tile registers. Highway has no tiles,
 // and oneDNN's products can neither sum several terms nor fetch the next panel while they compute.
 
 #include <cpuid.h>
@@ -12,7 +12,9 @@
 #include "hone/backends/cpu/kernels/simd/tables.h"
 #include "hone/base/os/calls.h"
 
-#define HONE_AMX [[gnu::target("avx512f,amx-tile,amx-bf16")]]
+#define HONE_AMX [[gnu::target("avx512f,amx-tile,amx-bf16,amx-int8")]]
+
+#include "hone/backends/cpu/kernels/simd/amx_int8.h"
 
 namespace hone::kernels::cpu {
 
@@ -95,7 +97,7 @@ class TileProduct {
     for (const Factors& factors : sum) steps += ceil_div(factors.words, kSide);
     steps = std::max<int64_t>(steps, 1);
     rows_per_step_ = ceil_div(kBlock, steps);
-    lines_per_step_ = ceil_div(upcoming.runs * ceil_div(upcoming.run_bytes, Prefetcher::kLine),
+    lines_per_step_ = ceil_div(next_panel_.lines(),
                                steps * ceil_div(out.rows, kBlock) * ceil_div(out.cols, kBlock));
     // Products this shallow are attention's, whose results are in cache.
     is_shallow_ = steps <= 4;
@@ -135,7 +137,7 @@ class TileProduct {
       for (int64_t word = 0; word < words; word += kSide) {
         step<kTall, kWide>(left + word * rows.depth_stride, rows.row_stride,
                            right + word * panels.width, panels.width);
-        for (int64_t line = 0; line < lines_per_step_; ++line) next_panel_.next_line();
+        next_panel_.next_lines(lines_per_step_);
         for (int64_t line = 0; !is_shallow_ && line < 2 * rows_per_step_; ++line) {
           results.next_line();
         }
@@ -197,14 +199,21 @@ void multiply_on_tiles(std::span<const Factors> sum, Type precision, const Epilo
   TileProduct(sum, epilogue, out, upcoming).run();
 }
 
+void multiply_int8_on_tiles(std::span<const Int8Factors> sum, std::span<const Factors> more,
+                            Type precision, const Epilogue& epilogue, const Rows& out,
+                            Upcoming upcoming) {
+  shape_tiles();
+  multiply_int8_with(sum_on_tiles, sum, more, precision, epilogue, out, upcoming);
+}
+
 }  // namespace
 
 bool may_use_amx() {
-  constexpr unsigned kTilesAndBf16 = 1U << 24 | 1U << 22;
+  constexpr unsigned kWanted = 1U << 25 | 1U << 24 | 1U << 22;  // int8, tiles and bf16
   unsigned unused = 0;
   unsigned features = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-         (features & kTilesAndBf16) == kTilesAndBf16 && os::request_amx_tiles();
+         (features & kWanted) == kWanted && os::request_amx_tiles();
 }
 
 const Simd& simd_amx_bf16() {
@@ -213,6 +222,8 @@ const Simd& simd_amx_bf16() {
     loops.name = "amx_bf16";
     loops.bf16_grain = {kBlock, kSide};
     loops.multiply = multiply_on_tiles;
+    loops.multiply_int8 = multiply_int8_on_tiles;
+    loops.int8_speedup = 1;  // Not measured. Scaling a group takes as long as summing it.
     return loops;
   }();
   return table;

@@ -3,8 +3,10 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
-#include "hone/backends/cpu/kernels/simd/vector.h"
+#include "hone/backends/cpu/kernels/simd/prefetch.h"
+#include "hone/backends/cpu/kernels/simd/words.h"
 
 // Between numbers and the codes of quantised weights.
 HWY_BEFORE_NAMESPACE();
@@ -44,6 +46,20 @@ inline float quantize(Quantization kind, const float* x, int64_t size, uint8_t* 
   return is_nf4 ? largest : largest / 127;
 }
 
+// Of the code in each lane's lowest four bits.
+HWY_INLINE Vec nf4_level(hn::Vec<decltype(kBits)> bits) {
+  const auto codes = hn::And(bits, hn::Set(kBits, 15));
+  if constexpr (kLanes < 8) {
+    return hn::GatherIndex(kFloats, kNf4Levels.data(), hn::BitCast(kInts, codes));
+  } else if constexpr (kLanes == 16) {
+    return hn::TableLookupLanes(load(kNf4Levels.data()), hn::IndicesFromVec(kFloats, codes));
+  } else {
+    return hn::TwoTablesLookupLanes(kFloats, load(kNf4Levels.data()),
+                                    load(kNf4Levels.data() + kLanes % 16),
+                                    hn::IndicesFromVec(kFloats, codes));
+  }
+}
+
 HWY_INLINE Vec nf4_levels(const uint8_t* codes) {
   if constexpr (kLanes < 8) {
     std::array<float, kLanes> levels;
@@ -61,11 +77,7 @@ HWY_INLINE Vec nf4_levels(const uint8_t* codes) {
     if constexpr (kLanes == 16) {
       spread = hn::ConcatUpperLower(kBits, hn::Set(kBits, words[1]), spread);
     }
-    const auto index = hn::IndicesFromVec(
-        kFloats, hn::And(hn::Shr(spread, hn::LoadU(kBits, kShifts.data())), hn::Set(kBits, 15)));
-    if constexpr (kLanes == 16) return hn::TableLookupLanes(load(kNf4Levels.data()), index);
-    return hn::TwoTablesLookupLanes(kFloats, load(kNf4Levels.data()),
-                                    load(kNf4Levels.data() + kLanes % 16), index);
+    return nf4_level(hn::Shr(spread, hn::LoadU(kBits, kShifts.data())));
   }
 }
 
@@ -93,6 +105,67 @@ inline void expand(const QuantizedMatrix& source, int64_t row, int64_t col, cons
     }
     for (; i < cols; ++i) values[i] = matrix.value(first + i);
   }
+}
+
+// Of the code at `place` in each lane's word.
+template <Quantization kKind>
+HWY_INLINE Vec level_in_word(Vec word, int place) {
+  if constexpr (kKind == Quantization::kNf4) {
+    return nf4_level(hn::ShiftRightSame(hn::BitCast(kBits, word), 4 * (place ^ 1)));
+  } else {
+    const auto highest = hn::ShiftLeftSame(hn::BitCast(kInts, word), 24 - 8 * place);
+    return hn::ConvertTo(kFloats, hn::ShiftRight<24>(highest));
+  }
+}
+
+template <Type kPrecision, Quantization kKind, class Visit>
+HWY_INLINE void for_words_of_kind(Panels panel, int64_t words, Prefetcher& prefetcher,
+                                  const Visit& visit) {
+  constexpr int kCodes = kKind == Quantization::kNf4 ? 8 : 4;  // In a word.
+  const int64_t end = panel.coding.first + words * numbers_per_word(kPrecision);
+  for (int64_t at = panel.coding.first; at < end; at += kCodes, panel.data += kPanelWidth) {
+    const float* scales = panel.coding.scales + (at >> panel.coding.block_bits) * kPanelWidth;
+    // A row of codes, and more for the lines that two columns share.
+    prefetcher.next_lines(ceil_div(5 * kPanelWidth, Prefetcher::kLine));
+#pragma GCC unroll 8
+    for (int place = 0; place < kCodes; place += numbers_per_word(kPrecision)) {
+      std::array<Vec, kTileVectors> row;
+#pragma GCC unroll 4
+      for (int v = 0; v < kTileVectors; ++v) {
+        const auto value = [&](int code) HWY_ATTR {
+          return hn::Mul(level_in_word<kKind>(load(panel.data + v * kLanes), code),
+                         load(scales + v * kLanes));
+        };
+        if constexpr (kPrecision == Type::kBFloat16) {
+          row[v] = paired<float>(value(place), value(place + 1));
+        } else {
+          row[v] = rounded<kPrecision>(value(place));
+        }
+      }
+      visit(row);
+    }
+  }
+}
+
+// Calls visit() with each of a coded panel's first rows of words.
+template <Type kPrecision, class Visit>
+HWY_INLINE void for_decoded_words(const Panels& panel, int64_t words, Prefetcher& prefetcher,
+                                  const Visit& visit) {
+  panel.coding.kind == Quantization::kNf4
+      ? for_words_of_kind<kPrecision, Quantization::kNf4>(panel, words, prefetcher, visit)
+      : for_words_of_kind<kPrecision, Quantization::kInt8>(panel, words, prefetcher, visit);
+}
+
+inline HWY_FLATTEN void decode_panel(const Panels& coded, int64_t depth, Type precision,
+                                     Word* out) {
+  Prefetcher none;
+  const auto keep = [&](const std::array<Vec, kTileVectors>& row) HWY_ATTR {
+    for (const Vec& words : row) store(words, std::exchange(out, out + kLanes));
+  };
+  const int64_t words = words_for(depth, precision);
+  if (precision == Type::kFloat32) for_decoded_words<Type::kFloat32>(coded, words, none, keep);
+  if (precision == Type::kBFloat16) for_decoded_words<Type::kBFloat16>(coded, words, none, keep);
+  if (precision == Type::kFloat16) for_decoded_words<Type::kFloat16>(coded, words, none, keep);
 }
 
 }  // namespace hone::kernels::cpu::HWY_NAMESPACE

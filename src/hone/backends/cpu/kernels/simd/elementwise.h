@@ -25,6 +25,13 @@ inline void add(const float* x, int64_t size, float* out) {
   });
 }
 
+inline void add_rows(const Rows& x, const Rows& out) {
+  const Rows from = x;  // Copies, which the stores cannot alias.
+  const Rows to = out;
+  for (int64_t row = 0; row < from.rows; ++row)
+    add(from.data + row * from.stride, from.cols, to.data + row * to.stride);
+}
+
 inline void rotate(const float* x, const float* cos, const float* sin, float sign, int64_t heads,
                    int64_t half, float* out) {
   for (int64_t head = 0; head < heads; ++head, x += 2 * half, out += 2 * half) {

@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "hone/backends/cpu/kernels/simd/vector.h"
+#include "hone/backends/cpu/kernels/simd/reductions.h"
 
 // Turns and rounds the factors of products in 8 bits. All instruction sets do the same additions in
 // the same order, and so give the same codes.
@@ -34,7 +34,7 @@ HWY_INLINE Vec butterfly_within(Vec x) {
 HWY_INLINE void turn_block(const float* x, int64_t count, float* out, Integers& highest) {
   alignas(64) static constexpr auto kSigns = [] {
     std::array<float, kInt8Block> signs{};
-    for (int i = 0; i < kInt8Block; ++i) signs[i] = (ops::kInt8Signs >> i & 1) != 0 ? -1 : 1;
+    for (int i = 0; i < kInt8Block; ++i) signs[i] = ops::int8_sign(i);
     return signs;
   }();
   std::array<Vec, kBlockVectors> block;
@@ -113,6 +113,21 @@ float to_int8_column(float* x, int64_t depth, int8_t* codes) {
   const float range = turn(x, depth, x);
   round_turned(x, depth, range, kOffset, codes);
   return range / 127 / kInt8Block;
+}
+
+template <int32_t kOffset>
+float to_int4_column(float* x, int64_t depth, int8_t* codes) {
+  const hn::Rebind<int8_t, Floats> bytes;
+  const int64_t padded = round_up(depth, kInt8Block);
+  const float range = turn(x, depth, x);
+  const float scale = (max_of(x, padded, 0) >= range ? range : -range) / ops::kInt4Extreme;
+  for (int64_t i = 0; i < padded; i += kLanes) {
+    const Integers nearest = hn::NearestInt(hn::Mul(load(x + i), broadcast(1 / scale)));
+    const Integers code = hn::Min(nearest, hn::Set(kIntegers, -ops::kInt4Extreme - 1));
+    const auto shift = hn::Set(bytes, static_cast<int8_t>(kOffset));
+    hn::StoreU(hn::Add(hn::DemoteTo(bytes, hn::ShiftLeft<4>(code)), shift), bytes, codes + i);
+  }
+  return scale;
 }
 
 }  // namespace hone::kernels::cpu::HWY_NAMESPACE

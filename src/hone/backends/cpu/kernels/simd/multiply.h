@@ -3,34 +3,47 @@
 #include <array>
 #include <span>
 
+#include "hone/backends/cpu/kernels/simd/codes.h"
 #include "hone/backends/cpu/kernels/simd/prefetch.h"
-#include "hone/backends/cpu/kernels/simd/words.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace hone::kernels::cpu::HWY_NAMESPACE {
-
-// A tile of results stays in registers, beside one row of the panel and one broadcast value:
-// 24 + 4 + 1 of 32 registers, or 12 + 2 + 1 of 16. Four AVX-512 vectors are also one head of 64.
-constexpr int kTileRows = 6;
-constexpr int kTileVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_EMU128 ? 2 : 4;
-constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
 // Depth steps between prefetches from memory: some 50 cycles, which leaves the fill buffers to
 // the panel's own stream from the second-level cache.
 constexpr int kStepsPerPrefetch = 4;
 
+#ifdef HONE_ARM_BF16
+constexpr bool kHasBf16 = true;
+
+HWY_INLINE Vec add_pair_products(Vec a, Vec b, Vec sum) {
+  asm(".arch_extension bf16\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+  return sum;
+}
+#else
+constexpr bool kHasBf16 = HWY_NATIVE_DOT_BF16;
+
+HWY_INLINE Vec add_pair_products(Vec a, Vec b, Vec sum) {
+  Vec unused = hn::Zero(kFloats);  // Only emulations of the instruction need a second sum.
+  return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(kBFloats, a), hn::BitCast(kBFloats, b),
+                                       sum, unused);
+}
+#endif
+
 template <int kRows, int kVectors, bool kPairs>
 struct Tile {
+  using PanelRow = std::array<Vec, kVectors>;
+
   std::array<std::array<Vec, kVectors>, kRows> sums;
 
   // The outer product of one column of the left factor and one row of the panel.
-  template <class T, class Part, class Accumulate>
-  HWY_INLINE void outer(const Word* left, int64_t row_stride, const T* right, Part part,
+  template <class Part, class Accumulate>
+  HWY_INLINE void outer(const Word* left, int64_t row_stride, const PanelRow& right, Part part,
                         Accumulate accumulate) {
-    std::array<Vec, kVectors> row;
+    PanelRow row;
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) row[v] = part(load(right + v * kLanes));
-#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) row[v] = part(right[v]);
+#pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) {
       const Vec value = part(broadcast(left[r * row_stride]));
 #pragma GCC unroll 8
@@ -40,16 +53,20 @@ struct Tile {
 
   template <class T>
   HWY_INLINE void step(const Word* left, int64_t row_stride, const T* right) {
+    PanelRow row;
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) row[v] = load(right + v * kLanes);
+    step(left, row_stride, row);
+  }
+
+  HWY_INLINE void step(const Word* left, int64_t row_stride, const PanelRow& right) {
     const auto whole = [](Vec word) HWY_ATTR { return word; };
     const auto multiply_add = [](Vec a, Vec b, Vec sum) HWY_ATTR { return hn::MulAdd(a, b, sum); };
     if constexpr (!kPairs) {
       outer(left, row_stride, right, whole, multiply_add);
-    } else if constexpr (HWY_NATIVE_DOT_BF16) {
-      outer(left, row_stride, right, whole, [](Vec a, Vec b, Vec sum) HWY_ATTR {
-        Vec unused = hn::Zero(kFloats);  // Only emulations of the instruction need a second sum.
-        return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(kBFloats, a),
-                                             hn::BitCast(kBFloats, b), sum, unused);
-      });
+    } else if constexpr (kHasBf16) {
+      outer(left, row_stride, right, whole,
+            [](Vec a, Vec b, Vec sum) HWY_ATTR { return add_pair_products(a, b, sum); });
     } else {
       const auto odd = [](Vec word) HWY_ATTR {
         return hn::PromoteOddTo(kFloats, hn::BitCast(kBFloats, word));
@@ -81,7 +98,7 @@ struct Tile {
     const Vec scale = broadcast(epilogue.scale);
     const float* addend = kAdds ? epilogue.addend[row] + col : nullptr;
     float* result = out[row] + col;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r, result += out.stride) {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
@@ -109,7 +126,7 @@ struct TiledProduct {
 template <int kRows, int kVectors, bool kPairs>
 HWY_NOINLINE void multiply_tile(TiledProduct& product, int64_t row, int64_t col) {
   Tile<kRows, kVectors, kPairs> tile;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (auto& sums : tile.sums) {
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = hn::Zero(kFloats);
@@ -176,6 +193,37 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(TiledProduct& product, int64_t row) {
   tile.finish(product.epilogue, product.out, row, 0);
 }
 
+// The same sums again, with a quantised weight's panel decoded in registers.
+template <int kRows, bool kPairs>
+HWY_NOINLINE HWY_FLATTEN void decoding_tile(TiledProduct& product, int64_t row) {
+  Tile<kRows, kTileVectors, kPairs> tile;
+  for (auto& sums : tile.sums) sums.fill(hn::Zero(kFloats));
+  Prefetcher next_panel = product.prefetcher;
+  for (const auto& [words, right, depth] : product.sum) {
+    const Word* left = words.data + row * words.row_stride;
+    const auto step = [&, rows = words](const auto& panel_row) HWY_ATTR {
+      tile.step(left, rows.row_stride, panel_row);
+      left += rows.depth_stride;
+    };
+    if (right.coding.scales != nullptr) {
+      for_decoded_words<kPairs ? Type::kBFloat16 : Type::kFloat32>(right, depth, next_panel, step);
+      continue;
+    }
+    with_elements({right.data, right.type}, [&](const auto* values) HWY_ATTR {
+      for (int64_t word = 0; word < depth; ++word) step(values + word * right.width);
+    });
+  }
+  product.prefetcher = next_panel;
+  tile.finish(product.epilogue, product.out, row, 0);
+}
+
+// More rows would leave no registers for the codes and their scales.
+template <bool kPairs, int kRows = 4>
+HWY_INLINE void decoding_tiles(TiledProduct& product, int64_t row = 0) {
+  for (; row + kRows <= product.out.rows; row += kRows) decoding_tile<kRows, kPairs>(product, row);
+  if constexpr (kRows > 1) decoding_tiles<kPairs, kRows / 2>(product, row);
+}
+
 enum class Loop : uint8_t { kWords, kPairs, kStream };
 
 // Picks the tile that fits `rows` and what is left of the columns.
@@ -201,7 +249,13 @@ HWY_INLINE void all_tiles(TiledProduct& product) {
   // With fewer rows, a tile waits for its own sums, so the last two share theirs evenly.
   constexpr int64_t kFewestRows = 4;
   for (int64_t col = 0; col < product.out.cols; col += kPanelWidth) {
-    for (int64_t row = 0; row < product.out.rows;) {
+    int64_t row = 0;
+    // So does a tile that is one vector wide, as a LoRA matrix may be, unless it is twice as tall.
+    for (constexpr int kTall = 2 * kTileRows;
+         kLoop != Loop::kStream && product.out.cols <= kLanes && row + kTall <= product.out.rows;
+         row += kTall)
+      multiply_tile<kTall, 1, kLoop == Loop::kPairs>(product, row, 0);
+    while (row < product.out.rows) {
       const int64_t rest = product.out.rows - row;
       const bool halves = rest > kTileRows && rest < kTileRows + kFewestRows;
       const int64_t rows = halves ? rest / 2 : HWY_MIN(rest, kTileRows);
@@ -214,14 +268,20 @@ HWY_INLINE void all_tiles(TiledProduct& product) {
 inline void multiply(std::span<const Factors> sum, Type precision, const Epilogue& epilogue,
                      const Rows& out, Upcoming upcoming) {
   TiledProduct product{sum, epilogue, out, {upcoming}};
+  const bool in_pairs = precision == Type::kBFloat16;
+  bool widens = false;
+  bool decodes = false;
   for (const Factors& factors : sum) {
-    if (factors.right.type != Type::kFloat32) {
-      all_tiles<Loop::kStream>(product);
-      return;
-    }
+    widens |= factors.right.type != Type::kFloat32;
+    decodes |= factors.right.coding.scales != nullptr;
   }
-  precision == Type::kBFloat16 ? all_tiles<Loop::kPairs>(product)
-                               : all_tiles<Loop::kWords>(product);
+  if (decodes) {
+    in_pairs ? decoding_tiles<true>(product) : decoding_tiles<false>(product);
+  } else if (widens) {
+    all_tiles<Loop::kStream>(product);
+  } else {
+    in_pairs ? all_tiles<Loop::kPairs>(product) : all_tiles<Loop::kWords>(product);
+  }
 }
 
 template <int kRows, class T>

@@ -20,6 +20,11 @@ struct Prefetcher {
     upcoming.run += upcoming.run_stride;
     --upcoming.runs;
   }
+
+  [[gnu::always_inline]] void next_lines(int64_t count) {
+    for (; count > 0; --count) next_line();
+  }
+  int64_t lines() const { return upcoming.runs * ceil_div(upcoming.run_bytes, kLine); }
 };
 
 }  // namespace hone::kernels::cpu

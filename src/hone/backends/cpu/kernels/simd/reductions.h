@@ -55,6 +55,15 @@ HWY_INLINE Vec normalised(const float* x, NormStatistics statistics, int64_t cou
   return first_lanes(hn::Mul(centred, broadcast(statistics.inverse_deviation)), count);
 }
 
+inline void normalize(const NormRow& row, NormStatistics statistics, float* out) {
+  const auto [x, weight, bias, size, kind] = row;
+  for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    const Vec shift = bias != nullptr ? load(bias + i, count) : hn::Zero(kFloats);
+    store(hn::MulAdd(normalised(x + i, statistics, count), load(weight + i, count), shift), out + i,
+          count);
+  });
+}
+
 inline NormStatistics norm(const NormRow& row, float eps, float* out) {
   const auto [x, weight, bias, size, kind] = row;
   NormStatistics statistics{0, 1};
@@ -67,11 +76,7 @@ inline NormStatistics norm(const NormRow& row, float eps, float* out) {
     return hn::Mul(centred, centred);
   });
   statistics.inverse_deviation = 1 / __builtin_sqrtf(squares / size + eps);
-  for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
-    const Vec shift = bias != nullptr ? load(bias + i, count) : hn::Zero(kFloats);
-    store(hn::MulAdd(normalised(x + i, statistics, count), load(weight + i, count), shift), out + i,
-          count);
-  });
+  normalize(row, statistics, out);
   return statistics;
 }
 
@@ -89,10 +94,11 @@ inline void norm_backward(const NormRow& row, NormStatistics statistics, const f
   for_vectors(size, [&](int64_t i, int64_t count) HWY_ATTR {
     const Vec unit = normalised(x + i, statistics, count);
     const Vec grad = hn::NegMulAdd(unit, projection, hn::Sub(weighted(i, count), mean));
+    if (weight_grad != nullptr) {
+      store(hn::MulAdd(load(out_grad + i, count), unit, load(weight_grad + i, count)),
+            weight_grad + i, count);
+    }
     store(hn::Mul(grad, broadcast(statistics.inverse_deviation)), x_grad + i, count);
-    if (weight_grad == nullptr) return;
-    store(hn::MulAdd(load(out_grad + i, count), unit, load(weight_grad + i, count)),
-          weight_grad + i, count);
   });
 }
 

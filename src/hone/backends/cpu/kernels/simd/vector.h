@@ -19,6 +19,13 @@ constexpr Floats kFloats;
 constexpr hn::RebindToUnsigned<Floats> kBits;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
+// A tile of a product's results stays in registers, beside one row of the panel and one broadcast
+// value: 24 + 4 + 1 of 32 registers, or 12 + 2 + 1 of 16. Four AVX-512 vectors are also one head
+// of 64.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_EMU128 ? 2 : 4;
+constexpr int64_t kPanelWidth = kTileVectors * kLanes;
+
 HWY_INLINE Vec broadcast(float value) { return hn::Set(kFloats, value); }
 
 template <class Narrow>

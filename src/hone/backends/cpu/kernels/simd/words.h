@@ -20,6 +20,11 @@ HWY_INLINE Vec rounded(Vec values) {
   }
 }
 
+// The numbers of two vectors, one after the other, as words in bf16.
+HWY_INLINE Vec paired_along(Vec first, Vec second) {
+  return hn::BitCast(kFloats, hn::OrderedDemote2To(kBFloats, first, second));
+}
+
 // To nearest even, in the upper half of each lane.
 HWY_INLINE auto bf16_bits(Vec values) {
   // Rounding a NaN whose bits are all set would carry out of them and give zero.
@@ -73,8 +78,7 @@ struct WordLines {
     } else if constexpr (kDepthAlong) {
       const T* start = data + line * stride + 2 * word;
       const int64_t left = rest(2 * word);
-      return hn::BitCast(kFloats, hn::OrderedDemote2To(kBFloats, load(start, left),
-                                                       load(start + kLanes, left - kLanes)));
+      return paired_along(load(start, left), load(start + kLanes, left - kLanes));
     } else {
       const T* start = data + 2 * line * stride + word;
       const int64_t left = rest(word);
@@ -156,6 +160,37 @@ void transpose_lines(Lines source, Word* out, int64_t stride) {
       transpose_square<false>(source, line, word, out, stride);
     }
   }
+}
+
+// A stored line has a word for each row, with two neighbours along the depth. Its lower halves and
+// its upper ones each make a line whose words have two neighbouring rows.
+struct UnzippedLines {
+  const Word* data;
+  int64_t stride;
+  int64_t words;
+  int64_t rows;
+
+  HWY_INLINE int64_t lines() const { return 2 * words; }
+  HWY_INLINE int64_t length() const { return ceil_div(rows, 2); }
+  HWY_INLINE int64_t whole_length() const { return rows / 2 / kLanes * kLanes; }
+
+  template <bool kWhole>
+  HWY_INLINE Vec at(int64_t line, int64_t word) const {
+    const hn::Repartition<uint16_t, Floats> halves;
+    const Word* start = data + line / 2 * stride + 2 * word;
+    const int64_t left = kWhole ? 2 * kLanes : rows - 2 * word;
+    __builtin_prefetch(start + kLanes / 2 * stride + line % 2 * kLanes);  // The next square's.
+    const auto first = hn::BitCast(halves, load(start, left));
+    const auto second = hn::BitCast(halves, load(start + kLanes, left - kLanes));
+    return hn::BitCast(kFloats, line % 2 == 0 ? hn::ConcatEven(halves, second, first)
+                                              : hn::ConcatOdd(halves, second, first));
+  }
+};
+
+inline void transpose_pairs(const Matrix& words, Word* out, int64_t width) {
+  transpose_lines(
+      UnzippedLines{static_cast<const Word*>(words.data), words.col_stride, words.cols, words.rows},
+      out, width);
 }
 
 template <Type kPrecision, class T>
