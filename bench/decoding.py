@@ -1,11 +1,15 @@
-"""Decodes SmolLM2-135M with hone and with llama.cpp in turns, both from 16-bit weights."""
+"""Decodes SmolLM2-135M with hone and with llama.cpp in turns, from weights of equal width."""
 
 import argparse
+import itertools
 import json
 import re
+import statistics
 import sys
 from pathlib import Path
 
+import torch
+import transformers
 from results import Findings, Result
 from turns import run
 from workloads import SMOLLM
@@ -13,7 +17,8 @@ from workloads import SMOLLM
 WORKS = ("decode-1", "decode-8", "decode-32")
 GGML = "https://github.com/ggml-org/ggml"
 PROMPT, PROMPT_TOKENS, NEW_TOKENS = "Once upon a time there was a little", 8, 128
-TYPES = ("f16", "bf16")
+# For each --precision of hone, llama.cpp's types. In fp32, hone reads the weights in bf16.
+TYPES = {"fp32": ("f16", "bf16"), "int8": ("q8_0",), "int4": ("q4_0",)}
 
 
 def llama_kernels(args: argparse.Namespace) -> list[Path]:
@@ -32,8 +37,9 @@ def llama_kernels(args: argparse.Namespace) -> list[Path]:
 
 
 def prepare(hone: Path, folder: Path) -> None:
-    for kind in TYPES:
-        run(hone, "export", SMOLLM, folder / kind, "--format", "gguf", "--type", kind)
+    run(hone, "export", SMOLLM, folder / "gguf", "--format", "gguf", "--type", "f32")
+    for kind in itertools.chain(*TYPES.values()):
+        run("llama-quantize", folder / "gguf/model.gguf", folder / f"{kind}.gguf", kind)
     # Without a stop token, every answer has its full length, as in llama.cpp's benchmark.
     model = folder / "model"
     run(hone, "export", SMOLLM, model, "--type", "bf16")
@@ -44,11 +50,29 @@ def prepare(hone: Path, folder: Path) -> None:
     (folder / "prompt.txt").write_text(PROMPT)
 
 
-def ours(hone: Path, folder: Path, batch: int) -> float:
-    """With the prompt and the sampling, which llama.cpp's figure leaves out."""
-    options = ["--samples", batch, "--max-tokens", NEW_TOKENS, "--temperature", 1]
-    result = run(hone, "generate", folder / "model", "--input", folder / "prompt.txt", *options)
-    return batch / float(re.findall(r"([\d.]+) tokens/s", result.stderr)[-1])
+def generate(hone: Path, folder: Path, batch: int, precision: str) -> tuple[float, str]:
+    """The seconds for a step, and the answers.
+
+    The time includes the prompt and the sampling, which llama.cpp's figure leaves out.
+    """
+    options = ["--samples", batch, "--max-tokens", NEW_TOKENS, "--temperature", 1, "--json"]
+    options += ["--input", folder / "prompt.txt", "--precision", precision]
+    result = run(hone, "generate", folder / "model", *options)
+    return batch / float(re.findall(r"([\d.]+) tokens/s", result.stderr)[-1]), result.stdout
+
+
+@torch.no_grad()
+def divergence(folder: Path, answers: str) -> float:
+    """Of hone's samples from transformers' distribution in fp32, in nats a token."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
+    gaps = []
+    for answer in map(json.loads, answers.splitlines()):
+        ids = torch.tensor([answer["prompt_ids"] + answer["ids"]])
+        labels = ids.clone()
+        labels[:, : len(answer["prompt_ids"])] = -100
+        loss = model(ids, labels=labels).loss.item()
+        gaps.append(statistics.mean(answer["log_probabilities"]) + loss)
+    return float(statistics.mean(gaps))
 
 
 def theirs(kernels: list[Path], model: Path, batch: int, threads: int) -> float:
@@ -63,10 +87,13 @@ def measure(work: str, args: argparse.Namespace, folder: Path) -> Findings:
     hone, batch = args.build / "bin/hone", int(work.removeprefix("decode-"))
     kernels = llama_kernels(args)
     prepare(hone, folder)
-    seconds: dict[str, list[tuple[float, float]]] = {kind: [] for kind in TYPES}
-    for _ in range(args.turns):
-        own = ours(hone, folder, batch)
+    for precision, kinds in TYPES.items():
+        seconds: dict[str, list[tuple[float, float]]] = {kind: [] for kind in kinds}
+        for _ in range(args.turns):
+            own, answers = generate(hone, folder, batch, precision)
+            for kind, turns in seconds.items():
+                turns.append((own, theirs(kernels, folder / f"{kind}.gguf", batch, args.threads)))
         for kind, turns in seconds.items():
-            turns.append((own, theirs(kernels, folder / kind / "model.gguf", batch, args.threads)))
-    for kind, turns in seconds.items():
-        yield Result(f"llama.cpp, {kind}", turns)
+            yield Result(f"llama.cpp, {kind}", turns)
+        if work == WORKS[-1] and precision != "fp32":
+            yield f"{precision} diverges by {divergence(folder, answers):.3f} nats a token"

@@ -13,17 +13,19 @@ from typing import Any
 import peft
 import torch
 import transformers
+from peer import length_of
 from results import table_head, table_row
 from turns import run
 from workloads import LORA_RANK, SMOLLM
 
 LENGTH = 256
-HELD_OUT_TOKENS = 12_000
+QUICKSTART = Path(__file__).resolve().parents[1] / "examples/quickstart"
 SMALL_LLAMA = {"model_type": "llama", "hidden_size": 192, "intermediate_size": 512}
 SMALL_LLAMA |= {"num_hidden_layers": 4, "num_attention_heads": 3, "vocab_size": 256}
 SMALL_LLAMA |= {"max_position_embeddings": LENGTH, "bos_token_id": None, "eos_token_id": None}
 # The wider precision, and how much higher the loss may be in int8.
-WORKS = {"gsm8k": ("fp32", 0.005), "shakespeare": ("fp32", 0.005), "pretraining": ("bf16", 0.01)}
+WORKS = dict.fromkeys(["gsm8k", "shakespeare", "quickstart"], ("fp32", 0.005))
+WORKS |= {"pretraining": ("bf16", 0.01)}
 
 Row = dict[str, list[int]]
 
@@ -35,6 +37,15 @@ def rows_of(work: str, args: argparse.Namespace) -> list[Row]:
         for problem in map(json.loads, args.gsm8k.read_text().splitlines()[:1000]):
             prompt, answer = tokenizer([problem["question"] + "\n", problem["answer"]]).input_ids
             rows.append({"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer})
+        return rows
+    if work == "quickstart":
+        rows = []
+        for name in ("train.jsonl", "eval.jsonl"):
+            for pair in map(json.loads, (QUICKSTART / name).read_text().splitlines()):
+                asked = [{"role": "user", "content": pair["prompt"]}]
+                prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True).input_ids
+                answer = [*tokenizer(pair["completion"]).input_ids, tokenizer.eos_token_id]
+                rows.append({"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer})
         return rows
     text = args.text.read_text()
     ids = list(text.encode()) if work == "pretraining" else tokenizer(text).input_ids
@@ -68,7 +79,7 @@ def held_out_loss(model: Any, rows: list[Row]) -> float:
 
 def compare(work: str, args: argparse.Namespace, folder: Path) -> list[str]:
     rows, held_out = rows_of(work, args), list[Row]()
-    while sum(len(row["input_ids"]) for row in held_out) < HELD_OUT_TOKENS:
+    while len(held_out) < len(rows) / 7 and sum(map(length_of, held_out)) < args.held_out:
         held_out.append(rows.pop())
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "config.yaml").write_text(json.dumps(config_of(work, args, folder / "rows.jsonl")))
@@ -97,6 +108,7 @@ def main() -> None:
     add("--model", default=SMOLLM)
     add("--seeds", type=int, default=3)
     add("--steps", type=int, default=40, help="of LoRA; pre-training takes ten times as many")
+    add("--held-out", type=int, default=12_000, help="tokens, and at most an eighth of the rows")
     add("--gsm8k", type=Path, default=Path("../shared/data/gsm8k/train.jsonl"))
     add("--text", type=Path, default=Path("../shared/data/tinyshakespeare/input.txt"))
     args = parser.parse_args()

@@ -126,6 +126,17 @@ def compile_in_parts(model: Any, workload: Workload) -> None:
     model.loss_function = torch.compile(model.loss_function, dynamic=dynamic)
 
 
+def multiply_in_int8(model: Any) -> None:
+    """torchao's mixed precision, for all linear layers but the adapters."""
+    from torchao import quantize_
+    from torchao.prototype.quantized_training import Int8MixedPrecisionTrainingConfig
+
+    def is_wanted(module: Any, name: str) -> bool:
+        return isinstance(module, torch.nn.Linear) and "lora_" not in name
+
+    quantize_(model, Int8MixedPrecisionTrainingConfig(module_swap=True), is_wanted)
+
+
 def train(
     workload: Workload, folder: Path, mode: str, precision: str, device: str, metrics: Path
 ) -> None:
@@ -143,6 +154,8 @@ def train(
         parameter for parameter in model.to(device).train().parameters() if parameter.requires_grad
     ]
     optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATE, weight_decay=0, fused=True)
+    if "torchao" in mode:
+        multiply_in_int8(model)
     if mode.endswith("compiled"):
         compile_in_parts(model.get_base_model() if workload.lora else model, workload)
 

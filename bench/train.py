@@ -19,6 +19,8 @@ MODES = tuple(
     for suffix in ("", "-compiled", "-looped")
 )
 MODES += ("hone",)  # In `auto`, beside itself in int8.
+MODES += ("batch-torchao-compiled",)  # In int8.
+TORCHAO = "torchao==0.18.0"
 
 
 class Bench:
@@ -36,9 +38,7 @@ class Bench:
         self.config.write_text(json.dumps(self.hone_config()))
         self.plan = json.loads(run(self.hone, "plan", self.config, "--json").stdout)
         self.peer_precision = args.precision
-        if (
-            args.precision == "int8"
-        ):  # Peers have none on a CPU, and get the fastest that they have.
+        if args.precision == "int8":  # Beside it, a peer has the fastest wider precision.
             auto = run(self.hone, "plan", self.config, "train.precision=auto", "--json")
             self.peer_precision = json.loads(auto.stdout)["precision"]
 
@@ -73,7 +73,15 @@ class Bench:
         command = [*self.peer, "train"]
         if mode.startswith("trl"):
             command = [self.args.python, str(Path(__file__).with_name("trl_peer.py"))]
-        return Contender([*command, self.name, str(self.folder), *flags], metrics)
+        env = {"PYTHONPATH": str(self.torchao())} if "torchao" in mode else {}
+        return Contender([*command, self.name, str(self.folder), *flags], metrics, env)
+
+    def torchao(self) -> Path:
+        """Apart from the toolchain, where peft would use it unasked."""
+        folder: Path = self.args.peers_folder.resolve() / "torchao"
+        if not folder.exists():
+            run(self.args.python, "-m", "pip", "install", "--no-deps", "--target", folder, TORCHAO)
+        return folder
 
     def measure_peak(self) -> None:
         if self.args.device == "cpu" and self.args.precision != "int8":
@@ -96,12 +104,21 @@ class Bench:
             with self.start_peer(mode) as theirs:
                 theirs.take_turn(steps)
                 seconds = alternate(ours, theirs, self.args.turns, steps, self.measure_peak)
-        loss_gap(ours, theirs, LOSS_TOLERANCE[self.args.precision])
+        # bf16 hides small updates of weights that were stored in it, and int8 does not.
+        if self.args.precision != "int8" or self.workload.lora:
+            loss_gap(ours, theirs, LOSS_TOLERANCE[self.args.precision])
+        else:
+            loss_gap(ours, self.exact_run(), LOSS_TOLERANCE["int8"])
         peer = mode.replace("trl", "TRL") if mode.startswith("trl") else f"transformers, {mode}"
-        if self.peer_precision != self.args.precision:
+        if self.peer_precision != self.args.precision and "torchao" not in mode:
             peer = f"{'hone' if mode == 'hone' else peer}, in {self.peer_precision}"
         memory = (ours.peak_bytes, theirs.peak_bytes)
         return Result(peer.replace("-", ", "), seconds, memory, self.shares_of_peak(seconds))
+
+    def exact_run(self) -> Contender:
+        with self.start_hone("exact", "train.precision=fp32") as exact:
+            exact.finish()
+        return exact
 
     def time_starts(self) -> Result:
         """Until the end of the first step. The first start of each side only warms the caches."""

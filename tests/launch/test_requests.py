@@ -347,3 +347,16 @@ def test_xpks_filters(user):
     assert user.job("workload", "delete", "--filter-by-job=bad", "--force").startswith(
         "bad-1: failed"
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("--machine=v6e-8 optimizer.state_bits=8 --dry-run", "remove optimizer.state_bits"),
+        ("--machine=l4-1 train.precision=int8 --dry-run", "train.precision to bf16"),
+        ("--storage=data --emit-kustomize=out", "--mount"),
+    ],
+)
+def test_what_would_fail_on_the_cluster_is_refused_here(user, words, remedy):
+    user.write("a.yaml", "{model: {source: a/b}, data: {train: synthetic}, output_dir: gs://b/c}")
+    assert remedy in user.refusal("submit", "a.yaml", "--image=image", *words.split())

@@ -79,6 +79,18 @@ TEST_P(Attention, WhatKeysHaveInCommonGivesNoGradient) {
   EXPECT_LT(query.grad().select(1, 0).abs().max().item<double>(), 8 * 0x1p-23 * 1024 * 0.25);
 }
 
+// As in Pythia, where rounding such keys to bf16 changed a fifth of a nat in each prediction.
+TEST_P(Attention, WhatKeysHaveInCommonCostsNoPrecision) {
+  if (precision() != Precision::kBFloat16) GTEST_SKIP() << "only bf16's keys are shifted";
+  const Tensor query = draw({70, 16});
+  const Tensor key = draw({70, 16}).mul(1024).round().div(1024);
+  const Tensor value = draw({70, 16});
+  const ops::Segments trees(Segments{{0, 32}, {32, 20, 0}, {52, 18}});
+  EXPECT_TRUE(is_close(ops::attention(context, query, key.add(1000), value, trees, {16, 1}),
+                       ops::attention(context_on(false), query, key, value, trees, {16, 1}),
+                       precision()));
+}
+
 TEST_P(Attention, LengthsAroundTheBlocks) {
   for (const int32_t length : {1, 2, 31, 32, 33, 47, 48, 49, 65, 256, 257, 530}) {
     check({1, 1, 8}, {{0, length}});

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import oracle, policies
 from support.gpus import stand_in
+from support.outside import downloaded
 from support.program import hone, refusal
 from support.runs import Run, contents, merged
 
@@ -100,15 +101,29 @@ def test_the_plan_offers_it_where_it_gains(base, tmp_path):
         assert is_offered == (gain >= 1.15) and (gain < 1 or not isa)
 
 
-def test_a_head_with_large_logits_stays_wide_through_a_resume(base, tmp_path):
+def test_layers_with_large_weights_stay_wide_through_a_resume(base, tmp_path):
     model = oracle.load_model(base)
     with torch.no_grad():
         model.model.norm.weight.fill_(13 / model.lm_head.weight.norm(dim=1).mean())
+        model.model.layers[1].self_attn.k_proj.weight[3] *= 30
     model.save_pretrained(tmp_path / "loud")
     # The decay takes the head below the limit within the first steps.
     keys = merged(INT8, {"optimizer": {"weight_decay": 20}})
     whole, broken = (Run(tmp_path, it, source=tmp_path / "loud", **keys) for it in "ab")
-    assert "the head stays out of int8" in whole.train().stderr
-    assert "the head stays out of int8" in broken.train("train.steps=4").train().stderr
+    assert "large weights: 2, such as lm_head" in whole.train().stderr
+    assert "large weights: 2" in broken.train("train.steps=4").train().stderr
     assert contents(broken.final) == contents(whole.final)
-    assert "the head stays" not in Run(tmp_path, "c", source=whole.final, **INT8).train().stderr
+    later = Run(tmp_path, "c", source=whole.final, **INT8).train("mesh.fsdp=2", "train.steps=1")
+    assert "large weights: 1, such as model.layers.1.self_attn.k_proj" in later.stderr
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_pythia_keeps_its_loss_and_gradient(precision, tmp_path):
+    """Its keys, some of its rows and its logits are each far larger than other models'."""
+    rows = [{"text": "Natalia sold 48 clips in April, and half as many in May. " * 4}] * 4
+    keys = {"source": downloaded("EleutherAI/pythia-70m"), "rows": rows, "train": {"steps": 1}}
+    exact, narrow = (Run(tmp_path, it, model={"lora": {}}, **keys) for it in "ab")
+    ours, theirs = narrow.train(f"train.precision={precision}").metrics(), exact.train().metrics()
+    assert ours[0]["loss"] == pytest.approx(theirs[0]["loss"], rel=0.01)
+    assert ours[0]["grad_norm"] == pytest.approx(theirs[0]["grad_norm"], rel=0.1)

@@ -31,7 +31,7 @@ struct Console {
 };
 
 Console& console() {
-  static Console instance;
+  static Console& instance = *new Console;  // Never destroyed, since handlers at exit still log.
   return instance;
 }
 

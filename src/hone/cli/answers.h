@@ -16,8 +16,8 @@
 #include "hone/formats/load.h"
 #include "hone/generate/engine.h"
 #include "hone/generate/generation_config.h"
-#include "hone/model/packing.h"
 #include "hone/model/sharding.h"
+#include "hone/model/wide_layers.h"
 
 // What `generate`, `chat` and `serve` share.
 namespace hone::cli {
@@ -147,7 +147,8 @@ struct Speaker {
                          arguments.precision);
       }
       context.integers.layer_bits = arguments.precision == "int4" ? 4 : 8;
-      context.integers.head_bits = model::head_suits_int8(loaded.decoder) ? 8 : 0;
+      context.integers.head_bits = 8;
+      model::set_wide_layers(loaded.decoder, model::find_wide_layers(loaded.decoder));
     }
     if (!gpu) return loaded;
     backends::advise_on_memory(

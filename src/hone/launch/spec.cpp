@@ -119,6 +119,8 @@ void settle_for_tpus(JobSpec& job) {
                                       job.machine.name, device));
   }
   device = "tpu";
+  if (job.training->optimizer.state_bits == 8)
+    job.refuse("machine", "a TPU keeps AdamW's state in 32 bits; remove optimizer.state_bits");
   const int64_t each = job.hosts * job.machine.devices * devices_per_chip(job.machine.generation);
   const config::Mesh mesh = job.training->mesh.filling(each * job.slices, job.slices);
   if (const auto idle = config::find_key_idle_under_xla(*job.training))
@@ -136,6 +138,9 @@ void check_mesh(const JobSpec& job) {
     job.refuse("machine",
                "`device` is tpu, but the job asks for none; name a slice, such as v6e-16");
   if (job.training->device == "tpu" || job.training->device == "xla") return;
+  if (job.gpus > 0 && job.training->device != "cpu" &&
+      job.training->train.precision == config::Precision::kInt8)
+    job.refuse("gpus", "hone's CUDA kernels have no int8; set train.precision to bf16");
   const config::Mesh& mesh = job.training->mesh;
   if (mesh.has_open_axis()) return;
   if (const int64_t processes = mesh.size(); processes % job.hosts != 0) {

@@ -16,7 +16,10 @@ inline void adamw(const Context& context, const AdamWStep& step, const Tensor& g
   context.backend->adamw(step, grad, weight, mean, variance);
 }
 
-// The same, with moments in 8 bits. The step uses the new moments before they are rounded.
+// Its values, in fp32. Only the mean is signed.
+Tensor decoded_moment(const Backend& backend, const CodedMoment& moment, bool is_signed);
+
+// adamw() with moments in 8 bits. The step uses the new moments before they are rounded.
 inline void coded_adamw(const Context& context, const AdamWStep& step, const Tensor& grad,
                         const Tensor& weight, const CodedMoment& mean,
                         const CodedMoment& variance) {

@@ -13,7 +13,8 @@ Tensor Weight::out_by_in() const {
 }
 
 bool Weight::multiplies_in_int8(const Context& context) const {
-  return context.integers.layer_bits > 0 && !quantized && suits_int8(inputs(), outputs());
+  return context.integers.layer_bits > 0 && !stays_wide && !quantized &&
+         suits_int8(inputs(), outputs());
 }
 
 void Weight::pack(const Context& context, bool for_backward) {

@@ -25,6 +25,7 @@ struct Weight {
   // Of an adapter that was taken off. A back end that has both in one product keeps that shape, so
   // that a new policy equals its reference to the bit.
   int64_t idle_rank = 0;
+  bool stays_wide = false;  // It is never multiplied as integers.
 
   int64_t inputs() const { return values.size(transposed ? -2 : -1); }
   int64_t outputs() const { return values.size(transposed ? -1 : -2); }

@@ -42,7 +42,7 @@ std::vector<backends::xla::CompiledProgram> compile_step(const config::Config& c
     model::shard(model.decoder, parallel::Mesh::alone(), xla);
     const std::vector<model::Parameter> trained = model.decoder.trained_parameters();
     Optimizer optimizer(config.optimizer, trained, model.decoder.sharding.get());
-    const ModelRunner runner = make_runner(config, xla, model, resources, /*has_int8_head=*/true);
+    const ModelRunner runner = make_runner(config, xla, model, resources);
     begin();
     zero_gradients({config, {}, model, nullptr, trained, optimizer, runner.context});
     ops::Readback readback(xla);

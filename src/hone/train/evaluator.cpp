@@ -11,7 +11,6 @@
 #include "hone/formats/initial.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
-#include "hone/model/packing.h"
 #include "hone/plan/hosts.h"
 #include "hone/plan/resources.h"
 #include "hone/train/inputs.h"
@@ -137,10 +136,8 @@ class Evaluator {
     check_held_out_rows(config_, source, *task_);
     const plan::Resources resources = plan::plan_resources(
         config_, model, {.task_bytes = task_->memory(model)}, task_->longest_row(), budget_);
-    const bool has_int8_head =
-        resources.precision == config::Precision::kInt8 && model::head_suits_int8(model.decoder);
     setup.place(model.decoder);
-    return task_->evaluate(make_runner(config_, *backend_, model, resources, has_int8_head));
+    return task_->evaluate(make_runner(config_, *backend_, model, resources));
   }
 
  private:

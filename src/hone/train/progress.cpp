@@ -87,7 +87,7 @@ formats::Checkpoint capture(const Progress& progress, const Run& run,
        {"callbacks", Json::object()}},
       weights.files};
   checkpoint.manifest.update(weights.manifest);
-  if (progress.has_int8_head) checkpoint.manifest["int8_head"] = *progress.has_int8_head;
+  if (progress.wide_layers) checkpoint.manifest["wide_layers"] = *progress.wide_layers;
   if (NamedTensors state = run.optimizer.state(); !state.empty()) {
     checkpoint.files["optimizer"] = std::move(state);
   }
@@ -114,8 +114,8 @@ Progress read_progress(const formats::Checkpoint& checkpoint, const fs::path& fo
   // Not in braces: GCC 15 would free the default config's loggers twice if a later member threw.
   Progress progress;
   progress.precision = saved.precision();
-  if (checkpoint.manifest.contains("int8_head"))
-    progress.has_int8_head = checkpoint.manifest["int8_head"] == true;
+  if (checkpoint.manifest.contains("wide_layers"))
+    progress.wide_layers = saved.texts("wide_layers");
   progress.data_fingerprint = saved.text("data_fingerprint");
   progress.step = saved.count("step");
   progress.last_step = saved.count("last_step");

@@ -14,7 +14,8 @@ namespace hone::train {
 struct Progress {
   config::Config config;
   config::Precision precision = config::Precision::kFp32;  // What `auto` came to.
-  std::optional<bool> has_int8_head;  // Decided by the weights with which a run in int8 begins.
+  // Of a run in int8. The weights with which it begins decide them.
+  std::optional<config::Names> wide_layers;
   std::string data_fingerprint;
   int64_t step = 0;
   int64_t last_step = 0;

@@ -51,10 +51,11 @@ Tensor ModelRunner::infer_log_probabilities(const model::Decoder& decoder, const
 }
 
 ModelRunner make_runner(const config::Config& config, const ops::Backend& backend,
-                        model::Model& model, const plan::Resources& resources, bool has_int8_head) {
+                        model::Model& model, const plan::Resources& resources) {
   ops::Context context{.precision = plan::kernel_precision(resources), .backend = &backend};
   if (resources.precision == config::Precision::kInt8) context.integers = {8, 8};
-  if (!has_int8_head) context.integers.head_bits = 0;
+  // XLA has one scale for a row, which would round most of the logits' gradient to zero.
+  if (resources.is_compiled) context.integers.head_bits = 0;
   model::Decoder& decoder = model.decoder;
   backends::reserve_memory(resources.memory.packed_weights);
   model::pack_weights(decoder, context, /*for_backward=*/true, [&](const ops::Weight& weight) {

@@ -48,6 +48,6 @@ struct ModelRunner {
 
 // Packs the frozen weights, if the plan has room for them.
 ModelRunner make_runner(const config::Config& config, const ops::Backend& backend,
-                        model::Model& model, const plan::Resources& resources, bool has_int8_head);
+                        model::Model& model, const plan::Resources& resources);
 
 }  // namespace hone::train

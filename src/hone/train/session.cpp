@@ -11,8 +11,8 @@
 #include "hone/config/xla_rules.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/cost.h"
-#include "hone/model/packing.h"
 #include "hone/model/quantization.h"
+#include "hone/model/wide_layers.h"
 #include "hone/parallel/agreement.h"
 #include "hone/plan/fit.h"
 #include "hone/plan/notes.h"
@@ -74,10 +74,7 @@ model::Model load_weights(const Preflight& preflight) {
 plan::Resources plan_run(config::Config config, Preflight& preflight, const model::Model& model,
                          const plan::Budget& budget) {
   // Also on a machine where `auto` differs.
-  Progress& progress = preflight.progress();
-  config.train.precision = progress.precision;
-  if (progress.precision == config::Precision::kInt8 && !progress.has_int8_head)
-    progress.has_int8_head = model::head_suits_int8(model.decoder);
+  config.train.precision = preflight.progress().precision;
   plan::Workload workload = preflight.workload();
   workload.task_bytes = preflight.task().memory(model);
   return plan::plan_resources(config, model, workload, preflight.task().longest_row(), budget);
@@ -85,6 +82,16 @@ plan::Resources plan_run(config::Config config, Preflight& preflight, const mode
 
 Optimizer optimizer_for(const config::Config& config, const model::Decoder& decoder) {
   return {config.optimizer, decoder.trained_parameters(), decoder.sharding.get()};
+}
+
+// Trained weights may come to suit int8 better or worse, which must not change a resumed run.
+void keep_wide_layers(Progress& progress, model::Decoder& decoder) {
+  if (!progress.wide_layers) progress.wide_layers = model::wide_layers(decoder);
+  const config::Names& names = *progress.wide_layers;
+  model::set_wide_layers(decoder, names);
+  if (names.empty()) return;
+  log::info("layers that stay out of int8, for their large weights: {}, such as {}", names.size(),
+            names.back());
 }
 
 void announce(const Run& run, const plan::Resources& resources) {
@@ -106,8 +113,6 @@ void announce(const Run& run, const plan::Resources& resources) {
     log::info("recomputing {} of {} layers", resources.recomputed_layers,
               run.model.decoder.architecture().layers);
   }
-  if (run.context.integers.head_bits < run.context.integers.layer_bits)
-    log::info("the head stays out of int8, since its logits are too large for 8 bits");
   if (run.step > 0) log::info("resuming from step {}", run.step);
 }
 
@@ -234,9 +239,10 @@ Loop& Session::start() {
     state.model.base = std::exchange(state.unsharded, nullptr)->base;
   };
   mesh_.with_long_timeout([&] { store_->begin(state.run.tokenizer, pin_base); });
-  const Progress& progress = preflight_->progress();
-  const ModelRunner runner =
-      make_runner(config_, backend_, state.model, state.resources, progress.has_int8_head == true);
+  Progress& progress = preflight_->progress();
+  if (progress.precision == config::Precision::kInt8)
+    keep_wide_layers(progress, state.model.decoder);
+  const ModelRunner runner = make_runner(config_, backend_, state.model, state.resources);
   state.run.context = runner.context;
   announce(state.run, state.resources);
   loop_ = std::make_unique<Loop>(Loop::Parts{state.run, preflight_->task(), callbacks_,

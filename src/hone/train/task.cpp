@@ -4,6 +4,7 @@
 
 #include "hone/model/deferred.h"
 #include "hone/model/sharding.h"
+#include "hone/model/wide_layers.h"
 #include "hone/train/callback.h"
 
 namespace hone::train {
@@ -14,7 +15,11 @@ formats::Content TaskSetup::content() const {
 }
 
 model::Decoder& TaskSetup::place(model::Decoder& decoder, ops::Precision precision) const {
+  const config::Names wide = config.train.precision == config::Precision::kInt8
+                                 ? model::find_wide_layers(decoder)
+                                 : config::Names();
   if (is_deferred(decoder)) model::shard(decoder, mesh, backend, precision);
+  model::set_wide_layers(decoder, wide);
   return decoder;
 }
 

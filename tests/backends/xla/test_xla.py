@@ -11,6 +11,7 @@ import pytest
 import yaml
 from support import oracle, policies
 from support.meshes import assert_same_curve, assert_same_weights
+from support.outside import downloaded
 from support.program import hone, refusal
 from support.runs import TINY, Run, contents, merged, token_rows
 
@@ -355,3 +356,13 @@ def test_int8_is_near_fp32_on_any_mesh(family, xla, tmp_path):
         assert run.column("grad_norm") == pytest.approx(exact.column("grad_norm"), rel=0.02)
     programs = "".join(it.read_text() for it in tmp_path.glob("dumps/*before_optimizations.txt"))
     assert re.search(r"s32\[[\d,]+\]\S* dot\(", programs)
+
+
+@pytest.mark.outside
+def test_int8_keeps_a_real_models_gradient(xla, tmp_path):
+    """With one scale for a row, most of the gradient of 50,000 logits would round to zero."""
+    rows = [{"text": "The quick brown fox jumps over the lazy dog, and then goes home."}] * 4
+    keys = {"source": downloaded("distilbert/distilgpt2"), "rows": rows, "train": {"steps": 1}}
+    exact, narrow = (Run(tmp_path, it, model={"lora": {}}, **keys) for it in "ab")
+    narrow.train("device=xla", "train.precision=int8", "mesh.tp=2", env=xla)
+    assert narrow.column("grad_norm") == pytest.approx(exact.train().column("grad_norm"), rel=0.1)

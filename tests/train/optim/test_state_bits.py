@@ -53,6 +53,14 @@ def test_a_resume_and_a_mesh_change_nothing(base, tmp_path):
     assert_same_curve(spread, Run(tmp_path, "d", source=base, **keys).train("train.steps=3"))
 
 
+@pytest.mark.parametrize("mesh", ["{}", "{fsdp: 2}"])
+def test_the_logged_norms_are_those_of_the_moments(mesh, base, tmp_path):
+    keys = merged(KEYS, {"callbacks": ["optimizer_values"], "train": {"steps": 2}})
+    narrow = Run(tmp_path, "narrow", source=base, **keys).train(f"mesh={mesh}").metrics()[-1]
+    wide = Run(tmp_path, "wide", source=base, **keys).train("optimizer.state_bits=32").metrics()[-1]
+    assert narrow | {"seconds": 0} == pytest.approx(wide | {"seconds": 0}, rel=0.02)
+
+
 def test_a_gpu_follows_the_cpu(base, tmp_path):
     cpu, gpu = (Run(tmp_path, it, source=base, **KEYS) for it in "ab")
     gpu.train("train.steps=3", "device=cuda", env=stand_in())

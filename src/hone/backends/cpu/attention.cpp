@@ -4,12 +4,10 @@
 
 #include "hone/backends/cpu/backend.h"
 #include "hone/backends/cpu/kernels/arena.h"
+#include "hone/backends/cpu/kernels/attention/rounding.h"
 #include "hone/backends/cpu/kernels/paged.h"
-#include "hone/backends/cpu/kernels/shared_rows.h"
-#include "hone/backends/cpu/kernels/threads.h"
 #include "hone/backends/cpu/views.h"
 #include "hone/base/error.h"
-#include "hone/base/profile.h"
 #include "hone/ops/autograd.h"
 
 namespace hone::backends::cpu {
@@ -72,37 +70,32 @@ Tensor sinks_gradient(const Tensor& sinks, const Tensor& out, const Tensor& log_
 // no more than bf16, at half the memory.
 class AttentionInputs {
  public:
-  AttentionInputs(const Tensors& inputs, bool rounds) {
-    for (size_t i = 0; i < views_.size(); ++i) views_[i] = rows_of(inputs[i]).matrix();
-    if (!rounds) {
+  AttentionInputs(const ops::Context& context, const Tensors& inputs, const ops::Segments& segments,
+                  const ops::AttentionShape& shape) {
+    const kernels::cpu::QueryKeyValue<kernels::Rows> wide{rows_of(inputs[0]), rows_of(inputs[1]),
+                                                          rows_of(inputs[2])};
+    if (context.precision != ops::Precision::kBFloat16) {
       tensors_ = inputs;
+      views_ = {wide.query.matrix(), wide.key.matrix(), wide.value.matrix()};
       return;
     }
-    const profile::Zone zone("attention");
-    const std::array<kernels::Matrix, 3> wide = views_;
-    for (size_t i = 0; i < views_.size(); ++i) {
-      rounded_[i] = {wide[i].rows, wide[i].cols};
-      views_[i] = rounded_[i].matrix();
-    }
-    kernels::cpu::parallel_ranges(wide[0].rows, wide[0].cols, [&](int64_t begin, int64_t end) {
-      for (size_t i = 0; i < wide.size(); ++i)
-        rounded_[i].fill(begin, wide[i].row_range(begin, end - begin));
-    });
+    // A cap and a sink see the scores themselves, and not only their differences.
+    rounded_ = round_inputs(wide, segments.list, shape.soft_cap == 0 && !shape.sinks.defined());
+    views_ = {rounded_.query.matrix(), rounded_.key.matrix(), rounded_.value.matrix()};
   }
 
-  kernels::cpu::QueryKeyValue<kernels::Matrix> views() const {
-    return {views_[0], views_[1], views_[2]};
-  }
+  const kernels::cpu::QueryKeyValue<kernels::Matrix>& views() const { return views_; }
   Tensors new_gradients() const {
     Tensors grads;
-    for (const kernels::Matrix& view : views_) grads.push_back(new_floats({view.rows, view.cols}));
+    for (const kernels::Matrix& view : {views_.query, views_.key, views_.value})
+      grads.push_back(new_floats({view.rows, view.cols}));
     return grads;
   }
 
  private:
   Tensors tensors_;
-  std::array<kernels::cpu::RoundedRows, 3> rounded_;
-  std::array<kernels::Matrix, 3> views_;
+  kernels::cpu::QueryKeyValue<kernels::cpu::RoundedRows> rounded_;
+  kernels::cpu::QueryKeyValue<kernels::Matrix> views_;
 };
 
 }  // namespace
@@ -116,8 +109,7 @@ Tensor Cpu::attention(const ops::Context& context, const Tensor& query, const Te
   const bool drops = context.drops(shape.dropout);
   const Tensor keys = drops ? ops::attention_dropout_keys(context, heads, shape) : Tensor();
   const bool has_all_queries = query.size(0) == key.size(0);
-  const AttentionInputs inputs({query, key, value},
-                               context.precision == ops::Precision::kBFloat16 && has_all_queries);
+  const AttentionInputs inputs(context, {query, key, value}, segments, shape);
   const auto problem = [=, kept = segments.list] {
     return kernels::cpu::Attention{inputs.views(),
                                    kept,

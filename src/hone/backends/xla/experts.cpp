@@ -181,8 +181,9 @@ Tensor Xla::grouped_affine(const ops::Context& context, const Tensor& x,
   // A lane counts no route to another's experts.
   const Tiles tiles(*this, ep > 1 ? by_lane.view({lanes, ep, -1}).sum(1) : by_lane, x.size(0), ep);
   const Tensor input = tiles.tiled(x);
-  Tensor out = tiles.times(context, input, stacked(&ops::Linear::weight),
-                           layers[0].weight.multiplies_in_int8(context));
+  const bool in_int8 = std::ranges::all_of(
+      layers, [&](const ops::Linear& it) { return it.weight.multiplies_in_int8(context); });
+  Tensor out = tiles.times(context, input, stacked(&ops::Linear::weight), in_int8);
   if (const auto& adapter = layers[0].adapter) {
     const Tensor a = stacked([](const ops::Linear& it) { return ops::Weight{it.adapter->a}; });
     const Tensor b = stacked([](const ops::Linear& it) { return ops::Weight{it.adapter->b}; });

@@ -35,7 +35,7 @@ CodedRows coded_rows(at::ScalarType type, const Tensor& rows) {
   const Tensor padded =
       at::constant_pad_nd(rows.detach(), {0, round_up(depth, ops::kInt8Block) - depth});
   const Tensor blocks = padded.unflatten(-1, {-1, ops::kInt8Block});
-  const Tensor turned = multiply(type, blocks, turning_matrix(), at::kFloat).flatten(-2);
+  const Tensor turned = multiply(type, blocks, turning_matrix(), type).flatten(-2);
   const Tensor scales = turned.abs().amax(-1, true).clamp_min(ops::kInt8LeastRange).div(127);
   const Value shares = value_of(turned.div(scales));
   const Value rounded = hlo::op("stablehlo.round_nearest_even", {shares}, shares.type());

@@ -149,8 +149,8 @@ Json read_run(const Section& keys, const char* task, const MeshSizes& mesh,
   if (keys.has("quantization")) {
     config["train"]["precision"] = keys.word("quantization", {"int8"});
     translation.note(
-        "quantization: hone turns the factors before it rounds them, and also multiplies the head "
-        "in 8 bits");
+        "quantization: hone rounds to 8 bits in its own way, so its losses are near MaxText's but "
+        "not equal");
   } else {
     config["train"]["precision"] =
         type == "bfloat16" ? translation.bfloat16("dtype") : "fp" + type.substr(5);

@@ -40,6 +40,8 @@ std::vector<fs::path> emit_kustomize(std::span<const JobSpec> jobs, const fs::pa
     if (job.backend() != config::Backend::kKubernetes) {
       throw InputError("--emit-kustomize: the job is not for Kubernetes; add --backend kubernetes");
     }
+    if (!job.kubernetes().storage.empty())
+      job.refuse("kubernetes.storage", "only the cluster knows it; mount its claim with --mount");
     overlays.push_back(folder / "overlays" / job.name);
     if (fs::exists(overlays.back())) {
       throw InputError("{} exists; remove it, or choose another --name", overlays.back().string());

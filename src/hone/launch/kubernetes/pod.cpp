@@ -197,7 +197,8 @@ void mount_job_volumes(Json& pod, const JobSpec& job, const JobFiles& files) {
   int count = 0;
   for (const Mount& mount : read_mounts(job)) {
     const Json volume = volume_of(job, mount, pod["spec"].contains("hostNetwork"));
-    if (volume.contains("csi")) pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] = "true";
+    if (volume.contains("csi"))
+      pod["metadata"]["annotations"].emplace("gke-gcsfuse/volumes", "true");
     mount_volume(pod, fmt::format("mount-{}", ++count), volume, mount.folder, mount.is_writable);
   }
   if (!files.volume.is_null()) mount_volume(pod, "files", files.volume, kShippedFolder, false);

@@ -37,8 +37,8 @@ Logits::Logits(const ChunkedBackend& backend, const Context& context, const Tens
   const Tensor input = adapter_input(context, hidden_, *adapter);
   hidden_ =
       at::cat({hidden_, linear(context_, input, Linear{{adapter->a}}).mul(adapter->scale)}, 1);
-  head_.projection = {
-      {at::cat({weight.out_by_in().to(at::kFloat), adapter->b}, 1)}, bias, {}, part};
+  const Tensor joined = at::cat({weight.out_by_in().to(at::kFloat), adapter->b}, 1);
+  head_.projection = {{.values = joined, .stays_wide = weight.stays_wide}, bias, {}, part};
 }
 
 void Logits::keep_own_rows() {

@@ -1,9 +1,10 @@
+#include "hone/ops/update.h"
+
 #include <ATen/ops/bucketize.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <cmath>
 
-#include "hone/ops/backend.h"
 #include "hone/ops/host_tensors.h"
 #include "hone/ops/moment_levels.h"
 
@@ -21,12 +22,6 @@ Tensor shaped_like(const Tensor& like, const Tensor& blocks) {
   return blocks.flatten().narrow(0, 0, like.numel()).view(like.sizes());
 }
 
-Tensor decoded_moment(const Backend& backend, const CodedMoment& moment, bool is_signed) {
-  const Tensor levels = backend.upload(float_tensor(moment_levels(is_signed)));
-  const Tensor values = levels.index_select(0, moment.codes.flatten().to(at::kInt));
-  return shaped_like(moment.codes, in_moment_blocks(values).mul(moment.scales.unsqueeze(1)));
-}
-
 void encode_moment(const Backend& backend, const Tensor& values, const CodedMoment& moment,
                    bool is_signed) {
   const Tensor blocks = in_moment_blocks(values);
@@ -38,6 +33,12 @@ void encode_moment(const Backend& backend, const Tensor& values, const CodedMome
 }
 
 }  // namespace
+
+Tensor decoded_moment(const Backend& backend, const CodedMoment& moment, bool is_signed) {
+  const Tensor levels = backend.upload(float_tensor(moment_levels(is_signed)));
+  const Tensor values = levels.index_select(0, moment.codes.flatten().to(at::kInt));
+  return shaped_like(moment.codes, in_moment_blocks(values).mul(moment.scales.unsqueeze(1)));
+}
 
 Tensor Backend::sum_of_squares(const Tensor& values) const {
   return values.detach().to(at::kDouble).square().sum();

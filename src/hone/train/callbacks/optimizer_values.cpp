@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "hone/ops/update.h"
 #include "hone/train/callbacks/builtin.h"
 #include "hone/train/callbacks/options.h"
 #include "hone/train/optim/schedule.h"
@@ -40,10 +41,19 @@ class OptimizerValues final : public Observer {
   static void measure_state(const Run& run, Metrics& metrics) {
     std::map<std::string, double> squares;
     for (const model::Parameter& parameter : run.trained) {
-      for (const auto& [slot, values] : run.optimizer.state_of(parameter.name)) {
-        if (!values.is_floating_point()) continue;  // Codes have no norm; their scales do.
-        squares[slot] +=
-            run.own_squares(run.optimizer.placement_of(parameter.name + "." + slot), values);
+      const NamedTensors state = run.optimizer.state_of(parameter.name);
+      for (const auto& [slot, values] : state) {
+        const parallel::Placement* placement =
+            run.optimizer.placement_of(parameter.name + "." + slot);
+        if (const size_t end = slot.find("_codes"); end != std::string::npos) {
+          const std::string moment = slot.substr(0, end);
+          const ops::CodedMoment whole{placement != nullptr ? placement->whole(values) : values,
+                                       state.at(moment + "_scales")};
+          squares[moment] += run.own_squares(
+              nullptr, decoded_moment(*run.context.backend, whole, moment == "mean"));
+        } else if (!slot.ends_with("_scales")) {
+          squares[slot] += run.own_squares(placement, values);
+        }
       }
     }
     for (auto& [slot, sum] : squares) {

@@ -3,7 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 hone_layer(kernels
   SOURCES arena.cpp attention/backward.cpp attention/blocks.cpp attention/forward.cpp
-          blocking.cpp convolution.cpp delta_rule.cpp int8_matrix.cpp low_rank.cpp matmul.cpp pack.cpp
+          attention/rounding.cpp blocking.cpp convolution.cpp delta_rule.cpp int8_matrix.cpp low_rank.cpp matmul.cpp pack.cpp
           paged.cpp quantize.cpp row_source.cpp rowwise.cpp shared_rows.cpp simd.cpp threads.cpp update.cpp
   PUBLIC hone::base
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
