@@ -61,7 +61,6 @@ def generate(hone: Path, folder: Path, batch: int, precision: str) -> tuple[floa
     return batch / float(re.findall(r"([\d.]+) tokens/s", result.stderr)[-1]), result.stdout
 
 
-@torch.no_grad()
 def divergence(folder: Path, answers: str) -> float:
     """Of hone's samples from transformers' distribution in fp32, in nats a token."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
@@ -70,7 +69,8 @@ def divergence(folder: Path, answers: str) -> float:
         ids = torch.tensor([answer["prompt_ids"] + answer["ids"]])
         labels = ids.clone()
         labels[:, : len(answer["prompt_ids"])] = -100
-        loss = model(ids, labels=labels).loss.item()
+        with torch.no_grad():
+            loss = model(ids, labels=labels).loss.item()
         gaps.append(statistics.mean(answer["log_probabilities"]) + loss)
     return float(statistics.mean(gaps))
 

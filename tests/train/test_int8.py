@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+import transformers
 from support import oracle, policies
 from support.gpus import stand_in
 from support.outside import downloaded
@@ -121,9 +122,21 @@ def test_layers_with_large_weights_stay_wide_through_a_resume(base, tmp_path):
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_pythia_keeps_its_loss_and_gradient(precision, tmp_path):
     """Its keys, some of its rows and its logits are each far larger than other models'."""
-    rows = [{"text": "Natalia sold 48 clips in April, and half as many in May. " * 4}] * 4
-    keys = {"source": downloaded("EleutherAI/pythia-70m"), "rows": rows, "train": {"steps": 1}}
-    exact, narrow = (Run(tmp_path, it, model={"lora": {}}, **keys) for it in "ab")
-    ours, theirs = narrow.train(f"train.precision={precision}").metrics(), exact.train().metrics()
-    assert ours[0]["loss"] == pytest.approx(theirs[0]["loss"], rel=0.01)
-    assert ours[0]["grad_norm"] == pytest.approx(theirs[0]["grad_norm"], rel=0.1)
+    source = downloaded("EleutherAI/pythia-70m")
+    text = "Natalia sold 48 clips to her friends in April, and then half as many in May."
+    ids = transformers.AutoTokenizer.from_pretrained(source)(text).input_ids
+
+    def in_transformers(in_bf16):
+        model = oracle.load_model(source)
+        with torch.enable_grad(), torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
+            loss = model(torch.tensor([ids]), labels=torch.tensor([ids])).loss
+        loss.backward()
+        return torch.stack(
+            [loss, torch.nn.utils.get_total_norm(p.grad for p in model.parameters())]
+        )
+
+    run = Run(tmp_path, source=source, rows=[{"input_ids": ids}], train={"steps": 1})
+    (line,) = run.train(f"train.precision={precision}").metrics()
+    exact, rounded = in_transformers(False), in_transformers(True)
+    errors = (torch.tensor([line["loss"], line["grad_norm"]]) - exact).abs()
+    assert errors[0] < 0.01 * exact[0] and errors[1] < (rounded - exact).abs()[1] / 4

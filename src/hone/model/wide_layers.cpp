@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "hone/model/deferred.h"
-#include "hone/ops/backend.h"
+#include "hone/ops/host_tensors.h"
 #include "hone/ops/int8.h"
 
 namespace hone::model {
@@ -18,7 +18,7 @@ std::vector<double> row_lengths(const ops::Weight& weight) {
   std::vector<double> lengths;
   for (const Tensor& rows : weight.out_by_in().split(kRowsAtOnce)) {
     const Tensor own = at::linalg_vector_norm(rows.to(at::kFloat).nan_to_num(), 2, 1);
-    std::ranges::copy(ops::host().read({own})[0], std::back_inserter(lengths));
+    std::copy_n(ops::floats_of(own), own.numel(), std::back_inserter(lengths));
   }
   if (!weight.values.requires_grad()) evict(weight.values);
   std::ranges::sort(lengths);
@@ -38,8 +38,8 @@ bool has_outlying_rows(const std::vector<double>& lengths) {
 // diverge by 0.001 and 0.009, and 30 in Pythia-70m, whose predictions diverge by 0.05.
 bool has_large_logits(const Decoder& decoder, const std::vector<double>& lengths) {
   constexpr double kLargestLogits = 12;
-  const Tensor squares = decoder.final_norm.with_whole_weight().weight.square();
-  const double input = std::sqrt(ops::host().read({squares.mean()})[0][0]);
+  const Tensor mean_square = decoder.final_norm.with_whole_weight().weight.square().mean();
+  const double input = std::sqrt(*ops::floats_of(mean_square));
   return lengths[lengths.size() / 2] * input * decoder.architecture().logit_scale > kLargestLogits;
 }
 

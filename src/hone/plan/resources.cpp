@@ -82,8 +82,11 @@ int64_t micro_batch_tokens_for(const model::Architecture& architecture, const Bu
   return factor * std::clamp<int64_t>(std::bit_floor((1 << 19) / width), 512, 4096);
 }
 
-void check_int8(const config::Config& config, const model::Decoder& decoder) {
-  if (decoder.quantization.is_none()) return;
+void check_8_bits(const config::Config& config, const model::Decoder& decoder,
+                  const Resources& plan) {
+  if (config.optimizer.state_bits == 8 && plan.is_compiled)
+    throw InputError("optimizer.state_bits: XLA keeps the state in 32 bits; remove the key");
+  if (plan.precision != config::Precision::kInt8 || decoder.quantization.is_none()) return;
   throw InputError("train.precision: int8 does not apply to quantised weights; use `auto`{}",
                    config.model.quantize ? ", or remove model.quantize" : "");
 }
@@ -126,9 +129,7 @@ Resources plan_resources(const config::Config& config, const model::Model& model
                  .memory_limit = budget.memory,
                  .gpu = budget.gpu ? budget.gpu->name : "",
                  .is_compiled = budget.is_compiled};
-  if (plan.precision == config::Precision::kInt8) check_int8(config, model.decoder);
-  if (config.optimizer.state_bits == 8 && budget.is_compiled)
-    throw InputError("optimizer.state_bits: XLA keeps the state in 32 bits; remove the key");
+  check_8_bits(config, model.decoder, plan);
   Memory& memory = plan.memory;
   if (budget.gpu && !budget.is_compiled) memory.program = program_memory(budget);
   memory.task = workload.task_bytes;

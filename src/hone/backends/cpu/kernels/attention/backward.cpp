@@ -99,7 +99,7 @@ class HeadGradient {
     for (int64_t key = 0; problem_.soft_cap > 0 && key < count; ++key) {
       simd().scale_each(grads[key], grads.cols, slopes[key]);
     }
-    const auto sum_over_queries = [&](const Rows& values, PairedScores pairs, const Panels& right,
+    const auto sum_over_queries = [&](const Rows& values, const Word* pairs, const Panels& right,
                                       const Rows& out, float scale) {
       const LeftWords left = pairs != nullptr
                                  ? LeftWords{pairs, kQueryStride}

@@ -50,7 +50,7 @@ struct ArmDot {
   static constexpr int kRows = kTileRows;
 
   HWY_INLINE static Integers add(Integers sums, Integers left, Integers right) {
-    asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b"
+    asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sums.raw)
         : "w"(left.raw), "w"(right.raw));
     return sums;
@@ -60,7 +60,7 @@ struct ArmDot {
 // i8mm also multiplies two rows of eight codes by two columns, into a vector of two by two sums.
 struct ArmMatrixDot : ArmDot {
   HWY_INLINE static Integers add_square(Integers sums, Integers rows, Integers columns) {
-    asm(".arch_extension i8mm\nsmmla %0.4s, %1.16b, %2.16b"
+    asm(".arch armv8.2-a+i8mm\nsmmla %0.4s, %1.16b, %2.16b"
         : "+w"(sums.raw)
         : "w"(rows.raw), "w"(columns.raw));
     return sums;

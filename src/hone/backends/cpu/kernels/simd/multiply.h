@@ -17,7 +17,7 @@ constexpr int kStepsPerPrefetch = 4;
 constexpr bool kHasBf16 = true;
 
 HWY_INLINE Vec add_pair_products(Vec a, Vec b, Vec sum) {
-  asm(".arch_extension bf16\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+  asm(".arch armv8.2-a+bf16\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
   return sum;
 }
 #else

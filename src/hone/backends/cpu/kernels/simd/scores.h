@@ -57,6 +57,7 @@ HWY_INLINE Vec rough_power_of_two(Vec x) {
   const Vec shifted = hn::Add(x, broadcast(12582912.F));  // As in exponential().
   const Vec r = hn::Sub(x, hn::Sub(shifted, broadcast(12582912.F)));
   Vec series = broadcast(0.05500893F);
+  // NOLINTNEXTLINE(modernize-use-std-numbers): fitted, and only near ln 2.
   for (const float coefficient : {0.24221097F, 0.69328293F, 1.F})
     series = hn::MulAdd(series, r, broadcast(coefficient));
   const auto power =
