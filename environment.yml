@@ -39,6 +39,8 @@ dependencies:
   - zlib=1.3
   - zstd=1.5
   - cpp-httplib=0.43
+  # For ggml's quantisers. Tests also run its programs.
+  - llama.cpp=9222=cpu*
   # Tests, and the oracles and peers that they compare with
   - gtest=1.17
   - gmock=1.17
@@ -53,7 +55,6 @@ dependencies:
   - jsonschema=4.26
   - pip=26
   # Programs that read what hone exports, and a real S3 server
-  - llama.cpp=9222=cpu*
   - ollama=0.24=cpu*
   - seaweedfs=4.18
   # Checks
@@ -87,6 +88,10 @@ dependencies:
       # They write the workbooks that tests read.
       - openpyxl==3.1.5
       - xlsxwriter==3.3.7
+      # It constrains what `hone serve` samples.
+      - llguidance==1.9.1
+      # The oracle for chrF.
+      - sacrebleu==2.6.0
       # The client of `hone serve`, and the driver of the browser that opens reports.
       - openai==3.76.1
       - playwright==1.65.2

@@ -13,6 +13,7 @@ import alignment
 import decoding
 import dialects
 import results
+import serving
 import targets
 import train
 import xla
@@ -22,7 +23,8 @@ Measure = Callable[[str, argparse.Namespace, Path], results.Findings]
 
 # Where several measure one work, each brings other peers.
 MEASURES: list[tuple[tuple[str, ...], Measure]] = [
-    (module.WORKS, module.measure) for module in (train, alignment, dialects, decoding, xla)
+    (module.WORKS, module.measure)
+    for module in (train, alignment, dialects, decoding, serving, xla)
 ]
 WORKS = list(dict.fromkeys(work for works, _ in MEASURES for work in works))
 READ_GSM8K = {"gsm8k", *alignment.WORKS}

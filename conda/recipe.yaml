@@ -56,10 +56,13 @@ requirements:
     - zlib 1.3.*
     - zstd 1.5.*
     - cpp-httplib 0.43.*
+    - llama.cpp 9222.* cpu*
   run:
     - python
     # hone's headers include it.
     - nlohmann_json 3.12.*
+    # For ggml's quantisers.
+    - llama.cpp 9222.* cpu*
 
 tests:
   - python:

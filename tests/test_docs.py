@@ -21,6 +21,7 @@ PAGES = [str(page.relative_to(ROOT)) for page in [*sorted(ROOT.glob("*.md")), *M
 FOLLOWED = [
     "README.md",
     "docs/guides/fine-tune.md",
+    "docs/guides/tickets.md",
     "docs/guides/pre-train.md",
     "docs/guides/reinforce.md",
     "docs/guides/scale.md",
@@ -176,7 +177,10 @@ def test_a_user_can_follow_the_page(page, tiny_model, tmp_path):
     assert any(map(hone_arguments, commands_in(script)))
     for name in set(HUB_MODEL.findall((ROOT / page).read_text())):
         cache_as(tiny_model, name, home / ".cache/huggingface/hub")
-    if page == "README.md":  # Its reader has the checkout, and examples of their own.
+    if page in {
+        "README.md",
+        "docs/guides/tickets.md",
+    }:  # Its reader has the checkout, and examples of their own.
         (folder / "examples").symlink_to(ROOT / "examples")
         shutil.copy(ROOT / "examples/quickstart/train.jsonl", folder)
     env = {name: value for name, value in os.environ.items() if not re.match("HF_|XDG_", name)}

@@ -96,17 +96,26 @@ class Host:
         return json.dumps(fields | {"failed": self._failure is not None})
 
     def notify(
-        self, event: str, step: int, last_step: int, entries: list[tuple[str, float]]
+        self,
+        event: str,
+        step: int,
+        last_step: int,
+        entries: list[tuple[str, float]],
+        folder: str,
+        generate: Callable[[str], str],
     ) -> str:
         self._run.step, self._run.last_step = step, last_step
+        self._run.folder, self._run._generate = Path(folder), generate
         before = dict(entries)
         metrics = dict(before)
         arguments: tuple[object, ...] = (self._run,)
-        if event.startswith("after_"):
-            arguments += (MappingProxyType(metrics) if event == "after_step" else metrics,)
+        if not event.startswith("on_"):
+            may_add = event in ("after_update", "after_evaluation")
+            arguments += (metrics if may_add else MappingProxyType(metrics),)
         for callback in self._callbacks.values():
             with self._keeping_failure():
                 getattr(callback, event)(*arguments)
+        self._run._generate = None  # It lives only as long as this call.
         changed = {}
         for name, value in metrics.items():
             with self._keeping_failure():

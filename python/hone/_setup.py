@@ -43,6 +43,7 @@ class Setup:
     def __init__(self, config: Source, overrides: Sequence[str], keys: Mapping[str, Any]) -> None:
         self.listeners: dict[str, list[Listener]] = {"callbacks": [], "loggers": []}
         self.rewards: dict[str, Reward] = {}
+        self._reward_names: dict[str, list[str]] = {}  # By the key that lists them.
         keys = dict(keys)
         if config is None:
             config = {"extends": keys.pop("extends")} if "extends" in keys else {}
@@ -78,8 +79,9 @@ class Setup:
             return [os.path.abspath(os.path.expanduser(path)) for path in as_list(value)]
         if key in self.listeners:
             return self._take_listeners(value, key)
-        if key == "grpo.rewards":
-            self.rewards = {}
+        if key in ("grpo.rewards", "eval.metrics"):
+            for name in self._reward_names.pop(key, []):
+                del self.rewards[name]
             return [
                 self._take_reward(entry, f"{key}[{i}]") for i, entry in enumerate(as_list(value))
             ]
@@ -130,4 +132,5 @@ class Setup:
                 )
             options["name"] = free_name(function, self.rewards, REWARD_PREFIX)
             self.rewards[options["name"]] = function
+            self._reward_names.setdefault(key.partition("[")[0], []).append(options["name"])
         return self._convert(options, key)

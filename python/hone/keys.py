@@ -97,6 +97,8 @@ class DataTrain(TypedDict, total=False):
     """A file, folder or glob, here or at an address; `synthetic` is random tokens."""
     weight: float | None
     """This source's share of the rows, relative to the other weights."""
+    take: float | None
+    """Use only its first rows: this many, or if it is below 1, this share."""
 
 
 class DataColumns(TypedDict, total=False):
@@ -328,6 +330,52 @@ class Train(TypedDict, total=False):
     """`reference` runs plain ATen in place of the fused kernels."""
 
 
+class EvalMetrics(TypedDict, total=False):
+    name: Text
+    """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`,
+    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION` or a URL."""
+    weight: float
+    """A sample's reward is the weighted sum of these."""
+    column: Text | None
+    """Holds the right answer; by default it is detected. Only when it compares with a right
+    answer."""
+    tags: Sequence[Text] | Text | None
+    """The two texts between which the answer stands. Only when name is math."""
+    pattern: Text | None
+    """A regular expression; `exact_match` compares its last match. Only when name is regex or
+    exact_match."""
+    ignore_case: bool | None
+    """Take capital and small ASCII letters as the same. Only when name is exact_match."""
+    schema: Text | None
+    """A file with a JSON Schema. Only when name is json_schema."""
+    fields: Sequence[Text] | Text | None
+    """The keys to compare; by default all that the right answer has. Only when name is fields."""
+    target: int | None
+    """The number of tokens that scores 1. Only when name is length."""
+    timeout: float | None
+    """Seconds that one call may take. Only when name is a Python file or a URL."""
+    as_messages: bool | Literal["auto"] | None
+    """Pass lists of messages, not text; `auto` does if the row has one. Only when name is a Python
+    file or a URL."""
+    token_variable: Text | None
+    """The environment variable with a bearer token. Only when name is a URL."""
+
+
+class Eval(TypedDict, total=False):
+    metrics: Sequence[EvalMetrics | Text | None] | EvalMetrics | Text | None
+    """What scores the model's answers to the held-out rows."""
+    max_new_tokens: int
+    """The longest answer."""
+    stop: Sequence[Text] | Text | None
+    """Texts that end an answer, and are not a part of it."""
+    python: Text
+    """The interpreter for the metrics' files."""
+    at_start: bool
+    """Also log an evaluation before the first step, as step 0."""
+    every_epoch: bool
+    """Also evaluate at the end of each epoch."""
+
+
 class Checkpoint(TypedDict, total=False):
     every: int
     """Steps between checkpoints; 0 saves none by steps."""
@@ -362,13 +410,13 @@ class Mesh(TypedDict, total=False):
 
 class GrpoRewards(TypedDict, total=False):
     name: Text | Callable[..., Any]
-    """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `length`, `FILE.py`,
-    `FILE.py:FUNCTION` or a URL."""
+    """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`,
+    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION` or a URL."""
     weight: float
     """A sample's reward is the weighted sum of these."""
     column: Text | None
-    """Holds the right answer; by default it is detected. Only when name is gsm8k, gsm8k_verl, math
-    or exact_match."""
+    """Holds the right answer; by default it is detected. Only when it compares with a right
+    answer."""
     tags: Sequence[Text] | Text | None
     """The two texts between which the answer stands. Only when name is math."""
     pattern: Text | None
@@ -376,6 +424,10 @@ class GrpoRewards(TypedDict, total=False):
     exact_match."""
     ignore_case: bool | None
     """Take capital and small ASCII letters as the same. Only when name is exact_match."""
+    schema: Text | None
+    """A file with a JSON Schema. Only when name is json_schema."""
+    fields: Sequence[Text] | Text | None
+    """The keys to compare; by default all that the right answer has. Only when name is fields."""
     target: int | None
     """The number of tokens that scores 1. Only when name is length."""
     timeout: float | None
@@ -652,6 +704,8 @@ class Config(TypedDict, total=False):
     """Weights that are held at zero; the first match wins."""
     train: Train | None
     """The length of the run and how each step is computed."""
+    eval: Eval | None
+    """What an evaluation scores beside the loss, and when."""
     checkpoint: Checkpoint | None
     """When to save the run."""
     mesh: Mesh | None

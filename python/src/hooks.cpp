@@ -1,5 +1,6 @@
 #include "hooks.h"
 
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -7,6 +8,7 @@
 #include "computation.h"
 #include "hone/base/signals.h"
 #include "hone/tasks/tasks.h"
+#include "hone/train/callbacks/python_hooks.h"
 
 namespace hone::python {
 namespace {
@@ -22,45 +24,33 @@ Json ask(nanobind::handle host, const char* method, const Arguments&... argument
   return answer;
 }
 
-class HostCallback final : public train::Observer {
+class HostCallback final : public train::PythonHooks {
  public:
   explicit HostCallback(nanobind::handle host) : host_(host) {}
 
-  void check(const train::Run& run) override { is_leader_ = run.mesh.is_leader(); }
-
   void load(const train::CallbackState& state) override {
-    if (is_leader_) ask(host_, "load", dump_json(state.values));
+    if (is_leader()) ask(host_, "load", dump_json(state.values));
   }
 
   train::CallbackState save() override {
-    if (!is_leader_) return {};
+    if (!is_leader()) return {};
     return {.values = ask(host_, "save").at("state")};
   }
 
-  void on_start(train::Run& run) override { tell("on_start", run, {}); }
-  void after_update(train::Run& run, train::Metrics& metrics) override {
-    metrics = tell("after_update", run, metrics);
+ protected:
+  // The host calls `generate` in the middle of its hook.
+  Json notify(const char* event, train::Run& run, const train::Metrics& metrics,
+              const Generate& generate) override {
+    const std::function<std::string(const std::string&)> on_text = [&](const std::string& order) {
+      const nanobind::gil_scoped_release computing;
+      return dump_json(generate(parse_json(order, "run.generate")));
+    };
+    return ask(host_, "notify", event, run.step, run.last_step, metrics.entries(),
+               fs::absolute(run.folder.root).string(), on_text);
   }
-  void after_evaluation(train::Run& run, train::Metrics& metrics) override {
-    metrics = tell("after_evaluation", run, metrics);
-  }
-  void after_step(train::Run& run, const train::Metrics& metrics) override {
-    tell("after_step", run, metrics);
-  }
-  void on_finish(train::Run& run) override { tell("on_finish", run, {}); }
 
  private:
-  train::Metrics tell(const char* event, train::Run& run, train::Metrics metrics) const {
-    if (!is_leader_) return metrics;
-    const Json answer = ask(host_, "notify", event, run.step, run.last_step, metrics.entries());
-    for (const auto& [name, value] : answer.at("set").items())
-      metrics.set(name, value.is_null() ? NAN : value.get<double>());
-    if (run.stop_reason.empty()) run.stop_reason = answer.at("stop_reason");
-    return metrics;
-  }
-
   nanobind::handle host_;
-  bool is_leader_ = true;
 };
 
 class HostReward final : public tasks::Reward {

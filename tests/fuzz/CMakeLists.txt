@@ -34,6 +34,7 @@ endfunction()
 
 hone_fuzzer(jinja LIBS hone::text)
 hone_fuzzer(messages LIBS hone::text)
+hone_fuzzer(replies LIBS hone::text)
 hone_fuzzer(tokenizer LIBS hone::text)
 hone_fuzzer(rows LIBS hone::data_readers)
 hone_fuzzer(yaml LIBS hone::config)

@@ -35,6 +35,10 @@ std::vector<std::string> foreign_seeds() {
       "maxtext\0model_name=gemma3-4b\0ici_tensor_parallelism=2\0adamw_mask=[bias]\0steps=10"s,
       "maxtext\0train_rl\0model_name=qwen3-0.6b\0solution_end_token=}]\0rl.num_iterations=2"s,
       "maxtext\0train_dpo\0dpo.algo=orpo\0lora={enable_lora: true, lora_rank: 2, lora_alpha: 1}"s,
+      "base_model: a/b\nlearning_rate: 1\nadapter: lora\nlora_r: 2\nlora_alpha: 2\n"
+      "datasets: [{path: c/d, split: 'train[:5%]', type: {format: '{input}'}}]\n",
+      "model_name_or_path: a/b\nstage: dpo\ndataset: c\nlora_target: a,b\n",
+      "trl\0grpo\0--model_name_or_path=a/b\0--dataset_name=c/d\0--reward_funcs=e.f"s,
       "maxtext\0train_distill\0teacher_overrides.load_parameters_path=gs://a/0/items"s,
       "dataset_type: hf\nhf_path: a/b\nlr_schedule_type: wsd\neval_interval: 2\nbase_emb_dim: 64\n",
       "tunix\0grpo_main\0base_config.yaml\0dataset_name=gsm8k\0num_batches=20\0batch_size=1"s,
@@ -59,7 +63,8 @@ std::vector<std::string> foreign_seeds() {
 
 std::string foreign_words() {
   std::string words = "-1 0 1e12 0.5 true None null [] {} ";
-  for (const char* dialect : {"tunix", "maxtext", "cerebras", "pax"}) {
+  for (const char* dialect :
+       {"tunix", "maxtext", "cerebras", "pax", "axolotl", "llamafactory", "trl", "transformers"}) {
     for (const auto& table : dialects::key_tables(dialect)) {
       words += table.name.substr(table.name.rfind(' ') + 1) + ' ';
       for (const auto& [key, known] : table.keys) {

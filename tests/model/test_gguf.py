@@ -28,7 +28,7 @@ from support.runs import Run
 
 
 @contextlib.contextmanager
-def llama_cpp(folder):
+def llama_cpp(folder, *flags):
     (port,) = servers.free_ports(1)
     url = f"http://127.0.0.1:{port}"
     command = ["llama-server", "-m", folder / "model.gguf", "--host", "127.0.0.1", "--port", port]
@@ -46,6 +46,7 @@ def llama_cpp(folder):
         "-fa",
         "off",
         "--no-warmup",
+        *flags,
     ]
     with servers.program(
         command, folder.parent / "llama.log", lambda: servers.DIRECT.open(url + "/health")
@@ -335,3 +336,67 @@ def test_a_model_in_16_bits(tmp_path):
     assert model.dtype == torch.bfloat16
     for name, weight in load_file(base / "model.safetensors").items():
         assert torch.equal(model.state_dict()[name], weight)
+
+
+WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "vocab_size": 257}
+QUANTISED = {
+    "llama": WIDE | {"num_hidden_layers": 8, "head_dim": 64},
+    "tied, in rows that are no whole blocks": WIDE
+    | {"hidden_size": 96, "tie_word_embeddings": True},
+    "phi3": WIDE | {"family": "phi3"} | NO_WINDOW,
+    "eight experts": WIDE | {"family": "mixtral", "num_local_experts": 8} | NO_WINDOW,
+    "falcon": WIDE | {"family": "falcon", "activation": "gelu_new"},
+    "gpt2": {"family": "gpt2", "n_embd": 256, "n_head": 4, "vocab_size": 257},
+    "qwen2_moe": WIDE | MODELS["qwen2_moe"] | {"moe_intermediate_size": 256},
+}
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_quantised_tensors_are_those_of_llama_quantize(name, tmp_path):
+    source = oracle.make_model(tmp_path / "model", **QUANTISED[name])
+    oracle.make_tokenizer(source)
+    whole = export(source, tmp_path, "--type", "f32") / "model.gguf"
+    for kind in (
+        ["q4_k_m", "q5_k_m", "q6_k", "q4_0"] if "llama" in name or "tied" in name else ["q4_k_m"]
+    ):
+        theirs = tmp_path / f"{kind}.gguf"
+        subprocess.run(
+            ["llama-quantize", whole, theirs, kind, "1"], check=True, capture_output=True
+        )
+        files = [
+            gguf.GGUFReader(it)
+            for it in (export(source, tmp_path / kind, "--type", kind) / "model.gguf", theirs)
+        ]
+        ours, theirs = ({it.name: it for it in file.tensors} for file in files)
+        assert {key: it.tensor_type for key, it in ours.items()} == {
+            key: it.tensor_type for key, it in theirs.items()
+        }
+        assert all(np.array_equal(ours[key].data, theirs[key].data) for key in theirs)
+        assert len({file.get_field("general.file_type").contents() for file in files}) == 1
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "phi3", "gemma2", "qwen3"])
+def test_llama_cpp_adds_an_adapter_as_peft_does(name, tmp_path):
+    base = oracle.make_model(tmp_path / "model", **MODELS[name] | {"vocab_size": 257})
+    oracle.make_tokenizer(base)
+    model = oracle.make_adapter(tmp_path / "adapter", base, use_rslora=True)
+    adapter = export(tmp_path / "adapter", tmp_path / "alone", "--adapter", "--type", "f32")
+    ids = list(range(5, 17))
+    with llama_cpp(
+        export(base, tmp_path, "--type", "f32"), "--lora", adapter / "adapter.gguf"
+    ) as ask:
+        answer = ask("/completion", prompt=ids, n_predict=1, n_probs=5, grammar='root ::= "a"')
+    expected = model(torch.tensor([ids])).logits[0, -1].log_softmax(-1)
+    for entry in answer["completion_probabilities"][0]["top_logprobs"]:
+        assert entry["logprob"] == pytest.approx(expected[entry["id"]].item(), abs=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "part"),
+    [({"use_dora": True}, "DoRA"), ({"modules_to_save": ["lm_head"]}, "modules_to_save")],
+)
+def test_an_adapter_that_gguf_cannot_hold_is_refused(options, part, tmp_path):
+    oracle.make_adapter(tmp_path / "adapter", oracle.make_model(tmp_path / "model"), **options)
+    assert part in refusal(
+        "export", tmp_path / "adapter", tmp_path / "out", "--format", "gguf", "--adapter"
+    )

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import struct
 from pathlib import Path
 
 import nbclient
@@ -11,7 +10,6 @@ import pytest
 from support import oracle
 from support.policies import tokenizer_of
 from support.program import ROOT
-from support.runs import Run
 
 import hone
 
@@ -61,41 +59,3 @@ def test_the_own_loop_runs(python, chat_model):
     printed = python(EXAMPLES / "own_loop.py", f"model.source={chat_model}", "train.steps=2")
     assert printed.count(" tokens\n") == 2
     assert Path("runs/brief/final/adapter_config.json").exists()
-
-
-def wandb_records(file):
-    """LevelDB's log format, after a header of 7 bytes."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    block, content, place, record = 32768, file.read_bytes(), 7, b""
-    while place + 7 <= len(content):
-        _, size, kind = struct.unpack_from("<IHB", content, place)
-        record += content[place + 7 : place + 7 + size]
-        place += 7 + size
-        if -place % block < 7:
-            place += -place % block
-        if kind in {1, 4}:  # A whole record, or the last part of one.
-            yield Record.FromString(record)
-            record = b""
-
-
-def test_wandb_gets_every_loss(tmp_path, python):
-    run = Run(tmp_path)
-    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
-    python(EXAMPLES / "log_to_wandb.py", run.file, **offline)
-    (file,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    items = [item for record in wandb_records(file) for item in record.history.item]
-    logged = [float(item.value_json) for item in items if "loss" in [item.key, *item.nested_key]]
-    assert logged == run.column("loss")
-
-
-def test_mlflow_gets_every_loss(tmp_path, python):
-    run = Run(tmp_path)
-    # The small edition of MLflow has no database to log to.
-    in_files = {"MLFLOW_TRACKING_URI": str(tmp_path / "mlruns"), "MLFLOW_ALLOW_FILE_STORE": "true"}
-    python(EXAMPLES / "log_to_mlflow.py", run.file, MLFLOW_DISABLE_TELEMETRY="true", **in_files)
-    (file,) = tmp_path.glob("mlruns/*/*/metrics/loss")
-    logged = [line.split()[1:3] for line in file.read_text().splitlines()]
-    assert [(int(step), float(loss)) for loss, step in logged] == list(
-        enumerate(run.column("loss"), 1)
-    )

@@ -1,15 +1,12 @@
 """`hone serve` as the openai client sees it, on a tiny model that knows a few texts by heart."""
 
 import contextlib
-import http.client
 import json
 import math
-import os
 import re
 import shutil
 import signal
 import socket
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,15 +16,16 @@ import pytest
 import torch
 import transformers
 from support import oracle, tickets
-from support.program import HONE, hone, refusal
+from support.program import hone, refusal
 from support.runs import TINY, Run, write_rows
+from support.serving import HI, KEY, serving
 
 TEMPLATE = (
     "{% if shout %}!{% endif %}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}"
     "{% if m.role == 'assistant' %}{{ eos_token }}{% endif %}|{% endfor %}"
     "{% if add_generation_prompt %}a:{% endif %}"
 )
-HI, GREETING = [{"role": "user", "content": "hi"}], "héllo ☃ world"
+GREETING = "héllo ☃ world"
 # The window keeps a loop going for ever, and LongRoPE makes long requests differ from short ones.
 ARCHITECTURE = TINY | {
     "model_type": "phi3",
@@ -42,7 +40,6 @@ ARCHITECTURE = TINY | {
         "long_factor": [1.01] * 4,
     },
 }
-KEY = "sk-test-0123456789abcdef"
 CACHE_GIB = 0.5
 
 # The client marks /v1/completions as deprecated.
@@ -62,58 +59,6 @@ def model(tmp_path_factory):
         train={"steps": 120},
     )
     return run.train().path
-
-
-class Server:
-    def __init__(self, process, log):
-        self.process, self.log = process, log
-        self.url = process.stdout.readline().strip()
-        assert self.url.startswith("http://127.0.0.1:"), log.read_text()
-        self.port = int(self.url.removesuffix("/v1").rpartition(":")[2])
-        direct = openai.DefaultHttpxClient(trust_env=False)
-        self.client = openai.OpenAI(
-            base_url=self.url, api_key=KEY, max_retries=0, timeout=60, http_client=direct
-        )
-
-    def chat(self, messages=HI, **options):
-        options = {"model": "any", "temperature": 0} | options
-        return self.client.chat.completions.create(messages=messages, **options)
-
-    def complete(self, prompt="xyzx", **options):
-        options = {"model": "any", "temperature": 0, "max_tokens": 8} | options
-        return self.client.completions.create(prompt=prompt, **options)
-
-    def endless(self, max_tokens=100_000):
-        return self.complete(stream=True, max_tokens=max_tokens)
-
-    def connect(self):
-        return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60))
-
-    def send(self, path, body=None, headers=(), method=None):
-        with self.connect() as connection:
-            connection.request(method or ("POST" if body else "GET"), path, body, dict(headers))
-            response = connection.getresponse()
-            return response.status, response.read()
-
-    def wait_for(self, running, waiting=0):
-        deadline = time.monotonic() + 60
-        wanted = {"status": "ok", "running": running, "waiting": waiting}
-        while (load := json.loads(self.send("/health")[1])) != wanted:
-            assert time.monotonic() < deadline, load
-            time.sleep(0.01)
-
-
-@contextlib.contextmanager
-def serving(model, log, *flags, env=()):
-    # On one core, its threads cannot spin while waiting for each other on a busy machine.
-    core = str(min(os.sched_getaffinity(0)))
-    command = ["taskset", "-c", core, HONE, "serve", model, "--port", "0", *map(str, flags)]
-    options = {"stdout": subprocess.PIPE, "text": True, "env": os.environ | dict(env)}
-    with open(log, "w") as errors, subprocess.Popen(command, stderr=errors, **options) as process:
-        try:
-            yield Server(process, log)
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -324,8 +269,8 @@ def test_a_full_queue_is_refused_until_clients_leave(server):
         ({"logit_bias": {"257": 1}}, "logit_bias: give token ids below 257"),
         ({"logit_bias": {"1x": 1}}, "logit_bias: give token ids"),
         ({"logit_bias": {"1": 101}}, "a number from -100 to 100"),
-        ({"tools": [{"type": "function"}]}, "tools: not supported"),
-        ({"response_format": {"type": "json_object"}}, "response_format: not supported"),
+        ({"tools": [{"type": "function"}]}, "tools[0]: give a tool"),
+        ({"response_format": {"type": "json"}}, "response_format: give the `type`"),
         ({"top_logprobs": 2}, "set `logprobs`"),
         ({"temprature": 1}, "did you mean `temperature`?"),
     ],

@@ -11,6 +11,7 @@
 #include "hone/text/jinja/render.h"
 #include "hone/text/messages.h"
 #include "hone/text/prompting.h"
+#include "hone/text/replies.h"
 
 namespace hone::text {
 namespace {
@@ -98,11 +99,30 @@ Json render(const Json& request) {
   return jinja::render(program, variables, request.value("now", 0)).text;
 }
 
+// The parts of a reply that arrives in these pieces; null if the template's calls cannot be read.
+Json reply(const Json& request) {
+  const ReplyFormat format = ReplyFormat::of(*current);
+  if (!format.has_calls && tools_of(request) != nullptr) return {};
+  ReplyParser parser(format, normalize_tools(tools_of(request)),
+                     request["prompt"].get<std::string>());
+  ReplyParts parts;
+  for (const Json& piece : request["pieces"]) parts.append(parser.push(piece.get<std::string>()));
+  parts.append(parser.finish());
+  return {{"reasoning", parts.reasoning}, {"content", parts.content}, {"calls", parts.calls}};
+}
+
 Json answer(const Json& request) {
-  static const std::map<std::string, Json (*)(const Json&)> kCalls = {
-      {"load", load}, {"save", save},         {"encode", encode},         {"decode", decode},
-      {"chat", chat}, {"training", training}, {"completion", completion}, {"render", render},
-      {"rows", rows}, {"prompt", prompt}};
+  static const std::map<std::string, Json (*)(const Json&)> kCalls = {{"load", load},
+                                                                      {"save", save},
+                                                                      {"encode", encode},
+                                                                      {"decode", decode},
+                                                                      {"chat", chat},
+                                                                      {"training", training},
+                                                                      {"completion", completion},
+                                                                      {"render", render},
+                                                                      {"rows", rows},
+                                                                      {"prompt", prompt},
+                                                                      {"reply", reply}};
   try {
     return {{"result", kCalls.at(request["call"].get<std::string>())(request)}};
   } catch (const InputError& error) {

@@ -30,6 +30,8 @@ struct Console {
   std::atomic<bool> is_muted = false;
 };
 
+thread_local int quiet_scopes = 0;
+
 Console& console() {
   static Console& instance = *new Console;  // Never destroyed, since handlers at exit still log.
   return instance;
@@ -67,7 +69,7 @@ std::string printable(std::string_view message) {
 
 void write(Level level, std::string_view message) {
   Console& out = console();
-  if (out.is_muted) return;
+  if (out.is_muted || quiet_scopes > 0) return;
   const std::scoped_lock lock(out.mutex);
   if (!out.bar.empty()) draw("");
   out.messages.info("{}{}", prefix(level), printable(redact_urls(message)));
@@ -75,6 +77,9 @@ void write(Level level, std::string_view message) {
 }
 
 void mute() { console().is_muted = true; }
+
+Quiet::Quiet() { ++quiet_scopes; }
+Quiet::~Quiet() { --quiet_scopes; }
 
 bool on_terminal() {
   if (console().is_muted) return false;

@@ -25,6 +25,15 @@ void warn(fmt::format_string<Args...> message, Args&&... args) {
 // Drops every message from now on, in a process for which another speaks.
 void mute();
 
+// Drops the calling thread's messages while it lives.
+class Quiet {
+ public:
+  Quiet();
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+  ~Quiet();
+};
+
 bool on_terminal();
 
 // Draws "label [====    ] details" below the messages, in place of the last bar. Does nothing

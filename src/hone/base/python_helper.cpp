@@ -2,8 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <cmath>
-
 #include "hone/base/strings.h"
 
 namespace hone {
@@ -18,8 +16,10 @@ constexpr const char* kRunner =
 PythonHelper::PythonHelper(std::string_view script, std::string_view packages)
     : script_(script), packages_(packages) {}
 
-Json PythonHelper::ask(const Json& request, const std::string& origin) {
-  const std::string python = environment("HONE_PYTHON").value_or("python3");
+std::string PythonHelper::interpreter() { return environment("HONE_PYTHON").value_or("python3"); }
+
+Json PythonHelper::ask(const Json& request, const std::string& origin, double seconds) {
+  const std::string python = interpreter();
   const std::string remedy = fmt::format(
       "run `{} -m pip install {}`, or name another Python in HONE_PYTHON", python, packages_);
   try {
@@ -28,17 +28,18 @@ Json PythonHelper::ask(const Json& request, const std::string& origin) {
       worker_.emplace(std::vector<std::string>{python, "-c", kRunner, script_},
                       std::vector<std::pair<std::string, std::string>>{{"PYTHONSAFEPATH", "1"}});
   } catch (const InputError& error) {
-    throw InputError("{}: reading it needs Python, but hone {}; install Python, and {}", origin,
+    throw InputError("{}: this needs Python, but hone {}; install Python, and {}", origin,
                      error.what(), remedy);
   }
   Json answer;
   try {
-    answer = parse_json(worker_->ask(dump_json(request), INFINITY), origin);
+    answer = parse_json(worker_->ask(dump_json(request), seconds), origin);
   } catch (const Worker::Lost& lost) {
-    throw Error("{}: Python stopped while reading it: {}", origin, lost.what());
+    worker_.reset();
+    throw Error("{}: Python has stopped: {}", origin, lost.what());
   }
   if (answer.contains("missing")) {
-    throw InputError("{}: reading it needs Python's module {}; {}", origin,
+    throw InputError("{}: this needs Python's module {}; {}", origin,
                      answer["missing"].get<std::string>(), remedy);
   }
   if (answer.contains("error"))

@@ -53,7 +53,7 @@ std::string Worker::end() {
                            : strsignal(WTERMSIG(status));
 }
 
-std::string Worker::ask(std::string line, double seconds) {
+std::string Worker::ask(std::string line, double seconds, bool ends_at_signal) {
   constexpr size_t kLongestAnswer = size_t{64} << 20;
   require(child_ > 0, "the worker has ended");
   line += '\n';
@@ -64,13 +64,13 @@ std::string Worker::ask(std::string line, double seconds) {
       end();
       throw Lost("an answer is longer than {} MiB", kLongestAnswer >> 20);
     }
-    if (watch.seconds() > seconds || StopSignals::received()) {
+    if (watch.seconds() > seconds || (ends_at_signal && StopSignals::received())) {
       end();
       throw Lost("no answer within {:g} s", seconds);
     }
     pollfd event{socket_, static_cast<short>(unsent.empty() ? POLLIN : POLLOUT), 0};
     if (poll(&event, 1, 100) <= 0) continue;
-    std::array<char, 4096> piece{};
+    std::array<char, 16384> piece{};
     const ssize_t moved =
         unsent.empty() ? recv(socket_, piece.data(), piece.size(), MSG_DONTWAIT)
                        : send(socket_, unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);

@@ -28,8 +28,8 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  // A signal that StopSignals has received ends the wait too.
-  std::string ask(std::string line, double seconds);
+  // With `ends_at_signal`, one that StopSignals has received ends the wait too.
+  std::string ask(std::string line, double seconds, bool ends_at_signal = true);
 
  private:
   // Kills the child and says how it ended.

@@ -88,14 +88,12 @@ inline void show(const std::string& piece) {
 
 // A model that is ready to answer.
 struct Speaker {
-  explicit Speaker(const AnswerArguments& arguments)
-      : context(open_device(arguments)),
-        model(load_model(arguments)),
-        tokenizer(load_tokenizer(arguments)),
-        request(make_request(arguments, model)) {
-    request.stop_ids = model::stop_ids(model, &tokenizer);
-    if (arguments.think) variables["enable_thinking"] = *arguments.think;
-  }
+  // With `is_base`, others may be compared with it.
+  explicit Speaker(const AnswerArguments& arguments, bool is_base = false)
+      : Speaker(arguments, nullptr, is_base) {}
+  // On the device of another.
+  Speaker(const AnswerArguments& arguments, const Speaker& other)
+      : Speaker(arguments, &other, true) {}
 
   generate::Engine make_engine(std::optional<int64_t> batch_size = std::nullopt) const {
     return {model.decoder, context, {&tokenizer, batch_size.value_or(1), batch_size || gpu}};
@@ -118,12 +116,23 @@ struct Speaker {
 
   std::optional<backends::cuda::Card> gpu;
   ops::Context context;
+  std::string base_checksum;  // Only of one that is compared.
   model::Model model;
   text::Tokenizer tokenizer;
   generate::Request request;
   Json variables;  // For the chat template.
 
  private:
+  Speaker(const AnswerArguments& arguments, const Speaker* other, bool is_compared)
+      : gpu(other != nullptr ? other->gpu : std::nullopt),
+        context(other != nullptr ? other->context : open_device(arguments)),
+        model(load_model(arguments, is_compared)),
+        tokenizer(load_tokenizer(arguments)),
+        request(make_request(arguments, model)) {
+    request.stop_ids = model::stop_ids(model, &tokenizer);
+    if (arguments.think) variables["enable_thinking"] = *arguments.think;
+  }
+
   ops::Context open_device(const AnswerArguments& arguments) {
     check_flags(arguments);
     backends::start_runtime(usable_cores());
@@ -139,8 +148,9 @@ struct Speaker {
             .backend = &backends::open(config, 0)};
   }
 
-  model::Model load_model(const AnswerArguments& arguments) {
+  model::Model load_model(const AnswerArguments& arguments, bool is_compared) {
     model::Model loaded = formats::load(arguments.model);
+    if (is_compared) base_checksum = formats::base_checksum(loaded.decoder);
     if (arguments.precision.starts_with("int")) {
       if (!loaded.decoder.quantization.is_none()) {
         throw InputError("--precision: {} does not apply to quantised weights; leave the flag out",

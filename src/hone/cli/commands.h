@@ -51,6 +51,7 @@ struct DataArguments {
 struct EvalArguments {
   ConfigArguments config;
   std::vector<std::string> checkpoints;
+  std::optional<std::string> answers;  // A file.
   bool json = false;
 };
 
@@ -93,6 +94,8 @@ struct ServeArguments : AnswerArguments {
   int64_t batch_size = 32;
   int64_t queue_size = 64;
   std::optional<double> cache_gib;
+  int64_t prefix_tokens = 8192;
+  std::vector<std::string> adapters;  // NAME=SOURCE
   int64_t max_request_bytes = int64_t{1} << 20;
 };
 
@@ -112,7 +115,14 @@ struct ExportArguments {
   std::string folder;
   std::string format = "hf";
   bool merge = false;
+  bool adapter = false;
   std::string type;
+};
+
+struct PushArguments {
+  std::string folder;
+  std::string repository;
+  bool is_public = false;
 };
 
 struct DevicesArguments {
@@ -179,6 +189,7 @@ void hone_serve(const ServeArguments& arguments);
 void hone_report(const ReportArguments& arguments);
 void hone_tokenize(const TokenizeArguments& arguments);
 void hone_export(const ExportArguments& arguments);
+void hone_push(const PushArguments& arguments);
 void hone_devices(const DevicesArguments& arguments);
 void hone_cache(const CacheArguments& arguments);
 void hone_job(const JobArguments& arguments);

@@ -15,6 +15,7 @@
 #include "hone/hub/source.h"
 #include "hone/model/families/own_family.h"
 #include "hone/model/merge.h"
+#include "hone/report/model_card.h"
 
 namespace hone::cli {
 
@@ -29,29 +30,26 @@ std::string name_of_model(const std::string& source) {
   return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
-void save_gguf(const model::Model& model, const text::Tokenizer* tokenizer,
-               const ExportArguments& arguments, const fs::path& folder) {
-  using formats::gguf::Type;
+// Returns what it saved.
+const char* save_gguf(const model::Model& model, const text::Tokenizer* tokenizer,
+                      const ExportArguments& arguments, const fs::path& folder) {
+  const std::string type = arguments.type.empty() ? "f16" : arguments.type;
+  if (arguments.adapter) {
+    formats::gguf::save_adapter(model, folder, type);
+    return "adapter.gguf";
+  }
   if (tokenizer == nullptr) {
     throw InputError("{}: has no tokenizer, which a GGUF file needs; use --format hf",
                      arguments.run);
   }
-  const std::map<std::string, Type> types = {{"", Type::kF16},
-                                             {"f16", Type::kF16},
-                                             {"bf16", Type::kBF16},
-                                             {"f32", Type::kF32},
-                                             {"q8_0", Type::kQ8}};
-  formats::gguf::save(model, *tokenizer, folder, types.at(arguments.type),
-                      name_of_model(arguments.run));
+  formats::gguf::save(model, *tokenizer, folder, type, name_of_model(arguments.run));
+  return fs::exists(folder / "Modelfile") ? "model.gguf and a Modelfile" : "model.gguf";
 }
 
 // Returns what it saved.
 const char* save_as_asked(const model::Model& model, const text::Tokenizer* tokenizer,
                           const ExportArguments& arguments, const fs::path& folder) {
-  if (arguments.format == "gguf") {
-    save_gguf(model, tokenizer, arguments, folder);
-    return fs::exists(folder / "Modelfile") ? "model.gguf and a Modelfile" : "model.gguf";
-  }
+  if (arguments.format == "gguf") return save_gguf(model, tokenizer, arguments, folder);
   if (model.lora && !arguments.merge) {
     if (!arguments.type.empty()) throw InputError("--type: an adapter stays in f32; add --merge");
     if (model.decoder.architecture().model_type == model::kOwnFamily) {
@@ -93,9 +91,12 @@ std::pair<model::Model, std::optional<text::Tokenizer>> load_model(const std::st
 void hone_export(const ExportArguments& arguments) {
   const fs::path folder = arguments.folder;
   if (hub::is_address(arguments.folder)) throw InputError("DIR: name a folder on this machine");
-  if (arguments.type == "q8_0" && arguments.format != "gguf") {
-    throw InputError("--type: q8_0 needs --format gguf");
-  }
+  if (arguments.type.starts_with('q') && arguments.format != "gguf")
+    throw InputError("--type: {} needs --format gguf", arguments.type);
+  if (arguments.adapter && arguments.format != "gguf")
+    throw InputError(
+        "--adapter: for hf an adapter is what is written anyway; add --format gguf, or leave it "
+        "out");
   if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder))) {
     throw InputError("{}: this exists and is not an empty folder; name a new one",
                      arguments.folder);
@@ -106,6 +107,15 @@ void hone_export(const ExportArguments& arguments) {
   StagedFolder staged(folder);
   const char* saved =
       save_as_asked(model, tokenizer ? &*tokenizer : nullptr, arguments, staged.path());
+  File(staged.path() / "README.md")
+      .write(report::model_card(
+          {.source = arguments.run,
+           .name = name_of_model(arguments.run),
+           .base = model.base.source,
+           .format = arguments.format,
+           .type = arguments.type,
+           .is_adapter =
+               arguments.adapter || (model.lora && !arguments.merge && arguments.format == "hf")}));
   staged.commit();
   log::info("saved {} as {}", saved, arguments.folder);
 }

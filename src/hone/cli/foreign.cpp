@@ -46,6 +46,16 @@ void add_dialects(CLI::App& app) {
       app, "pax", "Run an experiment of Pax", "--exp, --job_log_dir and Pax's other flags",
       "hone pax --exp=tasks.lm.params.lm_cloud.LmCloudSpmdTest --job_log_dir=logs\n"
       "hone pax --exp=tasks.lm.params.lm_cloud.LmCloudSpmdTest --job_log_dir=logs --mode=eval");
+  add_dialect(app, "axolotl", "Run a config of Axolotl", "train, the config, and --key value pairs",
+              "hone axolotl train lora.yml\n"
+              "hone axolotl train lora.yml --learning_rate 1e-4");
+  add_dialect(app, "llamafactory", "Run a config of LLaMA-Factory",
+              "train, the config, and key=value pairs",
+              "hone llamafactory train lora_sft.yaml\n"
+              "hone llamafactory train lora_sft.yaml learning_rate=1e-5");
+  add_dialect(app, "trl", "Run a command line of TRL", "sft, dpo or grpo, and TRL's flags",
+              "hone trl sft --config sft.yaml\n"
+              "hone trl dpo --config dpo.yaml --beta 0.2");
 }
 
 Names route_foreign_words(const CLI::App& app, Names words) {

@@ -87,11 +87,16 @@ void declare_data(CLI::App& command, DataArguments& arguments) {
 
 void declare_eval(CLI::App& command, EvalArguments& arguments) {
   declare_config(command, arguments.config);
+  command.get_option("CONFIG")->description("A YAML file, or a run's folder");
   command
       .add_option("--checkpoint", arguments.checkpoints,
                   "Checkpoint or model folders, by glob; `base` is the model before training")
       ->type_name("GLOB")
       ->allow_extra_args(false);
+  command
+      .add_option("--answers", arguments.answers,
+                  "Also write the answers of eval.metrics, as JSON Lines")
+      ->type_name("FILE");
   command.add_flag("--json", arguments.json, "Print JSON");
 }
 
@@ -182,6 +187,16 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
       .add_option("--cache-gib", arguments.cache_gib,
                   "Memory for keys and values; by default half of what the model leaves")
       ->check(CLI::Range(1e-6, 1e6).description(""));
+  command
+      .add_option("--prefix-tokens", arguments.prefix_tokens,
+                  "How much of earlier prompts to keep for those that begin alike")
+      ->check(CLI::Range(0, 1 << 30).description(""));
+  command
+      .add_option("--adapter", arguments.adapters,
+                  "Also serve this adapter of the same base, as the model NAME; may be repeated")
+      ->type_name("NAME=RUN")
+      ->allow_extra_args(false)
+      ->default_str("");
   command.add_option("--max-request-bytes", arguments.max_request_bytes, "The largest body")
       ->check(CLI::Range(1, 64 << 20).description(""));
 }
@@ -209,16 +224,25 @@ void declare_export(CLI::App& command, ExportArguments& arguments) {
                   "A run folder, one of its checkpoints, or a config with model.weights")
       ->required();
   command.add_option("DIR", arguments.folder, "A new or empty folder")->required();
-  command.add_flag("--merge", arguments.merge, "Add a LoRA adapter into its base model");
+  auto* merge =
+      command.add_flag("--merge", arguments.merge, "Add a LoRA adapter into its base model");
+  command.add_flag("--adapter", arguments.adapter, "For gguf: write the LoRA adapter alone")
+      ->excludes(merge);
   command
-      .add_option(
-          "--format", arguments.format,
-          "hf for transformers and peft; gguf, which is always merged, for llama.cpp and Ollama")
+      .add_option("--format", arguments.format,
+                  "hf for transformers and peft; gguf, which is merged, for llama.cpp and Ollama")
       ->check(CLI::IsMember({"hf", "gguf"}));
   command
       .add_option("--type", arguments.type,
                   "Of the weights; by default f32 for hf and f16 for gguf")
-      ->transform(CLI::IsMember({"f32", "bf16", "f16", "q8_0"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"f32", "bf16", "f16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0"},
+                                CLI::ignore_case));
+}
+
+void declare_push(CLI::App& command, PushArguments& arguments) {
+  command.add_option("DIR", arguments.folder, "A folder that `hone export` wrote")->required();
+  command.add_option("REPO", arguments.repository, "A model on the Hub, as OWNER/NAME")->required();
+  command.add_flag("--public", arguments.is_public, "Let anyone see it");
 }
 
 void declare_devices(CLI::App& command, DevicesArguments& arguments) {
@@ -265,7 +289,8 @@ void add_commands(CLI::App& app) {
               "hone data tune.yaml data.max_length=256",
               declare_data);
   add_command(app, "eval", "Score checkpoints on every evaluation set",
-              "hone eval tune.yaml\n"
+              "hone eval runs/tune\n"
+              "hone eval runs/tune eval.metrics=[exact_match,json]\n"
               "hone eval tune.yaml --checkpoint base --checkpoint 'step-*'",
               declare_eval);
   add_command(app, "report", "Draw runs on one HTML page",
@@ -290,8 +315,12 @@ void add_commands(CLI::App& app) {
               declare_tokenize);
   add_command(app, "export", "Write a run's weights for other programs",
               "hone export runs/tune merged --merge\n"
-              "hone export runs/tune small --format gguf --type q8_0",
+              "hone export runs/tune small --format gguf --type q4_k_m",
               declare_export);
+  add_command(app, "push", "Upload an export to the Hugging Face Hub",
+              "hone push merged me/tuned\n"
+              "hone push small me/tuned-gguf --public",
+              declare_push);
   add_command(app, "devices", "List the CPU, the memory and the GPUs that hone sees",
               "hone devices\n"
               "hone devices --check",

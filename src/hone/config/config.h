@@ -4,6 +4,7 @@
 #include "hone/config/data.h"
 #include "hone/config/distill.h"
 #include "hone/config/dpo.h"
+#include "hone/config/eval.h"
 #include "hone/config/fields.h"
 #include "hone/config/grpo.h"
 #include "hone/config/job.h"
@@ -22,8 +23,12 @@ struct Plugin {
   std::string name;
   RawJson options;
 
+  bool is_python() const { return name.ends_with(".py") || name.find(".py:") != std::string::npos; }
+
   void describe(Fields& field) {
-    field("name", name, "Which one; every other key is an option of it.").required().shorthand();
+    field("name", name, "Which one, or `FILE.py:CLASS`; every other key is an option of it.")
+        .required()
+        .shorthand();
     field.rest(options);
   }
 };
@@ -40,6 +45,7 @@ struct Config {
   Schedule schedule;
   std::vector<Sparsity> sparsity;
   Train train;
+  Eval eval;
   Checkpoint checkpoint;
   Mesh mesh;
   std::vector<Plugin> callbacks;
@@ -55,7 +61,12 @@ struct Config {
 
   void describe(Fields& field) {
     field("task", task, "What to train for.")
-        .choices({"sft", "pretrain", "dpo", "grpo", "distill"});
+        .choices({"sft", "pretrain", "dpo", "grpo", "distill"})
+        .instead({"orpo", "ipo"}, "it is a loss of DPO; set `task: dpo` and `dpo.loss: {}`")
+        .instead({"dapo", "dr_grpo", "gspo"},
+                 "it is a variant of GRPO; set `task: grpo` and `grpo.variant: {}`")
+        .instead({"lora", "qlora"},
+                 "it is a way to train under any task; set `task: sft` and `model.lora`");
     field("output_dir", output_dir,
           "The run's folder, or one in a `gs://` or `s3://` bucket; by default `runs/` and the "
           "config's name.")
@@ -74,6 +85,7 @@ struct Config {
     field("schedule", schedule, "The learning rate over time.").known_as({"lr_scheduler"});
     field("sparsity", sparsity, "Weights that are held at zero; the first match wins.");
     field("train", train, "The length of the run and how each step is computed.");
+    field("eval", eval, "What an evaluation scores beside the loss, and when.").free_on_resume();
     field("checkpoint", checkpoint, "When to save the run.").free_on_resume();
     field("mesh", mesh, "Processes along each axis; -1 is all that are left.").free_on_resume();
     field("callbacks", callbacks, "Run around each step.").free_on_resume();

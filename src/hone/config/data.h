@@ -35,6 +35,7 @@ struct Columns {
 struct Source {
   std::string path;
   std::optional<double> weight;
+  std::optional<double> take;
 
   void describe(Fields& field) {
     field("path", path,
@@ -44,6 +45,9 @@ struct Source {
         .shorthand();
     field("weight", weight, "This source's share of the rows, relative to the other weights.")
         .above(0);
+    field("take", take, "Use only its first rows: this many, or if it is below 1, this share.")
+        .above(0)
+        .at_most(1e15);
   }
 };
 

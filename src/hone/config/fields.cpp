@@ -45,8 +45,8 @@ Field& Field::choices(Names words) {
   return *this;
 }
 
-Field& Field::not_yet(Names words) {
-  rules.not_yet = std::move(words);
+Field& Field::instead(const Names& words, const std::string& advice) {
+  for (const std::string& word : words) rules.advice.emplace_back(word, advice);
   return *this;
 }
 

@@ -26,7 +26,7 @@ struct Node;
 struct Rules {
   std::optional<double> at_least, above, below, at_most;
   Names choices;
-  Names not_yet;
+  Named<std::string> advice;  // For words that are no choice.
   std::string unnamed;
   bool path = false;
 };
@@ -52,8 +52,8 @@ struct Field {
 
   // For a string: the words allowed, in any letter case.
   Field& choices(Names words);
-  // Words that are refused as not supported yet, rather than as misspelt.
-  Field& not_yet(Names words);
+  // What to tell of words that are no choice, and not misspelt either. `{}` is the word.
+  Field& instead(const Names& words, const std::string& advice);
   // For a string: a leading ~/ is the home folder.
   Field& path();
   // For a Named<T>: a value that is no map stands for {key: value}.

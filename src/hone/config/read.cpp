@@ -48,9 +48,10 @@ size_t choose(const Names& choices, const Node& node, const Place& place) {
   const std::string word = lowercase(node.text);
   const auto choice = std::ranges::find(choices, word, lowercase);
   if (choice != choices.end()) return choice - choices.begin();
-  if (std::ranges::count(place.rules->not_yet, word) > 0) {
-    node.refuse(place.path,
-                fmt::format("`{}` is not supported yet; use {}", word, either(choices)));
+  for (const auto& [known, advice] : place.rules->advice) {
+    if (known == word)
+      node.refuse(place.path,
+                  fmt::format("got `{}`, but {}", word, fmt::format(fmt::runtime(advice), word)));
   }
   // By its letters, `gpu` is nearest to the one device that it does not mean.
   if (word == "gpu" && std::ranges::count(choices, "cuda") > 0)
@@ -233,6 +234,10 @@ class Reader {
     }
     if (child.key.find_first_of(":=") != std::string::npos) {
       return "write `key: value`, with a colon and a space";
+    }
+    if (child.key == "gradient_accumulation_steps" || child.key == "per_device_train_batch_size") {
+      return "set `data.batch_size` to the rows of a whole step: the batch of a device, times the "
+             "accumulation steps, times the devices";
     }
     const Names meant = keys_meant(child.key, prefix, fields, all_keys(root_));
     if (!meant.empty()) return fmt::format("did you mean {}?", either(meant));

@@ -70,8 +70,7 @@ struct Train {
         .known_as({"router_aux_loss_coef"});
     field("micro_batch_tokens", micro_batch_tokens, "The most tokens in one forward pass.")
         .at_least(1)
-        .free_on_resume()
-        .known_as({"gradient_accumulation_steps"});
+        .free_on_resume();
     field("remat", remat, "Recompute activations in the backward pass, to save memory.")
         .free_on_resume()
         .known_as({"gradient_checkpointing"});

@@ -155,6 +155,7 @@ class Pipeline {
     Document& document = item.document;
     Example& example = document.example;
     const fs::path& file = files_[document.origin.file];
+    std::string row;
     try {
       if (!item.columns) {
         for (const int32_t id : example.tokens) settings_.check_id(id);
@@ -168,6 +169,8 @@ class Pipeline {
         example = std::move(item.split_off.front());
         item.split_off.erase(item.split_off.begin());
       }
+      if (settings_.keeps_rows && document.piece.whole())
+        row = dump_json(Json::array({*item.columns, locate(file, document.origin.line)})) + '\n';
       item.columns.reset();
     } catch (const InputError& error) {
       throw InputError("{}: {}", locate(file, document.origin.line), error.what());
@@ -178,6 +181,7 @@ class Pipeline {
     if (document.flows() && document.piece.whole() && !may_flow) {
       example = fully_scored(example.tokens);
     }
+    example.row = std::move(row);
   }
 
   // False once any chunk has failed.

@@ -20,7 +20,8 @@ struct Example {
   // Where a further document starts, ascending and never 0. Attention does not cross a border.
   std::vector<int32_t> borders;
 
-  // Only for a prompt to be answered: the rest of it, which Prompt::of() reads.
+  // For a prompt to be answered: the rest of it, which Prompt::of() reads. Under
+  // Settings::keeps_rows: a line of JSON, [columns, origin], for each row that starts here.
   std::string row;
 
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }

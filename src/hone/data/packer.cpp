@@ -33,7 +33,7 @@ void Packer::add_flowing(const Document& document) {
   bool starts = document.piece.first;
   for (const int32_t token : document.example.tokens) {
     if (row_.size() >= settings_.max_length) end_row();
-    if (starts) start_document();
+    if (starts) start_document(document.example);
     const bool scored = row_.size() > 0 && !(starts && settings_.isolate_documents);
     row_.tokens.push_back(token);
     row_.labels.push_back(scored ? token : kUnscored);
@@ -58,7 +58,7 @@ void Packer::add_whole(Document document) {
   }
   if (row_.size() + example.size() > settings_.max_length) end_row();
   if (length > example.size()) note_cut(document.origin, length);
-  start_document();
+  start_document(example);
   for (const int32_t border : example.borders) {
     if (settings_.isolate_documents && border < example.size()) {
       row_.borders.push_back(static_cast<int32_t>(row_.size()) + border);
@@ -82,9 +82,10 @@ void Packer::add_pair(const Document& document) {
   if (longest > limit && settings_.overlong == config::Overlong::kDrop) row_ = {};
   if (row_.size() == 0) {
     drop(document.origin);
-  } else if (longest > limit) {
-    note_cut(document.origin, longest);
+    return;
   }
+  if (longest > limit) note_cut(document.origin, longest);
+  row_.row = document.example.row;
 }
 
 void Packer::check_length(int64_t length, int64_t limit) const {
@@ -101,7 +102,8 @@ void Packer::note_cut(Origin origin, int64_t length) {
   ++cut_;
 }
 
-void Packer::start_document() {
+void Packer::start_document(const Example& document) {
+  row_.row += document.row;
   if (row_.size() > 0 && settings_.isolate_documents) {
     row_.borders.push_back(static_cast<int32_t>(row_.size()));
   }
@@ -112,6 +114,7 @@ void Packer::end_row() {
   // A lone token is the end of a document that flowed over; it needs one before it to be scored.
   if (row_.size() == 1) row_ = fully_scored({token_before_row_, row_.tokens.front()});
   token_before_row_ = row_.tokens.back();
+  if (settings_.keeps_rows) row_.row += '\n';  // A store has a text for all of its rows, or none.
   if (row_.scored_count() > 0) {
     sink_(row_, cut_);
   } else {
@@ -120,6 +123,7 @@ void Packer::end_row() {
   row_.tokens.clear();
   row_.labels.clear();
   row_.borders.clear();
+  row_.row.clear();
   cut_ = 0;
 }
 

@@ -35,7 +35,7 @@ class Packer {
   void add_pair(const Document& document);
   void check_length(int64_t length, int64_t limit) const;
   void note_cut(Origin origin, int64_t length);
-  void start_document();
+  void start_document(const Example& document);
   void end_row();
   void drop(Origin origin);
 

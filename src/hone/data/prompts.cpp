@@ -48,14 +48,6 @@ Content question_in(const Layout& layout, const Settings& settings) {
   return content;
 }
 
-std::vector<int32_t> encode_plain(const std::string& prompt, const Settings& settings) {
-  const text::Tokenizer& tokenizer = *settings.tokenizer;
-  if (settings.is_after_training) return encode_raw_prompt(tokenizer, prompt);
-  std::vector<int32_t> ids = tokenizer.encode(prompt);
-  text::drop_second_bos(tokenizer, ids);
-  return ids;
-}
-
 void for_each_row(const fs::path& file, const Settings& settings,
                   const std::function<void(Row&)>& take) {
   const auto reader = open_derived_rows(file, settings);
@@ -98,10 +90,10 @@ void read_each(const Files& source, const Settings& settings,
 // `digest` leaves out where the prompt stands, so that a run's data may move.
 Example example_of(const Prompt& prompt, Digest& digest) {
   digest.add(bytes_of(prompt.tokens), dump_json(prompt.columns));
-  return {
-      .tokens = prompt.tokens,
-      .labels = std::vector(prompt.tokens.size(), kUnscored),
-      .row = dump_json(Json::array({prompt.text, prompt.messages, prompt.columns, prompt.origin}))};
+  return {.tokens = prompt.tokens,
+          .labels = std::vector(prompt.tokens.size(), kUnscored),
+          .row = dump_json(Json::array(
+              {prompt.text, prompt.messages, prompt.columns, prompt.origin, prompt.tools}))};
 }
 
 // Its note is the fingerprint, a space, and the place of the first prompt that was dropped.
@@ -131,7 +123,15 @@ void write_prompts(StoreWriter& writer, const Files& source, const Settings& set
 
 Prompt Prompt::of(const Example& example) {
   Json row = Json::parse(example.row);
-  return {example.tokens, std::move(row[0]), std::move(row[1]), std::move(row[2]), row[3]};
+  return {example.tokens, std::move(row[0]), std::move(row[1]), std::move(row[2]), row[3], row[4]};
+}
+
+std::vector<int32_t> encode_plain_prompt(const std::string& prompt, const Settings& settings) {
+  const text::Tokenizer& tokenizer = *settings.tokenizer;
+  if (settings.is_after_training) return encode_raw_prompt(tokenizer, prompt);
+  std::vector<int32_t> ids = tokenizer.encode(prompt);
+  text::drop_second_bos(tokenizer, ids);
+  return ids;
 }
 
 Content read_question(const Json& row, const Settings& settings) {
@@ -157,9 +157,10 @@ Prompt read_prompt(Json row, const Settings& settings, const Json* variables) {
         layout.prompt && !messages_in(layout.prompt) && !layout.prompt.value->is_structured();
     prompt.text = is_text ? Json(text::spelled(*layout.prompt.value)) : chat->messages;
     prompt.messages = std::move(chat->messages);
+    prompt.tools = std::move(chat->tools);
   } else {
     prompt.text = std::get<Pair>(content).prompt;
-    prompt.tokens = encode_plain(std::get<Pair>(content).prompt, settings);
+    prompt.tokens = encode_plain_prompt(std::get<Pair>(content).prompt, settings);
   }
   if (prompt.tokens.empty())
     throw InputError("the prompt has no tokens; write one or remove the row");

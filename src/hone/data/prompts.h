@@ -19,6 +19,7 @@ struct Prompt {
   Json messages;       // The chat that was rendered; null for plain text.
   Json columns;        // The whole row.
   std::string origin;  // "train.jsonl:12"
+  Json tools;          // Those that the chat offers, if any.
 
   static Prompt of(const Example& example);
 };
@@ -26,6 +27,9 @@ struct Prompt {
 // What a row asks: a Chat, or a Pair without a completion. The assistant's last turns in a column
 // of whole chats are the answer, and are left out. In a prompt, such a turn is the answer's start.
 Content read_question(const Json& row, const Settings& settings);
+
+// A prompt without a chat template.
+std::vector<int32_t> encode_plain_prompt(const std::string& prompt, const Settings& settings);
 
 // `variables` go to the chat template. Errors are without a location.
 Prompt read_prompt(Json row, const Settings& settings, const Json* variables = nullptr);

@@ -55,6 +55,7 @@ std::string Settings::fingerprint() const {
   digest.add(static_cast<int>(kind), system.has_value(), system.value_or(""));
   digest.add(tokenize_apart, static_cast<int>(overlong), score_last);
   for (const auto& [column, source] : derive) digest.add(column, source);
+  if (keeps_rows) digest.add("with rows");
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
 

@@ -47,6 +47,7 @@ struct Settings {
   std::optional<int64_t> max_positions;
   bool is_after_training = false;   // The rows are for a trained model to answer.
   bool needs_named_columns = true;  // False for those of a run, which such rows may lack.
+  bool keeps_rows = false;          // Example::row has the files' rows that the example is made of.
 
   int64_t longest_whole_row() const { return max_positions.value_or(max_length); }
   bool refuses_overlong() const { return max_positions && overlong == config::Overlong::kAuto; }

@@ -95,11 +95,17 @@ void leave_out(Files& source, const std::set<fs::path>& evaluated, config::HoldO
 class Loader {
  public:
   Loader(const config::Config& config, const text::Tokenizer* tokenizer, ModelLimits limits,
-         int threads)
-      : config_(config), settings_(make_settings(config, tokenizer, limits)), threads_(threads) {}
+         int threads, bool keeps_rows = false)
+      : config_(config), settings_(make_settings(config, tokenizer, limits)), threads_(threads) {
+    settings_.keeps_rows = keeps_rows;
+  }
 
   Splits load_all() const {
     if (!is_streamed(config_)) return load(true);
+    if (std::ranges::any_of(config_.data.train,
+                            [](const config::Source& it) { return it.take.has_value(); }))
+      throw InputError(
+          "data.train: a stream has no `take`; name fewer files, or set data.stream: false");
     auto stream = std::make_shared<Stream>(config_, settings_, threads_);
     return {.stream = std::move(stream), .eval = load(false).eval};
   }
@@ -157,6 +163,11 @@ class Loader {
       HoldOut sides =
           by_documents ? load_holding_out(source, settings_, threads_, data.eval_fraction, choice())
                        : HoldOut{load_source(source, settings_, threads_)};
+      if (const std::optional<double>& take = data.train[parts.size()].take) {
+        const double share = *take < 1 ? *take : *take / (sides.kept.size() + sides.held.size());
+        for (Dataset* side : {&sides.kept, &sides.held})
+          *side = first_rows(*side, std::max<int64_t>(std::llround(share * side->size()), 1));
+      }
       parts.push_back(std::move(sides.kept));
       held.push_back(std::move(sides.held));
     }
@@ -264,6 +275,15 @@ Splits load_eval_sets(const config::Config& config, const text::Tokenizer* token
   Splits splits = Loader(config, tokenizer, limits, threads).load(config.data.eval_fraction > 0);
   log_counts(splits.eval);
   return splits;
+}
+
+std::vector<NamedDataset> load_eval_rows(const config::Config& config,
+                                         const text::Tokenizer* tokenizer, ModelLimits limits,
+                                         int threads) {
+  const log::Quiet quiet;  // The task has told of the same rows.
+  return Loader(config, tokenizer, limits, threads, /*keeps_rows=*/true)
+      .load(config.data.eval_fraction > 0)
+      .eval;
 }
 
 }  // namespace hone::data

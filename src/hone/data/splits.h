@@ -45,4 +45,9 @@ Splits load_splits(const config::Config& config, const text::Tokenizer* tokenize
 Splits load_eval_sets(const config::Config& config, const text::Tokenizer* tokenizer,
                       ModelLimits limits, int threads);
 
+// The same sets, with Settings::keeps_rows.
+std::vector<NamedDataset> load_eval_rows(const config::Config& config,
+                                         const text::Tokenizer* tokenizer, ModelLimits limits,
+                                         int threads);
+
 }  // namespace hone::data

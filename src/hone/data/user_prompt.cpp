@@ -52,10 +52,10 @@ text::Tokenizer with_system(const text::Tokenizer& tokenizer,
 }
 
 std::vector<int32_t> encode_prompt(const text::Tokenizer& tokenizer, const Json& asked,
-                                   const Json* variables) {
+                                   const Json* variables, const Json* tools) {
   const Json prompt = framed(tokenizer, asked);
   const std::string system = tokenizer.prompting().system.value_or("");
-  const bool is_plain = takes_plain_prompts(tokenizer);
+  const bool is_plain = takes_plain_prompts(tokenizer) && tools == nullptr;
   if (prompt.is_string() && (is_plain || !tokenizer.has_chat_template()))
     return encode_without_template(tokenizer, prompt, system);
   const Json messages =
@@ -69,7 +69,7 @@ std::vector<int32_t> encode_prompt(const text::Tokenizer& tokenizer, const Json&
   if (is_plain && !tokenizer.has_chat_template())
     throw InputError("the model was trained on single prompts; give one message of the user's");
   return text::encode_chat(tokenizer, messages,
-                           {.add_generation_prompt = true, .variables = variables});
+                           {.add_generation_prompt = true, .tools = tools, .variables = variables});
 }
 
 std::vector<int32_t> encode_raw_prompt(const text::Tokenizer& tokenizer, const std::string& text) {

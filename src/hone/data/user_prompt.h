@@ -19,9 +19,9 @@ bool takes_plain_prompts(const text::Tokenizer& tokenizer);
 text::Tokenizer with_system(const text::Tokenizer& tokenizer,
                             const std::optional<std::string>& system);
 
-// `asked` is a user's message or a list of messages. `variables` go to the chat template.
+// `asked` is a user's message or a list of messages. The rest goes to the chat template.
 std::vector<int32_t> encode_prompt(const text::Tokenizer& tokenizer, const Json& asked,
-                                   const Json* variables = nullptr);
+                                   const Json* variables = nullptr, const Json* tools = nullptr);
 
 // A text for the model to continue.
 std::vector<int32_t> encode_raw_prompt(const text::Tokenizer& tokenizer, const std::string& text);

@@ -13,7 +13,13 @@ bool has_any(const Node& map, const Names& keys) {
 
 std::string dialect_of(const Node& content) {
   if (has_any(content, {"trainer", "runconfig", "train_input", "eval_input"})) return "cerebras";
-  if (has_any(content, {"extends", "task", "output_dir", "model", "data", "train"})) return "";
+  if (has_any(content, {"extends", "task", "model", "data", "train"})) return "";
+  if (has_any(content, {"base_model"})) return "axolotl";
+  if (has_any(content, {"model_name_or_path"}))
+    return has_any(content, {"stage", "finetuning_type", "dataset", "template", "cutoff_len"})
+               ? "llamafactory"
+               : "trl";
+  if (has_any(content, {"output_dir"})) return "";
   if (has_any(content, {"model_config", "actor_model_config", "tokenizer_config", "training_config",
                         "rl_training_config", "optimizer_config", "grpo_config"})) {
     return "tunix";
@@ -75,10 +81,14 @@ void translate(Translation& translation) {
   if (name == "maxtext") translate_maxtext(translation);
   if (name == "cerebras") translate_cerebras(translation);
   if (name == "pax") translate_pax(translation);
+  if (name == "axolotl") translate_axolotl(translation);
+  if (name == "llamafactory") translate_llamafactory(translation);
+  if (name == "trl") translate_trl(translation);
 }
 
 bool is_dialect(std::string_view word) {
-  return word == "tunix" || word == "maxtext" || word == "cerebras" || word == "pax";
+  return word == "tunix" || word == "maxtext" || word == "cerebras" || word == "pax" ||
+         word == "axolotl" || word == "llamafactory" || word == "trl";
 }
 
 bool asks_to_evaluate(std::string_view dialect, Names words) {

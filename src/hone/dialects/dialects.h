@@ -23,5 +23,8 @@ void translate_tunix(Translation& translation);
 void translate_maxtext(Translation& translation);
 void translate_cerebras(Translation& translation);
 void translate_pax(Translation& translation);
+void translate_axolotl(Translation& translation);
+void translate_llamafactory(Translation& translation);
+void translate_trl(Translation& translation);
 
 }  // namespace hone::dialects

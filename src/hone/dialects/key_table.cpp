@@ -16,7 +16,7 @@ struct TableSource {
   std::string_view dialect, title, text;
 };
 
-constexpr std::array<TableSource, 4> kTableSources = {{
+constexpr std::array<TableSource, 8> kTableSources = {{
     {
         "tunix",
         "Tunix",
@@ -36,6 +36,26 @@ constexpr std::array<TableSource, 4> kTableSources = {{
         "pax",
         "Pax",
 #include "hone/dialects/pax/keys.yaml.inc"
+    },
+    {
+        "axolotl",
+        "Axolotl",
+#include "hone/dialects/axolotl/keys.yaml.inc"
+    },
+    {
+        "llamafactory",
+        "LLaMA-Factory",
+#include "hone/dialects/llamafactory/keys.yaml.inc"
+    },
+    {
+        "trl",
+        "TRL",
+#include "hone/dialects/trl/keys.yaml.inc"
+    },
+    {
+        "transformers",
+        "transformers",
+#include "hone/dialects/transformers/keys.yaml.inc"
     },
 }};
 
@@ -97,7 +117,8 @@ const std::vector<KeyTable>& key_tables(std::string_view dialect) {
 }
 
 const KeyTable* find_key_table(const std::string& dialect, std::string_view name) {
-  const std::vector<KeyTable>& tables = key_tables(dialect);
+  const std::vector<KeyTable>& tables =
+      key_tables(name == "TrainingArguments" ? "transformers" : dialect);
   const auto found = std::ranges::find(tables, lowercase(name),
                                        [](const KeyTable& table) { return lowercase(table.name); });
   return found == tables.end() ? nullptr : &*found;
@@ -120,7 +141,7 @@ std::string hone::dialects::dialect_page() {
   std::string page =
       "# Keys of other systems\n\n"
       "<!-- Written by `hone schema --dialects`. -->\n\n"
-      "The fate of every key that [Tunix, MaxText, Cerebras and Pax](../guides/migrate.md) know. A "
+      "The fate of the keys of [other trainers](../guides/migrate.md). A "
       "key is "
       "honoured; or has no\neffect here, and `hone plan` lists it; or is unsupported, and is "
       "refused "

@@ -6,7 +6,7 @@
 // All that the rest of hone asks of this folder.
 namespace hone::dialects {
 
-// As config::load(), which recognises the files of Tunix, MaxText, Cerebras and Pax too. In place
+// As config::load(), which recognises the files of other trainers too. In place
 // of a file it takes a dialect's name, and then that system's arguments among the overrides.
 config::Loaded load_all(const fs::path& file, std::span<const std::string> overrides,
                         const config::FindHardware& find_hardware = {});

@@ -8,6 +8,7 @@
 #include "hone/data/lanes.h"
 #include "hone/generate/device_sampling.h"
 #include "hone/generate/layer_cache.h"
+#include "hone/model/adaptation.h"
 #include "hone/model/packing.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/backend.h"
@@ -25,18 +26,22 @@ std::span<const float> row_of(const Tensor& logits, int64_t row) {
   return {ops::floats_of(logits) + row * logits.size(1), static_cast<size_t>(logits.size(1))};
 }
 
+// A recurrent state can be kept only where a piece of the prompt ends.
+int64_t prefix_block(const model::Architecture& architecture, int64_t piece) {
+  return architecture.convolution_taps > 0 ? std::max(piece, ops::kPageTokens) : ops::kPageTokens;
+}
+
 }  // namespace
 
 struct Engine::Job {
   const Request& request;
   size_t number;
-  OnToken on_token;
+  Listener listener;
   int64_t longest;         // That its sequences may become, which decides LongRoPE's frequencies.
   CachedSequence prompt;   // Until its last sample has started.
   Tensor first_logits;     // Likewise.
   int64_t started = 0;     // Samples.
   bool is_prefix = false;  // Its answer stays in the cache.
-  bool shows_logits = false;
 };
 
 struct Engine::Sample {
@@ -54,15 +59,21 @@ struct Engine::Sample {
     return {sampling, std::ssize(answer.tokens)};
   }
 
-  bool needs_logits() const { return job->shows_logits || job->request.penalties != Penalties(); }
+  bool needs_logits() const {
+    return job->listener.shows_logits || job->listener.allowed ||
+           job->request.penalties != Penalties();
+  }
 
   Choice choose_from(std::span<const float> logits) const {
     const Request& request = job->request;
-    std::vector<float> penalized;
-    if (request.penalties != Penalties()) {
-      penalized.assign(logits.begin(), logits.end());
-      penalize(penalized, request.penalties, request.prompt, answer.tokens);
-      logits = penalized;
+    const std::string_view allowed = job->listener.allowed ? job->listener.allowed(index) : "";
+    const bool penalizes = request.penalties != Penalties();
+    thread_local std::vector<float> changed;
+    if (penalizes || !allowed.empty()) {
+      changed.assign(logits.begin(), logits.end());
+      if (penalizes) penalize(changed, request.penalties, request.prompt, answer.tokens);
+      if (!allowed.empty()) keep_only(changed, allowed);
+      logits = changed;
     }
     const Draw draw = next_draw();
     return choose(logits, draw.sampling, draw.index);
@@ -87,40 +98,57 @@ struct Engine::Sample {
 };
 
 Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
-    : decoder_(std::move(decoder)), context_(std::move(context)), options_(std::move(options)) {
+    : context_(std::move(context)),
+      options_(std::move(options)),
+      prefixes_(prefix_block(decoder.architecture(), options_.prompt_tokens_per_step)) {
   context_.noise.reset();
-  const int tp = decoder_.sharding ? decoder_.sharding->mesh().shape().tp : 1;
-  cache_ = make_layer_cache(context_, part_of_rank(decoder_.architecture(), tp));
+  model::Decoder& own = decoders_.emplace_back(std::move(decoder));
+  const int tp = own.sharding ? own.sharding->mesh().shape().tp : 1;
+  cache_ = make_layer_cache(context_, part_of_rank(architecture(), tp));
   // Experts may wait for the device, and ranks for each other. ALiBi uploads its slopes.
-  if (decoder_.architecture().experts == 0 && !decoder_.architecture().has_alibi &&
-      (!decoder_.sharding || decoder_.sharding->mesh().size() == 1))
+  if (architecture().experts == 0 && !architecture().has_alibi &&
+      (!own.sharding || own.sharding->mesh().size() == 1))
     replay_ = context_.backend->make_replay();
-  if (!keeps_weights(decoder_)) return;
-  model::pack_weights(decoder_, context_, /*for_backward=*/false, [&](const ops::Weight& weight) {
-    return options_.packs_weights || weight.multiplies_in_int8(context_);
-  });
-  for (const auto& [name, layer] : decoder_.linears()) ops::freeze_adapter(context_, *layer);
+  prepare(own);
 }
 
 Engine::~Engine() = default;
 
+void Engine::prepare(model::Decoder& decoder) const {
+  if (!keeps_weights(decoder)) return;
+  model::pack_weights(decoder, context_, /*for_backward=*/false, [&](const ops::Weight& weight) {
+    return options_.packs_weights || weight.multiplies_in_int8(context_);
+  });
+  for (const auto& [name, layer] : decoder.linears()) ops::freeze_adapter(context_, *layer);
+}
+
+size_t Engine::add_adapter(model::Decoder decoder, bool shares_base) {
+  if (shares_base) model::share_base(decoder, decoders_[0]);
+  prepare(decoders_.emplace_back(std::move(decoder)));
+  return decoders_.size() - 1;
+}
+
+uint64_t Engine::model_of(size_t adapter, int64_t longest) const {
+  return 2 * adapter + (rotates_alike(longest, 1) ? 0 : 1);
+}
+
 bool Engine::rotates_alike(int64_t longest, int64_t other) const {
-  return std::ranges::all_of(decoder_.architecture().ropes, [&](const model::Rope& rope) {
+  return std::ranges::all_of(architecture().ropes, [&](const model::Rope& rope) {
     return rope.frequencies_for(longest) == rope.frequencies_for(other);
   });
 }
 
-Engine::Job& Engine::enqueue(const Request& request, size_t number, OnToken on_token) {
+Engine::Job& Engine::enqueue(const Request& request, size_t number, Listener listener) {
   require(request.max_tokens > 0 && request.samples > 0, "a request must ask for something");
   require(request.stop_strings.empty() || options_.tokenizer != nullptr,
           "stop strings need a tokenizer");
-  check_prompt(request.prompt, decoder_.architecture());
+  check_prompt(request.prompt, architecture());
   return *waiting_.emplace_back(std::make_shared<Job>(
-      request, number, std::move(on_token), longest_of(request), CachedSequence(*cache_)));
+      request, number, std::move(listener), longest_of(request), CachedSequence(*cache_)));
 }
 
-void Engine::add(const Request& request, size_t number, OnToken on_token, bool shows_logits) {
-  enqueue(request, number, std::move(on_token)).shows_logits = shows_logits;
+void Engine::add(const Request& request, size_t number, Listener listener) {
+  enqueue(request, number, std::move(listener));
 }
 
 void Engine::drop(size_t number) {
@@ -146,9 +174,18 @@ void Engine::step() {
 void Engine::admit() {
   int64_t running = 0;
   for (const std::vector<Sample>& samples : batches_) running += std::ssize(samples);
+  int64_t budget =
+      options_.prompt_tokens_per_step > 0 ? options_.prompt_tokens_per_step : INT64_MAX;
   while (!waiting_.empty() && running < options_.most_sequences) {
     const std::shared_ptr<Job> job = waiting_.front();
-    if (job->started == 0) job->first_logits = prefill(*job).cpu().contiguous();
+    if (job->started == 0) {
+      if (budget <= 0) return;
+      budget -= prefill(*job);
+    }
+    if (!job->first_logits.defined()) {  // The others get their turn before its next piece.
+      std::rotate(waiting_.begin(), waiting_.begin() + 1, waiting_.end());
+      continue;
+    }
     const Tensor logits = job->first_logits;
     Sample sample{job, job->started++, job->prompt};
     if (job->started == job->request.samples) {
@@ -160,31 +197,53 @@ void Engine::admit() {
     extend(sample, sample.choose_from(row_of(logits, 0)), row_of(logits, 0));
     if (sample.has_ended) continue;
     const auto fitting = std::ranges::find_if(batches_, [&](const std::vector<Sample>& samples) {
-      return samples.empty() || rotates_alike(samples[0].job->longest, job->longest);
+      return samples.empty() || (samples[0].job->request.adapter == job->request.adapter &&
+                                 rotates_alike(samples[0].job->longest, job->longest));
     });
     (fitting != batches_.end() ? *fitting : batches_.emplace_back()).push_back(std::move(sample));
     ++running;
   }
 }
 
-Tensor Engine::prefill(Job& job) const {
-  const std::vector<int32_t>& prompt = job.request.prompt;
+int64_t Engine::prefill(Job& job) {
+  const std::span<const int32_t> prompt = job.request.prompt;
+  const Listener& listener = job.listener;
+  const uint64_t model = model_of(job.request.adapter, job.longest);
+  // The last token is always computed, for its logits.
+  const CachedSequence* kept = prefixes_.find(model, prompt.first(prompt.size() - 1));
+  if (kept != nullptr && kept->length() > job.prompt.length() && !listener.on_prompt_logits) {
+    if (listener.on_cached) listener.on_cached(kept->length() - job.prompt.length());
+    job.prompt = *kept;
+  }
+  const int64_t piece = options_.prompt_tokens_per_step;
   const auto known = static_cast<int32_t>(job.prompt.length());
-  const auto count = static_cast<int32_t>(prompt.size()) - known;
-  data::Batch batch{.tokens = {prompt.begin() + known, prompt.end()},
+  const int64_t end = std::min(std::ssize(prompt), piece > 0 ? known + piece : INT64_MAX);
+  const auto count = static_cast<int32_t>(end - known);
+  data::Batch batch{.tokens = {prompt.begin() + known, prompt.begin() + end},
                     .segments = {{0, count}},
-                    .scored = {count - 1},
                     .longest = job.longest};
+  for (int32_t i = listener.on_prompt_logits ? 0 : count - 1; i < count; ++i)
+    batch.scored.push_back(i);
+  const int64_t predictions = std::ssize(batch.scored);
   job.prompt.grow(count);
   if (!job.is_prefix) job.prompt.seal();
   std::vector<ops::History> histories;
-  for (int32_t position = known; position < known + count; ++position) {
+  for (int32_t position = known; position < end; ++position) {
     batch.positions.push_back(position);
     histories.push_back(job.prompt.up_to(position + 1));
   }
   // Many queries at once are faster in blocks.
-  return forward(std::move(batch), histories, std::array{job.prompt.state()},
-                 /*reads_cache=*/known > 0);
+  const Tensor logits =
+      forward(job.request.adapter, std::move(batch), histories, std::array{job.prompt.state()},
+              /*reads_cache=*/known > 0 || options_.is_repeatable)
+          .cpu()
+          .contiguous();
+  for (int64_t next = known + 1;
+       listener.on_prompt_logits && next <= std::min(end, std::ssize(prompt) - 1); ++next)
+    listener.on_prompt_logits(next, row_of(logits, next - known - 1));
+  prefixes_.add(model, prompt, job.prompt);
+  if (end == std::ssize(prompt)) job.first_logits = logits.narrow(0, predictions - 1, 1);
+  return count;
 }
 
 void Engine::decode(std::vector<Sample>& samples) {
@@ -199,7 +258,8 @@ void Engine::decode(std::vector<Sample>& samples) {
     sample.cache.grow(1);
     histories.push_back(sample.cache.up_to(sample.cache.length()));
   }
-  Tensor logits = forward(std::move(batch), histories, states, /*reads_cache=*/true);
+  Tensor logits = forward(samples[0].job->request.adapter, std::move(batch), histories, states,
+                          /*reads_cache=*/true);
   if (logits.is_cpu() || std::ranges::any_of(samples, &Sample::needs_logits)) {
     choose_on_host(samples, logits.cpu().contiguous());
   } else {
@@ -222,7 +282,7 @@ void Engine::choose_on_host(std::vector<Sample>& samples, const Tensor& logits) 
     extend(samples[row], choices[row], row_of(logits, row));
 }
 
-Tensor Engine::forward(data::Batch batch, std::span<const ops::History> histories,
+Tensor Engine::forward(size_t adapter, data::Batch batch, std::span<const ops::History> histories,
                        std::span<ops::RecurrentState* const> states, bool reads_cache) const {
   const at::NoGradGuard no_graph;
   cache_->begin_pass(histories, /*only_stores=*/!reads_cache);
@@ -233,11 +293,12 @@ Tensor Engine::forward(data::Batch batch, std::span<const ops::History> historie
   const auto work = [&] {
     const model::ForwardOptions options{
         .cache = cache_.get(), .reads_cache = reads_cache, .states = states};
-    return ops::logits(context_, decoder_.forward(context_, placed, options), decoder_.head);
+    const model::Decoder& decoder = decoders_.at(adapter);
+    return ops::logits(context_, decoder.forward(context_, placed, options), decoder.head);
   };
   if (!replays) return work();
   return replay_
-      ->run(rotates_alike(placed.host.longest, 1) ? 0 : 1,
+      ->run(static_cast<int>(model_of(adapter, placed.host.longest)),
             {placed.tokens, placed.positions, placed.scored, of_cache}, work)
       .narrow(0, 0, std::ssize(histories));
 }
@@ -248,10 +309,10 @@ void Engine::extend(Sample& sample, const Choice& choice, std::span<const float>
   answer.tokens.push_back(choice.token);
   answer.log_probabilities.push_back(choice.log_probability);
   answer.entropy += choice.entropy;
-  const auto ending = sample.ending_at(choice.token, decoder_.architecture().max_positions);
+  const auto ending = sample.ending_at(choice.token, architecture().max_positions);
   if (ending) answer.ending = *ending;
   const bool goes_on =
-      job.on_token({{job.number, sample.index}, answer, logits, ending.has_value()});
+      job.listener.on_token({{job.number, sample.index}, answer, logits, ending.has_value()});
   sample.has_ended = ending || !goes_on;
   if (!sample.has_ended || !job.is_prefix) return;
   prefix_ = {job.request.prompt, sample.cache, job.longest};
@@ -273,14 +334,14 @@ void Engine::run(std::span<const Request> requests,
                  const std::function<void(Place, const Completion&)>& on_answer) {
   int64_t longest = 0;
   for (const Request& request : requests) {
-    check_prompt(request.prompt, decoder_.architecture());
+    check_prompt(request.prompt, architecture());
     longest = std::max(longest, longest_of(request));
   }
   const auto report = [&](const Progress& progress) {
     if (progress.has_ended) on_answer(progress.place, progress.answer);
     return true;
   };
-  for (size_t i = 0; i < requests.size(); ++i) enqueue(requests[i], i, report).longest = longest;
+  for (size_t i = 0; i < requests.size(); ++i) enqueue(requests[i], i, {report}).longest = longest;
   finish_all();
 }
 
@@ -294,17 +355,18 @@ std::vector<std::vector<Completion>> Engine::run(std::span<const Request> reques
 }
 
 Completion Engine::complete(const Request& request, const std::function<void(int32_t)>& on_token) {
-  check_prompt(request.prompt, decoder_.architecture());
+  check_prompt(request.prompt, architecture());
   if (request.max_tokens < 1) return {};
   Request one = request;
   one.samples = 1;
   Completion answer;
-  Job& job = enqueue(one, 0, [&](const Progress& progress) {
+  const auto follow = [&](const Progress& progress) {
     if (on_token && progress.answer.ending != Ending::kStopToken)
       on_token(progress.answer.tokens.back());
     if (progress.has_ended) answer = progress.answer;
     return true;
-  });
+  };
+  Job& job = enqueue(one, 0, {follow});
   job.is_prefix = true;
   if (auto last = std::exchange(prefix_, std::nullopt);
       last && rotates_alike(last->longest, job.longest)) {

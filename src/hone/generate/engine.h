@@ -7,6 +7,7 @@
 
 #include "hone/generate/cache.h"
 #include "hone/generate/generate.h"
+#include "hone/generate/prefix_cache.h"
 #include "hone/ops/backend.h"
 
 namespace hone::generate {
@@ -22,6 +23,12 @@ class Engine {
     // than one answer, and makes each answer's numbers the same in any batch.
     bool packs_weights = false;
     std::function<void()> before_step;  // May throw, to end a long run() early.
+    // Unless 0, a step reads about this many tokens of prompts, in whole pages, so that a long one
+    // holds up no other.
+    int64_t prompt_tokens_per_step = 0;
+    // Reads every prompt by way of the cache. It is slower, but then neither the pieces in which a
+    // prompt is read nor the prefix cache change a bit.
+    bool is_repeatable = false;
   };
 
   // Of one answer: the number of its request, and which of that request's samples it is.
@@ -37,8 +44,19 @@ class Engine {
     std::span<const float> logits;  // From which that token was chosen; if they are shown.
     bool has_ended;
   };
-  // Sees every token of a request, and ends that answer by returning false.
   using OnToken = std::function<bool(const Progress&)>;
+
+  // What follows a request as it is answered. Only the first is needed.
+  struct Listener {
+    OnToken on_token;           // Sees every token, and ends that answer by returning false.
+    bool shows_logits = false;  // They come to the host for `on_token`.
+    // The tokens that a sample may take next, as for keep_only(); empty for all. Any thread calls
+    // it.
+    std::function<std::string_view(int64_t sample)> allowed;
+    // The logits that predict each token of the prompt but the first.
+    std::function<void(int64_t position, std::span<const float>)> on_prompt_logits;
+    std::function<void(int64_t tokens)> on_cached;  // Of the prompt, as they are found.
+  };
 
   // The weights must not change while it lives.
   Engine(model::Decoder decoder, ops::Context context, Options options);
@@ -46,9 +64,14 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine();
 
+  // The same base under other adapters, for Request::adapter. With `shares_base`, it takes the
+  // engine's layers in place of its own.
+  size_t add_adapter(model::Decoder decoder, bool shares_base);
+  // How much of earlier prompts to keep for those that begin alike. At first, nothing.
+  void keep_prefixes(int64_t tokens) { prefixes_.set_capacity(tokens); }
+
   // Queues a request, which must live until its samples have ended or it is dropped.
-  // With `shows_logits`, they come to the host for `on_token`.
-  void add(const Request& request, size_t number, OnToken on_token, bool shows_logits);
+  void add(const Request& request, size_t number, Listener listener);
   void drop(size_t number);
   // The decode loop's one step: starts the samples that there is room for, and adds a token to
   // every answer. After an exception, drop every request.
@@ -77,31 +100,38 @@ class Engine {
     int64_t longest = 0;
   };
 
-  Job& enqueue(const Request& request, size_t number, OnToken on_token);
+  Job& enqueue(const Request& request, size_t number, Listener listener);
   void finish_all();
   // Whether sequences that may reach these lengths get the same rotary frequencies.
   bool rotates_alike(int64_t longest, int64_t other) const;
+  // The same for the jobs that can share a pass, or a prefix.
+  uint64_t model_of(size_t adapter, int64_t longest) const;
+  void prepare(model::Decoder& decoder) const;
 
   void admit();
   void decode(std::vector<Sample>& samples);
   void choose_on_host(std::vector<Sample>& samples, const Tensor& logits);
   void extend(Sample& sample, const Choice& choice, std::span<const float> logits);
 
-  // Each gives the logits that follow, as [sequences, vocabulary] on the device.
-  Tensor prefill(Job& job) const;
-  Tensor forward(data::Batch batch, std::span<const ops::History> histories,
+  // Reads the next piece of the prompt, and gives its length.
+  int64_t prefill(Job& job);
+  // The logits that follow, as [predictions, vocabulary] on the device.
+  Tensor forward(size_t adapter, data::Batch batch, std::span<const ops::History> histories,
                  std::span<ops::RecurrentState* const> states, bool reads_cache) const;
 
-  model::Decoder decoder_;
+  const model::Architecture& architecture() const { return decoders_[0].architecture(); }
+
+  std::deque<model::Decoder> decoders_;  // By Request::adapter.
   ops::Context context_;
   Options options_;
   std::unique_ptr<ops::KvCache> cache_;
   std::unique_ptr<ops::Replay> replay_;  // For decoding, in which launches take the most time.
 
   std::deque<std::shared_ptr<Job>> waiting_;
-  // Under LongRoPE, short and long sequences cannot share a pass.
+  // Each has one adapter. Under LongRoPE, short and long sequences cannot share a pass either.
   std::vector<std::vector<Sample>> batches_;
   std::optional<Prefix> prefix_;
+  PrefixCache prefixes_;
 };
 
 }  // namespace hone::generate

@@ -25,4 +25,14 @@ void penalize(std::span<float> logits, const Penalties& penalties, std::span<con
   for (const int32_t id : answer) logits[id] -= penalties.frequency;
 }
 
+void keep_only(std::span<float> logits, std::string_view allowed) {
+  constexpr float kNever = -1e6;  // Finite, so that sums over the logits are too.
+  for (size_t first = 0; first < logits.size(); first += 8) {
+    const unsigned bits = first / 8 < allowed.size() ? static_cast<uint8_t>(allowed[first / 8]) : 0;
+    for (size_t i = 0; bits != 0xFF && i < 8 && first + i < logits.size(); ++i) {
+      if (((bits >> i) & 1) == 0) logits[first + i] = kNever;
+    }
+  }
+}
+
 }  // namespace hone::generate

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <string_view>
 
 namespace hone::generate {
 
@@ -23,5 +24,8 @@ struct Penalties {
 // Every id must have a logit.
 void penalize(std::span<float> logits, const Penalties& penalties, std::span<const int32_t> prompt,
               std::span<const int32_t> answer);
+
+// Leaves no chance to the tokens whose bit is not set, in bytes that start at their lowest bit.
+void keep_only(std::span<float> logits, std::string_view allowed);
 
 }  // namespace hone::generate

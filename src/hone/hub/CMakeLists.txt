@@ -7,7 +7,7 @@ pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 
 hone_layer(hub
   SOURCES cache.cpp dataset.cpp dataset_splits.cpp digests.cpp download.cpp http.cpp hub.cpp
-          listings.cpp needs.cpp own_cache.cpp remote.cpp retries.cpp route.cpp run_mark.cpp runs.cpp
+          listings.cpp needs.cpp own_cache.cpp push.cpp remote.cpp retries.cpp route.cpp run_mark.cpp runs.cpp
           selection.cpp settings.cpp source.cpp
           stores/gcs.cpp stores/google_credentials.cpp stores/kaggle.cpp
           stores/lease.cpp stores/mirror.cpp stores/snapshot.cpp stores/store.cpp
@@ -15,7 +15,7 @@ hone_layer(hub
   PUBLIC hone::base
   PRIVATE hone::config CURL::libcurl OpenSSL::Crypto PkgConfig::zip PkgConfig::zlib
           jwt-cpp::jwt-cpp yaml-cpp::yaml-cpp)
-hone_embed(hone_hub stores/google_token.py)
+hone_embed(hone_hub push.py stores/google_token.py)
 target_compile_definitions(hone_hub PRIVATE JWT_DISABLE_PICOJSON ZLIB_CONST HONE_VERSION="${PROJECT_VERSION}")
 target_compile_options(hone_hub PRIVATE -O1)  # The network and OpenSSL set the pace.
 

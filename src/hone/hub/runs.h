@@ -17,6 +17,7 @@ struct RunLayout {
 
   fs::path config() const { return root / "config.yaml"; }
   fs::path metrics() const { return root / "metrics.jsonl"; }
+  fs::path answers() const { return root / "answers.jsonl"; }
   fs::path tensorboard() const { return root / "tensorboard"; }
   fs::path tokenizer() const { return root / "tokenizer"; }
   fs::path final_model() const { return root / "final"; }

@@ -8,6 +8,7 @@
 #include "hone/base/error.h"
 #include "hone/base/hash.h"
 #include "hone/base/strings.h"
+#include "hone/config/inputs.h"
 #include "hone/config/load.h"
 #include "hone/config/secrets.h"
 #include "hone/config/text_file.h"
@@ -19,52 +20,11 @@ namespace {
 // A ConfigMap holds 1 MiB.
 constexpr size_t kMostShippedBytes = 1'000'000;
 
-// A value of the training config that may be a local path.
-struct Input {
-  enum class Kind { kData, kModel, kCode };
+using config::Input;
 
-  const char* key;
-  std::string* text;
-  Kind kind;
-  std::string suffix{};  // What follows the path in the text, as in rewards.py:function.
-
-  std::string path() const { return text->substr(0, text->size() - suffix.size()); }
-};
-
-std::vector<Input> inputs_of(config::Config& config) {
-  using enum Input::Kind;
-  std::vector<Input> inputs;
-  inputs.reserve(config.data.train.size());
-  for (config::Source& source : config.data.train) {
-    inputs.push_back({"data.train", &source.path, kData});
-  }
-  for (auto& [name, paths] : config.data.eval) {
-    for (std::string& path : paths) inputs.push_back({"data.eval", &path, kData});
-  }
-  if (config.model.source) inputs.push_back({"model.source", &*config.model.source, kModel});
-  if (config.model.weights) inputs.push_back({"model.weights", &*config.model.weights, kModel});
-  if (auto& source = config.tokenizer.source;
-      source && source != config::Tokenizer::kBytes && source != config::Tokenizer::kCharacters) {
-    inputs.push_back({"tokenizer.source", &*source, kModel});
-  }
-  if (auto& text = config.tokenizer.chat_template; text && text->find('{') == std::string::npos) {
-    std::error_code ignored;
-    const bool is_file = text->ends_with(".jinja") || fs::is_regular_file(*text, ignored);
-    inputs.push_back({"tokenizer.chat_template", &*text, is_file ? kCode : kModel});
-  }
-  if (config.task == "distill") {
-    inputs.push_back({"distill.teacher", &config.distill->teacher, kModel});
-  }
-  if (config.task == "grpo") {
-    for (config::Reward& reward : config.grpo->rewards) {
-      if (!reward.is_python()) continue;
-      const size_t end = reward.name.rfind(".py") + 3;
-      inputs.push_back({"grpo.rewards", &reward.name, kCode, reward.name.substr(end)});
-    }
-  }
-  std::erase_if(inputs, [](const Input& input) {
-    return is_remote(*input.text) || *input.text == config::Data::kSynthetic;
-  });
+std::vector<Input> local_inputs(config::Config& config) {
+  std::vector<Input> inputs = config::inputs_of(config);
+  std::erase_if(inputs, [](const Input& input) { return is_remote(*input.text); });
   return inputs;
 }
 
@@ -246,7 +206,7 @@ config::Named<std::string> files_to_ship(const JobSpec& job, std::string_view fo
   if (!job.training) return shipment.files;
   const std::vector<Mount> mounts = read_mounts(job);
   config::Config remote = *job.training;
-  for (const Input& input : inputs_of(remote)) {
+  for (const Input& input : local_inputs(remote)) {
     const std::string path = input.path();
     if (mount_holding(mounts, path) != nullptr) continue;
     // What is not here is a hub id, or is in the image.
@@ -275,7 +235,7 @@ config::Named<std::string> files_to_ship(const JobSpec& job, std::string_view fo
 void check_local_inputs(const JobSpec& job) {
   if (!job.training) return;
   config::Config copy = *job.training;
-  for (const Input& input : inputs_of(copy)) {
+  for (const Input& input : local_inputs(copy)) {
     if (input.kind != Input::Kind::kModel && !exists_here(input.path())) {
       throw InputError("{}: {} does not exist; check the path", input.key, input.path());
     }

@@ -59,4 +59,17 @@ Decoder with_adapters_of(Decoder decoder, Decoder other) {
   return decoder;
 }
 
+void share_base(Decoder& decoder, Decoder other) {
+  const std::vector<NamedLinear> theirs = other.linears();
+  for (size_t i = 0; const auto& [name, layer] : decoder.linears()) {
+    const ops::Weight& shared = theirs.at(i++).layer->weight;
+    const auto has_own = [&](const Decoder& it) {
+      return is_copy(it, name + ".weight") || (it.copies.have_untied_head && i == theirs.size());
+    };
+    if (has_own(decoder) || has_own(other)) continue;
+    evict(layer->weight.values);
+    layer->weight = shared;
+  }
+}
+
 }  // namespace hone::model

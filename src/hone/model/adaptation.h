@@ -24,5 +24,7 @@ void set_trained_rows(Decoder& decoder, const std::optional<ops::TrainedRows>& t
 Decoder without_adapters(Decoder decoder);
 // One's base under the adaptations of another, which has the same ones with other values.
 Decoder with_adapters_of(Decoder decoder, Decoder other);
+// Gives `decoder` the layers' weights of `other`, which has the same base, but for either's copies.
+void share_base(Decoder& decoder, Decoder other);
 
 }  // namespace hone::model

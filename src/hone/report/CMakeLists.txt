@@ -1,5 +1,5 @@
 hone_layer(report
-  SOURCES curve.cpp metrics.cpp page.cpp runs.cpp samples.cpp step_log.cpp
+  SOURCES answers.cpp curve.cpp excerpts.cpp metrics.cpp model_card.cpp page.cpp runs.cpp samples.cpp step_log.cpp
   PUBLIC hone::base
   PRIVATE hone::config hone::data_readers hone::hub)
 target_compile_options(hone_report PRIVATE -O1)  # Parsing sets the pace, and is done elsewhere.
@@ -17,5 +17,5 @@ function(embed_in_page name)
 endfunction()
 embed_in_page(page.html page.html)
 embed_in_page(style.css style.css)
-embed_in_page(script.js format.js axes.js chart.js samples.js page.js)
+embed_in_page(script.js format.js axes.js chart.js samples.js answers.js page.js)
 target_include_directories(hone_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

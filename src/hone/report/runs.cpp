@@ -11,6 +11,7 @@
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
 #include "hone/hub/source.h"
+#include "hone/report/answers.h"
 #include "hone/report/metrics.h"
 #include "hone/report/samples.h"
 
@@ -23,6 +24,7 @@ constexpr size_t kMostRuns = 64;
 struct RunFiles {
   fs::path metrics;
   fs::path config;
+  fs::path answers;
   std::vector<fs::path> samples;
   std::optional<bool> is_finished;
 
@@ -30,6 +32,7 @@ struct RunFiles {
     const hub::RunLayout names;
     if (file.filename() == names.metrics()) metrics = file;
     if (file.filename() == names.config()) config = file;
+    if (file.filename() == names.answers()) answers = file;
     if (file.filename() == "completions.jsonl" || file.filename() == "samples.jsonl")
       samples.push_back(file);
   }
@@ -81,8 +84,7 @@ void flatten(const config::Node& node, const std::string& key, Json& pairs) {
     flatten(child, config::join_keys(key, child.key), pairs);
 }
 
-Json summarize_run(const std::string& source) {
-  const RunFiles files = find_run_files(source);
+Json summarize_run(const std::string& source, const RunFiles& files) {
   Json run = {{"steps", 0}, {"tokens", 0}, {"seconds", 0}, {"curves", Json::array()}};
   if (!files.metrics.empty()) run = summarize_metrics(files.metrics);
   if (run["curves"].empty()) log::warn("{}: no step has been logged yet", source);
@@ -135,8 +137,17 @@ Json summarize_runs(std::span<const std::string> sources) {
     throw InputError("{} runs are too many for one page; name up to {}", sources.size(), kMostRuns);
   const std::vector<std::string> names = short_names(sources);
   Json runs = Json::array();
-  for (size_t i = 0; i < sources.size(); ++i)
-    runs.emplace_back(summarize_run(sources[i]))["name"] = names[i];
+  Answers first;  // The others are compared with the first run that has any.
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const RunFiles files = find_run_files(sources[i]);
+    Json& run = runs.emplace_back(summarize_run(sources[i], files));
+    run["name"] = names[i];
+    Answers answers = files.answers.empty() ? Answers() : Answers(files.answers);
+    run["answers"] = answers.summary();
+    if (run["answers"].is_null()) continue;
+    run["answers"]["against_first"] = answers.compare(first);
+    if (first.is_empty()) first = std::move(answers);
+  }
   return runs;
 }
 

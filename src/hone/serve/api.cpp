@@ -31,9 +31,9 @@ void check_route(const HttpRequest& request) {
 // One order, from its acceptance to its last token.
 class Exchange {
  public:
-  Exchange(Scheduler& scheduler, Order order, const Offer& offer, const HttpRequest& request)
+  Exchange(Scheduler& scheduler, Order order, const HttpRequest& request)
       : ticket_(scheduler, std::move(order)),
-        reply_(ticket_.order(), offer),
+        reply_(ticket_.order()),
         is_abandoned_(request.is_abandoned) {}
 
   std::string whole() { return follow({}) ? dump_json(reply_.whole()) : std::string(); }
@@ -71,38 +71,42 @@ class Exchange {
   std::function<bool()> is_abandoned_;
 };
 
-HttpResponse answer_order(const HttpRequest& request, const Offer& offer, Scheduler& scheduler) {
+HttpResponse answer_order(const HttpRequest& request, const Catalog& catalog,
+                          Scheduler& scheduler) {
   const auto read = request.path == kChatPath ? read_chat_order : read_completion_order;
-  Order order = read(request.body, offer);
+  Order order = read(request.body, catalog);
   const bool streams = order.streams;
-  const auto exchange = std::make_shared<Exchange>(scheduler, std::move(order), offer, request);
+  const auto exchange = std::make_shared<Exchange>(scheduler, std::move(order), request);
   if (!streams) return {exchange->whole()};
   return {.stream = [exchange](const HttpResponse::SendEvent& send) { exchange->stream(send); }};
 }
 
-Json describe_models(std::string_view path, const Offer& offer, int64_t created) {
-  Json model = {{"id", offer.name},
-                {"object", "model"},
-                {"created", created},
-                {"owned_by", "hone"},
-                {"max_model_len", offer.architecture->max_positions}};
-  if (path == kModelsPath) return {{"object", "list"}, {"data", Json::array({model})}};
-  offer.check_name(path.substr(kModelPrefix.size()));
-  return model;
+Json describe_models(std::string_view path, const Catalog& catalog, int64_t created) {
+  const auto describe = [&](const Offer& offer) -> Json {
+    return {{"id", offer.name},
+            {"object", "model"},
+            {"created", created},
+            {"owned_by", "hone"},
+            {"max_model_len", offer.architecture->max_positions}};
+  };
+  if (path != kModelsPath) return describe(catalog.find(path.substr(kModelPrefix.size())));
+  Json models = Json::array();
+  std::ranges::transform(catalog.offers, std::back_inserter(models), describe);
+  return {{"object", "list"}, {"data", std::move(models)}};
 }
 
 }  // namespace
 
-HttpServer::Handlers make_api(const Access& access, const Offer& offer, Scheduler& scheduler) {
+HttpServer::Handlers make_api(const Access& access, const Catalog& catalog, Scheduler& scheduler) {
   const auto screen = [&access](const HttpRequest& request) {
     if (request.path != kHealthPath) access.check(request);  // A cluster's probes have no key.
     check_route(request);
   };
-  const auto answer = [&offer, &scheduler,
+  const auto answer = [&catalog, &scheduler,
                        created = std::time(nullptr)](const HttpRequest& request) -> HttpResponse {
-    if (request.method == "POST") return answer_order(request, offer, scheduler);
+    if (request.method == "POST") return answer_order(request, catalog, scheduler);
     if (request.path != kHealthPath)
-      return {dump_json(describe_models(request.path, offer, created))};
+      return {dump_json(describe_models(request.path, catalog, created))};
     const auto [running, waiting] = scheduler.load();
     return {dump_json({{"status", "ok"}, {"running", running}, {"waiting", waiting}})};
   };

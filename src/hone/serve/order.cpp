@@ -69,22 +69,27 @@ generate::Penalties read_penalties(Parameters& parameters, const Offer& offer) {
 }
 
 // What the two endpoints share. Gives a request that lacks only its prompt.
-generate::Request read_shared(Parameters& parameters, const Offer& offer, Order& order) {
-  if (const Json* name = parameters.find("model")) {
-    if (!name->is_string()) throw ApiError({400, "model"}, "model: give its name as a string");
-    offer.check_name(name->get<std::string>());
-  }
+generate::Request read_shared(Parameters& parameters, const Catalog& catalog, Order& order) {
+  const Json* name = parameters.find("model");
+  if (name != nullptr && !name->is_string())
+    throw ApiError({400, "model"}, "model: give its name as a string");
+  const Offer& offer = name != nullptr ? catalog.find(name->get<std::string>()) : catalog.offers[0];
+  order.offer = &offer;
+  order.guidance = Guidance::read(parameters, offer, order.is_chat);
   order.streams = parameters.flag("stream");
   if (const Json* options = parameters.object("stream_options"))
     order.streams_usage = options->value("include_usage", Json()) == true;
   parameters.ignore({"user"});
-  return {.max_tokens =
-              parameters.integer("max_tokens", 1, INT32_MAX).value_or(offer.defaults.max_tokens),
+  const int64_t max_tokens = parameters.integer("max_tokens", order.echoes ? 0 : 1, INT32_MAX)
+                                 .value_or(offer.defaults.max_tokens);
+  order.only_echoes = max_tokens == 0;
+  return {.max_tokens = std::max<int64_t>(max_tokens, 1),
           .sampling = read_sampling(parameters, offer.defaults.sampling),
           .stop_ids = offer.defaults.stop_ids,
           .stop_strings = read_stops(parameters, offer),
-          .samples = parameters.integer("n", 1, offer.most_answers).value_or(1),
-          .penalties = read_penalties(parameters, offer)};
+          .samples = parameters.integer("n", 1, catalog.most_answers).value_or(1),
+          .penalties = read_penalties(parameters, offer),
+          .adapter = offer.defaults.adapter};
 }
 
 void add_prompt(Order& order, generate::Request request, std::vector<int32_t> prompt,
@@ -102,13 +107,42 @@ void add_prompt(Order& order, generate::Request request, std::vector<int32_t> pr
   order.requests.push_back(std::move(request));
 }
 
-std::vector<int32_t> encode_messages(const Json& messages, const Json* variables,
-                                     const Offer& offer) {
-  if (!offer.tokenizer->has_chat_template() && !data::takes_plain_prompts(*offer.tokenizer))
+Json read_variables(Parameters& parameters, const Offer& offer) {
+  const Json* given = parameters.object("chat_template_kwargs");
+  Json variables = given != nullptr ? *given : Json::object();
+  const Json* effort = parameters.find("reasoning_effort");
+  if (effort == nullptr) return variables;
+  const auto reads = [&](std::string_view name) {
+    return std::ranges::any_of(offer.tokenizer.exported_templates(), [&](const auto& named) {
+      return named.second.find(name) != std::string::npos;
+    });
+  };
+  if (!effort->is_string() ||
+      (!reads("reasoning_effort") && !reads("enable_thinking") && *effort != "none")) {
+    throw ApiError({400, "reasoning_effort", "unsupported_parameter"},
+                   "reasoning_effort: not supported by the model's chat template; leave it out");
+  }
+  variables.emplace("reasoning_effort", Json(*effort));
+  variables.emplace("enable_thinking", *effort != "none");
+  return variables;
+}
+
+std::vector<int32_t> encode_messages(const Json& messages, const Json& variables,
+                                     const Order& order) {
+  const Offer& offer = *order.offer;
+  const Guidance& guidance = order.guidance;
+  if (!offer.tokenizer.has_chat_template() && !data::takes_plain_prompts(offer.tokenizer))
     throw ApiError({400, "messages"}, "the model has no chat template; use /v1/completions");
   if (!messages.is_array()) throw ApiError({400, "messages"}, "messages: give a list of messages");
   try {
-    return data::encode_prompt(*offer.tokenizer, messages, variables);
+    std::vector<int32_t> ids =
+        data::encode_prompt(offer.tokenizer, messages, &variables,
+                            guidance.tools.is_null() ? nullptr : &guidance.tools);
+    // The grammar leaves no room for the header of a channel.
+    if (offer.format.has_channels && !guidance.source.is_null())
+      std::ranges::copy(offer.tokenizer.encode_part("<|channel|>final<|message|>", false, false),
+                        std::back_inserter(ids));
+    return ids;
   } catch (const InputError& error) {
     throw ApiError({400, "messages"}, "messages: {}", error.what());
   }
@@ -124,7 +158,7 @@ std::vector<int32_t> encode_text_or_ids(const Json& prompt, const Offer& offer) 
     throw ApiError({400, "prompt"},
                    "prompt: give a text, a list of token ids, or a list of either");
   try {
-    return data::encode_raw_prompt(*offer.tokenizer, prompt.get<std::string>());
+    return data::encode_raw_prompt(offer.tokenizer, prompt.get<std::string>());
   } catch (const InputError& error) {
     throw ApiError({400, "prompt"}, "prompt: {}", error.what());
   }
@@ -132,21 +166,17 @@ std::vector<int32_t> encode_text_or_ids(const Json& prompt, const Offer& offer) 
 
 }  // namespace
 
-void Offer::check_name(std::string_view asked) const {
-  if (!insists_on_name || asked == name) return;
-  throw ApiError({404, "model", "model_not_found"}, "model: this server has only `{}`", name);
-}
-
 int64_t Order::prompt_tokens() const {
   int64_t count = 0;
   for (const generate::Request& request : requests) count += std::ssize(request.prompt);
   return count;
 }
 
-Order read_chat_order(std::string_view body, const Offer& offer) {
+Order read_chat_order(std::string_view body, const Catalog& catalog) {
   Parameters parameters(body);
   Order order{.is_chat = true};
-  generate::Request request = read_shared(parameters, offer, order);
+  generate::Request request = read_shared(parameters, catalog, order);
+  const Offer& offer = *order.offer;
   request.max_tokens =
       parameters.integer("max_completion_tokens", 1, INT32_MAX).value_or(request.max_tokens);
   const int64_t top = parameters.integer("top_logprobs", 0, kMostTopLogprobs).value_or(0);
@@ -155,50 +185,43 @@ Order read_chat_order(std::string_view body, const Offer& offer) {
   } else if (top > 0) {
     throw ApiError({400, "top_logprobs"}, "top_logprobs: set `logprobs` to true as well");
   }
-  for (const char* name : {"tools", "functions"}) parameters.allow_only(name, "[[]]");
-  for (const char* name : {"tool_choice", "function_call"})
-    parameters.allow_only(name, R"(["none", "auto"])");
-  for (const char* name :
-       {"audio", "moderation", "reasoning_effort", "verbosity", "web_search_options"}) {
+  parameters.allow_only("functions", "[[]]");
+  parameters.allow_only("function_call", R"(["none", "auto"])");
+  for (const char* name : {"audio", "moderation", "verbosity", "web_search_options"}) {
     parameters.allow_only(name);
   }
-  parameters.allow_only("response_format", R"([{"type": "text"}])");
   parameters.allow_only("modalities", R"([["text"]])");
   parameters.allow_only("store", "[false]");
-  parameters.ignore({"metadata", "parallel_tool_calls", "prediction", "prompt_cache_key",
-                     "prompt_cache_options", "prompt_cache_retention", "safety_identifier",
-                     "service_tier"});
-  const Json* variables = parameters.object("chat_template_kwargs");
+  parameters.ignore({"metadata", "prediction", "prompt_cache_key", "prompt_cache_options",
+                     "prompt_cache_retention", "safety_identifier", "service_tier"});
+  const Json variables = read_variables(parameters, offer);
   const Json& messages = parameters.require("messages");
   parameters.refuse_the_rest();
-  add_prompt(order, std::move(request), encode_messages(messages, variables, offer), offer);
+  add_prompt(order, std::move(request), encode_messages(messages, variables, order), offer);
+  order.guidance.compile(catalog.grammars, offer);
   return order;
 }
 
-Order read_completion_order(std::string_view body, const Offer& offer) {
+Order read_completion_order(std::string_view body, const Catalog& catalog) {
   Parameters parameters(body);
-  Order order;
-  const generate::Request request = read_shared(parameters, offer, order);
+  Order order{.echoes = parameters.flag("echo")};
+  const generate::Request request = read_shared(parameters, catalog, order);
+  const Offer& offer = *order.offer;
   order.top_logprobs = parameters.integer("logprobs", 0, kMostTopLogprobs);
-  order.echoes = parameters.flag("echo");
-  if (order.echoes && order.top_logprobs) {
-    throw ApiError(
-        {400, "echo", "unsupported_parameter"},
-        "echo: the prompt's log-probabilities are not computed; leave out one of the two");
-  }
   parameters.allow_only("best_of", fmt::format("[{}]", request.samples));
   parameters.allow_only("suffix", R"([""])");
   const Json& given = parameters.require("prompt");
   parameters.refuse_the_rest();
 
   const bool is_several = given.is_array() && !given.empty() && !given.front().is_number();
-  if (is_several && std::ssize(given) * request.samples > offer.most_answers) {
+  if (is_several && std::ssize(given) * request.samples > catalog.most_answers) {
     throw ApiError({400, "prompt"},
                    "prompt: a request may ask for {} answers; send fewer, or raise --batch-size",
-                   offer.most_answers);
+                   catalog.most_answers);
   }
   for (const Json& prompt : is_several ? given : Json::array({given}))
     add_prompt(order, request, encode_text_or_ids(prompt, offer), offer);
+  order.guidance.compile(catalog.grammars, offer);
   return order;
 }
 

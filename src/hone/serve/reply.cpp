@@ -1,17 +1,18 @@
 #include "hone/serve/reply.h"
 
+#include <cmath>
 #include <ctime>
 #include <random>
 
+#include "hone/text/messages.h"
 #include "hone/text/unicode.h"
 
 namespace hone::serve {
 namespace {
 
-std::string new_id(bool is_chat) {
+std::string new_id(std::string_view kind) {
   std::random_device device;
-  return fmt::format("{}cmpl-{:08x}{:08x}{:08x}", is_chat ? "chat" : "", device(), device(),
-                     device());
+  return fmt::format("{}{:08x}{:08x}{:08x}", kind, device(), device(), device());
 }
 
 // JSON has no infinity, and OpenAI gives this for a token that cannot come.
@@ -56,8 +57,10 @@ Json completion_scores(const std::vector<ScoredToken>& tokens, const text::Token
       top.emplace(token_name(score.id, tokenizer), finite_score(score));
     top.emplace(name, finite_score(token.chosen));
     columns["tokens"].push_back(name);
-    columns["token_logprobs"].push_back(finite_score(token.chosen));
-    columns["top_logprobs"].push_back(std::move(top));
+    // Nothing predicts a prompt's first token.
+    const bool is_first = std::isnan(token.chosen.log_probability);
+    columns["token_logprobs"].push_back(is_first ? Json() : Json(finite_score(token.chosen)));
+    columns["top_logprobs"].push_back(is_first ? Json() : std::move(top));
     columns["text_offset"].push_back(token.offset);
   }
   return columns;
@@ -65,21 +68,22 @@ Json completion_scores(const std::vector<ScoredToken>& tokens, const text::Token
 
 }  // namespace
 
-Reply::Reply(const Order& order, const Offer& offer)
+Reply::Reply(const Order& order)
     : order_(order),
-      offer_(offer),
-      id_(new_id(order.is_chat)),
+      id_(new_id(order.is_chat ? "chatcmpl-" : "cmpl-")),
       created_(std::time(nullptr)),
       answers_(order.answers()),
-      has_begun_(order.answers()) {}
+      has_begun_(order.answers()),
+      calls_(order.answers()) {}
 
 std::vector<Json> Reply::add(const Piece& piece) {
-  ++tokens_;
+  tokens_ += order_.only_echoes ? 0 : 1;
+  cached_tokens_ += piece.cached_tokens;
   if (piece.finish_reason != nullptr) ++finished_;
   if (!order_.streams) {
     Piece& answer = answers_[piece.choice];
     answer.choice = piece.choice;
-    answer.text += piece.text;
+    answer.parts.append(piece.parts);
     answer.scores.insert(answer.scores.end(), piece.scores.begin(), piece.scores.end());
     answer.finish_reason = piece.finish_reason;
     return {};
@@ -91,8 +95,10 @@ std::vector<Json> Reply::add(const Piece& piece) {
   if (order_.is_chat && !has_begun_[piece.choice])
     add_chunk({piece.choice}, {{"role", "assistant"}, {"content", ""}});
   has_begun_[piece.choice] = true;
-  if (!piece.text.empty() || !piece.scores.empty())
-    add_chunk({piece.choice, piece.text, piece.scores}, {{"content", piece.text}});
+  if (!piece.parts.is_empty() || !piece.scores.empty())
+    add_chunk({piece.choice, piece.parts, piece.scores},
+              message_of(piece.parts, calls_[piece.choice]));
+  calls_[piece.choice] += std::ssize(piece.parts.calls);
   if (piece.finish_reason != nullptr)
     add_chunk({.choice = piece.choice, .finish_reason = piece.finish_reason}, Json::object());
   return chunks;
@@ -101,7 +107,7 @@ std::vector<Json> Reply::add(const Piece& piece) {
 Json Reply::whole() const {
   Json choices = Json::array();
   for (const Piece& answer : answers_)
-    choices.push_back(choice(answer, {{"role", "assistant"}, {"content", answer.text}}));
+    choices.push_back(choice(answer, message_of(answer.parts, 0)));
   Json reply = envelope(std::move(choices));
   reply["usage"] = usage();
   return reply;
@@ -118,7 +124,7 @@ Json Reply::envelope(Json choices) const {
   return {{"id", id_},
           {"object", order_.is_chat ? chat_object : "text_completion"},
           {"created", created_},
-          {"model", offer_.name},
+          {"model", order_.offer->name},
           {"choices", std::move(choices)}};
 }
 
@@ -127,19 +133,36 @@ Json Reply::choice(const Piece& piece, Json message) const {
   if (order_.is_chat) {
     entry[order_.streams ? "delta" : "message"] = std::move(message);
   } else {
-    entry["text"] = piece.text;
+    entry["text"] = piece.parts.content;
   }
   const bool is_scored = order_.streams ? !piece.scores.empty() : order_.top_logprobs.has_value();
   const auto describe = order_.is_chat ? chat_scores : completion_scores;
-  entry["logprobs"] = is_scored ? describe(piece.scores, *offer_.tokenizer) : Json();
+  entry["logprobs"] = is_scored ? describe(piece.scores, order_.offer->tokenizer) : Json();
   entry["finish_reason"] = piece.finish_reason != nullptr ? Json(piece.finish_reason) : Json();
   return entry;
+}
+
+Json Reply::message_of(const text::ReplyParts& parts, int64_t calls) const {
+  Json message = order_.streams ? Json::object() : Json{{"role", "assistant"}};
+  const bool has_more = !parts.calls.empty() || (order_.streams && !parts.reasoning.empty());
+  message["content"] = parts.content.empty() && has_more ? Json() : Json(parts.content);
+  if (!parts.reasoning.empty()) message["reasoning_content"] = parts.reasoning;
+  for (const Json& call : parts.calls) {
+    Json entry = {
+        {"id", new_id("call_")},
+        {"type", "function"},
+        {"function", {{"name", call["name"]}, {"arguments", text::spelled(call["arguments"])}}}};
+    if (order_.streams) entry["index"] = calls++;
+    message["tool_calls"].push_back(std::move(entry));
+  }
+  return message;
 }
 
 Json Reply::usage() const {
   return {{"prompt_tokens", order_.prompt_tokens()},
           {"completion_tokens", tokens_},
-          {"total_tokens", order_.prompt_tokens() + tokens_}};
+          {"total_tokens", order_.prompt_tokens() + tokens_},
+          {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
 }
 
 }  // namespace hone::serve

@@ -9,8 +9,8 @@ namespace hone::serve {
 // Puts the pieces of an order's answers into OpenAI's objects: chunk by chunk, or all in one.
 class Reply {
  public:
-  // Both must outlive it.
-  Reply(const Order& order, const Offer& offer);
+  // It must outlive the reply.
+  explicit Reply(const Order& order);
 
   // Gives the chunks to send, if the order streams.
   std::vector<Json> add(const Piece& piece);
@@ -23,14 +23,17 @@ class Reply {
  private:
   Json envelope(Json choices) const;
   Json choice(const Piece& piece, Json message) const;
+  // `calls` is the number of those before these.
+  Json message_of(const text::ReplyParts& parts, int64_t calls) const;
   Json usage() const;
 
   const Order& order_;
-  const Offer& offer_;
   std::string id_;
   int64_t created_;
   std::vector<Piece> answers_;  // Joined; a stream keeps no text.
   std::vector<bool> has_begun_;
+  std::vector<int64_t> calls_;  // Of each answer, so far.
+  int64_t cached_tokens_ = 0;
   int64_t finished_ = 0;
   int64_t tokens_ = 0;
 };

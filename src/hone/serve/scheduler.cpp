@@ -51,7 +51,7 @@ struct Scheduler::Job {
 
 Scheduler::Ticket::Ticket(Scheduler& scheduler, Order order)
     : scheduler_(scheduler),
-      job_(std::make_shared<Job>(std::move(order), *scheduler.offer_.architecture)) {
+      job_(std::make_shared<Job>(std::move(order), *scheduler.catalog_.offers[0].architecture)) {
   const Limits& limits = scheduler.limits_;
   if (job_->cache_bytes > limits.cache_bytes) {
     throw ApiError({400, "max_tokens", "context_length_exceeded"},
@@ -87,14 +87,13 @@ void Scheduler::Ticket::give_up() {
   std::erase(scheduler_.waiting_, job_);
 }
 
-Scheduler::Scheduler(generate::Engine& engine, const Offer& offer, Limits limits)
-    : offer_(offer), limits_(limits), engine_(engine) {}
+Scheduler::Scheduler(generate::Engine& engine, const Catalog& catalog, Limits limits)
+    : catalog_(catalog), limits_(limits), engine_(engine) {}
 
 void Scheduler::run(const std::function<bool()>& should_stop) {
   while (!should_stop()) {
     try {
-      // One prompt between two steps, so that a burst does not stall the answers under way.
-      if (const std::shared_ptr<Job> job = next_to_start()) start(job);
+      while (const std::shared_ptr<Job> job = next_to_start()) start(job);
       engine_.step();
     } catch (const std::exception& error) {
       log::warn("the answers under way are lost: {}", error.what());
@@ -129,6 +128,10 @@ std::shared_ptr<Scheduler::Job> Scheduler::next_to_start() {
     cache_bytes += job->cache_bytes;
   }
   if (answers > limits_.batch_size || cache_bytes > limits_.cache_bytes) return nullptr;
+  const int64_t page_bytes =
+      generate::cache_bytes(*catalog_.offers[0].architecture, ops::kPageTokens);
+  engine_.keep_prefixes(std::min(
+      limits_.prefix_tokens, (limits_.cache_bytes - cache_bytes) / page_bytes * ops::kPageTokens));
   running_.push_back(next);
   waiting_.pop_front();
   return next;
@@ -137,21 +140,65 @@ std::shared_ptr<Scheduler::Job> Scheduler::next_to_start() {
 void Scheduler::start(const std::shared_ptr<Job>& job) {
   const Order& order = job->order;
   for (int64_t choice = 0; choice < order.answers(); ++choice)
-    job->transcripts.emplace_back(order, choice, *offer_.tokenizer);
+    job->transcripts.emplace_back(order, choice);
   int64_t first_choice = 0;
   for (const generate::Request& request : order.requests) {
     started_[++next_number_] = {job, first_choice};
-    engine_.add(request, next_number_, std::bind_front(&Scheduler::deliver, this),
-                /*shows_logits=*/order.top_logprobs.has_value());
+    engine_.add(request, next_number_, listener_for(*job, first_choice));
     first_choice += request.samples;
   }
 }
 
+generate::Engine::Listener Scheduler::listener_for(Job& job, int64_t first_choice) {
+  const Order& order = job.order;
+  const int64_t samples = order.requests[0].samples;
+  const std::span<Transcript> own = std::span(job.transcripts).subspan(first_choice, samples);
+  generate::Engine::Listener listener{
+      .on_token = std::bind_front(&Scheduler::deliver, this),
+      .shows_logits = order.top_logprobs.has_value(),
+      .on_cached = [&started = started_.at(next_number_)](int64_t tokens) {
+        started.cached_tokens += tokens;
+      }};
+  if (order.guidance.grammar)
+    listener.allowed = [own](int64_t sample) { return own[sample].allowed(); };
+  if (!order.scores_prompts()) return listener;
+  listener.on_prompt_logits = [own, &prompt = order.requests[first_choice / samples].prompt,
+                               top = *order.top_logprobs](int64_t position,
+                                                          std::span<const float> logits) {
+    const ScoredToken score = score_token(logits, prompt[position], top);
+    for (Transcript& transcript : own) transcript.add_prompt_score(position, score);
+  };
+  return listener;
+}
+
+void Scheduler::update_masks() {
+  std::vector<Grammars::Cursor*> cursors;
+  std::vector<Job*> owners;
+  for (const std::shared_ptr<Job>& job : running_) {
+    for (Transcript& transcript : job->transcripts) {
+      if (transcript.stale_cursor() == nullptr) continue;
+      cursors.push_back(transcript.stale_cursor());
+      owners.push_back(job.get());
+    }
+  }
+  if (cursors.empty()) return;
+  catalog_.grammars.advance(cursors);
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; i < cursors.size(); ++i) {
+    if (cursors[i]->failure.empty()) continue;
+    const char* parameter = owners[i]->order.guidance.parameter;
+    owners[i]->fail(ApiError({400, parameter}, "{}: it could not be enforced to the end: {}",
+                             parameter, cursors[i]->failure));
+  }
+}
+
 bool Scheduler::deliver(const generate::Engine::Progress& progress) {
-  const auto& [job, first_choice] = started_.at(progress.place.request);
+  auto& [job, first_choice, cached_tokens] = started_.at(progress.place.request);
   Piece piece = job->transcripts[first_choice + progress.place.sample].follow(progress);
   const bool goes_on = piece.finish_reason == nullptr;
+  piece.cached_tokens = std::exchange(cached_tokens, 0);
   const std::scoped_lock lock(mutex_);
+  if (job->failure) return false;
   if (!goes_on) --job->unfinished;
   job->pieces.push_back(std::move(piece));
   // Waking a thread for each token would take a core from the kernels.

@@ -21,6 +21,7 @@ class Scheduler {
     int64_t batch_size = 0;  // Answers that are computed together.
     int64_t queue_size = 0;  // Further answers that may wait.
     int64_t cache_bytes = 0;
+    int64_t prefix_tokens = 0;  // They use the part of the cache that no answer needs.
   };
 
   // An order's place, in the queue and then in the batch. The work ends with this object.
@@ -44,10 +45,13 @@ class Scheduler {
   };
 
   // Both must outlive it.
-  Scheduler(generate::Engine& engine, const Offer& offer, Limits limits);
+  Scheduler(generate::Engine& engine, const Catalog& catalog, Limits limits);
 
   // Computes on the calling thread until `should_stop`, and then fails the orders that are left.
   void run(const std::function<bool()>& should_stop);
+
+  // For the engine to call before each of its passes that adds tokens.
+  void update_masks();
 
   struct Load {
     int64_t running = 0;
@@ -58,17 +62,19 @@ class Scheduler {
  private:
   std::shared_ptr<Job> next_to_start();
   void start(const std::shared_ptr<Job>& job);
+  generate::Engine::Listener listener_for(Job& job, int64_t first_choice);
   bool deliver(const generate::Engine::Progress& progress);
   void retire();
   void fail_running(const ApiError& error);
 
-  const Offer& offer_;
+  const Catalog& catalog_;
   const Limits limits_;
 
   // Of the thread in run(). The engine knows each request by its key here.
   struct Started {
     std::shared_ptr<Job> job;
     int64_t first_choice = 0;
+    int64_t cached_tokens = 0;
   };
   std::map<size_t, Started> started_;
   size_t next_number_ = 0;

@@ -12,6 +12,8 @@ int64_t count_characters(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
 }
 
+}  // namespace
+
 ScoredToken score_token(std::span<const float> logits, int32_t id, int64_t top) {
   const generate::Choice best = generate::choose(logits, {}, 0);
   const auto score = [&](int32_t token) {
@@ -27,29 +29,75 @@ ScoredToken score_token(std::span<const float> logits, int32_t id, int64_t top) 
   return scored;
 }
 
-}  // namespace
-
-Transcript::Transcript(const Order& order, int64_t choice, const text::Tokenizer& tokenizer)
+Transcript::Transcript(const Order& order, int64_t choice)
     : order_(order),
       choice_(choice),
       request_(order.requests[choice / order.requests.front().samples]),
-      decoder_(tokenizer, /*skip_special=*/true) {
-  if (order.is_chat) return;
+      decoder_(order.offer->tokenizer) {
+  const text::Tokenizer& tokenizer = order.offer->tokenizer;
+  const Guidance& guidance = order.guidance;
+  if (guidance.grammar) cursor_ = {guidance.grammar.get(), choice, guidance.grammar->first_mask};
+  if (const auto id = guidance.call_token) {
+    char& bits = cursor_.mask.at(*id / 8);
+    bits = static_cast<char>(bits | 1 << (*id % 8));
+  }
+  if (order.is_chat) {
+    parser_.emplace(order.offer->format, guidance.may_call ? guidance.tools : Json(),
+                    text::end_of_prompt(tokenizer, request_.prompt), guidance.expect);
+    return;
+  }
   // A completion continues its prompt, so its first word keeps the space before it.
-  for (const int32_t id : request_.prompt) echo_ += decoder_.push(id);
-  characters_ = count_characters(echo_);
-  if (!order.echoes) echo_ = {};
+  for (const int32_t id : request_.prompt) {
+    if (order.scores_prompts()) prompt_scores_.push_back({{id, NAN}, {}, characters_});
+    const std::string text = tokenizer.is_control(id) ? "" : decoder_.push(id);
+    characters_ += count_characters(text);
+    if (order.echoes) echo_ += text;
+  }
+}
+
+void Transcript::add_prompt_score(int64_t position, const ScoredToken& score) {
+  prompt_scores_.at(position).chosen = score.chosen;
+  prompt_scores_.at(position).likeliest = score.likeliest;
+}
+
+void Transcript::follow_grammar(int32_t id) {
+  if (!is_bound()) return;
+  if (std::exchange(is_at_start_, false) && id == order_.guidance.call_token) {
+    cursor_ = {};
+  } else {
+    cursor_.unread.push_back(id);
+  }
+}
+
+void Transcript::add_text(Piece& piece, const std::string& text, bool is_last) {
+  if (!parser_) {
+    piece.parts.content += text;
+    return;
+  }
+  piece.parts = parser_->push(text);
+  if (is_last) piece.parts.append(parser_->finish());
+  Json& calls = piece.parts.calls;
+  if (order_.guidance.calls_once && calls.size() > 1) calls.erase(calls.begin() + 1, calls.end());
+  calls_ += std::ssize(calls);
 }
 
 Piece Transcript::follow(const generate::Engine::Progress& progress) {
   const generate::Completion& answer = progress.answer;
-  Piece piece{choice_, std::exchange(echo_, {})};
-  if (answer.ending != generate::Ending::kStopToken) {
-    const int32_t id = answer.tokens.back();
-    if (order_.top_logprobs) {
-      piece.scores = {score_token(progress.logits, id, *order_.top_logprobs)};
-      piece.scores.back().offset = characters_;
-    }
+  const Offer& offer = *order_.offer;
+  Piece piece{choice_, {.content = std::exchange(echo_, {})}, std::exchange(prompt_scores_, {})};
+  if (order_.only_echoes) {
+    piece.finish_reason = "length";
+    return piece;
+  }
+  const int32_t id = answer.tokens.back();
+  const bool is_stop_token = answer.ending == generate::Ending::kStopToken;
+  // Whoever scores a prompt counts on one token after it.
+  if (order_.top_logprobs && (!is_stop_token || order_.scores_prompts()))
+    piece.scores.emplace_back(score_token(progress.logits, id, *order_.top_logprobs)).offset =
+        characters_;
+  if (!progress.has_ended) follow_grammar(id);
+  const bool is_marker = parser_ && offer.format.is_marker(offer.tokenizer.token_text(id));
+  if (!is_stop_token && (is_marker || !offer.tokenizer.is_control(id))) {
     const std::string text = decoder_.push(id);
     characters_ += count_characters(text);
     held_ += text;
@@ -59,12 +107,13 @@ Piece Transcript::follow(const generate::Engine::Progress& progress) {
   size_t first_stop = std::string::npos;
   for (const std::string& stop : request_.stop_strings)
     first_stop = std::min(first_stop, held_.find(stop));
-  if (first_stop == std::string::npos && !progress.has_ended) {
-    piece.text += release();
-    return piece;
-  }
-  piece.text += held_.substr(0, first_stop);
-  piece.finish_reason = first_stop == std::string::npos && answer.is_cut_off() ? "length" : "stop";
+  const bool is_last = first_stop != std::string::npos || progress.has_ended;
+  add_text(piece, is_last ? held_.substr(0, first_stop) : release(), is_last);
+  if (!is_last && !(order_.guidance.calls_once && calls_ > 0)) return piece;
+  cursor_ = {};
+  piece.finish_reason = calls_ > 0 ? "tool_calls" : "stop";
+  if (progress.has_ended && first_stop == std::string::npos && answer.is_cut_off())
+    piece.finish_reason = "length";
   return piece;
 }
 

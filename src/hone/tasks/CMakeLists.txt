@@ -3,8 +3,10 @@ hone_layer(tasks
           grpo/experience.cpp grpo/grpo.cpp grpo/journal.cpp grpo/objective.cpp grpo/rollout.cpp
           rewards/built_in.cpp rewards/cell_values.cpp rewards/gsm8k.cpp rewards/http.cpp
           rewards/judge.cpp rewards/math.cpp rewards/python.cpp rewards/reward.cpp
+          rewards/chrf.cpp rewards/json_schema.cpp rewards/right_answer.cpp rewards/structured.cpp
+          scores/choices.cpp scores/scorer.cpp
   PUBLIC hone::train hone::data
   PRIVATE hone::data_readers)
 target_precompile_headers(hone_tasks REUSE_FROM hone_ops)
 
-hone_embed(hone_tasks rewards/worker.py)
+hone_embed(hone_tasks rewards/json_schema.py rewards/worker.py)

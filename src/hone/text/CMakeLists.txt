@@ -5,7 +5,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 hone_layer(text
   SOURCES added_tokens.cpp bpe.cpp character_map.cpp chat.cpp chat_template.cpp conventions.cpp
           messages.cpp normalizer.cpp omissions.cpp pattern.cpp pre_tokenizer.cpp prompting.cpp
-          tokenizer.cpp tokenizer_edits.cpp
+          replies.cpp tool_calls.cpp tokenizer.cpp tokenizer_edits.cpp
           tokenizer_files.cpp tokenizer_json.cpp turns.cpp unicode.cpp unigram.cpp vocabulary.cpp
           word_model.cpp
           jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp

@@ -32,6 +32,8 @@ class Callback {
   // On a resume, if the checkpoint has a state from this callback.
   virtual void load(const CallbackState& /*state*/) {}
   virtual void on_start(Run& /*run*/) {}
+  // With the evaluation of a new run's model, under eval.metrics or eval.at_start.
+  virtual void before_training(Run& /*run*/, const Metrics& /*metrics*/) {}
 
   // If no callback does, the gradient's norm is read from the device together with the loss.
   virtual bool may_change_gradients() const { return true; }
@@ -69,6 +71,7 @@ void register_logger(const std::string& name, CallbackFactory factory);
 struct NamedCallback {
   std::string name;  // Unique in a run; its state is saved under it.
   std::unique_ptr<Callback> callback;
+  bool is_logger = false;
 };
 
 // All that the config asks for, in calling order: the check of the loss, sparsity, `callbacks:`,

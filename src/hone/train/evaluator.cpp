@@ -7,6 +7,8 @@
 #include "hone/backends/runtime.h"
 #include "hone/base/log.h"
 #include "hone/base/os/calls.h"
+#include "hone/config/inputs.h"
+#include "hone/config/load.h"
 #include "hone/data/splits.h"
 #include "hone/formats/initial.h"
 #include "hone/hub/hub.h"
@@ -153,6 +155,31 @@ class Evaluator {
 
 }  // namespace
 
+config::Config config_of_folder(const std::string& folder, std::span<const std::string> overrides) {
+  const hub::RunLayout run{hub::open_run(folder)};
+  if (!hub::is_run(run.root) || !fs::exists(run.config()))
+    throw InputError(
+        "{}: is no run's folder; name an output_dir or a config, and a model with --checkpoint",
+        folder);
+  config::Config saved = config::load_resolved(run.config());
+  config::Config config = config::load(run.config(), overrides);
+  config.output_dir = folder;
+  fs::path start = fs::canonical(run.root);
+  for (const fs::path& part : (fs::path(saved.output_dir) / "").lexically_normal().parent_path())
+    start = part == "." ? start : start.parent_path();
+  const std::vector<config::Input> of_run = config::inputs_of(saved);
+  for (const config::Input& input : config::inputs_of(config)) {
+    const auto is_it = [&](const config::Input& it) { return *it.text == *input.text; };
+    const std::string path = input.path();
+    const fs::path there = start / path;
+    const bool is_there =
+        fs::exists(path.find_first_of("*?[{") == std::string::npos ? there : there.parent_path());
+    if (std::ranges::any_of(of_run, is_it) && is_there && !fs::equivalent(start, "."))
+      *input.text = there.string() + input.suffix;
+  }
+  return config;
+}
+
 std::vector<std::string> select_models(const config::Config& config,
                                        std::span<const std::string> patterns) {
   if (config.data.eval.empty() && config.data.eval_fraction == 0) {
@@ -165,10 +192,15 @@ std::vector<std::string> select_models(const config::Config& config,
   }
   if (!models.empty()) return models;
   for (const int64_t step : run.saved_steps()) models.push_back(run.checkpoint(step).string());
-  if (!models.empty()) return models;
-  if (fs::exists(run.final_model())) return {run.final_model().string()};
-  log::info("{} has no checkpoint; evaluating the model before training", run.root.string());
-  return {kUntrained};
+  if (models.empty() && fs::exists(run.final_model())) models.push_back(run.final_model().string());
+  if (models.empty()) {
+    log::info("{} has no checkpoint; evaluating the model before training", run.root.string());
+    return {kUntrained};
+  }
+  if (config.eval.metrics.empty()) return models;
+  if (fs::exists(run.best_model())) models.insert(models.begin(), run.best_model().string());
+  models.insert(models.begin(), kUntrained);
+  return models;
 }
 
 std::vector<ModelScores> evaluate_models(const config::Config& config,

@@ -14,8 +14,13 @@ struct ModelScores {
   Evaluation evaluation;
 };
 
+// The config of a run's folder. Files that it names are looked for from where the run was started,
+// as far as the folder's own place tells.
+config::Config config_of_folder(const std::string& folder, std::span<const std::string> overrides);
+
 // The folders that the globs match, where `base` is the model before training. With no glob, the
-// run's checkpoints, oldest first. A config without an evaluation set is an InputError.
+// run's checkpoints, oldest first, and under eval.metrics also `base` and the best model. A config
+// without an evaluation set is an InputError.
 std::vector<std::string> select_models(const config::Config& config,
                                        std::span<const std::string> patterns);
 

@@ -20,9 +20,19 @@ std::optional<std::string> find_idle_key(const config::Config& config) {
     return "train.balance_loss: only sft, pretrain and distill have this loss; remove the key";
   if (auto idle = config::find_key_idle_under_xla(config); idle && backends::uses_xla(config))
     return idle;
-  if (config.train.eval_every > 0 && config.data.eval.empty() && config.data.eval_fraction == 0) {
-    return "train.eval_every: there is nothing to evaluate; set data.eval or data.eval_fraction, "
-           "or remove the key";
+  const config::Eval& eval = config.eval;
+  if (eval.metrics.empty() &&
+      (!eval.stop.empty() || eval.max_new_tokens != config::Eval().max_new_tokens))
+    return "eval: without `metrics` the model writes no answers; list some, such as [exact_match]";
+  if (!config.data.eval.empty() || config.data.eval_fraction > 0) return std::nullopt;
+  for (const auto& [key, is_set] : {std::pair{"train.eval_every", config.train.eval_every > 0},
+                                    {"eval.metrics", !eval.metrics.empty()},
+                                    {"eval.at_start", eval.at_start},
+                                    {"eval.every_epoch", eval.every_epoch}}) {
+    if (!is_set) continue;
+    return fmt::format(
+        "{}: there is nothing to evaluate; set data.eval or data.eval_fraction, or remove the key",
+        key);
   }
   return std::nullopt;
 }

@@ -72,6 +72,7 @@ Loop::Loop(Parts parts)
 void Loop::begin() {
   call(&Callback::on_start);
   synchronize();
+  if (run_.step == 0 && !is_stopped_) evaluate_before_training();
   since_step_ = {};
 }
 
@@ -94,6 +95,7 @@ void Loop::run() {
     }
     between_steps();
   }
+  raise_failure();
   if (end()) return;
   throw Interrupted("stopped after step {} of {} and saved; the same command resumes the run",
                     run_.step, run_.last_step);
@@ -149,10 +151,9 @@ Metrics Loop::complete_step(const std::function<Metrics()>& report, ops::Readbac
   metrics.set("seconds", watch.seconds());
   call(&Callback::after_update, metrics);
   synchronize();
-  const int64_t every = run_.config.train.eval_every;
   std::exception_ptr failure;
   try {
-    if (run_.is_ending() || (every > 0 && run_.step % every == 0)) evaluate(metrics);
+    if (run_.is_ending() || run_.has_regular_evaluation()) evaluate(metrics);
   } catch (const TaskError&) {
     failure = std::current_exception();
   }
@@ -230,6 +231,7 @@ Metrics Loop::apply_gradients() {
   Metrics metrics = complete_step([sum = *std::exchange(added_, std::nullopt)] { return sum; },
                                   readback, since_step_);
   between_steps();
+  raise_failure();
   since_step_ = {};
   return metrics;
 }
@@ -242,6 +244,8 @@ bool Loop::end() {
   }
   save(/*in_background=*/false);  // The final model's upload follows, and waits for both.
   call(&Callback::on_finish);
+  synchronize();
+  raise_failure();
   return true;
 }
 
@@ -262,13 +266,15 @@ void Loop::between_steps() {
 // Signals, clocks and callbacks may differ between the processes; what follows from them must not.
 void Loop::synchronize() {
   const std::vector<Json> all = run_.mesh.all_gather_object(
-      {StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason});
+      {StopSignals::received(), writer_.is_due(run_.step), run_.stop_reason, run_.failure});
   is_save_due_ = all[0][1];
   run_.stop_reason.clear();
   for (const Json& wishes : all) {
     is_stopped_ |= wishes[0].get<bool>();
     if (run_.stop_reason.empty()) run_.stop_reason = wishes[2];
+    if (run_.failure.empty()) run_.failure = wishes[3];
   }
+  is_stopped_ |= !run_.failure.empty();
 }
 
 // If one process abandons the work or its task fails, all end it in that way.
@@ -289,10 +295,36 @@ void Loop::together(const std::function<void()>& work) const {
   throw TaskError("{}", failure);
 }
 
+void Loop::raise_failure() {
+  if (run_.failure.empty()) return;
+  save_now();
+  throw Error("{}; the run is saved at step {}, and the same command resumes it", run_.failure,
+              run_.step);
+}
+
+Metrics Loop::evaluation() {
+  Evaluation result;
+  together([&] { result = task_.evaluate(runner_); });
+  run_.answers = std::move(result.answers);
+  return result.flat();
+}
+
+void Loop::evaluate_before_training() {
+  const config::Eval& keys = run_.config.eval;
+  if (run_.evaluation_metrics.empty() || (keys.metrics.empty() && !keys.at_start)) return;
+  try {
+    const Metrics metrics = evaluation();
+    call(&Callback::before_training, metrics);
+  } catch (const TaskError&) {
+    synchronize();
+    if (!is_stopped_) throw;  // Otherwise the signal may have caused it.
+  }
+  synchronize();
+}
+
 void Loop::evaluate(Metrics& metrics) {
   if (run_.evaluation_metrics.empty()) return;
-  Metrics scores;
-  together([&] { scores = task_.evaluate(runner_).flat(); });
+  const Metrics scores = evaluation();
   for (const auto& [name, value] : scores.entries()) metrics.set(name, value);
   call(&Callback::after_evaluation, metrics);
 }

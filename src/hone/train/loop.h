@@ -57,13 +57,16 @@ class Loop {
   void between_steps();
   void synchronize();
   void together(const std::function<void()>& work) const;
+  Metrics evaluation();
+  void evaluate_before_training();
   void evaluate(Metrics& metrics);
+  void raise_failure();
   void save(bool in_background);
   void write_checkpoint(bool in_background);
 
   template <class Hook, class... Arguments>
   void call(Hook hook, Arguments&... arguments) {
-    for (const auto& [name, callback] : callbacks_) (*callback.*hook)(run_, arguments...);
+    for (const NamedCallback& named : callbacks_) (*named.callback.*hook)(run_, arguments...);
   }
 
   Run& run_;

@@ -91,7 +91,7 @@ formats::Checkpoint capture(const Progress& progress, const Run& run,
   if (NamedTensors state = run.optimizer.state(); !state.empty()) {
     checkpoint.files["optimizer"] = std::move(state);
   }
-  for (const auto& [name, callback] : callbacks) {
+  for (const auto& [name, callback, is_logger] : callbacks) {
     const CallbackState state = callback->save();
     if (state.values.empty() && state.tensors.empty()) continue;
     checkpoint.manifest["callbacks"][name] = state.values;
@@ -148,7 +148,7 @@ void restore(const formats::Checkpoint& checkpoint, Run& run,
     run.context.backend->flush();  // A back end that records would hold all the state twice.
     model::evict(saved.at(name));
   }
-  for (const auto& [name, callback] : callbacks) {
+  for (const auto& [name, callback, is_logger] : callbacks) {
     if (!checkpoint.manifest.at("callbacks").contains(name)) continue;
     CallbackState state{checkpoint.manifest.at("callbacks").at(name)};
     for (const auto& [key, tensor] : file_of(checkpoint, "callbacks")) {

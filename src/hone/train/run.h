@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include <string>
 #include <vector>
 
@@ -25,6 +27,8 @@ struct Run {
   int threads = 1;
   std::vector<std::string> evaluation_metrics;  // The names that an evaluation sets, if any.
   std::string evaluation_fingerprint;           // Changes with the evaluation data.
+  Json answers;                                 // The latest evaluation's, as Evaluation has them.
+  int64_t steps_per_epoch = 0;
 
   int64_t step = 0;  // The one under way; in on_start(), the number already done.
   int64_t last_step = 0;
@@ -32,6 +36,8 @@ struct Run {
 
   // Once set, the run finishes after this step as if it were the last.
   std::string stop_reason;
+  // Once set, the run is saved after this step, and ends with this error.
+  std::string failure;
 
   const parallel::Mesh& mesh = parallel::Mesh::alone();
 
@@ -44,6 +50,19 @@ struct Run {
   double own_squares(const parallel::Placement* placement, const Tensor& piece) const;
 
   int64_t devices() const { return mesh.shape().size() * context.backend->devices(); }
+  // Whether it is the mean of one of eval.metrics, which has an interval beside it.
+  bool is_score(const std::string& metric) const {
+    return std::ranges::count(evaluation_metrics, metric + "/low") > 0;
+  }
+  bool evaluates_regularly() const {
+    return config.train.eval_every > 0 || config.eval.every_epoch;
+  }
+  // Whether this step has one, even if it is not the last.
+  bool has_regular_evaluation() const {
+    const int64_t every = config.train.eval_every;
+    return (every > 0 && step % every == 0) ||
+           (config.eval.every_epoch && step % steps_per_epoch == 0);
+  }
   bool is_ending() const { return step >= last_step || !stop_reason.empty(); }
 };
 

@@ -168,6 +168,7 @@ struct Session::State {
              .context = {.backend = &session.backend_},
              .threads = session.budget_.threads,
              .evaluation_fingerprint = preflight.task().evaluation_fingerprint(),
+             .steps_per_epoch = preflight.task().steps_per_epoch(),
              .step = progress.step,
              .last_step = progress.last_step,
              .stop_reason = progress.stop_reason,
@@ -223,7 +224,7 @@ bool Session::open(const TaskFactory& make_task) {
               config_.output_dir);
     return false;
   }
-  for (const auto& [name, callback] : callbacks_) callback->check(state_->run);
+  for (const NamedCallback& named : callbacks_) named.callback->check(state_->run);
   if (const Resume* resume = store_->resume()) restore(resume->checkpoint, state_->run, callbacks_);
   // Only a caller that holds StopSignals of its own gets here after one.
   if (mesh_.size() == 1 && StopSignals::received())

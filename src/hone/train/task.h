@@ -39,9 +39,11 @@ struct TaskSetup {
                         ops::Precision precision = ops::Precision::kFloat32) const;
 };
 
+// NOLINTNEXTLINE(bugprone-exception-escape): Json's destructor allocates.
 struct Evaluation {
   Metrics overall;
   config::Named<Metrics> sets;
+  Json answers = Json::array();  // Under eval.metrics: a line of answers.jsonl for each row.
 
   // As they are logged: eval_loss, and eval_<set>_loss for a set that the config names.
   Metrics flat() const;

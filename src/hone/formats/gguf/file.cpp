@@ -2,12 +2,13 @@
 
 #include <c10/util/accumulate.h>
 
-#include <algorithm>
-#include <cmath>
+#include <map>
 #include <ranges>
 
 #include "hone/base/error.h"
 #include "hone/base/integers.h"
+#include "hone/base/module.h"
+#include "hone/formats/gguf/ggml.h"
 #include "hone/ops/host_tensors.h"
 #include "hone/ops/threads.h"
 
@@ -18,13 +19,6 @@ namespace {
 enum ValueType : uint32_t { kUint32 = 4, kInt32, kFloat32, kBool, kString, kArray };
 
 constexpr int64_t kAlignment = 32;
-
-struct Q8Block {
-  static constexpr int64_t kSize = 32;
-
-  c10::Half scale;
-  std::array<int8_t, kSize> codes;
-};
 
 template <class T>
 void append(std::string& bytes, const T& value) {
@@ -44,32 +38,33 @@ void append_list(std::string& bytes, ValueType type, const std::vector<T>& value
 }
 
 int64_t bytes_for(int64_t count, Type type) {
-  if (type == Type::kQ8) return count / Q8Block::kSize * static_cast<int64_t>(sizeof(Q8Block));
-  return count * (type == Type::kF32 ? 4 : 2);
+  static const std::map<Type, int64_t> block_bytes = {
+      {Type::kF32, 4},   {Type::kF16, 2},       {Type::kBF16, 2}, {Type::kQ4, 18},
+      {Type::kQ5, 22},   {Type::kQ5Offset, 24}, {Type::kQ8, 34},  {Type::kQ4K, 144},
+      {Type::kQ5K, 176}, {Type::kQ6K, 210}};
+  return count / block_size(type) * block_bytes.at(type);
 }
 
-Tensor in_q8(const Tensor& values) {
-  Tensor bytes = values.new_empty({bytes_for(values.numel(), Type::kQ8)}, at::kByte);
-  auto* blocks = static_cast<Q8Block*>(bytes.data_ptr());
+Tensor quantized(const Tensor& values, Type type) {
+  static const auto quantize =
+      function_in_module<decltype(hone_ggml_quantize)>("ggml", "hone_ggml_quantize");
+  Tensor bytes = values.new_empty({bytes_for(values.numel(), type)}, at::kByte);
+  auto* codes = static_cast<char*>(bytes.data_ptr());
   const float* all = ops::floats_of(values);
-  ops::parallel_ranges(values.numel() / Q8Block::kSize, Q8Block::kSize,
-                       [&](int64_t begin, int64_t end) {
-                         for (int64_t b = begin; b < end; ++b) {
-                           const std::span<const float> x(all + b * Q8Block::kSize, Q8Block::kSize);
-                           float largest = 0;
-                           for (const float value : x) largest = std::max(largest, std::abs(value));
-                           const float scale = largest / 127;
-                           const float inverse = scale > 0 ? 1 / scale : 0;
-                           blocks[b].scale = scale;
-                           for (size_t i = 0; i < x.size(); ++i)
-                             blocks[b].codes[i] = static_cast<int8_t>(std::round(x[i] * inverse));
-                         }
-                       });
+  const int64_t block = block_size(type);
+  ops::parallel_ranges(values.numel() / block, 16 * block, [&](int64_t begin, int64_t end) {
+    quantize(static_cast<uint32_t>(type), all + begin * block, (end - begin) * block,
+             codes + bytes_for(begin * block, type));
+  });
   return bytes;
 }
 
 Tensor encoded(const std::string& name, const Tensor& values, Type type) {
-  if (type == Type::kQ8) return in_q8(values.to(at::kFloat));
+  if (block_size(type) > 1) {
+    if (!values.isfinite().all().item<bool>())
+      throw InputError("{} has values that are not finite; check the run", name);
+    return quantized(values.to(at::kFloat), type);
+  }
   if (type != Type::kF16) return values.to(type == Type::kF32 ? at::kFloat : at::kBFloat16);
   Tensor halves = values.to(at::kHalf);
   if (halves.isinf().any().item<bool>()) {
@@ -79,6 +74,11 @@ Tensor encoded(const std::string& name, const Tensor& values, Type type) {
 }
 
 }  // namespace
+
+int64_t block_size(Type type) {
+  if (type == Type::kF32 || type == Type::kF16 || type == Type::kBF16) return 1;
+  return type >= Type::kQ4K ? 256 : 32;
+}
 
 std::string& Writer::start_value(const std::string& key, uint32_t type) {
   ++value_count_;
@@ -116,7 +116,6 @@ void Writer::set_list(const std::string& key, const std::vector<float>& values) 
 }
 
 void Writer::add(std::string name, model::LazyTensor tensor, Type type) {
-  if (type == Type::kQ8 && tensor.shape.back() % Q8Block::kSize != 0) type = Type::kF16;
   tensors_.push_back({std::move(name), std::move(tensor), type});
 }
 

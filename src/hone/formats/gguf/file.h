@@ -10,7 +10,21 @@
 namespace hone::formats::gguf {
 
 // The values are ggml's.
-enum class Type : uint32_t { kF32 = 0, kF16 = 1, kQ8 = 8, kBF16 = 30 };
+enum class Type : uint32_t {
+  kF32 = 0,
+  kF16 = 1,
+  kQ4 = 2,
+  kQ5 = 6,
+  kQ5Offset = 7,
+  kQ8 = 8,
+  kQ4K = 12,
+  kQ5K = 13,
+  kQ6K = 14,
+  kBF16 = 30
+};
+
+// How many neighbours in a row are stored together.
+int64_t block_size(Type type);
 
 class Writer {
  public:
@@ -22,7 +36,7 @@ class Writer {
   void set_list(const std::string& key, const std::vector<int32_t>& values);
   void set_list(const std::string& key, const std::vector<float>& values);
 
-  // A matrix whose rows are not whole blocks of Q8_0 is stored as F16.
+  // Its rows are whole blocks of the type.
   void add(std::string name, model::LazyTensor tensor, Type type);
 
   // Makes the tensors one at a time.

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "hone/formats/gguf/file.h"
+#include "hone/formats/gguf/mix.h"
 #include "hone/model/merge.h"
 
 // What llama.cpp needs to know of a model. What it would compute differently is an InputError.
 namespace hone::formats::gguf {
 
-void add_model(Writer& writer, const model::Merged& model, Type type);
+void add_model(Writer& writer, const model::Merged& model, const FileType& type);
+// The adapter of a decoder, to be loaded beside its base.
+void add_adapter(Writer& writer, model::Decoder decoder, Type type);
 
 // `stop_ids` end an answer.
 void add_tokenizer(Writer& writer, const text::Tokenizer& tokenizer, int64_t vocab_size,

@@ -6,6 +6,7 @@
 #include "hone/base/error.h"
 #include "hone/formats/gguf/family.h"
 #include "hone/formats/gguf/parts.h"
+#include "hone/model/adaptation.h"
 #include "hone/model/expert_stacks.h"
 
 namespace hone::formats::gguf {
@@ -24,26 +25,24 @@ Change times(double factor) {
   return [factor](const Tensor& x) { return factor == 1 ? x : x.to(at::kFloat).mul(factor); };
 }
 
-class ModelWriter {
+struct FileTensor {
+  std::string name;
+  model::LazyTensor tensor;
+  std::string source;  // Its name in the model.
+  bool is_small;       // llama.cpp reads it only in fp32.
+};
+
+// Gives a model's tensors llama.cpp's names and forms.
+class Renamer {
  public:
-  ModelWriter(Writer& writer, const model::Merged& model, Type type)
-      : writer_(writer),
-        a_(model.architecture),
-        weights_(model.weights),
-        type_(type),
-        family_(a_) {}
+  // An adapter's B has the outputs of its layer first, even where that is `transposed`.
+  Renamer(const model::Architecture& architecture, model::LazyTensors weights, bool transposed)
+      : a_(architecture), weights_(std::move(weights)), transposed_(transposed), family_(a_) {}
 
-  void write() {
-    writer_.set_text("general.architecture", family_.name());
-    const std::map<Type, int> file_types = {
-        {Type::kF32, 0}, {Type::kF16, 1}, {Type::kQ8, 7}, {Type::kBF16, 32}};
-    writer_.set_count("general.file_type", file_types.at(type_));
-    writer_.set_count("general.quantization_version", 2);
-    add_settings(writer_, a_, family_);
-
+  std::vector<FileTensor> all() {
     const model::ModuleNames& names = a_.names;
     const std::string table = names.body + names.tokens + ".weight";
-    if (a_.tied_head &&
+    if (a_.tied_head && weights_.contains(table) &&
         family_.is({"deepseek2", "gpt-oss", "gptneox", "olmo2", "olmoe", "phi2", "qwen2moe"}))
       weights_[names.head + ".weight"] = weights_.at(table);  // These do not look for a tied one.
     from_ = names.body;
@@ -61,6 +60,7 @@ class ModelWriter {
     add(names.head, "output");
     require(weights_.empty(), "GGUF has no place for {}",
             weights_.empty() ? "" : weights_.begin()->first);
+    return std::move(renamed_);
   }
 
  private:
@@ -162,6 +162,9 @@ class ModelWriter {
     const std::string in = names.experts + "." + model::kExpertIn;
     const std::string out = names.experts + "." + model::kExpertOut;
     for (const std::string& stack : {from_ + in, from_ + out}) {
+      const auto first = weights_.lower_bound(from_ + names.experts + ".");
+      if (first == weights_.end() || !first->first.starts_with(from_ + names.experts + "."))
+        break;  // An adapter has none.
       model::LazyTensor all = take_stack(a_, weights_, stack, ".weight");
       weights_[stack + ".weight"] = std::move(all);
       if (const auto bias = weights_.extract(stack + "_bias"))
@@ -180,8 +183,8 @@ class ModelWriter {
     for (const std::string ending : {".weight", ".bias"}) {
       const auto both = weights_.extract(fmt::format("{}{}{}", from_, in, ending));
       if (!both) continue;
-      put(both.mapped(), "ffn_gate_exps" + ending, half(0));
-      put(both.mapped(), "ffn_up_exps" + ending, half(1));
+      put(both, "ffn_gate_exps" + ending, half(0));
+      put(both, "ffn_up_exps" + ending, half(1));
     }
     for (const char* part : {"gate", "up", "down"})
       add(fmt::format("{}.{}_proj", names.shared_expert, part), fmt::format("ffn_{}_shexp", part));
@@ -194,11 +197,13 @@ class ModelWriter {
   }
 
   void add_tensor(const std::string& own_name, const std::string& name, const Change& change = {}) {
-    if (const auto entry = weights_.extract(from_ + own_name)) put(entry.mapped(), name, change);
+    if (const auto entry = weights_.extract(from_ + own_name)) put(entry, name, change);
   }
 
-  void put(const model::LazyTensor& tensor, const std::string& name, const Change& change) {
-    const bool transposes = tensor.shape.size() == 2 && a_.transposed_weights && !to_.empty();
+  void put(const model::LazyTensors::node_type& entry, const std::string& name,
+           const Change& change) {
+    const model::LazyTensor& tensor = entry.mapped();
+    const bool transposes = tensor.shape.size() == 2 && transposed_ && !to_.empty();
     const bool adds_one =
         a_.norm_adds_one && name.ends_with("_norm.weight") && name != "ssm_norm.weight";
     const auto changed = [=](const Tensor& source) {
@@ -207,15 +212,15 @@ class ModelWriter {
       return change ? change(values) : values;
     };
     const std::vector<int64_t> shape = changed(at::empty(tensor.shape, at::kMeta)).sizes().vec();
-    // llama.cpp reads these only in fp32.
     const bool is_small = shape.size() == 1 || name.ends_with(".bias") ||
                           name.find("conv1d") != std::string::npos ||
                           name.starts_with("shortconv.conv") || name.starts_with("ffn_gate_inp") ||
                           name.starts_with("position_embd");
-    writer_.add(
-        to_ + name,
-        {shape, tensor.type, [changed, make = tensor.make] { return changed(make().detach()); }},
-        is_small ? Type::kF32 : type_);
+    renamed_.push_back(
+        {to_ + name,
+         {shape, tensor.type, [changed, make = tensor.make] { return changed(make().detach()); }},
+         entry.key(),
+         is_small});
   }
 
   // Those of a layer that need only another name.
@@ -236,18 +241,72 @@ class ModelWriter {
        {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
        {"post_feedforward_layernorm_2", "post_ffw_norm_2"}}};
 
-  Writer& writer_;
   const model::Architecture& a_;
   model::LazyTensors weights_;  // Those that are not in the file yet.
-  Type type_;
+  bool transposed_;
+  std::vector<FileTensor> renamed_;
   Family family_;
   std::string from_, to_;  // What starts the names at hand, in the model and in the file.
 };
 
+model::LazyTensor ready(const Tensor& values) {
+  return {values.sizes().vec(), values.scalar_type(), [values] { return values; }};
+}
+
+[[noreturn]] void refuse_adapter(std::string_view part) {
+  throw InputError(
+      "--adapter: hone cannot write {} as a GGUF adapter; leave the flag out to export the merged "
+      "model",
+      part);
+}
+
 }  // namespace
 
-void add_model(Writer& writer, const model::Merged& model, Type type) {
-  ModelWriter(writer, model, type).write();
+void add_model(Writer& writer, const model::Merged& model, const FileType& type) {
+  const model::Architecture& a = model.architecture;
+  const Family family(a);
+  writer.set_text("general.architecture", family.name());
+  writer.set_count("general.file_type", type.number);
+  writer.set_count("general.quantization_version", 2);
+  add_settings(writer, a, family);
+  const std::vector<FileTensor> tensors = Renamer(a, model.weights, a.transposed_weights).all();
+  std::vector<FileMatrix> matrices;
+  for (const FileTensor& it : tensors) {
+    if (!it.is_small) matrices.push_back({it.name, it.tensor.shape.back()});
+  }
+  const std::vector<Type> types = mix_types(matrices, type.type, a, family);
+  for (size_t i = 0; const FileTensor& it : tensors)
+    writer.add(it.name, it.tensor, it.is_small ? Type::kF32 : types[i++]);
+}
+
+// llama.cpp's form of a layer only moves or scales its outputs, so B takes that form and A stays.
+void add_adapter(Writer& writer, model::Decoder decoder, Type type) {
+  const model::Architecture& a = decoder.architecture();
+  model::LazyTensors ups;
+  std::map<std::string, Tensor> downs;
+  for (const auto& [name, layer] : decoder.adaptable_linears()) {
+    if (!layer->adapter) continue;
+    const ops::Adapter& adapter = *layer->adapter;
+    if (adapter.magnitude) refuse_adapter("DoRA");
+    const bool is_special =
+        (!a.names.experts.empty() && name.find(a.names.experts + ".") != std::string::npos) ||
+        name.ends_with("linear_attn.out_proj") || name.ends_with("kv_b_proj") ||
+        name.ends_with("shared_expert_gate") || (a.tied_head && layer == &decoder.head.projection);
+    if (is_special) refuse_adapter("the adapter of " + name);
+    ups[name + ".weight"] = ready(adapter.b.detach().mul(adapter.scale));
+    downs[name + ".weight"] = adapter.a.detach();
+  }
+  const auto is_adapted = [&](const model::Parameter& it) { return is_adaptation(decoder, it); };
+  if (std::ranges::count_if(decoder.parameters(), is_adapted) != 2 * std::ssize(ups))
+    refuse_adapter("trained embeddings or modules_to_save");
+  writer.set_text("general.architecture", Family(a).name());
+  writer.set_text("general.type", "adapter");
+  writer.set_text("adapter.type", "lora");
+  writer.set_number("adapter.lora.alpha", 0);  // No further scale.
+  for (const FileTensor& up : Renamer(a, std::move(ups), /*transposed=*/false).all()) {
+    writer.add(up.name + ".lora_a", ready(downs.at(up.source)), type);
+    writer.add(up.name + ".lora_b", up.tensor, type);
+  }
 }
 
 }  // namespace hone::formats::gguf

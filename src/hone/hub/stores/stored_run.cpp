@@ -34,10 +34,15 @@ bool is_name_of_run(const std::string& name) {
 
 Objects whole_part(const Objects& objects) {
   // The last two are no part of a run, but tell that the folder is a model's.
-  static const std::set<std::string> alone = {kRunMark,        kRunLock,
-                                              "config.yaml",   "metrics.jsonl",
-                                              "samples.jsonl", "completions.jsonl",
-                                              "config.json",   "adapter_config.json"};
+  static const std::set<std::string> alone = {kRunMark,
+                                              kRunLock,
+                                              "config.yaml",
+                                              "metrics.jsonl",
+                                              "samples.jsonl",
+                                              "answers.jsonl",
+                                              "completions.jsonl",
+                                              "config.json",
+                                              "adapter_config.json"};
   static const std::set<std::string> folders = {"tokenizer", "base", "best", "final"};
   std::set<std::string> whole;
   for (const auto& [name, object] : objects) {

@@ -61,6 +61,8 @@ function showCharts(runs) {
   const rank = (name) => [...LEADING, /^/].findIndex((pattern) => pattern.test(name));
   const names = [...new Set(runs.flatMap((run) => [...run.curves.keys()]))];
   names.sort((a, b) => rank(a) - rank(b) || a.localeCompare(b, "en", { numeric: true }));
+  // A model may get most tokens right and no answer.
+  if (names.includes("eval_perplexity")) TITLES.set("eval_accuracy", "Share of held-out tokens predicted");
   const add = (parent, name) => {
     view.charts.push(new Chart(name, TITLES.get(name) ?? name, view));
     parent.append(view.charts.at(-1).figure);
@@ -106,4 +108,5 @@ view.update();
 showRuns(view.runs);
 showCharts(view.runs);
 showConfigs(view.runs.filter((run) => run.config.size > 0));
+showAnswers(view.runs);
 showSamples(view.runs);

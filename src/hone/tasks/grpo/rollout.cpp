@@ -64,7 +64,9 @@ std::vector<Score> Rollout::rewards_of(int64_t prompt) const {
 }
 
 RolloutSampler::RolloutSampler(const train::TaskSetup& setup)
-    : config_(setup.config), tokenizer_(required(setup.tokenizer)), judge_(setup.config) {}
+    : config_(setup.config),
+      tokenizer_(required(setup.tokenizer)),
+      judge_({setup.config, setup.tokenizer}) {}
 
 Rollout RolloutSampler::roll(const train::ModelRunner& runner,
                              std::span<const data::Example> prompts, const Order& order) {

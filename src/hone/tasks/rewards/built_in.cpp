@@ -2,19 +2,21 @@
 
 #include "hone/base/strings.h"
 #include "hone/data/readers/cells.h"
-#include "hone/data/readers/reader.h"
-#include "hone/model/deferred.h"
+#include "hone/tasks/rewards/chrf.h"
 #include "hone/tasks/rewards/gsm8k.h"
 #include "hone/tasks/rewards/math.h"
-#include "hone/tasks/rewards/reward.h"
+#include "hone/tasks/rewards/right_answer.h"
+#include "hone/tasks/rewards/structured.h"
+#include "hone/text/messages.h"
 #include "hone/text/pattern.h"
+#include "hone/text/replies.h"
 #include "hone/text/unicode.h"
 
 namespace hone::tasks {
 
 namespace {
 
-using Rule = std::function<double(const Sample&)>;
+using Rule = std::function<Score(const Sample&)>;
 
 class BuiltIn final : public Reward {
  public:
@@ -39,31 +41,6 @@ class BuiltIn final : public Reward {
   Rule rule_;
   double full_marks_;
 };
-
-std::string right_answer(const Json& row, const std::optional<std::string>& named) {
-  const auto filled = [](const Json& object, std::string_view name) {
-    const Json* value = object.is_object() ? data::find_column(object, name) : nullptr;
-    return value != nullptr && !value->is_null() ? value : nullptr;
-  };
-  const Json* found = named ? filled(row, *named) : nullptr;
-  for (const char* name : {"answer", "ground_truth", "reward_model", "solution", "completion",
-                           "target", "expected_answer"}) {
-    if (found == nullptr && !named) found = filled(row, name);
-  }
-  // In a table, verl's map is text.
-  const auto map = found != nullptr && found->is_string()
-                       ? data::parse_list_cell(found->get<std::string>())
-                       : std::nullopt;
-  if (map && map->contains("ground_truth")) found = &*map;
-  if (found != nullptr && found->is_object())
-    found = filled(*found, "ground_truth");  // As verl has it.
-  if (found == nullptr || found->is_structured()) {
-    throw InputError(
-        "the row has no text or number in `{}`; name the right answer's column with `column`",
-        named.value_or("answer"));
-  }
-  return found->is_string() ? found->get<std::string>() : found->dump();
-}
 
 std::string_view last_match(const text::Pattern& pattern, std::string_view text) {
   std::string_view last;
@@ -108,13 +85,50 @@ bool matches_exactly(std::string_view text, std::string_view solution,
   return !wanted.empty() && same(last_match(*pattern, sample), wanted);
 }
 
-Rule rule_for(const config::Reward& keys, const config::Config& config) {
-  const auto answer_of =
-      [column = keys.column ? keys.column : config.data.columns.completion](const Sample& sample) {
-        return right_answer(sample.prompt->columns, column);
-      };
+// As GSM8K is usually scored: the number after `####` or `<answer>`, or else the last one.
+bool has_right_number(std::string_view text, std::string_view solution) {
+  static const text::Pattern number = text::Pattern::perl(R"((?:(?<![\w)])-)?\d++(?:\.\d++)?)");
+  const auto result_in = [](std::string_view whole) -> std::optional<double> {
+    const std::string plain = without_digit_groups(whole);
+    const size_t mark =
+        plain.find("<answer>") != std::string::npos ? plain.find("<answer>") : plain.find("####");
+    const auto first = mark != std::string::npos ? number.find(plain, mark) : std::nullopt;
+    const std::string digits(
+        first ? std::string_view(plain).substr(first->begin, first->end - first->begin)
+              : last_match(number, plain));
+    return digits.empty() ? std::nullopt : std::optional(std::strtod(digits.c_str(), nullptr));
+  };
+  const std::optional<double> right = result_in(solution);
+  if (!right) throw InputError("the right answer has no number; name its column with `column`");
+  return result_in(text) == right;
+}
+
+Score score_calls(const Sample& sample, const config::Reward& keys,
+                  const text::Tokenizer& tokenizer) {
+  const Json tools = text::normalize_tools(&sample.prompt->tools);
+  Json right = Json::array();
+  if (sample.reply != nullptr && !keys.column) {
+    right = sample.reply->value("tool_calls", right);
+  } else if (const Json* cell = find_right_answer(sample.prompt->columns, keys.column)) {
+    right =
+        cell->is_string() ? data::parse_list_cell(cell->get<std::string>()).value_or(right) : *cell;
+  }
+  if (right.empty() && tools.empty()) return std::nullopt;
+  // A row may have calls and offer no tools, as when a system message describes them.
+  const Json known = tools.empty() ? Json::array({Json{{"function", Json::object()}}}) : tools;
+  return are_same_calls(
+      text::parse_reply(tokenizer, sample.prompt->tokens, sample.ids, known).calls, right);
+}
+
+Rule rule_for(const config::Reward& keys, const RewardSetup& setup) {
+  const auto answer_of = [column = keys.column, &config = setup.config](const Sample& sample) {
+    return right_answer(sample, column, config);
+  };
+  const auto said = [setup](const Sample& sample) { return setup.answer_in(sample); };
   const auto pattern =
       keys.pattern ? std::optional(text::Pattern::perl(*keys.pattern)) : std::nullopt;
+  if (keys.name == "gsm8k" && setup.are_metrics)
+    return [=](const Sample& sample) { return has_right_number(said(sample), answer_of(sample)); };
   if (keys.name == "gsm8k" || keys.name == "gsm8k_verl") {
     const auto score = keys.name == "gsm8k" ? score_tagged_answer : score_marked_answer;
     return [=](const Sample& sample) { return score(sample.text, answer_of(sample)); };
@@ -126,21 +140,39 @@ Rule rule_for(const config::Reward& keys, const config::Config& config) {
   }
   if (keys.name == "exact_match") {
     return [=, ignores_case = keys.ignore_case](const Sample& sample) {
-      return matches_exactly(sample.text, answer_of(sample), pattern, ignores_case);
+      return matches_exactly(said(sample), answer_of(sample), pattern, ignores_case);
     };
   }
   if (keys.name == "regex")
     return [=](const Sample& sample) { return pattern->find(sample.text, 0).has_value(); };
-  if (keys.name == "json") return [](const Sample& sample) { return Json::accept(sample.text); };
-  return [target = keys.target, most = config.grpo->max_new_tokens](const Sample& sample) {
+  if (keys.name == "json") return [=](const Sample& sample) { return Json::accept(said(sample)); };
+  if (keys.name == "fields") {
+    return [=, names = keys.fields](const Sample& sample) {
+      return share_of_right_fields(said(sample), answer_of(sample), names);
+    };
+  }
+  if (keys.name == "chrf")
+    return [=](const Sample& sample) { return chrf(said(sample), answer_of(sample)); };
+  if (keys.name == "tool_call") {
+    if (setup.tokenizer == nullptr || !text::ReplyFormat::of(*setup.tokenizer).has_calls)
+      throw InputError(
+          "the chat template has no calls of tools that hone can read; set "
+          "tokenizer.chat_template");
+    return [=](const Sample& sample) { return score_calls(sample, keys, *setup.tokenizer); };
+  }
+  const config::Config& config = setup.config;
+  return [target = keys.target, most = setup.are_metrics
+                                           ? config.eval.max_new_tokens
+                                           : config.grpo->max_new_tokens](const Sample& sample) {
     return 1 - static_cast<double>(std::abs(std::ssize(sample.ids) - target)) / most;
   };
 }
 
 }  // namespace
 
-std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const config::Config& config) {
-  return std::make_unique<BuiltIn>(keys.name, rule_for(keys, config));
+std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const RewardSetup& setup) {
+  if (keys.schema) return make_schema_reward(keys, setup);
+  return std::make_unique<BuiltIn>(keys.name, rule_for(keys, setup));
 }
 
 }  // namespace hone::tasks

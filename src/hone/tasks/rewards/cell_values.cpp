@@ -32,14 +32,11 @@ CellValues::CellValues(const config::Data& data) {
   for (const auto& [name, source] : data.derive) is_text_[name] = true;
 }
 
-void CellValues::look_at(const data::Dataset& prompts) {
-  for (int64_t i = 0; i < prompts.size(); ++i) {
-    const data::Prompt prompt = data::Prompt::of(prompts.example(i));
-    if (!is_from_table(prompt)) continue;
-    for (const auto& [name, cell] : prompt.columns.items()) {
-      bool& is_text = is_text_[name];
-      is_text = is_text || (cell.is_string() && !value_in_cell(cell.get<std::string>()));
-    }
+void CellValues::look_at(const data::Prompt& prompt) {
+  if (!is_from_table(prompt)) return;
+  for (const auto& [name, cell] : prompt.columns.items()) {
+    bool& is_text = is_text_[name];
+    is_text = is_text || (cell.is_string() && !value_in_cell(cell.get<std::string>()));
   }
 }
 

@@ -13,7 +13,7 @@ class CellValues {
   // A derived column is text in every format.
   explicit CellValues(const config::Data& data);
 
-  void look_at(const data::Dataset& prompts);
+  void look_at(const data::Prompt& prompt);
   data::Prompt with_values(data::Prompt prompt) const;
 
  private:

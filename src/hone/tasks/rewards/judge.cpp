@@ -11,11 +11,11 @@ namespace hone::tasks {
 namespace {
 
 std::vector<std::unique_ptr<Reward>> make_rewards(const config::Reward& keys,
-                                                  const config::Config& config) {
+                                                  const RewardSetup& setup) {
   if (auto supplied = SuppliedRewards::find(keys); !supplied.empty()) return supplied;
-  if (keys.is_python()) return make_python_rewards(keys, config);
+  if (keys.is_python()) return make_python_rewards(keys, setup);
   std::vector<std::unique_ptr<Reward>> one;
-  one.push_back(keys.is_http() ? make_http_reward(keys) : make_built_in(keys, config));
+  one.push_back(keys.is_http() ? make_http_reward(keys) : make_built_in(keys, setup));
   return one;
 }
 
@@ -61,11 +61,14 @@ struct SamplesWithValues {
 
 }  // namespace
 
-Judge::Judge(const config::Config& config) : cells_(config.data) {
-  const std::vector<config::Reward>& listed = config.grpo.value().rewards;
+Judge::Judge(const RewardSetup& setup) : cells_(setup.config.data) {
+  const std::vector<config::Reward>& listed =
+      setup.are_metrics ? setup.config.eval.metrics : setup.config.grpo.value().rewards;
   for (size_t i = 0; i < listed.size(); ++i) {
+    if (listed[i].name == "choice") continue;
+    const bool is_external = listed[i].is_python() || listed[i].is_http();
     try {
-      std::vector<std::unique_ptr<Reward>> rewards = make_rewards(listed[i], config);
+      std::vector<std::unique_ptr<Reward>> rewards = make_rewards(listed[i], setup);
       firsts_.push_back(rewards.front().get());
       for (std::unique_ptr<Reward>& reward : rewards) {
         const std::vector<std::string> taken = names();
@@ -73,11 +76,12 @@ Judge::Judge(const config::Config& config) : cells_(config.data) {
         for (int copy = 2; std::ranges::count(taken, reward->name) > 0; ++copy) {
           reward->name = fmt::format("{}_{}", plain, copy);
         }
-        entries_.push_back(
-            {std::move(reward), listed[i].weight, listed[i].is_python() || listed[i].is_http()});
+        entries_.push_back({std::move(reward), listed[i].weight, is_external,
+                            !is_external && listed[i].needs_right_answer()});
       }
     } catch (const InputError& error) {
-      throw InputError("grpo.rewards[{}]: {}", i, error.what());
+      throw InputError("{}[{}]: {}", setup.are_metrics ? "eval.metrics" : "grpo.rewards", i,
+                       error.what());
     }
   }
 }
@@ -103,17 +107,20 @@ Json Judge::files() {
 }
 
 void Judge::look_at(const data::Dataset& prompts) {
-  if (std::ranges::any_of(entries_, &Entry::takes_values)) cells_.look_at(prompts);
+  if (std::ranges::none_of(entries_, &Entry::takes_values)) return;
+  for (int64_t i = 0; i < prompts.size(); ++i) cells_.look_at(data::Prompt::of(prompts.example(i)));
 }
 
-void Judge::try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer) {
+void Judge::try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer, const Json* reply,
+                   bool only_right_answer) {
   // The prompt's own last tokens are text that any tokenizer can spell.
   const std::vector<int32_t> ids(
       prompt.tokens.end() - std::min<int64_t>(std::ssize(prompt.tokens), 16), prompt.tokens.end());
   const std::vector<Sample> trial = {
-      {&prompt, 1, tokenizer.decode(ids, /*skip_special=*/true), ids}};
+      {&prompt, 1, tokenizer.decode(ids, /*skip_special=*/true), ids, reply}};
   const SamplesWithValues valued(trial, cells_);
-  for (const auto& [reward, weight, takes_values] : entries_) {
+  for (const auto& [reward, weight, takes_values, needs_right_answer] : entries_) {
+    if (only_right_answer && !needs_right_answer) continue;
     try {
       reward->score(takes_values ? valued.samples : trial, 0);
     } catch (const RewardFailure& failure) {
@@ -126,7 +133,7 @@ void Judge::try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer)
 std::vector<Verdict> Judge::score(std::span<const Sample> samples, int64_t step) {
   std::vector<Verdict> verdicts(samples.size());
   const SamplesWithValues valued(samples, cells_);
-  for (const auto& [reward, weight, takes_values] : entries_) {
+  for (const auto& [reward, weight, takes_values, needs_right_answer] : entries_) {
     const std::span<const Sample> given = takes_values ? valued.samples : samples;
     try {
       const std::vector<Score> scores = reward->score(given, step);

@@ -10,10 +10,10 @@ struct Verdict {
   Score total;               // The weighted sum of those that apply.
 };
 
-// All the rewards of a config.
+// All of grpo.rewards, or all of eval.metrics that score a text.
 class Judge {
  public:
-  explicit Judge(const config::Config& config);
+  explicit Judge(const RewardSetup& setup);
 
   // Distinct.
   std::vector<std::string> names() const;
@@ -23,8 +23,11 @@ class Judge {
 
   // Each set whose prompts will be scored, before the first is.
   void look_at(const data::Dataset& prompts);
+  void look_at(const data::Prompt& prompt) { cells_.look_at(prompt); }
   // Scores a made-up answer, so that a fault is an InputError before the model is loaded.
-  void try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer);
+  // With `only_right_answer`, it tries the rules that compare with one, which are quick.
+  void try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer,
+              const Json* reply = nullptr, bool only_right_answer = false);
   // A fault is a TaskError that names the reward and the sample.
   std::vector<Verdict> score(std::span<const Sample> samples, int64_t step);
 
@@ -33,6 +36,7 @@ class Judge {
     std::unique_ptr<Reward> reward;
     double weight;
     bool takes_values;  // A built-in rule compares a cell as it is written.
+    bool needs_right_answer;
   };
 
   CellValues cells_;

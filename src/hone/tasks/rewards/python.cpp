@@ -15,11 +15,13 @@ constexpr const char* kWorkerSource =
 // One file's process, started again if a call has lost it.
 class RewardFile {
  public:
-  RewardFile(const config::Reward& keys, const config::Config& config)
-      : keys_(keys), python_(config.grpo->python) {
+  RewardFile(const config::Reward& keys, const RewardSetup& setup)
+      : keys_(keys), section_(setup.section()) {
+    const config::Config& config = setup.config;
+    python_ = setup.are_metrics ? config.eval.python : config.grpo->python;
     path = keys.python_file();
     wanted = keys.name.substr(std::min(path.size() + 1, keys.name.size()));
-    Json settings = config::to_json(config).at("grpo");
+    Json settings = config::to_json(config).at(section_);
     settings.update({{"seed", config.seed}, {"steps", config.train.steps.value_or(0)}});
     setup_ = dump_json({{"file", path}, {"function", wanted}, {"settings", settings}});
   }
@@ -33,7 +35,7 @@ class RewardFile {
                       config::dotenv_variables_named_in(
                           fs::is_regular_file(path) ? read_file(path) : "", path));
     } catch (const InputError& error) {
-      throw InputError("{}; install Python, or name it with grpo.python", error.what());
+      throw InputError("{}; install Python, or name it with {}.python", error.what(), section_);
     }
     return ask(setup_, std::max(keys_.timeout, kLeastSecondsToLoad));
   }
@@ -73,6 +75,7 @@ class RewardFile {
   }
 
   config::Reward keys_;
+  const char* section_;
   std::string python_;
   std::string setup_;
   std::optional<Worker> worker_;
@@ -100,8 +103,8 @@ class PythonReward final : public Reward {
 }  // namespace
 
 std::vector<std::unique_ptr<Reward>> make_python_rewards(const config::Reward& keys,
-                                                         const config::Config& config) {
-  const auto file = std::make_shared<RewardFile>(keys, config);
+                                                         const RewardSetup& setup) {
+  const auto file = std::make_shared<RewardFile>(keys, setup);
   if (!fs::is_regular_file(file->path))
     throw InputError("{}: no such file; check the path", file->path);
   std::vector<std::unique_ptr<Reward>> rewards;

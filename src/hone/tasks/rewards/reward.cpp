@@ -23,7 +23,7 @@ std::vector<std::unique_ptr<Reward>> SuppliedRewards::find(const config::Reward&
 
 Json describe_samples(std::span<const Sample> samples, const config::Reward& keys, int64_t step) {
   Json call = {{"step", step}};
-  for (const auto& [prompt, number, text, ids] : samples) {
+  for (const auto& [prompt, number, text, ids, reply] : samples) {
     if (keys.as_messages.value_or(prompt->text.is_array())) {
       const Json alone = Json::array({{{"role", "user"}, {"content", prompt->text}}});
       call["prompts"].push_back(prompt->messages.is_null() ? alone : prompt->messages);

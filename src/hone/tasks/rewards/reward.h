@@ -10,6 +10,7 @@
 #include "hone/base/error.h"
 #include "hone/config/config.h"
 #include "hone/data/prompts.h"
+#include "hone/text/reasoning.h"
 
 namespace hone::tasks {
 
@@ -18,6 +19,20 @@ struct Sample {
   int64_t number;  // Among the prompt's, from 1.
   std::string text;
   std::vector<int32_t> ids;
+  const Json* reply = nullptr;  // The right one, where the task learns it from the row.
+};
+
+// What rewards are made from: those of grpo.rewards, or those of eval.metrics.
+struct RewardSetup {
+  const config::Config& config;
+  const text::Tokenizer* tokenizer = nullptr;
+  bool are_metrics = false;
+
+  const char* section() const { return are_metrics ? "eval" : "grpo"; }
+  // A metric looks past the model's reasoning.
+  std::string_view answer_in(const Sample& sample) const {
+    return are_metrics ? text::split_reasoning(sample.text).answer : sample.text;
+  }
 };
 
 using Score = std::optional<double>;  // Nothing where a reward does not apply.
@@ -57,14 +72,15 @@ class Reward {
 };
 
 // Each throws an InputError for a setting that cannot work.
-std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const config::Config& config);
+std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const RewardSetup& setup);
+std::unique_ptr<Reward> make_schema_reward(const config::Reward& keys, const RewardSetup& setup);
 std::unique_ptr<Reward> make_http_reward(const config::Reward& keys);
 // One for each function of the file.
 std::vector<std::unique_ptr<Reward>> make_python_rewards(const config::Reward& keys,
-                                                         const config::Config& config);
+                                                         const RewardSetup& setup);
 
 // Rewards that the calling program computes itself. While one of these exists, a task that this
-// thread makes offers it each entry of grpo.rewards first.
+// thread makes offers it each entry of grpo.rewards and eval.metrics first.
 class SuppliedRewards {
  public:
   // Null for an entry that is not the program's own.

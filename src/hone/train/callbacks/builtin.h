@@ -19,6 +19,11 @@ std::unique_ptr<Callback> make_samples(const config::Plugin& entry, const std::s
 std::unique_ptr<Callback> make_show_model(const config::Plugin& entry, const std::string& key);
 std::unique_ptr<Callback> make_profile(const config::Plugin& entry, const std::string& key);
 
+// For an entry that names a Python file.
+std::unique_ptr<Callback> make_python_callback(const config::Plugin& entry, const std::string& key);
+
+// For eval.metrics.
+std::unique_ptr<Callback> make_answers();
 // For model.lora.shared_a.
 std::unique_ptr<Callback> make_shared_adapters();
 

@@ -12,8 +12,7 @@ struct EarlyStoppingOptions {
 
   void describe(config::Fields& field) {
     goal.describe(field);
-    field("patience", patience, "Stop after this many evaluations in a row without a gain.")
-        .at_least(1);
+    field("patience", patience, "Stop after this many values in a row without a gain.").at_least(1);
   }
 };
 
@@ -24,16 +23,17 @@ class EarlyStopping final : public Observer {
 
   void check(const Run& run) override {
     best_.watch(run);
-    if (run.config.train.eval_every == 0) {
+    if (best_.is_of_evaluations() && !run.evaluates_regularly()) {
       throw InputError(
           "{}: the run evaluates only at its end, too late to stop early; set "
-          "train.eval_every",
+          "train.eval_every or eval.every_epoch",
           place_);
     }
   }
 
   void load(const CallbackState& state) override {
     if (best_.restore(state.values)) misses_ = state.values.value("misses", int64_t{0});
+    best_.load_sum(state.values);
   }
 
   // More steps alone do not revive a run that has stopped.
@@ -44,19 +44,28 @@ class EarlyStopping final : public Observer {
   void after_evaluation(Run& run, Metrics& metrics) override {
     // Counting the extra evaluation at a run's end would make a lengthened run stop sooner than
     // one that was always that long.
-    if (run.step % run.config.train.eval_every != 0) return;
-    misses_ = best_.offer(run.step, metrics) ? 0 : misses_ + 1;
-    if (should_stop(run)) run.stop_reason = reason();
+    if (run.has_regular_evaluation()) count(run, best_.after_evaluation(metrics));
+  }
+
+  void after_step(Run& run, const Metrics& metrics) override {
+    count(run, best_.after_step(run, metrics));
   }
 
   CallbackState save() override {
     CallbackState state;
     state.values = best_.record();
     state.values["misses"] = misses_;
+    best_.save_sum(state.values);
     return state;
   }
 
  private:
+  void count(Run& run, std::optional<double> value) {
+    if (!value) return;
+    misses_ = best_.offer(run.step, *value) ? 0 : misses_ + 1;
+    if (should_stop(run)) run.stop_reason = reason();
+  }
+
   bool should_stop(const Run& run) const { return misses_ >= patience_ && !run.is_ending(); }
 
   std::string reason() const {

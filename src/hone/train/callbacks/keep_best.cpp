@@ -59,7 +59,10 @@ class KeepBest final : public Observer {
     }
   }
 
-  void load(const CallbackState& state) override { owns_folder_ = state.values.contains("kept"); }
+  void load(const CallbackState& state) override {
+    owns_folder_ = state.values.contains("kept");
+    best_.load_sum(state.values);
+  }
 
   void on_start(Run& run) override {
     const fs::path folder = run.folder.best_model();
@@ -73,20 +76,16 @@ class KeepBest final : public Observer {
   }
 
   void after_evaluation(Run& run, Metrics& metrics) override {
-    if (!best_.offer(run.step, metrics)) return;
-    run.mesh.with_long_timeout([&] {
-      if (run.mesh.is_leader()) {
-        replace(run);
-      } else {
-        formats::save(run.model, run.tokenizer, {});
-      }
-      run.mesh.barrier();
-    });
+    keep_if_best(run, best_.after_evaluation(metrics));
+  }
+  void after_step(Run& run, const Metrics& metrics) override {
+    keep_if_best(run, best_.after_step(run, metrics));
   }
 
   CallbackState save() override {
     CallbackState state;
     if (best_.value()) state.values["kept"] = true;
+    best_.save_sum(state.values);
     return state;
   }
 
@@ -97,6 +96,18 @@ class KeepBest final : public Observer {
   }
 
  private:
+  void keep_if_best(const Run& run, std::optional<double> value) {
+    if (!value || !best_.offer(run.step, *value)) return;
+    run.mesh.with_long_timeout([&] {
+      if (run.mesh.is_leader()) {
+        replace(run);
+      } else {
+        formats::save(run.model, run.tokenizer, {});
+      }
+      run.mesh.barrier();
+    });
+  }
+
   void replace(const Run& run) const {
     const fs::path folder = run.folder.best_model();
     StagedFolder staged(successor_of(folder));

@@ -36,6 +36,8 @@ std::map<std::string, Kind>& kinds() {
       {"progress", {"loggers", make_progress}},
       {kJsonl, {"loggers", make_jsonl}},
       {"tensorboard", {"loggers", make_tensorboard}},
+      {"wandb", {"loggers", make_wandb}},
+      {"mlflow", {"loggers", make_mlflow}},
   };
   return table;
 }
@@ -69,22 +71,28 @@ void add_listed(std::vector<NamedCallback>& made, const std::vector<config::Plug
   for (size_t i = 0; i < entries.size(); ++i) {
     const config::Plugin& entry = entries[i];
     const std::string key = fmt::format("{}[{}]", list, i);
-    const std::string name = lowercase(entry.name);
+    // A Python file's state is saved under a name that a move of its folder does not change.
+    const std::string name =
+        entry.is_python() ? fs::path(entry.name).filename().string() : lowercase(entry.name);
     const auto kind = kinds().find(name);
-    if (kind == kinds().end() || kind->second.list != list) {
+    if (!entry.is_python() && (kind == kinds().end() || kind->second.list != list)) {
       throw InputError("{}: `{:.60}` is not one of the {}; {}", place_of(entry, key), entry.name,
                        list, advice(name, list));
     }
     if (find_named(made, name) != made.end()) {
       throw InputError("{}: `{}` is listed twice; keep one entry", place_of(entry, key), name);
     }
-    made.push_back({name, kind->second.factory(entry, key)});
+    made.push_back(
+        {name,
+         entry.is_python() ? make_python_callback(entry, key) : kind->second.factory(entry, key),
+         list == "loggers"});
   }
 }
 
 void add_unless_listed(std::vector<NamedCallback>& made, const std::string& name) {
   if (find_named(made, name) == made.end()) {
-    made.push_back({name, kinds().at(name).factory({name}, name)});
+    const auto& [list, factory] = kinds().at(name);
+    made.push_back({name, factory({name}, name), list == "loggers"});
   }
 }
 
@@ -103,6 +111,7 @@ std::vector<NamedCallback> make_callbacks(const config::Config& config) {
   if (config.model.lora && !config.model.lora->shared_a.empty())
     made.push_back({"(shared adapters)", make_shared_adapters()});
   if (auto sparsity = make_sparsity(config)) made.push_back({kSparsity, std::move(sparsity)});
+  if (!config.eval.metrics.empty()) made.push_back({"(answers)", make_answers()});
   add_listed(made, config.callbacks, "callbacks");
   add_listed(made, config.loggers, "loggers");
   add_unless_listed(made, kJsonl);
@@ -113,10 +122,7 @@ std::vector<NamedCallback> make_callbacks(const config::Config& config) {
 }
 
 void remove_loggers(std::vector<NamedCallback>& callbacks) {
-  std::erase_if(callbacks, [](const NamedCallback& named) {
-    const auto kind = kinds().find(named.name);
-    return kind != kinds().end() && kind->second.list == "loggers";
-  });
+  std::erase_if(callbacks, [](const NamedCallback& named) { return named.is_logger; });
 }
 
 }  // namespace hone::train

@@ -1,1 +1,1 @@
-target_sources(hone_train PRIVATE events.cpp jsonl.cpp lines.cpp log_file.cpp progress.cpp step_lines.cpp tensorboard.cpp)
+target_sources(hone_train PRIVATE events.cpp jsonl.cpp lines.cpp log_file.cpp progress.cpp step_lines.cpp tensorboard.cpp trackers.cpp)

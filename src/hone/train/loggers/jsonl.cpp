@@ -15,7 +15,7 @@ Json number_of(double value) {
   return whole ? Json(static_cast<int64_t>(value)) : Json(value);
 }
 
-class Jsonl final : public Observer {
+class Jsonl final : public StepLogger {
  public:
   void check(const Run& run) override {
     if (!StepLines::may_write(run.folder.metrics())) refuse_log_file(run.folder.metrics());

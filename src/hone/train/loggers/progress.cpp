@@ -24,6 +24,11 @@ class ProgressLogger final : public Observer {
     if (!run.is_ending()) log::show_bar(label(run), fraction(run), "");
   }
 
+  void before_training(Run& run, const Metrics& metrics) override {
+    report_evaluation(run, metrics);
+    since_start_ = {};
+  }
+
   void after_step(Run& run, const Metrics& metrics) override {
     recent_tokens_ = recent_tokens_ * kRateMemory + metrics.find("tokens").value_or(0);
     recent_seconds_ = recent_seconds_ * kRateMemory + metrics.find("seconds").value_or(0);
@@ -69,12 +74,32 @@ class ProgressLogger final : public Observer {
     return fmt::format("{}  {} left", text, format_duration(per_step * (run.last_step - run.step)));
   }
 
+  static std::string describe_score(const std::string& name, const Metrics& metrics) {
+    const auto figure = [&](const char* ending) {
+      return metrics.find(name + ending).value_or(NAN);
+    };
+    const std::string text = fmt::format("{} {:.3f} ({:.3f} to {:.3f})", name, figure(""),
+                                         figure("/low"), figure("/high"));
+    return metrics.find(name + "/base")
+               ? fmt::format("{}; before training {:.3f}", text, figure("/base"))
+               : text;
+  }
+
   static void report_evaluation(const Run& run, const Metrics& metrics) {
     std::string scores;
+    std::string lines;
     for (const std::string& name : run.evaluation_metrics) {
-      if (const auto value = metrics.find(name)) scores += fmt::format("  {} {:.5g}", name, *value);
+      const std::optional<double> value = metrics.find(name);
+      if (!value || name.ends_with("/low") || name.ends_with("/high")) continue;
+      if (run.is_score(name)) {
+        lines += "\n  " + describe_score(name, metrics);
+        continue;
+      }
+      // A model may get most tokens right and no answer.
+      const bool counts_tokens = name.ends_with("accuracy") && metrics.find("eval_perplexity");
+      scores += fmt::format("  {} {:.5g}{}", name, *value, counts_tokens ? " (of tokens)" : "");
     }
-    if (!scores.empty()) log::info("{}{}", label(run), scores);
+    if (!scores.empty()) log::info("{}{}{}", label(run), scores, lines);
   }
 
   bool on_terminal_ = false;

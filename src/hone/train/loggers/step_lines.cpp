@@ -30,7 +30,8 @@ size_t bytes_to_keep(std::string_view text, int64_t steps_done) {
 }  // namespace
 
 StepLines::StepLines(const fs::path& path, int64_t steps_done) : file_(path, File::Mode::kAppend) {
-  const size_t size = bytes_to_keep(MappedFile(path).bytes(), steps_done);
+  // A run that is still at step 0 evaluates its model again.
+  const size_t size = steps_done > 0 ? bytes_to_keep(MappedFile(path).bytes(), steps_done) : 0;
   fs::resize_file(path, size);
 }
 

@@ -45,7 +45,7 @@ struct TensorBoardOptions {
   }
 };
 
-class TensorBoard final : public Observer {
+class TensorBoard final : public StepLogger {
  public:
   explicit TensorBoard(TensorBoardOptions options) : options_(std::move(options)) {}
 

@@ -1,0 +1,222 @@
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "hone/base/error.h"
+#include "hone/base/strings.h"
+#include "hone/dialects/dialects.h"
+#include "hone/dialects/transformers/trainer.h"
+
+namespace hone::dialects {
+namespace {
+
+// A list may be one text with commas.
+Names comma_list(const Section& keys, std::string_view key) {
+  Names all;
+  for (const std::string& text : keys.texts(key)) {
+    for (const std::string& part : split(text, ",")) all.emplace_back(trim(part));
+  }
+  return all;
+}
+
+Json factory_model(const Section& keys) {
+  if (!keys.has("model_name_or_path")) keys.refuse("model_name_or_path", "missing; name a model");
+  Json model = {
+      {"source", keys.text("model_name_or_path") +
+                     (keys.has("model_revision") ? "@" + keys.text("model_revision") : "")}};
+  if (comma_list(keys, "adapter_name_or_path").size() > 1)
+    keys.refuse("adapter_name_or_path", "hone goes on from one adapter; merge the others first");
+  if (keys.has("adapter_name_or_path")) model["source"] = keys.text("adapter_name_or_path");
+  if (keys.has("quantization_bit")) {
+    keys.word("quantization_method", {"bnb", "bitsandbytes"});
+    model["quantize"] = keys.word("quantization_bit", {"4", "8"}) == "4" ? "nf4" : "int8";
+  }
+  if (keys.word("finetuning_type", {"lora", "full"}) == "full") return model;
+  const int64_t rank = keys.integer("lora_rank", 1);
+  const Names targets = comma_list(keys, "lora_target");
+  model["lora"] = {
+      {"rank", rank},
+      {"alpha", keys.has("lora_alpha") ? keys.number("lora_alpha") : 2.0 * rank},
+      {"dropout", keys.number("lora_dropout")},
+      {"rslora", keys.flag("use_rslora")},
+      {"dora", keys.flag("use_dora")},
+      {"targets", targets == Names{"all"} ? Json(LoraTargets::kAllLinear) : Json(targets)},
+      {"experts", false},
+      {"modules_to_save", comma_list(keys, "additional_target")}};
+  return model;
+}
+
+// data.columns and data.derive for the rows of one entry of dataset_info.json.
+Json factory_columns(const Section& entry, const std::string& stage) {
+  const Section columns = entry.section("columns", "columns");
+  const Section tags = entry.section("tags", "tags");
+  tags.word("role_tag", {"from", "role"});
+  tags.word("content_tag", {"value", "content", "text"});
+  tags.word("user_tag", {"human", "user", "prompter"});
+  tags.word("assistant_tag", {"gpt", "assistant", "chatgpt", "model", "bot", "ai"});
+  tags.word("system_tag", {"system", "developer"});
+  tags.word("observation_tag", {"observation", "tool", "function", "tool_response"});
+  tags.word("function_tag", {"function_call", "tool_call"});
+  if (entry.flag("ranking") != (stage == "dpo"))
+    entry.refuse("ranking", "it must be true for the stage dpo, and only for that");
+  if (stage == "pt") return {{"columns", {{"text", columns.text("prompt")}}}};
+
+  Json data = Json::object();
+  if (entry.word("formatting", {"alpaca", "sharegpt"}) == "sharegpt") {
+    if (stage != "dpo" || !columns.is_usual("messages"))
+      data["columns"]["messages"] = columns.text("messages");
+  } else {
+    // LLaMA-Factory joins the two with one line break.
+    const std::string prompt = jinja_name(columns.text("prompt"), columns, "prompt");
+    const std::string query =
+        columns.has("query") ? jinja_name(columns.text("query"), columns, "query") : "none";
+    data["derive"]["request"] = fmt::format(
+        "{{{{ {0} }}}}{{% if {1} %}}{{% if {0} %}}{2}{{% endif %}}{{{{ {1} }}}}{{% endif %}}",
+        prompt, query, jinja_text("\n"));
+    data["columns"]["prompt"] = "request";
+    if (stage != "dpo") data["columns"]["completion"] = columns.text("response");
+  }
+  if (stage == "dpo")
+    data["columns"].update(
+        {{"chosen", columns.text("chosen")}, {"rejected", columns.text("rejected")}});
+  if (columns.has("system") && columns.text("system") != "system")
+    data["derive"]["system"] =
+        "{{ " + jinja_name(columns.text("system"), columns, "system") + " }}";
+  return data;
+}
+
+// The data sets that a config names, which dataset_info.json describes.
+class FactoryData {
+ public:
+  FactoryData(const Section& keys, std::string stage)
+      : keys_(keys), stage_(std::move(stage)), folder_(keys.text("dataset_dir")) {}
+
+  Json read() {
+    Json data = Json::object();
+    for (const std::string& name : comma_list(keys_, "dataset")) {
+      const Section entry = entry_of(name, "dataset");
+      const Section& limit = entry.has("num_samples") ? entry : keys_;
+      const char* key = entry.has("num_samples") ? "num_samples" : "max_samples";
+      for (Json& source : sources_of(dataset_of(entry), entry, "split")) {
+        if (limit.has(key)) source["take"] = limit.integer(key, 1);
+        data["train"].push_back(std::move(source));
+      }
+    }
+    for (const std::string& name : comma_list(keys_, "eval_dataset")) {
+      const Section entry = entry_of(name, "eval_dataset");
+      for (const std::string& path : evaluation_sources_of(dataset_of(entry), entry, "split"))
+        data["eval"].push_back(path);
+    }
+    if (data.contains("eval") && keys_.has("max_samples"))
+      data["max_eval_rows"] = keys_.integer("max_samples", 1);
+    if (has_one_form_) {
+      data.update(columns_.value_or(Json::object()));
+    } else {
+      keys_.translation().note(
+          "dataset: the sets have different columns, so hone finds each one's by their usual "
+          "names; `hone data` shows them");
+    }
+    return data;
+  }
+
+ private:
+  Section entry_of(const std::string& name, std::string_view key) {
+    const fs::path file = folder_ / "dataset_info.json";
+    if (!info_ && !fs::exists(file))
+      keys_.refuse("dataset_dir", fmt::format("{} does not exist; run hone in LLaMA-Factory's "
+                                              "folder, name the folder, or set data.train",
+                                              file.string()));
+    if (!info_) info_ = read_json_object(file);
+    if (!info_->contains(name))
+      keys_.refuse(key, fmt::format("{} has no `{:.60}`; add it there", file.string(), name));
+    Section entry(keys_.translation(), node_of((*info_)[name], file.string()), name + ".",
+                  "dataset_info.json");
+    const Json columns = factory_columns(entry, stage_);
+    has_one_form_ = has_one_form_ && columns_.value_or(columns) == columns;
+    columns_ = columns;
+    return entry;
+  }
+
+  HubDataset dataset_of(const Section& entry) const {
+    if (!entry.has("hf_hub_url")) {
+      if (!entry.has("file_name"))
+        entry.refuse("file_name", "missing; name a file, or set hf_hub_url");
+      return {.path = "json", .files = {(folder_ / entry.text("file_name")).string()}};
+    }
+    return {entry.text("hf_hub_url"), entry.text("subset"), entry.text("split"),
+            entry.texts("folder")};
+  }
+
+  const Section& keys_;
+  std::string stage_;
+  fs::path folder_;
+  std::optional<Json> info_;
+  std::optional<Json> columns_;
+  bool has_one_form_ = true;
+};
+
+void add_factory_rows(Json& config, const Section& keys, const std::string& stage) {
+  Translation& translation = keys.translation();
+  Json& data = config["data"];
+  if (translation.overridden("data.train") == nullptr) {
+    if (!keys.has("dataset")) keys.refuse("dataset", "missing; name an entry of dataset_info.json");
+    data = FactoryData(keys, stage).read();
+  }
+  data["max_length"] = keys.integer("cutoff_len", 2);
+  if (keys.number("val_size") >= 1)
+    keys.refuse("val_size", "hone holds out a share of the rows; use a number below 1");
+  if (keys.number("val_size") > 0) data["eval_fraction"] = keys.number("val_size");
+  if (keys.flag("disable_shuffling")) data["shuffle"] = false;
+  if (stage != "dpo" &&
+      (keys.flag("neat_packing") || (keys.has("packing") ? keys.flag("packing") : stage == "pt")))
+    data.update({{"pack", true}, {"isolate_documents", keys.flag("neat_packing")}});
+  if (stage == "pt") {
+    data.emplace("pack", false);
+    return;
+  }
+  const std::string name = keys.text("template");
+  if ((name == "default" || name == "alpaca" || name == "empty" || name == "vicuna") &&
+      translation.overridden("tokenizer.chat_template") == nullptr)
+    keys.refuse(
+        "template",
+        "hone uses a model's own chat template, and lacks this one; set tokenizer.chat_template");
+  translation.note(
+      "template: hone uses the model's own chat template, and cuts a long row at its end; `hone "
+      "data` shows the rows");
+  data["chat"] = true;
+  if (keys.has("default_system")) data["system"] = keys.text("default_system");
+  if (keys.has("enable_thinking"))
+    data["chat_template_kwargs"]["enable_thinking"] = keys.flag("enable_thinking");
+}
+
+}  // namespace
+
+void translate_llamafactory(Translation& translation) {
+  Names words = translation.words();
+  if (!words.empty() && words[0] == "train") words.erase(words.begin());
+  Node map = read_arguments(std::move(words), "llamafactory", /*keeps_nulls=*/false);
+  const Section training = take_training_arguments(translation, map);
+  const Section keys(translation, map, "", "the config");
+  const std::string stage = keys.word("stage", {"sft", "pt", "dpo"});
+  Json config = {{"task", stage == "pt" ? "pretrain" : stage}, {"model", factory_model(keys)}};
+  config["tokenizer"]["special_tokens"] = comma_list(keys, "add_special_tokens");
+  add_factory_rows(config, keys, stage);
+  add_training_arguments(config, training);
+  if (keys.flag("pure_bf16")) config["train"]["precision"] = translation.bfloat16("pure_bf16");
+  if (keys.has("loraplus_lr_ratio"))
+    config["optimizer"]["groups"].push_back(
+        {{"parameters", {"lora_B"}}, {"rate_factor", keys.number("loraplus_lr_ratio")}});
+  if (keys.has("early_stopping_steps"))
+    config["callbacks"].push_back(
+        {{"name", "early_stopping"}, {"patience", keys.integer("early_stopping_steps", 1)}});
+  if (stage == "dpo") {
+    const std::string loss = keys.word("pref_loss", {"sigmoid", "ipo", "orpo"});
+    config["dpo"] = {{"loss", loss}, {"beta", keys.number("pref_beta")}};
+    if (loss == "sigmoid") config["dpo"]["label_smoothing"] = keys.number("dpo_label_smoothing");
+    if (loss == "orpo")
+      translation.note("pref_loss: as in TRL, hone's ORPO also learns the prompt's tokens");
+  }
+  translation.add_run(std::move(config), map.origin);
+}
+
+}  // namespace hone::dialects

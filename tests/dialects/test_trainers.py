@@ -1,0 +1,255 @@
+"""Configs of TRL, LLaMA-Factory and Axolotl, against TRL's own training."""
+
+import json
+
+import datasets
+import pytest
+import trl
+import yaml
+from support import oracle, tickets
+from support.dialects import converted, metrics_of, note_on, plan
+from support.policies import logged, tokenizer_of
+from support.program import hone, refusal
+from support.runs import write_rows
+
+ROWS = [
+    {"instruction": f"Say {word}.", "input": "Twice." * (i % 2), "output": word * (i + 1)}
+    for i, word in enumerate(["a", "bc", "def", "g", "hi", "j"])
+]
+# One step takes every row, so that their order does not matter.
+SHARED = {
+    "learning_rate": 0.01,
+    "weight_decay": 0.1,
+    "adam_beta2": 0.95,
+    "max_grad_norm": 0.5,
+    "gradient_accumulation_steps": 3,
+    "warmup_steps": 2,
+    "bf16": False,
+}
+TRAINER = SHARED | {
+    "per_device_train_batch_size": 2,
+    "num_train_epochs": 6,
+    "lr_scheduler_type": "cosine",
+}
+ALPACA = (
+    "Below is an instruction that describes a task{}. Write a response that appropriately completes "
+    "the request.\n\n### Instruction:\n{}\n\n{}### Response:\n"
+)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = tickets.make_base(tmp_path_factory.mktemp("base"))
+    oracle.edit_json(folder / "config.json", max_position_embeddings=2048)
+    return folder
+
+
+def write_config(folder, keys):
+    (folder / "c.yaml").write_text(yaml.safe_dump(keys))
+    return folder / "c.yaml"
+
+
+def as_chat(row):
+    asked = "\n".join(filter(None, [row["instruction"], row["input"]]))
+    return {
+        "prompt": [{"role": "user", "content": asked}],
+        "completion": [{"role": "assistant", "content": row["output"]}],
+    }
+
+
+def as_alpaca(row):
+    parts = (
+        (", paired with an input that provides further context", f"### Input:\n{row['input']}\n\n")
+        if row["input"]
+        else ("", "")
+    )
+    return {
+        "prompt": ALPACA.format(parts[0], row["instruction"], parts[1]),
+        "completion": row["output"],
+    }
+
+
+def assert_trains_as_trl(
+    words, rows, base, folder, trainer=trl.SFTTrainer, config=trl.SFTConfig, **more
+):
+    hone(*words, f"output_dir={folder / 'run'}", "train.threads=1", cwd=folder)
+    own = {
+        "use_cpu": True,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "gradient_checkpointing": False,
+        "disable_tqdm": True,
+    }
+    arguments = config(str(folder / "trl"), **TRAINER, **own, **more)
+    theirs = trainer(
+        str(base),
+        args=arguments,
+        train_dataset=datasets.Dataset.from_list(rows),
+        processing_class=tokenizer_of(base),
+    )
+    theirs.train()
+    assert [line["loss"] for line in metrics_of(folder / "run")] == pytest.approx(
+        logged(theirs, "loss"), rel=2e-4
+    )
+
+
+def test_a_config_of_trl_trains_to_its_loss(base, tmp_path):
+    rows = [as_chat(row) for row in ROWS]
+    data = [{"path": "json", "data_files": write_rows(tmp_path / "rows.jsonl", rows)}]
+    file = write_config(
+        tmp_path, TRAINER | {"model_name_or_path": str(base), "datasets": data, "learning_rate": 1}
+    )
+    assert_trains_as_trl(
+        ["trl", "sft", "--config", file, "--learning_rate", "0.01"], rows, base, tmp_path
+    )
+
+
+def test_dpo_of_trl_is_known_by_its_keys_and_trains_to_its_loss(base, tmp_path):
+    rows = [
+        {"prompt": row["instruction"], "chosen": row["output"], "rejected": "no"} for row in ROWS
+    ]
+    keys = {
+        "model_name_or_path": str(base),
+        "dataset_name": write_rows(tmp_path / "rows.jsonl", rows),
+        "beta": 0.02,
+    }
+    assert_trains_as_trl(
+        ["train", write_config(tmp_path, TRAINER | keys)],
+        rows,
+        base,
+        tmp_path,
+        trl.DPOTrainer,
+        trl.DPOConfig,
+        beta=0.02,
+    )
+
+
+def test_a_config_of_llama_factory_trains_to_trls_loss(base, tmp_path):
+    (tmp_path / "data").mkdir()
+    rows = [
+        {"ask": row["instruction"], "input": row["input"], "say": row["output"]} for row in ROWS
+    ]
+    (tmp_path / "data/mine.json").write_text(json.dumps(rows + rows[:2]))
+    info = {"mine": {"file_name": "mine.json", "columns": {"prompt": "ask", "response": "say"}}}
+    (tmp_path / "data/dataset_info.json").write_text(json.dumps(info))
+    keys = {
+        "model_name_or_path": str(base),
+        "finetuning_type": "full",
+        "dataset": "mine",
+        "template": "qwen",
+        "max_samples": 6,
+    }
+    assert_trains_as_trl(
+        ["llamafactory", "train", write_config(tmp_path, TRAINER | keys)],
+        [as_chat(row) for row in ROWS],
+        base,
+        tmp_path,
+    )
+
+
+def test_a_config_of_axolotl_trains_to_trls_loss(base, tmp_path):
+    data = [
+        {
+            "path": write_rows(tmp_path / "rows.jsonl", ROWS * 2),
+            "type": "alpaca",
+            "split": "train[:50%]",
+        }
+    ]
+    keys = {
+        "base_model": str(base),
+        "datasets": data,
+        "micro_batch_size": 2,
+        "num_epochs": 6,
+        "adapter": None,
+        "wandb_project": None,
+    }
+    assert_trains_as_trl(
+        ["axolotl", "train", write_config(tmp_path, SHARED | keys)],
+        [as_alpaca(row) for row in ROWS],
+        base,
+        tmp_path,
+    )
+
+
+def test_an_axolotl_format_and_adapter_are_converted(base, tmp_path):
+    kind = {
+        "system_prompt": "Be {{ it }}.",
+        "system_format": "[{system}] ",
+        "field_output": "input",
+        "field_input": "output",
+        "format": "{{{instruction}}} {input}:",
+    }
+    keys = {
+        "base_model": str(base),
+        "datasets": [{"path": write_rows(tmp_path / "rows.jsonl", ROWS[1:2]), "type": kind}],
+        "learning_rate": 1e-4,
+    }
+    keys |= {
+        "adapter": "qlora",
+        "load_in_4bit": True,
+        "lora_r": 4,
+        "lora_alpha": 8,
+        "lora_target_linear": True,
+        "optimizer": "adamw_bnb_8bit",
+        "tf32": True,
+    }
+    file = write_config(tmp_path, keys)
+    assert "[Be {{ it }}.] {Say bc.} bcbc:" in hone("data", file).stdout
+    config = converted(file)
+    assert (
+        config["model"]["quantize"],
+        config["model"]["lora"]["rank"],
+        config["optimizer"]["state_bits"],
+    ) == ("nf4", 4, 8)
+    assert note_on(plan(file), "tf32")
+
+
+def test_grpo_of_trl_counts_prompts_and_names_its_rewards():
+    flags = [
+        "--model_name_or_path",
+        "a/b",
+        "--dataset_name",
+        "c/d",
+        "--reward_funcs",
+        "my.rewards.short",
+        "accuracy_reward",
+    ]
+    config = converted("trl", "grpo", *flags, "--gradient_accumulation_steps", 4, "--use_peft")
+    assert config["data"]["batch_size"] == 4
+    assert config["data"]["train"] == [{"path": "hf://datasets/c/d?split=train"}]
+    assert [it["name"] for it in config["grpo"]["rewards"]] == ["my/rewards.py:short", "math"]
+    assert (
+        config["grpo"]["beta"],
+        config["grpo"]["average"],
+        config["optimizer"]["learning_rate"],
+    ) == (0, "token", 1e-6)
+
+
+AXOLOTL = {"base_model": "a/b", "datasets": [{"path": "c/d", "type": "alpaca"}], "learning_rate": 1}
+FACTORY = {"model_name_or_path": "a/b", "stage": "sft", "dataset": "d"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (
+            AXOLOTL | {"train_on_inputs": True},
+            "train_on_inputs: is `true`, but hone does not support",
+        ),
+        (AXOLOTL | {"sequence_length": 9}, "did you mean `sequence_len`"),
+        (
+            AXOLOTL | {"datasets": [{"path": "c/d", "type": "alpaca", "split": "train[5:]"}]},
+            "or its first rows",
+        ),
+        (AXOLOTL | {"test_datasets": [{"path": "e/f", "type": "completion"}]}, "in one way"),
+        (FACTORY, "dataset_info.json does not exist"),
+        (FACTORY | {"stage": "ppo"}, "which hone does not support"),
+        (
+            {"model": {"source": "a/b"}, "train": {"gradient_accumulation_steps": 2}},
+            "set `data.batch_size`",
+        ),
+        ({"model": {"source": "a/b"}, "task": "orpo"}, "`task: dpo` and `dpo.loss: orpo`"),
+    ],
+)
+def test_what_hone_would_do_otherwise_is_refused(keys, message, tmp_path):
+    assert message in refusal("convert", write_config(tmp_path, keys), cwd=tmp_path)
