@@ -37,7 +37,7 @@ test-gpu:
 gpu-bundle: env $(BUNDLE_TORCH)/bin/patchelf
 	$(RUN) cmake -S . -B $(BUILD)/gpu -G Ninja --log-level=WARNING -DHONE_CUDA=ON -DHONE_TESTS=OFF \
 	  -DHONE_STAND_IN=ON -DHONE_PYTHON=OFF -DHONE_TORCH=$(abspath $(BUNDLE_TORCH))/torch
-	$(RUN) cmake --build $(BUILD)/gpu $(JOBS:%=-j %) --target hone_main hone_cuda hone_xla stand_in_gpu \
+	$(RUN) cmake --build $(BUILD)/gpu $(JOBS:%=-j %) --target hone_main hone_cuda hone_ggml hone_xla stand_in_gpu \
 	  $(addprefix hone_command_,train eval plan devices generate chat serve export)
 	PATH="$$PATH:$(abspath $(BUNDLE_TORCH))/bin" \
 	  $(RUN) python scripts/gpu_bundle.py $(BUILD)/gpu $(BUILD)/hone-gpu.tar.gz $(OLD_TORCH)

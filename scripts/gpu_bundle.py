@@ -64,7 +64,7 @@ def main() -> None:
     build, archive = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Path(scratch, "hone-gpu")
-        modules = [f"lib/hone-{name}.so" for name in [*COMMANDS, "cuda", "xla"]]
+        modules = [f"lib/hone-{name}.so" for name in [*COMMANDS, "cuda", "ggml", "xla"]]
         stand_ins = ["tests/stand-in/hone-cuda.so", "tests/stand-in/libnvidia-ml.so.1"]
         for name in ["bin/hone", *modules, *stand_ins]:
             add_binary(build / name, bundle / name, bundle, build)

@@ -32,8 +32,8 @@ TRAINER = SHARED | {
     "lr_scheduler_type": "cosine",
 }
 ALPACA = (
-    "Below is an instruction that describes a task{}. Write a response that appropriately completes "
-    "the request.\n\n### Instruction:\n{}\n\n{}### Response:\n"
+    "Below is an instruction that describes a task{}. Write a response that appropriately "
+    "completes the request.\n\n### Instruction:\n{}\n\n{}### Response:\n"
 )
 
 
@@ -202,6 +202,12 @@ def test_an_axolotl_format_and_adapter_are_converted(base, tmp_path):
         config["optimizer"]["state_bits"],
     ) == ("nf4", 4, 8)
     assert note_on(plan(file), "tf32")
+
+
+def test_trls_text_field_is_read_before_other_columns(base, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [ROWS[0] | {"text": "All of it."}])
+    keys = {"model_name_or_path": str(base), "dataset_name": rows, "dataset_text_field": "text"}
+    assert "All of it." in hone("data", write_config(tmp_path, keys)).stdout
 
 
 def test_grpo_of_trl_counts_prompts_and_names_its_rewards():

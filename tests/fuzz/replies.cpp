@@ -36,6 +36,7 @@ void read_reply(std::string_view input) {
   }
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma)
 std::vector<std::string> reply_seeds() {
   return {R"(<think> a </think> b <tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>)",
           "<tool_call><function=f><parameter=x>\n1\n</parameter></function></tool_call>",
@@ -48,6 +49,7 @@ std::vector<std::string> reply_seeds() {
           R"(<|python_tag|>{"name": "f", "parameters": {}})",
           "<|channel|>analysis<|message|>a<|end|> to=functions.f<|channel|>c<|message|>{}"};
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 const bool kReplies = declare({read_reply, reply_seeds});
 

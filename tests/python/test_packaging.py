@@ -14,7 +14,7 @@ import hone
 
 BUILD = Path(HONE).parents[1]
 FOR_BUILDING = (ROOT / "environment.yml").read_text().partition("# Tests")[0]
-PINS = dict(re.findall(r"^  - ([\w-]+)=([\d.]+)", FOR_BUILDING, re.MULTILINE))
+PINS = dict(re.findall(r"^  - ([\w.-]+)=([\d.]+)", FOR_BUILDING, re.MULTILINE))
 
 
 def test_the_generated_types_are_current(python):
@@ -25,7 +25,7 @@ def test_the_conda_recipe_has_the_toolchains_versions():
     recipe = yaml.safe_load((ROOT / "conda/recipe.yaml").read_text())
     listed = " | ".join(recipe["requirements"]["build"] + recipe["requirements"]["host"])
     pins = {name: version for name, version in PINS.items() if name != "cxx-compiler"}
-    assert dict(re.findall(r"([\w-]+) ([\d.]*\d)", listed)) == pins
+    assert dict(re.findall(r"([\w.-]+) ([\d.]*\d)", listed)) == pins
     assert recipe["package"]["version"] == hone.__version__
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 import yaml
 from support import oracle, program, tickets
-from support.runs import Run, contents, token_rows, write_rows
+from support.runs import TINY, Run, contents, token_rows, write_rows
 
 import hone
 
@@ -353,3 +353,27 @@ def test_a_loaded_run_is_asked_as_it_was_trained(tmp_path):
         for prompt in ("hi", [{"role": "user", "content": "hi"}]):
             ((sample,),) = model.sample(prompt, max_tokens=1, **options)
             assert list(sample.prompt_ids) == tickets.prompt_ids(base, "hi", system)
+
+
+def test_a_callback_generates_and_a_function_is_a_metric(tmp_path):
+    said = {}
+
+    class Asker(hone.Callback):
+        def before_training(self, run, metrics):
+            said["base"] = metrics["eval_twice"]
+
+        def on_finish(self, run):
+            said["text"] = run.generate("a", max_tokens=5)
+
+    def twice(completions, n, **_):
+        return [2.0 * it for it in n]
+
+    run = Run(
+        tmp_path,
+        rows=[{"prompt": "a", "completion": "bc", "n": 2}] * 4,
+        architecture=TINY | {"vocab_size": 257},
+        tokenizer={"source": "bytes"},
+        data={"eval_fraction": 0.5},
+    )
+    hone.Trainer(run.file, callbacks=[Asker()], eval={"metrics": [twice]}).fit()
+    assert said == {"base": 4, "text": hone.load(run.path).generate("a", max_tokens=5)}

@@ -309,3 +309,31 @@ def test_it_runs_without_libtorch():
     module = Path(HONE).parents[1] / "lib/hone-report.so"
     linked = subprocess.run(["ldd", module], capture_output=True, text=True, check=True).stdout
     assert "libhone_report" in linked and "libtorch" not in linked and "libc10" not in linked
+
+
+def test_answers_are_compared_and_stay_text(show, tmp_path):
+    def answers(step, right):
+        row = {"step": step, "set": "eval", "row": "/home/ann/a.csv:2", "right": MARKUP}
+        return [
+            row
+            | {
+                "prompt": f"q{i}",
+                "answer": f"{MARKUP}{i}",
+                "scores": {"exact_match": int(i < right)},
+            }
+            for i in range(12)
+        ]
+
+    for name, right in [("a", 9), ("b", 11)]:
+        written(tmp_path / name, [{"step": 1, "loss": 1}])
+        write_rows(tmp_path / name / "answers.jsonl", answers(0, 1) + answers(1, right))
+    page = show("a", "b")
+    assert "better (p = 0.0078)" in page.inner_text("#scores")
+    assert "no more than chance (p = 0.5)" in page.inner_text("#comparison")
+    first = page.locator("#answers .group").first
+    assert first.locator(".answer .text").all_text_contents() == [
+        MARKUP,
+        MARKUP + "9",
+        MARKUP + "9",
+    ]
+    assert "/home/ann" not in page.content()

@@ -103,6 +103,10 @@ def test_tool_choice_and_parallel_calls_are_obeyed(server):
     one = server.chat(ASKED, tools=TOOLS, parallel_tool_calls=False).choices[0]
     assert (one.finish_reason, calls_of(one.message)) == ("tool_calls", CALLS[:1])
     assert server.chat(ASKED, tools=TOOLS, tool_choice="none").choices[0].message.tool_calls is None
+    assert (
+        calls_of(server.chat(ASKED, tools=TOOLS, tool_choice="required").choices[0].message)
+        == CALLS[:1]
+    )
     named = {"type": "function", "function": {"name": "down"}}
     for choice, names in [("required", {"up", "down"}), (named, {"down"})]:
         for answer in server.chat(

@@ -1,4 +1,4 @@
-"""eval.metrics: answers against transformers', and scores against sacreBLEU, SciPy and jsonschema."""
+"""eval.metrics: answers against transformers', and scores against sacreBLEU and SciPy."""
 
 import json
 import re
@@ -77,6 +77,7 @@ def test_each_score_has_its_interval_and_the_base_beside_it(run):
     )
     assert last["eval_exact_match/base"] == 0
     assert last["eval_has_id"] == 3
+    assert answers[0]["scores"]["chrf"] == 1
     half = scipy.stats.norm.ppf(0.975) * scipy.stats.sem(range(1, 6))
     assert last["eval_has_id/high"] == pytest.approx(3 + half)
     for line in answers + answers_of(run, 0) + answers_of(run, 40):
@@ -99,6 +100,10 @@ def test_a_folder_alone_is_evaluated_from_anywhere(tmp_path):
     assert [row["step"] for row in rows] == [None, 2]
     assert rows[1]["chrf/low"] <= rows[1]["chrf"] <= rows[1]["chrf/high"]
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 12
+    (tmp_path / "out.jsonl").unlink()
+    (project / "held.jsonl").rename(tmp_path / "copy.jsonl")
+    hone("eval", "project/runs/a", "data.eval=copy.jsonl", *flags, cwd=tmp_path)
+    assert "held.jsonl" not in (tmp_path / "out.jsonl").read_text()
     assert "is no run's folder" in refusal("eval", project)
 
 
@@ -186,8 +191,9 @@ def test_answers_and_choices_are_those_of_transformers(tmp_path):
 
 def test_calls_and_numbers_are_scored(tmp_path):
     template = (
-        "{% for m in messages %}{{ m.role[0] }}{{ m.content }}{% for c in m.tool_calls %}<tool_call>"
-        "{{ c.function | tojson }}</tool_call>{% endfor %}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}a{% endif %}"
+        "{% for m in messages %}{{ m.role[0] }}{{ m.content }}"
+        "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
+        "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}a{% endif %}"
     )
 
     def chat(asked, content="", **arguments):
@@ -206,7 +212,16 @@ def test_calls_and_numbers_are_scored(tmp_path):
         optimizer={"learning_rate": 1e-2},
         train={"steps": 200},
     ).train()
-    for metric, rows, scores in [("tool_call", calls, [1, 0, 0]), ("gsm8k", numbers, [1, 0, 1, 0])]:
+    unlearned = [
+        {"role": "user", "content": "1"},
+        {"role": "assistant", "content": "No.", "weight": 0},
+    ]
+    texts = [calls[0], {"messages": learned[2]["messages"] + unlearned}]
+    for metric, rows, scores in [
+        ("tool_call", calls, [1, 0, 0]),
+        ("gsm8k", numbers, [1, 0, 1, 0]),
+        ("exact_match", texts, [None, 1]),
+    ]:
         out, held = tmp_path / f"{metric}.out", write_rows(tmp_path / f"{metric}.jsonl", rows)
         hone(
             "eval",
@@ -219,7 +234,7 @@ def test_calls_and_numbers_are_scored(tmp_path):
             out,
         )
         assert [
-            json.loads(line)["scores"][metric] for line in out.read_text().splitlines()
+            json.loads(line)["scores"].get(metric) for line in out.read_text().splitlines()
         ] == scores
 
 
@@ -244,7 +259,7 @@ def test_evaluation_comes_at_each_epoch(tmp_path):
             "eval.metrics=[{name: fields, column: id}]",
             "held.jsonl:1: the right answer is no JSON object",
         ),
-        ("eval.metrics=[{name: fields, fields: [x]}]", "none of the keys"),
+        ("eval.metrics=[{name: fields, fields: [w, x]}]", "has no `x`"),
         ("eval.metrics=[tool_call]", "no calls of tools"),
         ("eval.metrics=[{name: json, weight: 2}]", "none has a `weight`"),
         ("eval.metrics=[]", "without `metrics`"),

@@ -1,4 +1,4 @@
-"""A reply is read back as the message from which transformers and the family's template wrote it."""
+"""A reply is read back as the message from which the family's template wrote it."""
 
 import random
 
@@ -104,7 +104,8 @@ def test_calls_are_read_back(name, driver, tmp_path):
         (
             "gptoss",
             "assistant",
-            "<|channel|>analysis<|message|>Hm < 2.<|end|>assistant<|channel|>final<|message|>At six.",
+            "<|channel|>analysis<|message|>Hm < 2.<|end|>"
+            "assistant<|channel|>final<|message|>At six.",
         ),
     ],
 )

@@ -94,12 +94,13 @@ void write_rows(StoreWriter& writer, std::span<const fs::path> files, const Sett
 
 Stored cached_rows(std::span<const fs::path> files, const Settings& settings, int threads,
                    const Share& share) {
-  return cached(
-      files,
-      Digest()
-          .add(settings.fingerprint(), share.held_fraction, share.random.bits(0), share.is_held)
-          .hex(),
-      [&](StoreWriter& writer) { write_rows(writer, files, settings, threads, share); });
+  Digest recipe;
+  recipe.add(settings.fingerprint(), share.held_fraction, share.random.bits(0), share.is_held);
+  for (const fs::path& file : files) {
+    if (settings.keeps_rows) recipe.add(file.string());  // Each row names its file.
+  }
+  return cached(files, recipe.hex(),
+                [&](StoreWriter& writer) { write_rows(writer, files, settings, threads, share); });
 }
 
 Stored cached(std::span<const fs::path> files, const std::string& recipe, const Write& write) {

@@ -16,7 +16,7 @@ void ask_for_last_turn(Question& question, Chat chat, const text::Tokenizer& tok
   Json& messages = chat.messages;
   size_t reply = messages.size();
   for (size_t i = messages.size(); i-- > chat.first_scored_message;) {
-    if (messages[i]["role"] == "assistant") reply = i;
+    if (messages[i]["role"] == "assistant" && !messages[i].contains("weight")) reply = i;
     if (messages[i]["role"] == "user" && reply < messages.size()) break;
   }
   if (reply == 0 || reply == messages.size())

@@ -183,7 +183,8 @@ void Engine::admit() {
       budget -= prefill(*job);
     }
     if (!job->first_logits.defined()) {  // The others get their turn before its next piece.
-      std::rotate(waiting_.begin(), waiting_.begin() + 1, waiting_.end());
+      waiting_.pop_front();
+      waiting_.push_back(job);
       continue;
     }
     const Tensor logits = job->first_logits;

@@ -69,14 +69,21 @@ config::Config public_part(config::Config config) {
     if (input.kind != config::Input::Kind::kModel || !is_hub_id(*input.text))
       *input.text = without_folders(*input.text);
   }
+  const auto hide_places = [](std::string& python, std::vector<config::Reward>& rewards) {
+    python = without_folders(python);
+    for (config::Reward& reward : rewards) {
+      if (reward.is_http()) reward.name = "https://REDACTED";
+    }
+  };
+  hide_places(config.eval.python, config.eval.metrics);
+  if (config.grpo) hide_places(config.grpo->python, config.grpo->rewards);
   return config;
 }
 
 std::string front_matter(const Export& exported, const std::string& base,
                          const config::Config* config) {
-  Json keys = {{"library_name", exported.format == "gguf" ? "gguf"
-                                : exported.is_adapter     ? "peft"
-                                                          : "transformers"},
+  const char* library = exported.is_adapter ? "peft" : "transformers";
+  Json keys = {{"library_name", exported.format == "gguf" ? "gguf" : library},
                {"pipeline_tag", "text-generation"},
                {"tags", {"hone"}}};
   if (is_hub_id(base)) keys["base_model"] = base.substr(0, base.find('@'));

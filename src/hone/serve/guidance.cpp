@@ -1,5 +1,6 @@
 #include "hone/serve/guidance.h"
 
+#include "hone/base/strings.h"
 #include "hone/serve/api_error.h"
 #include "hone/text/messages.h"
 
@@ -24,9 +25,8 @@ void read_format(Parameters& parameters, Guidance& guidance) {
   }
   if (type == "text") return;
   const Json::json_pointer place(type == "json_object" ? "/schema" : "/json_schema/schema");
-  const Json schema = format->contains(place) ? format->at(place)
-                      : type == "json_object" ? Json{{"type", "object"}}
-                                              : Json();
+  Json schema = type == "json_object" ? Json{{"type", "object"}} : Json();
+  if (format->contains(place)) schema = format->at(place);
   if ((type != "json_object" && type != "json_schema") || !schema.is_object()) {
     throw ApiError({400, "response_format"},
                    "response_format: give the `type` text, json_object, or json_schema with an "
@@ -108,6 +108,16 @@ Guidance Guidance::read(Parameters& parameters, const Offer& offer, bool is_chat
     }
   }
   return guidance;
+}
+
+std::string Guidance::start_of_reply(const text::ReplyFormat& format,
+                                     std::string_view end_of_prompt) const {
+  if (source.is_null() || trim(end_of_prompt).ends_with(format.reasoning_start)) return "";
+  if (format.has_channels) return "<|channel|>final<|message|>";
+  if (expect != Expect::kCalls) return "";
+  if (format.syntax == text::CallSyntax::kTagged)
+    return std::string(format.call_start) + (format.breaks_line ? "\n" : "");
+  return format.syntax == text::CallSyntax::kJson ? std::string(format.call_start) : "";
 }
 
 void Guidance::compile(Grammars& grammars, const Offer& offer) {

@@ -10,6 +10,8 @@ namespace hone::serve {
 struct Guidance {
   // From `response_format` and `grammar`, and in a chat `tools` and the keys beside it.
   static Guidance read(Parameters& parameters, const Offer& offer, bool is_chat);
+  // What the model would write before the part that the grammar has, and so goes into the prompt.
+  std::string start_of_reply(const text::ReplyFormat& format, std::string_view end_of_prompt) const;
   // Comes last, when nothing else of the request can be refused.
   void compile(Grammars& grammars, const Offer& offer);
 

@@ -138,10 +138,10 @@ std::vector<int32_t> encode_messages(const Json& messages, const Json& variables
     std::vector<int32_t> ids =
         data::encode_prompt(offer.tokenizer, messages, &variables,
                             guidance.tools.is_null() ? nullptr : &guidance.tools);
-    // The grammar leaves no room for the header of a channel.
-    if (offer.format.has_channels && !guidance.source.is_null())
-      std::ranges::copy(offer.tokenizer.encode_part("<|channel|>final<|message|>", false, false),
-                        std::back_inserter(ids));
+    const std::string start =
+        guidance.start_of_reply(offer.format, text::end_of_prompt(offer.tokenizer, ids));
+    if (!start.empty())
+      std::ranges::copy(offer.tokenizer.encode_part(start, false, false), std::back_inserter(ids));
     return ids;
   } catch (const InputError& error) {
     throw ApiError({400, "messages"}, "messages: {}", error.what());

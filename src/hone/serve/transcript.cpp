@@ -109,7 +109,8 @@ Piece Transcript::follow(const generate::Engine::Progress& progress) {
     first_stop = std::min(first_stop, held_.find(stop));
   const bool is_last = first_stop != std::string::npos || progress.has_ended;
   add_text(piece, is_last ? held_.substr(0, first_stop) : release(), is_last);
-  if (!is_last && !(order_.guidance.calls_once && calls_ > 0)) return piece;
+  const bool has_called_enough = order_.guidance.calls_once && calls_ > 0;
+  if (!is_last && !has_called_enough) return piece;
   cursor_ = {};
   piece.finish_reason = calls_ > 0 ? "tool_calls" : "stop";
   if (progress.has_ended && first_stop == std::string::npos && answer.is_cut_off())

@@ -58,6 +58,7 @@ ReplyFormat ReplyFormat::of(const Tokenizer& tokenizer) {
       found != kCallMarkers.end()) {
     format = {true, found->syntax, found->start, found->end};
   }
+  format.breaks_line = holds("<tool_call>\n") || holds(R"(<tool_call>\n)");
   if (holds("<channel|>")) {
     format.reasoning_start = "<|channel>thought";
     format.reasoning_end = "<channel|>";

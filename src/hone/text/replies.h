@@ -26,6 +26,7 @@ struct ReplyFormat {
   std::string_view call_start, call_end;
   std::string_view reasoning_start = "<think>";
   std::string_view reasoning_end = "</think>";
+  bool breaks_line = false;   // After the start of a call.
   bool has_channels = false;  // gpt-oss: each part has a header that says what it is.
 };
 

@@ -98,6 +98,8 @@ void announce(const Run& run, const plan::Resources& resources) {
   for (const std::string& note : plan::notes_on(run.model, resources)) log::warn("{}", note);
   if (const auto idle = config::note_on_idle_lanes(run.config, run.context.backend->lanes()))
     log::warn("{}", *idle);
+  if (run.config.eval.every_epoch && run.steps_per_epoch > run.last_step)
+    log::warn("eval.every_epoch: no epoch ends within the run; set train.eval_every");
   const auto [total, trained] = model::count_parameters(run.model.decoder);
   log::info("training {} of {} parameters for {} steps: {}, {} threads, {}, about {} of memory",
             format_count(trained), format_count(total), format_count(run.last_step),

@@ -11,8 +11,8 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 BYTES = {"architecture": TINY | {"vocab_size": 257}, "tokenizer": {"source": "bytes"}}
 COUNTER = """
+import json
 import hone
-
 class Counter(hone.Callback):
     def __init__(self, by, fail_at=None):
         self.by, self.fail_at, self.count = by, fail_at, 0
@@ -30,7 +30,8 @@ class Counter(hone.Callback):
             raise KeyError("oops")
 
     def on_finish(self, run):
-        (run.folder / "said.json").write_text(__import__("json").dumps(run.generate(["a", "bc"], max_tokens=4)))
+        said = run.generate(["a", "bc"], max_tokens=4)
+        (run.folder / "said.json").write_text(json.dumps(said))
 """
 
 
@@ -100,7 +101,19 @@ def wandb_records(file):
 
 
 def test_trackers_go_on_with_the_same_run(tmp_path, monkeypatch):
-    run = Run(tmp_path, loggers=["wandb", {"name": "mlflow", "project": "trial"}])
+    rows = [{"prompt": "a", "completion": "b"}] * 4
+    keys = {
+        "data": {"eval_fraction": 0.5},
+        "eval": {"metrics": ["chrf"], "max_new_tokens": 2},
+        "callbacks": ["norms"],
+    }
+    run = Run(
+        tmp_path,
+        rows=rows,
+        loggers=["wandb", {"name": "mlflow", "project": "trial"}],
+        **keys,
+        **BYTES,
+    )
     env = {
         "WANDB_MODE": "offline",
         "WANDB_ERROR_REPORTING": "false",
@@ -127,3 +140,5 @@ def test_trackers_go_on_with_the_same_run(tmp_path, monkeypatch):
     history = client.get_metric_history(tracked.info.run_id, "loss")
     assert [it.value for it in history] == run.column("loss")
     assert (tracked.info.status, tracked.data.params["data.batch_size"]) == ("FINISHED", "4")
+    assert {"eval_chrf", "eval_chrf.low"} <= tracked.data.metrics.keys()
+    assert "callbacks" not in tracked.data.params

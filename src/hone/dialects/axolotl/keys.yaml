@@ -50,11 +50,11 @@ the config:
       otel_metrics_host otel_metrics_port trackio_project_name trackio_run_name trackio_space_id debug
       strict include_tokens_per_second eval_table_size eval_max_new_tokens do_causal_lm_eval
       eval_causal_lm_metrics use_swanlab swanlab_project swanlab_experiment_name swanlab_description
-      swanlab_mode swanlab_workspace swanlab_api_key swanlab_log_completions
+      swanlab_mode swanlab_workspace swanlab_api_key swanlab_log_completions swanlab_log_model
       swanlab_completion_log_interval swanlab_completion_max_buffer
     Axolotl does not read it either: evaluation_strategy eta_min test_value
     the tracker's own variables set it: wandb_entity wandb_mode wandb_run_id mlflow_tracking_uri
-    the callback check_loss watches the loss: loss_watchdog_threshold loss_watchdog_patience
+    the callback check_loss has `max_loss` for that: loss_watchdog_threshold loss_watchdog_patience
     hone saves whole checkpoints, and resumes from those in output_dir: >
       saves_per_epoch save_strategy save_only_model save_safetensors save_first_step
       auto_resume_from_checkpoints

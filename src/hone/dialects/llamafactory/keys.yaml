@@ -7,7 +7,7 @@ the config:
      use_dora: false, loraplus_lr_ratio: , pure_bf16: false, pref_beta: 0.1, pref_loss: sigmoid,
      dpo_label_smoothing: 0, dataset: , eval_dataset: , dataset_dir: data, template: ,
      cutoff_len: 2048, max_samples: , val_size: 0, packing: , neat_packing: false, default_system: ,
-     enable_thinking: , disable_shuffling: false, early_stopping_steps: }
+     enable_thinking: , mask_history: false, disable_shuffling: false, early_stopping_steps: }
   idle:
     it chooses a kernel, a rounding or what is recomputed: >
       flash_attn use_unsloth use_unsloth_gc enable_liger_kernel use_v1_kernels double_quantization
@@ -41,7 +41,7 @@ the config:
       {use_galore: false, use_apollo: false, use_badam: false, use_adam_mini: false, use_muon: false}
     these losses:
       {use_dft_loss: false, use_asft_loss: false, use_eaft_loss: false, pref_ftx: 0,
-       pref_bco_weight: 0, ld_alpha: , train_on_prompt: false, mask_history: false}
+       pref_bco_weight: 0, ld_alpha: , train_on_prompt: false}
     these changes to a model:
       {use_llama_pro: false, mixture_of_depths: , pissa_init: false, create_new_adapter: false,
        rope_scaling: , shift_attn: false, quantization_type: nf4, freeze_language_model: false}
@@ -60,9 +60,9 @@ dataset_info.json:
 columns:
   honoured:
     {prompt: instruction, query: input, response: output, messages: conversations, system: ,
-     chosen: chosen, rejected: rejected}
+     chosen: chosen, rejected: rejected, history: }
   unsupported:
-    other names for these columns: {history: history, tools: tools}
+    another name for this column: {tools: tools}
     images, sound or KTO: {images: , videos: , audios: , kto_tag: }
 tags:
   honoured:

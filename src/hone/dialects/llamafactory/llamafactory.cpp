@@ -47,7 +47,7 @@ Json factory_model(const Section& keys) {
 }
 
 // data.columns and data.derive for the rows of one entry of dataset_info.json.
-Json factory_columns(const Section& entry, const std::string& stage) {
+Json factory_columns(const Section& entry, const std::string& stage, bool masks_history) {
   const Section columns = entry.section("columns", "columns");
   const Section tags = entry.section("tags", "tags");
   tags.word("role_tag", {"from", "role"});
@@ -63,9 +63,22 @@ Json factory_columns(const Section& entry, const std::string& stage) {
 
   Json data = Json::object();
   if (entry.word("formatting", {"alpaca", "sharegpt"}) == "sharegpt") {
+    if (masks_history && stage != "dpo")
+      entry.refuse("formatting",
+                   "under mask_history, hone cannot learn only a chat's last reply; give the "
+                   "others `weight: 0` instead");
     if (stage != "dpo" || !columns.is_usual("messages"))
       data["columns"]["messages"] = columns.text("messages");
   } else {
+    if (columns.has("history")) columns.word("history", {"history"});
+    if (columns.has("history") && !masks_history && stage != "dpo")
+      columns.refuse(
+          "history",
+          "hone does not learn its replies; set mask_history: true, or write the rows as chats");
+    if (!columns.has("history") || !columns.has("system"))
+      entry.translation().note(
+          "hone reads the columns `system` and `history` of any row that has them, even if "
+          "dataset_info.json does not name them");
     // LLaMA-Factory joins the two with one line break.
     const std::string prompt = jinja_name(columns.text("prompt"), columns, "prompt");
     const std::string query =
@@ -131,7 +144,7 @@ class FactoryData {
       keys_.refuse(key, fmt::format("{} has no `{:.60}`; add it there", file.string(), name));
     Section entry(keys_.translation(), node_of((*info_)[name], file.string()), name + ".",
                   "dataset_info.json");
-    const Json columns = factory_columns(entry, stage_);
+    const Json columns = factory_columns(entry, stage_, keys_.flag("mask_history"));
     has_one_form_ = has_one_form_ && columns_.value_or(columns) == columns;
     columns_ = columns;
     return entry;

@@ -24,7 +24,7 @@ datasets:
     a choice of folders or columns here: {data_dir: , columns: }
 sft:
   honoured:
-    {max_length: 1024, packing: false, dataset_text_field: text, assistant_only_loss: false,
+    {max_length: 1024, packing: false, dataset_text_field: , assistant_only_loss: false,
      chat_template_path: , loss_type: nll}
   idle:
     hone reads and batches rows in its own way: packing_strategy eval_packing

@@ -97,8 +97,13 @@ void add_trl_sft(Json& config, const Section& keys) {
   Json& data = config["data"];
   add_trl_length(data, keys);
   if (keys.flag("packing")) data["pack"] = true;
-  if (!keys.is_usual("dataset_text_field"))
+  if (keys.has("dataset_text_field")) {
     data["columns"]["text"] = keys.text("dataset_text_field");
+  } else {
+    keys.translation().note(
+        "hone takes columns such as `instruction` and `output` before `text`, and TRL does not; "
+        "dataset_text_field chooses the text");
+  }
   if (keys.has("chat_template_path"))
     config["tokenizer"]["chat_template"] = keys.text("chat_template_path");
   if (!keys.flag("assistant_only_loss"))
@@ -147,6 +152,8 @@ void add_trl_grpo(Json& config, const Section& keys) {
   if (keys.has("chat_template_kwargs"))
     config["data"]["chat_template_kwargs"] = json_of(keys.get("chat_template_kwargs"));
   const std::string loss = keys.word("loss_type", {"grpo", "dapo", "bnpo", "dr_grpo"});
+  const std::map<std::string, std::string> averages = {
+      {"grpo", "sequence"}, {"dapo", "token"}, {"bnpo", "token"}, {"dr_grpo", "constant"}};
   const std::string scaling = keys.word("scale_rewards", {"group", "true", "none", "false"});
   Json& grpo =
       config["grpo"] = {{"num_generations", samples},
@@ -158,9 +165,7 @@ void add_trl_grpo(Json& config, const Section& keys) {
                         {"kl_times_ratio", keys.flag("use_bias_correction_kl")},
                         {"num_iterations", keys.integer("num_iterations", 1)},
                         {"epsilon", keys.number("epsilon")},
-                        {"average", loss == "grpo"      ? "sequence"
-                                    : loss == "dr_grpo" ? "constant"
-                                                        : "token"},
+                        {"average", averages.at(loss)},
                         {"ratio", keys.word("importance_sampling_level", {"token", "sequence"})},
                         {"scale_rewards", scaling == "group" || scaling == "true"},
                         {"mask_truncated", keys.flag("mask_truncated_completions")}};

@@ -20,8 +20,8 @@ using Rule = std::function<Score(const Sample&)>;
 
 class BuiltIn final : public Reward {
  public:
-  BuiltIn(const std::string& kind, Rule rule)
-      : Reward(kind, "the reward " + kind),
+  BuiltIn(const std::string& kind, const RewardSetup& setup, Rule rule)
+      : Reward(kind, (setup.are_metrics ? "the metric " : "the reward ") + kind),
         rule_(std::move(rule)),
         full_marks_(kind == "gsm8k" ? kGsm8kFullMarks : 1) {}
 
@@ -172,7 +172,12 @@ Rule rule_for(const config::Reward& keys, const RewardSetup& setup) {
 
 std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const RewardSetup& setup) {
   if (keys.schema) return make_schema_reward(keys, setup);
-  return std::make_unique<BuiltIn>(keys.name, rule_for(keys, setup));
+  const bool compares_text = keys.needs_right_answer() && keys.name != "tool_call" && !keys.column;
+  const auto rule = [compares_text, own = rule_for(keys, setup)](const Sample& sample) {
+    const bool is_call = sample.reply != nullptr && sample.reply->contains("tool_calls");
+    return compares_text && is_call ? Score() : own(sample);
+  };
+  return std::make_unique<BuiltIn>(keys.name, setup, rule);
 }
 
 }  // namespace hone::tasks

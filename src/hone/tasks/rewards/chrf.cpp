@@ -40,11 +40,11 @@ double chrf(std::string_view text, std::string_view reference) {
   double recall = 0;
   for (size_t n = 1; n <= orders; ++n) {
     const double shared = shared_grams(own, right, n);
-    precision += shared / (own.size() - n + 1) / orders;
-    recall += shared / (right.size() - n + 1) / orders;
+    precision += shared / (own.size() - n + 1);
+    recall += shared / (right.size() - n + 1);
   }
   if (precision == 0) return 0;
-  return (1 + kBetaSquared) * precision * recall / (kBetaSquared * precision + recall);
+  return (1 + kBetaSquared) * precision * recall / (kBetaSquared * precision + recall) / orders;
 }
 
 }  // namespace hone::tasks

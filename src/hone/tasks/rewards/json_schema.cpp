@@ -12,7 +12,7 @@ constexpr const char* kSchemaScript =
 class SchemaReward final : public Reward {
  public:
   SchemaReward(const std::string& path, const RewardSetup& setup)
-      : Reward("json_schema", "the reward json_schema"),
+      : Reward("json_schema", "json_schema"),
         path_(path),
         schema_(read_json_object(path)),
         setup_(setup) {

@@ -33,13 +33,16 @@ double share_of_right_fields(std::string_view text, std::string_view right,
                              const config::Names& names) {
   const Json wanted = data::parse_list_cell(right).value_or(Json());
   if (!wanted.is_object() || wanted.empty())
-    throw InputError("the right answer is no JSON object with keys; name its column with `column`");
+    throw InputError(
+        "the right answer is no JSON object with keys; correct the row, or name another `column`");
   config::Names keys = names;
   for (const auto& [key, value] : wanted.items()) {
     if (names.empty()) keys.push_back(key);
   }
-  if (std::ranges::none_of(keys, [&](const std::string& key) { return wanted.contains(key); }))
-    throw InputError("the right answer has none of the keys in `fields`; check them");
+  for (const std::string& key : keys) {
+    if (!wanted.contains(key))
+      throw InputError("the right answer has no `{:.60}`; check `fields`", key);
+  }
   Json given;
   try {
     given = parse_json(text, "the answer");
@@ -48,8 +51,7 @@ double share_of_right_fields(std::string_view text, std::string_view right,
   }
   if (!given.is_object()) return 0;
   const double matching = std::ranges::count_if(keys, [&](const std::string& key) {
-    return unordered(given.value(key, Json())) == unordered(wanted.value(key, Json())) &&
-           given.contains(key) == wanted.contains(key);
+    return given.contains(key) && unordered(given[key]) == unordered(wanted[key]);
   });
   return matching / keys.size();
 }

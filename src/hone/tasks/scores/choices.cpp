@@ -32,8 +32,8 @@ size_t right_choice(const Json& answer, const Json& choices, const config::Names
   if (by_place < texts.size() && answer.is_number() && choices[0].is_string()) return by_place;
   if (by_text < texts.size() && by_place < texts.size() && by_text != by_place) {
     throw InputError(
-        "the answer `{}` is the text of one choice and the place of another; write the right one's "
-        "letter",
+        "the answer `{}` is the text of one choice and the place of another; give its place in a "
+        "form that is no choice's text",
         word);
   }
   if (std::min(by_text, by_place) < texts.size()) return std::min(by_text, by_place);

@@ -1,5 +1,7 @@
 #include "hone/tasks/scores/scorer.h"
 
+#include <cmath>
+
 #include "hone/base/log.h"
 #include "hone/base/statistics.h"
 #include "hone/generate/engine.h"
@@ -181,6 +183,10 @@ void Scorer::add_to(train::Evaluation& evaluation, const train::ModelRunner& run
     }
   }
   add_means(evaluation);
+  for (const std::string& name : names_) {
+    if (std::isnan(evaluation.overall.find(name).value()))
+      log::warn("eval.metrics: `{}` applied to no row, so it has no score", name);
+  }
   const auto cut_off = std::ranges::count_if(evaluation.answers, [](const Json& line) {
     return line.value("ending", "") == name_of(generate::Ending::kMaxTokens);
   });

@@ -46,11 +46,16 @@ class PythonFileCallback final : public PythonHooks {
       throw InputError("{}: {}; install Python, or name it in HONE_PYTHON", file_.place,
                        error.what());
     }
+    Json config = config::to_json(run.config);
+    // These may hold a cluster's variables or a callback's token, which no tracker is to get.
+    for (const char* key : {"job", "callbacks", "loggers"}) {
+      if (file_.path.empty()) config.erase(key);
+    }
     hooks_ = ask_or_refuse({{"file", file_.path},
                             {"source", file_.source},
                             {"name", file_.name},
                             {"options", file_.options},
-                            {"config", config::to_json(run.config)},
+                            {"config", config},
                             {"folder", fs::absolute(run.folder.root).string()}});
   }
 

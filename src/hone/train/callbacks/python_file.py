@@ -6,6 +6,7 @@ callback. It needs only the standard library.
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import inspect
 import json
@@ -167,4 +168,5 @@ def main() -> None:
             send({"error": describe(error, setup["file"])})
 
 
-main()
+with contextlib.suppress(ConnectionError):  # hone was killed.
+    main()

@@ -18,7 +18,8 @@ MOST_METRICS = 1000
 
 
 def allowed_name(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
+    # In a folder each metric is a file, so `a` and `a/low` cannot both be there.
+    return re.sub(r"[^\w. -]", "_", name.replace("@", "_at_").replace("/", "."))
 
 
 def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[Any]:
@@ -47,11 +48,13 @@ class Mlflow:
     def on_start(self, run: Any) -> None:
         address = os.environ.get("MLFLOW_TRACKING_URI")
         if not address:
+            if "://" in run.config["output_dir"]:
+                raise ValueError("a run in a bucket needs a server; set MLFLOW_TRACKING_URI")
             # MLflow's own default is a database, for which mlflow-skinny has no driver.
             os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
             address = (run.folder / "mlruns").as_uri()
             if self.id and not any((run.folder / "mlruns").glob(f"*/{self.id}")):
-                self.id = ""  # The run came from a bucket, without that folder.
+                self.id = ""  # That folder was removed.
         self.client = MlflowClient(address)
         if self.id:
             self.client.update_run(self.id, status="RUNNING")
@@ -64,8 +67,7 @@ class Mlflow:
         place = found.experiment_id if found else self.client.create_experiment(self.experiment)
         name = self.name or Path(run.config["output_dir"]).name
         self.id = self.client.create_run(place, run_name=name).info.run_id
-        # `job` may hold the variables of a cluster.
-        params = list(flatten({key: value for key, value in run.config.items() if key != "job"}))
+        params = list(flatten(run.config))
         for first in range(0, len(params), MOST_PARAMS):
             self.client.log_batch(self.id, params=params[first : first + MOST_PARAMS])
 

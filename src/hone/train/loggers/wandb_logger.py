@@ -19,16 +19,17 @@ class WeightsAndBiases:
         self.id = state["id"]
 
     def on_start(self, run: Any) -> None:
+        # Hidden files do not go to a bucket.
+        folder = run.folder / ".wandb" if "://" in run.config["output_dir"] else run.folder
+        folder.mkdir(exist_ok=True)
         self.record = wandb.init(
             project=self.project,
             name=self.name or Path(run.config["output_dir"]).name,
             id=self.id,
             resume="allow",
-            dir=os.environ.get("WANDB_DIR", run.folder),
+            dir=os.environ.get("WANDB_DIR", folder),
         )
-        # `job` may hold the variables of a cluster.
-        config = {key: value for key, value in run.config.items() if key != "job"}
-        self.record.config.update(config, allow_val_change=True)
+        self.record.config.update(run.config, allow_val_change=True)
         # W&B's own count of steps cannot go back to a checkpoint.
         self.record.define_metric("*", step_metric="step")
 
