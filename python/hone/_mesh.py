@@ -18,6 +18,7 @@ import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import NamedTuple
 
 from hone import _core, errors
 from hone._hooks import Host
@@ -37,10 +38,21 @@ def passing_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
             signal.signal(number, handler or signal.SIG_DFL)
 
 
+class Call(NamedTuple):
+    """From the host in the middle of a method: a call of the function that it was given."""
+
+    argument: object
+
+
 def serve(connection: Connection, host: Host) -> None:
+    def call_back(argument: object) -> object:
+        connection.send(Call(argument))
+        return connection.recv()
+
     with contextlib.suppress(EOFError, OSError):
         while True:
             method, arguments = connection.recv()
+            arguments = [call_back if it is Call else it for it in arguments]
             connection.send(getattr(host, method)(*arguments))
 
 
@@ -82,10 +94,13 @@ class RemoteHost:
 
     def __getattr__(self, method: str) -> Callable[..., object]:
         def call(*arguments: object) -> object:
+            functions = [it for it in arguments if callable(it)]
             fcntl.lockf(self._turn, fcntl.LOCK_EX)
             try:
-                self._connection.send((method, arguments))
-                return self._connection.recv()
+                self._connection.send((method, [Call if callable(it) else it for it in arguments]))
+                while isinstance(reply := self._connection.recv(), Call):
+                    self._connection.send(functions[0](reply.argument))
+                return reply
             finally:
                 fcntl.lockf(self._turn, fcntl.LOCK_UN)
 

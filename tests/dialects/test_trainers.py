@@ -207,7 +207,7 @@ def test_an_axolotl_format_and_adapter_are_converted(base, tmp_path):
 def test_trls_text_field_is_read_before_other_columns(base, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [ROWS[0] | {"text": "All of it."}])
     keys = {"model_name_or_path": str(base), "dataset_name": rows, "dataset_text_field": "text"}
-    assert "All of it." in hone("data", write_config(tmp_path, keys)).stdout
+    assert "A⟦ll of it.<end>⟧" in hone("data", write_config(tmp_path, keys)).stdout
 
 
 def test_grpo_of_trl_counts_prompts_and_names_its_rewards():

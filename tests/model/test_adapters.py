@@ -74,7 +74,9 @@ def test_export_of_a_run_and_of_its_last_checkpoint_is_its_final_model(bases, tm
     run = Run(tmp_path, source=bases["llama"], model={"lora": {}}).train()
     for name, source in {"a": run.path, "b": run.path / "checkpoints/step-8"}.items():
         hone("export", source, tmp_path / name)
-        assert contents(tmp_path / name) == contents(run.final)
+        exported = contents(tmp_path / name)
+        assert b"This is a LoRA adapter" in exported.pop("README.md")
+        assert exported == contents(run.final)
     assert "not an empty folder" in refusal("export", run.path, tmp_path / "a", "--merge")
 
 

@@ -355,7 +355,8 @@ def test_a_loaded_run_is_asked_as_it_was_trained(tmp_path):
             assert list(sample.prompt_ids) == tickets.prompt_ids(base, "hi", system)
 
 
-def test_a_callback_generates_and_a_function_is_a_metric(tmp_path):
+@MESHES
+def test_a_callback_generates_and_a_function_is_a_metric(tmp_path, mesh):
     said = {}
 
     class Asker(hone.Callback):
@@ -375,5 +376,5 @@ def test_a_callback_generates_and_a_function_is_a_metric(tmp_path):
         tokenizer={"source": "bytes"},
         data={"eval_fraction": 0.5},
     )
-    hone.Trainer(run.file, callbacks=[Asker()], eval={"metrics": [twice]}).fit()
+    hone.Trainer(run.file, callbacks=[Asker()], eval={"metrics": [twice]}, mesh=mesh).fit()
     assert said == {"base": 4, "text": hone.load(run.path).generate("a", max_tokens=5)}

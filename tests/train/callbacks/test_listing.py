@@ -14,7 +14,7 @@ PATIENT = {"name": "early_stopping"}
         ({"callbacks": ["norms", "early_stoping"]}, ["callbacks[1]", "mean `early_stopping`?"]),
         ({"callbacks": ["CheckLoss"]}, ["mean `check_loss`?"]),
         ({"callbacks": ["tensorboard"]}, ["list `tensorboard` under `loggers:`"]),
-        ({"loggers": ["wandb"]}, ["loggers[0]", "`jsonl`, `lines`, `progress` or `tensorboard`"]),
+        ({"loggers": ["comet"]}, ["loggers[0]", "`jsonl`", "`tensorboard`", "`wandb`"]),
         ({"callbacks": ["norms", "Norms"]}, ["callbacks[1]", "listed twice"]),
         (
             {"callbacks": [PATIENT | {"patince": 2}]},
@@ -24,7 +24,8 @@ PATIENT = {"name": "early_stopping"}
         ({"loggers": [{"name": "jsonl", "every": 2}]}, ["loggers[0].every", "unknown key"]),
         ({"callbacks": [PATIENT]}, ["set train.eval_every"]),
         ({"callbacks": ["keep_best"], "data": {"eval": None}}, ["set data.eval"]),
-        ({"callbacks": [{"name": "keep_best", "metric": "acc"}]}, [".metric", "`eval_accuracy`"]),
+        ({"callbacks": [{"name": "keep_best", "metric": "acc"}]}, [".mode", "`min` or `max`"]),
+        ({"callbacks": [{"name": "keep_best", "metric": "eval_acc"}]}, ["`eval_accuracy`"]),
         ({"callbacks": ["samples"]}, ["callbacks[0].prompts", "missing"]),
         ({"callbacks": [{"name": "samples", "prompts": []}]}, ["prompts", "give a prompt"]),
         ({"callbacks": [{"name": "samples", "prompts": ["", "a" * 64]}]}, ["[1]", "64 positions"]),
