@@ -83,8 +83,8 @@ def test_runs_are_overlaid_with_the_keys_that_differ(show):
     full, lora = RELEASED / "v2/full", RELEASED / "v2/lora"
     page = show(full, lora)
     assert page.locator("#charts figcaption").all_text_contents() == [
-        *["Loss", "Evaluation loss", "Evaluation accuracy", "Learning rate", "Gradient norm"],
-        "Speed, tokens a second",
+        *["Loss", "Evaluation loss", "Share of held-out tokens predicted", "Learning rate"],
+        *["Gradient norm", "Speed, tokens a second"],
     ]
     lines = list(map(json.loads, (lora / "metrics.jsonl").read_text().splitlines()))
     last, tokens = lines[-1], sum(line["tokens"] for line in lines)
@@ -331,9 +331,6 @@ def test_answers_are_compared_and_stay_text(show, tmp_path):
     assert "better (p = 0.0078)" in page.inner_text("#scores")
     assert "no more than chance (p = 0.5)" in page.inner_text("#comparison")
     first = page.locator("#answers .group").first
-    assert first.locator(".answer .text").all_text_contents() == [
-        MARKUP,
-        MARKUP + "9",
-        MARKUP + "9",
-    ]
+    # The wrong answers come first, and equal ones go by their prompts: q10, q11, q9.
+    assert first.locator(".answer .text").all_text_contents() == [MARKUP, *[MARKUP + "10"] * 2]
     assert "/home/ann" not in page.content()
