@@ -21,10 +21,7 @@ void check_axolotl_plugins(const Section& keys) {
 }
 
 Json axolotl_model(const Section& keys) {
-  if (!keys.has("base_model")) keys.refuse("base_model", "missing; name a model");
-  Json model = {
-      {"source", keys.text("base_model") +
-                     (keys.has("revision_of_model") ? "@" + keys.text("revision_of_model") : "")}};
+  Json model = {{"source", model_source(keys, "base_model", "revision_of_model")}};
   if (keys.flag("load_in_4bit") || keys.flag("load_in_8bit"))
     model["quantize"] = keys.flag("load_in_4bit") ? "nf4" : "int8";
   if (!keys.has("adapter")) {

@@ -20,10 +20,7 @@ Names comma_list(const Section& keys, std::string_view key) {
 }
 
 Json factory_model(const Section& keys) {
-  if (!keys.has("model_name_or_path")) keys.refuse("model_name_or_path", "missing; name a model");
-  Json model = {
-      {"source", keys.text("model_name_or_path") +
-                     (keys.has("model_revision") ? "@" + keys.text("model_revision") : "")}};
+  Json model = {{"source", model_source(keys, "model_name_or_path", "model_revision")}};
   if (comma_list(keys, "adapter_name_or_path").size() > 1)
     keys.refuse("adapter_name_or_path", "hone goes on from one adapter; merge the others first");
   if (keys.has("adapter_name_or_path")) model["source"] = keys.text("adapter_name_or_path");

@@ -183,6 +183,11 @@ void add_training_arguments(Json& config, const Section& keys, int64_t devices) 
   }
 }
 
+std::string model_source(const Section& keys, std::string_view name, std::string_view revision) {
+  if (!keys.has(name)) keys.refuse(name, "missing; name a model");
+  return keys.text(name) + (keys.has(revision) ? "@" + keys.text(revision) : "");
+}
+
 void set_lora_targets(Json& lora, const Section& keys, std::string_view modules,
                       std::string_view parameters) {
   // peft adapts a mixture's experts only as parameters.

@@ -26,6 +26,8 @@ void add_training(Json& config, const Section& keys, const TrainerKeys& names = 
 void add_training_arguments(Json& config, const Section& keys, int64_t devices = 0);
 void add_logger(Json& config, Json logger);
 
+// model.source, from the keys that hold the name and the revision.
+std::string model_source(const Section& keys, std::string_view name, std::string_view revision);
 // model.lora.targets, from peft's `target_modules` and `target_parameters`.
 void set_lora_targets(Json& lora, const Section& keys, std::string_view modules,
                       std::string_view parameters);

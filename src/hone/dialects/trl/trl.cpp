@@ -28,10 +28,7 @@ std::string guess_trl_command(const Node& map, Translation& translation) {
 }
 
 Json trl_model(const Section& keys) {
-  if (!keys.has("model_name_or_path")) keys.refuse("model_name_or_path", "missing; name a model");
-  Json model = {
-      {"source", keys.text("model_name_or_path") +
-                     (keys.has("model_revision") ? "@" + keys.text("model_revision") : "")}};
+  Json model = {{"source", model_source(keys, "model_name_or_path", "model_revision")}};
   if (keys.flag("load_in_4bit") || keys.flag("load_in_8bit"))
     model["quantize"] = keys.flag("load_in_4bit") ? "nf4" : "int8";
   if (!keys.flag("use_peft")) {
