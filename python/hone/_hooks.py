@@ -55,7 +55,7 @@ class Host:
     ) -> None:
         self._run = Run(config)
         self._rewards = rewards
-        self._settings = (config.get("grpo") or {}) | {
+        self._settings = (config.get("grpo") or config.get("ppo") or {}) | {
             "seed": config["seed"],
             "steps": config["train"].get("steps") or 0,
         }

@@ -79,7 +79,7 @@ class Setup:
             return [os.path.abspath(os.path.expanduser(path)) for path in as_list(value)]
         if key in self.listeners:
             return self._take_listeners(value, key)
-        if key in ("grpo.rewards", "eval.metrics"):
+        if key in ("grpo.rewards", "ppo.rewards", "eval.metrics"):
             for name in self._reward_names.pop(key, []):
                 del self.rewards[name]
             return [

@@ -9,7 +9,7 @@ import trl
 from support import oracle, policies
 from support.program import hone, refusal
 from support.runs import Run, contents
-from trl.experimental import orpo
+from trl.experimental import cpo, orpo
 
 PAIRS = [
     {
@@ -19,6 +19,10 @@ PAIRS = [
     }
     for i in range(4)
 ]
+
+PLAIN = ["hinge", "sigmoid_norm", "nca_pair", "bco_pair", "sppo_hard", "apo_zero", "apo_down"]
+PLAIN += ["discopop"]
+SMOOTHED = ["robust", "exo_pair", "aot", "aot_unpaired", "udpo"]
 
 
 @pytest.fixture(scope="module")
@@ -68,21 +72,24 @@ def trl_arguments(folder):
         ({}, PAIRS),
         ({}, list(map(as_turns, PAIRS))),
         ({"loss": "ipo"}, PAIRS),
-        ({"loss": "robust", "label_smoothing": 0.2}, PAIRS),
+        ({"sft_weight": 0.5}, PAIRS),
+        *[({"loss": name}, PAIRS) for name in PLAIN],
+        *[({"loss": name, "label_smoothing": 0.2}, PAIRS) for name in SMOOTHED],
     ],
-    ids=["sigmoid", "chats", "ipo", "robust"],
+    ids=["sigmoid", "chats", "ipo", "sft", *PLAIN, *SMOOTHED],
 )
 def test_losses_and_gradients_are_trls(keys, rows, base, tmp_path):
-    run = dpo_run(tmp_path, base, rows=rows, dpo=keys | {"beta": 0.3}).train(
-        "train.micro_batch_tokens=100"
-    )
+    rate = 0.001 if keys.get("loss") == "sppo_hard" else 0.02  # Its squares are steep.
+    run = dpo_run(tmp_path, base, rows=rows, dpo=keys | {"beta": 0.3})
+    run.train("train.micro_batch_tokens=100", f"optimizer.learning_rate={rate}")
     theirs = {
-        "loss_type": [keys.get("loss", "sigmoid")],
+        "loss_type": [keys.get("loss", "sigmoid"), "sft"],
+        "loss_weights": [1, keys.get("sft_weight", 0)],
         "label_smoothing": keys.get("label_smoothing", 0),
     }
     trainer = trl.DPOTrainer(
         str(base),
-        args=trl.DPOConfig(**trl_arguments(tmp_path), **theirs),
+        args=trl.DPOConfig(**trl_arguments(tmp_path) | {"learning_rate": rate}, **theirs),
         train_dataset=datasets.Dataset.from_list(rows),
     )
     trainer.train()
@@ -98,18 +105,20 @@ def test_losses_and_gradients_are_trls(keys, rows, base, tmp_path):
     policies.assert_same_change(run.final, trainer.model, base)
 
 
-def test_orpo_is_trls(base, tmp_path):
-    # TRL's ORPO puts a BOS before each text, whatever the tokenizer does.
+@pytest.mark.parametrize("loss", ["orpo", "simpo"])
+def test_losses_without_a_reference_are_trls(loss, base, tmp_path):
+    # For these TRL puts a BOS before each text, whatever the tokenizer does.
     tokenizer = policies.tokenizer_of(base)
     tokenizer.bos_token = tokenizer.eos_token
     rows = [pair | {"prompt": "<end>" + pair["prompt"]} for pair in PAIRS]
-    run = dpo_run(tmp_path, base, rows=rows, dpo={"loss": "orpo", "beta": 0.3}).train(
+    run = dpo_run(tmp_path, base, rows=rows, dpo={"loss": loss, "beta": 0.3}).train(
         "train.micro_batch_tokens=100"
     )
-    arguments = orpo.ORPOConfig(**trl_arguments(tmp_path), remove_unused_columns=False)
-    trainer = orpo.ORPOTrainer(
+    keys = trl_arguments(tmp_path) | {"remove_unused_columns": False}
+    arguments = cpo.CPOConfig(**keys, loss_type="simpo", cpo_alpha=0)
+    trainer = (orpo.ORPOTrainer if loss == "orpo" else cpo.CPOTrainer)(
         oracle.load_model(base),
-        arguments,
+        orpo.ORPOConfig(**keys) if loss == "orpo" else arguments,
         train_dataset=datasets.Dataset.from_list(rows),
         processing_class=tokenizer,
     )

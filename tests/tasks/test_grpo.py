@@ -30,7 +30,7 @@ VARIANTS = {
     ),
     "dr_grpo": ({"variant": "dr_grpo"}, {"loss_type": "dr_grpo", "scale_rewards": "none"}),
     "dapo": (
-        {"variant": "dapo", "epsilon": 0.05},
+        {"variant": "dapo", "epsilon": 0.05, "resample": 0},
         {
             "loss_type": "dapo",
             "epsilon": 0.05,
@@ -38,6 +38,11 @@ VARIANTS = {
             "mask_truncated_completions": True,
         },
     ),
+    "cispo": (
+        {"variant": "cispo", "epsilon_high": 0.1},
+        {"loss_type": "cispo", "epsilon_high": 1.1},
+    ),
+    "rloo": ({"variant": "rloo", "beta": 0.3}, {"beta": 0.3}),
     "gspo": (
         {"variant": "gspo"},
         {
@@ -51,20 +56,21 @@ VARIANTS = {
 
 
 def train_with_trl(run, base, rate, keys):
+    is_rloo = "loss_type" not in keys
     tokenizer = policies.tokenizer_of(base)
     rollouts = iter([completions(run, 1), completions(run, 4)])
     rewards = {}
 
-    class Replay(trl.GRPOTrainer):
+    class Replay(trl.RLOOTrainer if is_rloo else trl.GRPOTrainer):
         def _generate_single_turn(self, prompt_ids, *_, **__):
             samples = next(rollouts)
             assert [tokenizer(sample["prompt"])["input_ids"] for sample in samples] == prompt_ids
             rewards["now"] = [sample["reward"] for sample in samples]
-            return [sample["ids"] for sample in samples], None, None
+            ids = [sample["ids"] for sample in samples]
+            return ids if is_rloo else (ids, None, None)
 
-    arguments = (
-        policies.trainer_arguments(run.path.parent) | {"use_bias_correction_kl": False} | keys
-    )
+    arguments = policies.trainer_arguments(run.path.parent)
+    arguments |= keys if is_rloo else {"use_bias_correction_kl": False} | keys
     arguments |= {
         "num_generations": 4,
         "per_device_train_batch_size": 8,
@@ -79,7 +85,7 @@ def train_with_trl(run, base, rate, keys):
     trainer = Replay(
         str(base),
         lambda **_: rewards["now"],
-        trl.GRPOConfig(**arguments),
+        (trl.RLOOConfig if is_rloo else trl.GRPOConfig)(**arguments),
         datasets.Dataset.from_list(PROMPTS),
         processing_class=tokenizer,
     )
@@ -100,14 +106,18 @@ def test_losses_and_gradients_are_trls(variant, base, tmp_path):
     )
     run.train("train.steps=6")
     trainer = train_with_trl(run, base, rate, theirs)
-    names = {"loss": "loss", "grad_norm": "grad_norm"} | ({"kl": "kl"} if "beta" in ours else {})
-    if variant != "gspo":  # There TRL counts samples, and hone tokens.
-        names["clip_share"] = "clip_ratio/region_mean"
+    names = {"loss": "loss", "grad_norm": "grad_norm"}
+    if "beta" in ours and variant != "rloo":
+        names["kl"] = "kl"
+    if variant not in ("gspo", "rloo"):  # There TRL counts samples, and hone tokens.
+        names["clip_share"] = "cispo_clip_ratio" if variant == "cispo" else "clip_ratio/region_mean"
     for name, their_name in names.items():
         assert run.column(name) == pytest.approx(
             policies.logged(trainer, their_name), rel=1e-3, abs=1e-6
         ), name
-    assert run.column("reward")[::3] == pytest.approx(policies.logged(trainer, "reward"))
+    rollouts = "kl" if variant == "rloo" else "reward"  # There TRL's reward has the KL in it.
+    expected = policies.logged(trainer, rollouts)
+    assert run.column(rollouts)[::3] == pytest.approx(expected, rel=1e-4, abs=1e-6)
     assert max(run.column("clip_share")) > 0 and 0 < run.column("cut_off")[0] < 1
     assert max(line.get("sampler_gap", 0) for line in run.metrics()) < 1e-4
     if variant == "grpo":
@@ -198,7 +208,7 @@ def test_equal_rewards_give_no_gradient_and_a_warning(base, tmp_path):
         grpo={"beta": 0, "num_generations": 3},
     )
     run.train("train.steps=12")
-    assert run.stderr.count("learns only from differences") == 1
+    assert run.stderr.count("Only differences are learned from") == 1
     assert {line["advantage"] for line in completions(run)} == {0}
     assert set(run.column("grad_norm")) == set(run.column("sampler_gap")) == {0}
     assert set(run.column("flat_groups")) == {1}
@@ -245,3 +255,19 @@ def test_long_prompts_are_dropped_and_counted(base, tmp_path):
     run = grpo_run(tmp_path, base, data={"max_length": 8})
     assert "dropped this prompt and 2 more" in run.train("train.steps=1").stderr
     assert "every prompt" in refusal("data", run.file, "data.max_length=4")
+
+
+def test_dapo_replaces_flat_groups_and_a_resume_repeats_them(base, tmp_path):
+    code = """
+def even(completions, answer, **_):
+    return [len(text) if int(it) % 2 == 0 else 0 for text, it in zip(completions, answer)]
+"""
+    grpo = {"variant": "dapo", "num_iterations": 2, "resample": 8}
+    whole = grpo_run(tmp_path, base, code, "whole", grpo=grpo).train()
+    assert set(whole.column("resampled")) == {0.5}
+    assert set(whole.column("flat_groups")) == {0}
+    assert {len(line["prompt"]) % 2 for line in completions(whole)} == {0}
+    broken = grpo_run(tmp_path, base, code, "broken", grpo=grpo).train("train.steps=3").train()
+    assert contents(broken.final) == contents(whole.final)
+    plain = grpo_run(tmp_path, base, code, "plain", grpo=grpo | {"resample": 0})
+    assert plain.train("train.steps=1").column("reward") == whole.column("reward")[:1]

@@ -16,6 +16,7 @@ constexpr auto kKinds = std::to_array<std::pair<const char*, const char*>>({
     {"tokens", "tokenised data"},
     {"streams", "the files of streamed data"},
     {"stores", "downloads from buckets and Kaggle"},
+    {"rows", "rows that Python functions gave"},
     {"orbax", "converted Orbax checkpoints"},
     {"xla", "compiled programs"},
     {"runs", "working copies of runs in buckets"},

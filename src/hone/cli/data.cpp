@@ -14,6 +14,7 @@
 #include "hone/dialects/load.h"
 #include "hone/hub/hub.h"
 #include "hone/hub/runs.h"
+#include "hone/text/prompting.h"
 
 namespace hone::cli {
 namespace {
@@ -48,6 +49,12 @@ struct Preview {
   const text::Tokenizer* tokenizer;
   int64_t rows;
 
+  std::string label_of(const data::Example& row) const {
+    if (tokenizer != nullptr && !tokenizer->prompting().labels.empty())
+      return tokenizer->prompting().labels.at(row.label);
+    return row.label == 1 ? "true" : "false";
+  }
+
   Json to_json(const data::Dataset& dataset) const {
     const data::Stats& stats = dataset.stats();
     const data::Lengths lengths = data::typical_lengths(dataset);
@@ -58,6 +65,7 @@ struct Preview {
                           {"labels", row.labels},
                           {"borders", row.borders},
                           {"text", data::render(row, tokenizer)}});
+      if (row.label != data::kUnscored) examples.back()["label"] = label_of(row);
     }
     return {{"rows", stats.rows},
             {"tokens", stats.tokens},
@@ -77,8 +85,8 @@ struct Preview {
         isatty(STDOUT_FILENO) == 1 && !environment("NO_COLOR") && environment("TERM") != "dumb";
     for (int64_t i = 0; i < std::min(rows, dataset.size()); ++i) {
       const data::Example row = dataset.example(i);
-      fmt::print("--- {} row {}: {} tokens, {} ⟦scored⟧\n{}\n\n", name, i + 1, row.size(),
-                 row.scored_count(), data::render(row, tokenizer, colour));
+      fmt::print("--- {} row {}: {} tokens, {} ⟦scored⟧{}\n{}\n\n", name, i + 1, row.size(),
+                 row.scored_count(), row.label == data::kUnscored ? "" : ", label " + dump_json(label_of(row)), data::render(row, tokenizer, colour));
     }
   }
 };

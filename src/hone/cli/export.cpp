@@ -103,6 +103,8 @@ void hone_export(const ExportArguments& arguments) {
   }
   backends::start_runtime(usable_cores());
   const auto [model, tokenizer] = load_model(arguments.run);
+  if (arguments.format == "gguf")
+    model::refuse_classifier(model.decoder.architecture(), "--format gguf");
 
   StagedFolder staged(folder);
   const char* saved =

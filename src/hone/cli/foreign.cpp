@@ -30,7 +30,7 @@ bool is_foreign_flag(const std::string& word) {
 
 void add_dialects(CLI::App& app) {
   add_dialect(app, "tunix", "Run a command line of Tunix",
-              "peft_main or grpo_main, the base config, and key=value pairs",
+              "peft_main, grpo_main or ppo_main, the base config, and key=value pairs",
               "hone tunix peft_main base_config.yaml override_config_file=sft.yaml\n"
               "hone tunix grpo_main base_config.yaml override_config_file=grpo.yaml batch_size=2");
   add_dialect(app, "maxtext", "Run a command line of MaxText",
@@ -53,7 +53,7 @@ void add_dialects(CLI::App& app) {
               "train, the config, and key=value pairs",
               "hone llamafactory train lora_sft.yaml\n"
               "hone llamafactory train lora_sft.yaml learning_rate=1e-5");
-  add_dialect(app, "trl", "Run a command line of TRL", "sft, dpo or grpo, and TRL's flags",
+  add_dialect(app, "trl", "Run a command line of TRL", "sft, dpo, kto, reward, grpo or rloo, and TRL's flags",
               "hone trl sft --config sft.yaml\n"
               "hone trl dpo --config dpo.yaml --beta 0.2");
 }

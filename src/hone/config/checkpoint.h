@@ -34,7 +34,7 @@ struct Checkpoint {
         .at_most(1e6);
     field("may_change", may_change,
           "Sections that may differ from those of the run that is resumed.")
-        .choices({"data", "schedule", "train", "seed", "rewards"});
+        .choices({"data", "schedule", "train", "seed", "rewards", "tools"});
   }
 };
 

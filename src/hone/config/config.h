@@ -8,9 +8,12 @@
 #include "hone/config/fields.h"
 #include "hone/config/grpo.h"
 #include "hone/config/job.h"
+#include "hone/config/kto.h"
 #include "hone/config/mesh.h"
 #include "hone/config/model.h"
 #include "hone/config/optimizer.h"
+#include "hone/config/ppo.h"
+#include "hone/config/reward_model.h"
 #include "hone/config/schedule.h"
 #include "hone/config/sparsity.h"
 #include "hone/config/tokenizer.h"
@@ -23,7 +26,7 @@ struct Plugin {
   std::string name;
   RawJson options;
 
-  bool is_python() const { return name.ends_with(".py") || name.find(".py:") != std::string::npos; }
+  bool is_python() const { return is_python_file(name); }
 
   void describe(Fields& field) {
     field("name", name, "Which one, or `FILE.py:CLASS`; every other key is an option of it.")
@@ -52,19 +55,31 @@ struct Config {
   std::vector<Plugin> loggers = {{"progress"}, {"jsonl"}, {"tensorboard"}};
   // The one that `task` names is set once loaded.
   std::optional<Grpo> grpo;
+  std::optional<Ppo> ppo;
   std::optional<Dpo> dpo;
+  std::optional<Kto> kto;
+  std::optional<RewardModel> reward;
   std::optional<Distill> distill;
   std::optional<Job> job;
 
   // No key: those that the user left out, each with the value that loading gave it.
   Named<std::string> defaults;
 
+  // The task's section, if it is grpo or ppo; else null.
+  const Reinforcement* reinforcement() const;
+  Reinforcement* reinforcement();
+  // Whether the loss is the cross-entropy or KL of each token, so that rows can be packed.
+  bool learns_tokens() const { return task == "sft" || task == "pretrain" || task == "distill"; }
+  // Whether the model before the first step is needed throughout.
+  bool has_reference() const;
+
   void describe(Fields& field) {
     field("task", task, "What to train for.")
-        .choices({"sft", "pretrain", "dpo", "grpo", "distill"})
-        .instead({"orpo", "ipo"}, "it is a loss of DPO; set `task: dpo` and `dpo.loss: {}`")
-        .instead({"dapo", "dr_grpo", "gspo"},
+        .choices({"sft", "pretrain", "dpo", "kto", "reward", "grpo", "ppo", "distill"})
+        .instead({"orpo", "ipo", "simpo"}, "it is a loss of DPO; set `task: dpo` and `dpo.loss: {}`")
+        .instead({"dapo", "dr_grpo", "gspo", "rloo", "cispo"},
                  "it is a variant of GRPO; set `task: grpo` and `grpo.variant: {}`")
+        .instead({"rm", "classify", "classification"}, "it trains a head; set `task: reward`")
         .instead({"lora", "qlora"},
                  "it is a way to train under any task; set `task: sft` and `model.lora`");
     field("output_dir", output_dir,
@@ -91,7 +106,10 @@ struct Config {
     field("callbacks", callbacks, "Run around each step.").free_on_resume();
     field("loggers", loggers, "Where metrics go.").free_on_resume().known_as({"report_to"});
     field("grpo", grpo, "For `task: grpo`: sampling, rewards and the objective.");
+    field("ppo", ppo, "For `task: ppo`: the same, and the critic.");
     field("dpo", dpo, "For `task: dpo`.");
+    field("kto", kto, "For `task: kto`.");
+    field("reward", reward, "For `task: reward`: a reward model or a classifier.");
     field("distill", distill, "For `task: distill`.");
     field("job", job, "Where and how `hone job submit` runs this config.").free_on_resume();
   }

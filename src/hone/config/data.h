@@ -11,14 +11,16 @@ struct Columns {
   std::optional<std::string> messages;
   std::optional<std::string> chosen;
   std::optional<std::string> rejected;
+  std::optional<std::string> label;
 
   void describe(Fields& field) {
     field("text", text, "The column of plain text, all of it scored.");
     field("prompt", prompt, "The column of prompts, which are not scored.");
     field("completion", completion, "The column of answers.");
     field("messages", messages, "The column of chats.");
-    field("chosen", chosen, "For DPO, the column of better answers.");
-    field("rejected", rejected, "For DPO, the column of worse answers.");
+    field("chosen", chosen, "For DPO and reward models, the column of better answers.");
+    field("rejected", rejected, "The column of worse answers.");
+    field("label", label, "For KTO and classifiers, the column of labels.");
   }
 
   void check(const Written& written) const {
@@ -37,9 +39,18 @@ struct Source {
   std::optional<double> weight;
   std::optional<double> take;
 
+  // Where `FILE.py:FUNCTION(...)` or `module:FUNCTION(...)` has its colon; npos for any other.
+  static size_t colon_of_call(std::string_view path) {
+    const size_t colon = path.substr(0, path.find('(')).rfind(':');
+    const bool is_call = path.ends_with(')') && colon != std::string::npos &&
+                         path.find('/', colon) > path.find('(') && path.find('(') != std::string::npos;
+    return is_call ? colon : std::string::npos;
+  }
+
   void describe(Fields& field) {
     field("path", path,
-          "A file, folder or glob, here or at an address; `synthetic` is random tokens.")
+          "A file, folder or glob, here or at an address, or `FILE.py:FUNCTION()`; `synthetic` is "
+          "random tokens.")
         .path()
         .required()
         .shorthand();

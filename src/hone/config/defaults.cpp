@@ -60,7 +60,7 @@ double default_learning_rate(const Config& config) {
   const std::string& rule = config.optimizer.name;
   if (std::ranges::count(like_adam, rule) == 0) return Optimizer::named(rule).learning_rate;
   if (config.model.starts_at_random()) return 1e-3;
-  const bool is_gentle = config.task == "dpo" || config.task == "grpo";
+  const bool is_gentle = !config.learns_tokens() && config.task != "reward";
   if (config.model.lora) return is_gentle ? 5e-5 : 3e-4;
   return is_gentle ? 1e-6 : 2e-5;
 }

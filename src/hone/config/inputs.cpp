@@ -12,7 +12,28 @@ Input python_input(const char* key, std::string& name) {
 void add_rewards(std::vector<Input>& inputs, const char* key, std::vector<Reward>& rewards) {
   for (Reward& reward : rewards) {
     if (reward.is_python()) inputs.push_back(python_input(key, reward.name));
+    if (reward.is_model()) inputs.push_back({key, &reward.name, Input::Kind::kModel});
     if (reward.schema) inputs.push_back({key, &*reward.schema, Input::Kind::kCode});
+  }
+}
+
+void add_reinforcement(std::vector<Input>& inputs, Reinforcement& keys, bool is_ppo) {
+  add_rewards(inputs, is_ppo ? "ppo.rewards" : "grpo.rewards", keys.rewards);
+  for (std::string& name : keys.tools)
+    inputs.push_back(python_input(is_ppo ? "ppo.tools" : "grpo.tools", name));
+  if (!keys.environment || keys.environment->is_http()) return;
+  const char* key = is_ppo ? "ppo.environment" : "grpo.environment";
+  auto& [name, arguments, agent, agent_arguments, token_variable] = *keys.environment;
+  if (is_python_file(name)) inputs.push_back(python_input(key, name));
+  if (agent && is_python_file(*agent)) inputs.push_back(python_input(key, *agent));
+}
+
+void add_data(std::vector<Input>& inputs, const char* key, std::string& path) {
+  const size_t colon = Source::colon_of_call(path);
+  if (colon == std::string::npos) {
+    inputs.push_back({key, &path, Input::Kind::kData});
+  } else if (path.substr(0, colon).ends_with(".py")) {
+    inputs.push_back({key, &path, Input::Kind::kCode, path.substr(colon)});
   }
 }
 
@@ -22,11 +43,9 @@ std::vector<Input> inputs_of(Config& config) {
   using enum Input::Kind;
   std::vector<Input> inputs;
   inputs.reserve(config.data.train.size());
-  for (Source& source : config.data.train) {
-    inputs.push_back({"data.train", &source.path, kData});
-  }
+  for (Source& source : config.data.train) add_data(inputs, "data.train", source.path);
   for (auto& [name, paths] : config.data.eval) {
-    for (std::string& path : paths) inputs.push_back({"data.eval", &path, kData});
+    for (std::string& path : paths) add_data(inputs, "data.eval", path);
   }
   if (config.model.source) inputs.push_back({"model.source", &*config.model.source, kModel});
   if (config.model.weights) inputs.push_back({"model.weights", &*config.model.weights, kModel});
@@ -42,7 +61,10 @@ std::vector<Input> inputs_of(Config& config) {
   if (config.task == "distill") {
     inputs.push_back({"distill.teacher", &config.distill->teacher, kModel});
   }
-  if (config.task == "grpo") add_rewards(inputs, "grpo.rewards", config.grpo->rewards);
+  if (Reinforcement* keys = config.reinforcement())
+    add_reinforcement(inputs, *keys, config.task == "ppo");
+  if (config.ppo && config.ppo->critic && config.ppo->critic->source)
+    inputs.push_back({"ppo.critic", &*config.ppo->critic->source, kModel});
   add_rewards(inputs, "eval.metrics", config.eval.metrics);
   for (Plugin& entry : config.callbacks) {
     if (entry.is_python()) inputs.push_back(python_input("callbacks", entry.name));

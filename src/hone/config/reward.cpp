@@ -8,19 +8,21 @@
 
 namespace hone::config {
 
+void refuse_login_in(const std::string& url, const Written& written) {
+  if (url.find('@') >= url.find('/', url.find("//") + 2)) return;
+  written.refuse(
+      "name", "the URL holds a login; put a token in a variable and name that in token_variable");
+}
+
 void Reward::check(const Written& written) const {
   const Names known = built_in();
-  if (!is_python() && !is_http() && std::ranges::count(known, name) == 0) {
+  if (!is_python() && !is_http() && !is_model() && std::ranges::count(known, name) == 0) {
     const auto near = nearest(name, known);
     written.refuse(
         "name", near ? fmt::format("no such reward; did you mean `{}`?", *near)
-                     : fmt::format("no such reward; use a Python file, a URL, {}", either(known)));
+                     : fmt::format("no such reward; use a Python file, a URL, a model such as ./scorer, {}", either(known)));
   }
-  // The config is copied into the run's folder.
-  if (is_http() && name.find('@') < name.find('/', name.find("//") + 2)) {
-    written.refuse(
-        "name", "the URL holds a login; put a token in a variable and name that in token_variable");
-  }
+  if (is_http()) refuse_login_in(name, written);
   if (tags.size() != 2 || tags[0].empty() || tags[1].empty())
     written.refuse("tags", "give two texts, such as [<answer>, </answer>]");
   if (name == "regex" && !pattern) written.refuse("", "`regex` needs a `pattern`; add one");

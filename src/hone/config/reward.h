@@ -4,7 +4,15 @@
 
 namespace hone::config {
 
-// What scores an answer: in GRPO, and in evaluations.
+// `FILE.py` or `FILE.py:NAME`.
+inline bool is_python_file(const std::string& name) {
+  return name.ends_with(".py") || name.find(".py:") != std::string::npos;
+}
+
+// The config is copied into the run's folder. The key is `name`.
+void refuse_login_in(const std::string& url, const Written& written);
+
+// What scores an answer: in reinforcement, and in evaluations.
 struct Reward {
   std::string name;
   double weight = 1;
@@ -18,6 +26,7 @@ struct Reward {
   Names tags = {"<answer>", "</answer>"};
   std::optional<std::string> schema;
   Names fields;
+  std::optional<std::string> label;
 
   static Names built_in() {
     return {"gsm8k",       "gsm8k_verl", "math", "exact_match", "regex",  "json",
@@ -28,18 +37,18 @@ struct Reward {
            name == "fields" || name == "chrf" || name == "tool_call" || name == "choice";
   }
   bool is_http() const { return name.starts_with("http://") || name.starts_with("https://"); }
-  bool is_python() const {
-    return !is_http() && (name.ends_with(".py") || name.find(".py:") != std::string::npos);
-  }
+  bool is_python() const { return !is_http() && is_python_file(name); }
+  bool is_model() const { return !is_http() && !is_python() && name.find('/') != std::string::npos; }
   // Without `:FUNCTION`.
   std::string python_file() const {
-    return name.ends_with(".py") ? name : name.substr(0, name.rfind(':'));
+    return name.ends_with(".py") || is_model() ? name : name.substr(0, name.rfind(':'));
   }
 
   void describe(Fields& field) {
     field("name", name,
           "`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`, "
-          "`chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION` or a URL.")
+          "`chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a reward "
+          "model by its hub id or its path.")
         .path()
         .required()
         .shorthand();
@@ -58,6 +67,8 @@ struct Reward {
         .only_if(name == "json_schema", "name is json_schema");
     field("fields", fields, "The keys to compare; by default all that the right answer has.")
         .only_if(name == "fields", "name is fields");
+    field("label", label, "Of a classifier, the class whose probability is the score.")
+        .only_if(is_model(), "name is a model");
     field("target", target, "The number of tokens that scores 1.")
         .at_least(0)
         .only_if(name == "length", "name is length");
@@ -67,7 +78,7 @@ struct Reward {
         .only_if(is_python() || is_http(), "name is a Python file or a URL")
         .free_on_resume();
     field("as_messages", as_messages,
-          "Pass lists of messages, not text; `auto` does if the row has one.")
+          "Pass lists of messages, not text; `auto` does if the row has one, or with tools.")
         .only_if(is_python() || is_http(), "name is a Python file or a URL");
     field("token_variable", token_variable, "The environment variable with a bearer token.")
         .only_if(is_http(), "name is a URL");

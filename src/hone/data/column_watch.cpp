@@ -57,6 +57,8 @@ void ColumnWatch::see(Json& row) {
 
 std::vector<Layout> ColumnWatch::layouts_of(const Json& row) const {
   try {
+    if (settings_.has_labels())
+      return {find_labelled_layout(row, settings_.columns, settings_.chat)};
     if (settings_.kind != RowKind::kPairs)
       return {find_layout(row, settings_.columns, settings_.chat)};
     const auto [chosen, rejected] = find_preference_layouts(row, settings_.columns, settings_.chat);

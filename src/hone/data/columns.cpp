@@ -29,6 +29,7 @@ const Role kText{"text", {"content", "document"}};
 const Role kPrompt{"prompt", {"instruction", "question", "query", "problem"}};
 const Role kCompletion{"completion", {"output", "response", "answer", "solution", "target"}};
 const Role kMessages{"messages", {"conversations", "conversation", "chat"}};
+const Role kLabel{"label", {"kto_tag", "class", "category"}};
 const Role kChosen{"chosen", {"preferred_output", "chosen_response", "response_chosen"}};
 const Role kRejected{"rejected",
                      {"non_preferred_output", "rejected_response", "response_rejected"}};
@@ -189,8 +190,8 @@ void refuse_bad_answer(const Json& row, const Layout& layout) {
   const Column label = extra(row, {"kto_tag", "label"});
   if (!label || layout.reads(label.name) || text::truth_of(*label.value) != false) return;
   throw InputError(
-      "`{}` is {}, which marks an answer that the model must not learn; remove such rows, or "
-      "rename the column if it means something else",
+      "`{}` is {}, which marks an answer that the model must not learn; set `task: kto`, remove "
+      "such rows, or rename the column if it means something else",
       label.name, text::spelled(*label.value));
 }
 
@@ -215,7 +216,7 @@ std::vector<std::pair<std::string_view, Column>> Layout::main_columns() const {
 bool Layout::reads(std::string_view name) const {
   const std::array all = {text,    prompt,         completion,     context,         system,
                           history, tools,          messages,       template_kwargs, input_ids,
-                          labels,  attention_mask, completion_mask};
+                          labels,  attention_mask, completion_mask, label};
   return std::ranges::any_of(all, [&](const Column& it) { return it && it.name == name; });
 }
 
@@ -234,6 +235,25 @@ Layout find_layout(const Json& row, const config::Columns& named, bool chat) {
   }
   const Layout layout = detect_layout(row, named, chat);
   refuse_bad_answer(row, layout);
+  return layout;
+}
+
+Column find_label(const Json& row, const config::Columns& named) {
+  if (!row.is_object()) return {};
+  return named.label ? named_column(row, kLabel, *named.label) : detect(row, kLabel);
+}
+
+Layout find_labelled_layout(const Json& row, const config::Columns& named, bool chat) {
+  if (!row.is_object()) return find_layout(row, named, chat);
+  const Column label = find_label(row, named);
+  if (!label) {
+    throw InputError("no column `label`; {}; add one, or name it with data.columns.label",
+                     what_it_has(row));
+  }
+  Layout layout = detect_layout(row, named, chat);
+  if (layout.reads(label.name))
+    throw InputError("`{}` is both the label and a part of the text; name each in data.columns", label.name);
+  layout.label = label;
   return layout;
 }
 
@@ -272,7 +292,7 @@ std::array<Layout, 2> find_preference_layouts(const Json& row, const config::Col
     const Column answer = name ? named_column(row, role, *name) : detect(row, role);
     if (!answer) {
       throw InputError(
-          "no column `{0}`, which DPO needs; {1}; add one, or name it with data.columns.{0}",
+          "no column `{0}`, which a pair needs; {1}; add one, or name it with data.columns.{0}",
           role.name, what_it_has(row));
     }
     // A list that starts before the assistant speaks holds the prompt too.

@@ -32,6 +32,7 @@ struct Layout {
   Column context, system, history;
   Column messages, tools, template_kwargs;
   Column input_ids, labels, attention_mask, completion_mask;
+  Column label;
 
   // Those without which the row is nothing, by role.
   std::vector<std::pair<std::string_view, Column>> main_columns() const;
@@ -41,6 +42,11 @@ struct Layout {
 // `chat` says that a prompt and its completion are turns. A row of no known form is an InputError,
 // without a location.
 Layout find_layout(const Json& row, const config::Columns& named, bool chat);
+
+// For a row that also has a label.
+Layout find_labelled_layout(const Json& row, const config::Columns& named, bool chat);
+// Nothing if the row has no such column.
+Column find_label(const Json& row, const config::Columns& named);
 
 // For a row that need only have a prompt. It reads no completion.
 Layout find_prompt_layout(const Json& row, const config::Columns& named, bool chat);

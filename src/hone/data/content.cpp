@@ -237,12 +237,13 @@ Content read_content(const Layout& layout, const Settings& settings) {
 }
 
 Content read_example(const Json& row, const Settings& settings) {
-  const Layout layout = find_layout(row, settings.columns, settings.chat);
+  const auto find = settings.has_labels() ? find_labelled_layout : find_layout;
+  const Layout layout = find(row, settings.columns, settings.chat);
   Content content = read_content(layout, settings);
   if (!settings.chat_is_guessed || layout.form != Form::kPair ||
       !std::holds_alternative<Pair>(content))
     return content;
-  const Layout as_chat = find_layout(row, settings.columns, /*chat=*/true);
+  const Layout as_chat = find(row, settings.columns, /*chat=*/true);
   for (const Column& column : {as_chat.system, as_chat.history, as_chat.tools}) {
     if (!column || settings.chat) continue;
     throw InputError(

@@ -12,6 +12,7 @@
 #include "hone/base/strings.h"
 #include "hone/data/derive.h"
 #include "hone/data/encode.h"
+#include "hone/data/labels.h"
 #include "hone/data/paths.h"
 #include "hone/data/preferences.h"
 #include "hone/data/readers/reader.h"
@@ -164,6 +165,8 @@ class Pipeline {
       }
       if (settings_.kind == RowKind::kPairs) {
         example = encode_preference(*item.columns, settings_);
+      } else if (settings_.has_labels()) {
+        example = encode_labelled(*item.columns, settings_);
       } else {
         item.split_off = encode(read_example(*item.columns, settings_), document.piece, settings_);
         example = std::move(item.split_off.front());

@@ -24,9 +24,12 @@ struct Example {
   // Settings::keeps_rows: a line of JSON, [columns, origin], for each row that starts here.
   std::string row;
 
+  // Of a labelled row: the number of its class, or under KTO 1 for a good answer and 0 for a bad.
+  int32_t label = kUnscored;
+
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
   int64_t scored_count() const {
-    return std::ranges::count_if(labels, [](int32_t label) { return label != kUnscored; });
+    return std::ranges::count_if(labels, [](int32_t id) { return id != kUnscored; });
   }
   bool operator==(const Example&) const = default;
 };

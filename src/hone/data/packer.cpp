@@ -52,8 +52,14 @@ void Packer::add_whole(Document document) {
     example.tokens.resize(settings_.overlong == config::Overlong::kDrop ? 0 : limit);
     example.labels.resize(example.tokens.size());
   }
-  if (example.scored_count() == 0) {
+  if (settings_.kind == RowKind::kClassified ? example.size() == 0 : example.scored_count() == 0) {
     drop(document.origin);
+    return;
+  }
+  if (settings_.has_labels()) {
+    if (length > example.size()) note_cut(document.origin, length);
+    if (settings_.keeps_rows) example.row += '\n';
+    sink_(example, std::exchange(cut_, 0));
     return;
   }
   if (row_.size() + example.size() > settings_.max_length) end_row();

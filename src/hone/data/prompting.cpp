@@ -6,6 +6,7 @@
 
 #include "hone/base/error.h"
 #include "hone/data/derive.h"
+#include "hone/data/labels.h"
 #include "hone/data/paths.h"
 #include "hone/data/preferences.h"
 #include "hone/data/prompts.h"
@@ -161,6 +162,7 @@ text::Prompting stated_prompting(const config::Config& config, const text::Token
 text::Prompting prompting_of(const config::Config& config, const text::Tokenizer& tokenizer) {
   text::Prompting prompting = stated_prompting(config, tokenizer);
   if (reads_date(tokenizer)) prompting.date = local_date(std::time(nullptr));
+  prompting.labels = config.task == "reward" ? find_classes(config) : config::Names();
   const text::Tokenizer stated = tokenizer.with_prompting(prompting);
   const Settings settings = make_settings(config, &stated, {});
   Pattern pattern;

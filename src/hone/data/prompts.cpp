@@ -48,6 +48,27 @@ Content question_in(const Layout& layout, const Settings& settings) {
   return content;
 }
 
+// Whether an environment's first observation is all that the model is to be asked.
+bool lacks_prompt(const Json& row, const Settings& settings) {
+  if (!settings.may_lack_prompt || !row.is_object()) return false;
+  try {
+    const Layout layout = layout_of_question(row, settings);
+    return !layout.messages.is_filled() && !layout.prompt.is_filled() && !layout.context;
+  } catch (const InputError&) {
+    if (!settings.named_columns().empty()) throw;
+    return std::ranges::none_of(filled_columns(row), [&](const std::string& name) {
+      return is_prompt_column(name, settings.columns) || name == "messages";
+    });
+  }
+}
+
+Chat empty_question(const Json& row, const Settings& settings) {
+  Json asked = row;
+  asked["messages"] = Json::array({Json{{"role", "user"}, {"content", ""}}});
+  return std::get<Chat>(
+      read_content(find_prompt_layout(asked, {.messages = "messages"}, true), settings));
+}
+
 void for_each_row(const fs::path& file, const Settings& settings,
                   const std::function<void(Row&)>& take) {
   const auto reader = open_derived_rows(file, settings);
@@ -135,10 +156,16 @@ std::vector<int32_t> encode_plain_prompt(const std::string& prompt, const Settin
 }
 
 Content read_question(const Json& row, const Settings& settings) {
+  if (lacks_prompt(row, settings)) return empty_question(row, settings);
   return question_in(layout_of_question(row, settings), settings);
 }
 
 Prompt read_prompt(Json row, const Settings& settings, const Json* variables) {
+  if (lacks_prompt(row, settings)) {
+    const Chat chat = empty_question(row, settings);
+    return {text::encode_chat(*settings.tokenizer, chat.messages, {true}), "", chat.messages,
+            std::move(row)};
+  }
   Layout layout = layout_of_question(row, settings);
   // The row may lack the column from which the run derived its prompts.
   Json framed;
@@ -177,7 +204,7 @@ void read_prompts(const std::string& source, const Settings& settings,
 Dataset synthetic_prompts(const Settings& settings, const Random& random) {
   if (settings.tokenizer == nullptr)
     throw InputError(
-        "tokenizer.source: GRPO scores text, and the model has no tokenizer; name one");
+        "tokenizer.source: rewards score text, and the model has no tokenizer; name one");
   // They are held in memory, so long ones are few.
   const int64_t length = settings.max_length / 2;
   const int64_t count = std::clamp<int64_t>((1 << 18) / length, 1, 1024);

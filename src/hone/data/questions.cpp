@@ -60,6 +60,7 @@ void add_questions(std::vector<Question>& questions, const Example& example,
     if (line.empty()) continue;
     Json kept = Json::parse(line);
     const std::string origin = kept[1];
+    if (settings.kind == RowKind::kJudged && example.label == 0) continue;  // No right answer.
     try {
       questions.emplace_back(question_in(std::move(kept[0]), settings)).prompt.origin = origin;
     } catch (const InputError& error) {

@@ -22,11 +22,15 @@ constexpr auto kColumnKeys = std::to_array<std::pair<const char*, ColumnKey>>({
     {"messages", &config::Columns::messages},
     {"chosen", &config::Columns::chosen},
     {"rejected", &config::Columns::rejected},
+    {"label", &config::Columns::label},
 });
 
-RowKind kind_for(const std::string& task) {
-  if (task == "dpo") return RowKind::kPairs;
-  return task == "grpo" ? RowKind::kPrompts : RowKind::kExamples;
+RowKind kind_for(const config::Config& config, const text::Tokenizer* tokenizer) {
+  if (config.learns_tokens()) return RowKind::kExamples;
+  if (config.reinforcement() != nullptr) return RowKind::kPrompts;
+  if (config.task == "kto") return RowKind::kJudged;
+  const bool has_classes = tokenizer != nullptr && !tokenizer->prompting().labels.empty();
+  return config.task == "reward" && has_classes ? RowKind::kClassified : RowKind::kPairs;
 }
 
 void check_keys(const config::Config& config, bool has_template) {
@@ -40,10 +44,13 @@ void check_keys(const config::Config& config, bool has_template) {
         "tokenizer.chat_template, or use an instruction-tuned model",
         key);
   }
-  if ((data.columns.chosen || data.columns.rejected) && config.task != "dpo") {
+  if ((data.columns.chosen || data.columns.rejected) && config.task != "dpo" && config.task != "reward") {
     throw InputError(
-        "data.columns: `chosen` and `rejected` are read only by `task: dpo`; remove them");
+        "data.columns: `chosen` and `rejected` are read only by `task: dpo` and `task: reward`; "
+        "remove them");
   }
+  if (data.columns.label && config.task != "kto" && config.task != "reward")
+    throw InputError("data.columns.label: only `task: kto` and `task: reward` read it; remove it");
 }
 
 }  // namespace
@@ -56,6 +63,8 @@ std::string Settings::fingerprint() const {
   digest.add(tokenize_apart, static_cast<int>(overlong), score_last);
   for (const auto& [column, source] : derive) digest.add(column, source);
   if (keeps_rows) digest.add("with rows");
+  if (may_lack_prompt) digest.add("with an environment");
+  if (kind == RowKind::kClassified) digest.add(dump_json(tokenizer->prompting().labels));
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
 
@@ -105,7 +114,7 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                         limits.vocab_size > 0 ? limits.vocab_size : kMaxVocabSize, kMaxVocabSize),
                     .tokenizer = tokenizer,
                     .add_eos = config.tokenizer.add_eos.value_or(true),
-                    .kind = kind_for(config.task),
+                    .kind = kind_for(config, tokenizer),
                     .system = data.system,
                     .derive = data.derive,
                     .tokenize_apart = data.tokenize_apart,
@@ -114,6 +123,11 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                     .encoding = data.encoding,
                     .split_chats = data.split_chats,
                     .chat_is_guessed = !data.chat};
+  if (const config::Reinforcement* keys = config.reinforcement(); keys != nullptr && keys->environment)
+    settings.may_lack_prompt = true;
+  // transformers' users classify a text as their tokenizer leaves it.
+  if (settings.kind == RowKind::kClassified)
+    settings.add_eos = config.tokenizer.add_eos.value_or(false);
   const bool cuts_packed = settings.pack && data.overlong != config::Overlong::kAuto;
   if (!data.max_length && !cuts_packed) {
     settings.max_positions = limits.max_positions > 0

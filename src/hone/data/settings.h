@@ -17,6 +17,8 @@ enum class RowKind {
   kExamples,
   kPairs,    // Two documents: a prompt with its chosen answer, and with its rejected one.
   kPrompts,  // Nothing is scored, and the file's row is kept.
+  kJudged,   // An example whose answer is labelled as good or bad.
+  kClassified,  // A text with the label of its class.
 };
 
 struct ModelLimits {
@@ -49,6 +51,9 @@ struct Settings {
   bool needs_named_columns = true;  // False for those of a run, which such rows may lack.
   bool keeps_rows = false;          // Example::row has the files' rows that the example is made of.
 
+  bool may_lack_prompt = false;     // An environment gives one.
+
+  bool has_labels() const { return kind == RowKind::kJudged || kind == RowKind::kClassified; }
   int64_t longest_whole_row() const { return max_positions.value_or(max_length); }
   bool refuses_overlong() const { return max_positions && overlong == config::Overlong::kAuto; }
 

@@ -96,9 +96,11 @@ Dataset load_source(const Files& source, const Settings& settings, int threads) 
   };
   for (const fs::path& file : source.paths) {
     if (settings.kind == RowKind::kPairs && is_token_file(file)) {
-      throw InputError("{}: holds tokens, but DPO needs rows with `chosen` and `rejected`",
+      throw InputError("{}: holds tokens, but this task needs rows with `chosen` and `rejected`",
                        file.string());
     }
+    if (settings.has_labels() && is_token_file(file))
+      throw InputError("{}: holds tokens, but this task needs rows with a `label`", file.string());
     auto tokens = is_token_file(file) ? open_tokens(file) : nullptr;
     if (tokens && tokens->flat()) {
       load_waiting();

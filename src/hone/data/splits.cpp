@@ -199,7 +199,7 @@ class Loader {
     if (settings_.kind == RowKind::kPrompts)
       return synthetic_prompts(settings_, Random(config_.seed).fork(purpose));
     if (settings_.kind != RowKind::kExamples) {
-      throw InputError("data: `synthetic` has no pairs, which task {} needs; give a file",
+      throw InputError("data: `synthetic` has no pairs or labels, which task {} needs; give a file",
                        config_.task);
     }
     int64_t vocab_size = settings_.vocab_size;

@@ -31,6 +31,9 @@ struct OtherLabel {
   int64_t label;
 };
 
+// An Example::label stands there too, at its row's first position, counting down from this.
+constexpr int32_t kFirstClass = kUnscored - 1;
+
 // For prompts, `texts` holds each Example::row, and `text-ends` the offset at which it ends.
 
 template <class T>
@@ -79,7 +82,12 @@ class StoredRows : public Rows {
     const auto others = array_in<OtherLabel>(labels_);
     for (auto other = std::ranges::lower_bound(others, first, {}, &OtherLabel::position);
          other != others.end() && other->position < end; ++other) {
-      row.labels[other->position - first] = static_cast<int32_t>(other->label);
+      const auto label = static_cast<int32_t>(other->label);
+      if (label <= kFirstClass) {
+        row.label = kFirstClass - label;
+      } else {
+        row.labels[other->position - first] = label;
+      }
     }
     if (const auto ends = array_in<int64_t>(text_ends_); !ends.empty()) {
       const int64_t start = index == 0 ? 0 : ends[index - 1];
@@ -149,6 +157,8 @@ StoreWriter::StoreWriter(const fs::path& folder)
 
 void StoreWriter::add(const Example& row, int32_t cut) {
   std::vector<uint32_t> words(row.tokens.begin(), row.tokens.end());
+  if (row.label != kUnscored)
+    labels_.append(bytes_of_one(OtherLabel{token_count_, kFirstClass - row.label}));
   for (int64_t i = 0; i < row.size(); ++i) {
     if (row.labels[i] == row.tokens[i]) {
       words[i] |= kScored;

@@ -4,7 +4,8 @@ hone_layer(dialects
           cerebras/sparsity.cpp maxtext/data.cpp maxtext/families.cpp maxtext/layers.cpp maxtext/maxtext.cpp
           maxtext/model.cpp maxtext/named_models.cpp maxtext/optimizer.cpp
           maxtext/packaged.cpp maxtext/post_train.cpp maxtext/rl.cpp pax/pax.cpp tunix/layers.cpp tunix/model.cpp
-          tunix/named_models.cpp tunix/optax.cpp tunix/tunix.cpp
+          tunix/named_models.cpp tunix/optax.cpp tunix/prompts.cpp tunix/reinforcement.cpp
+          tunix/tunix.cpp
           axolotl/axolotl.cpp axolotl/data.cpp llamafactory/llamafactory.cpp transformers/datasets.cpp
           transformers/trainer.cpp trl/trl.cpp
   PUBLIC hone::config)

@@ -168,9 +168,10 @@ void Translation::yield_data(Json& config) {
     if (data.contains("eval")) data["eval"] = Data::kSynthetic;
     config.erase("tokenizer");
     // Rewards read text, and a random model has no tokenizer of its own.
-    if (config["task"] == "grpo" && is_set(overridden("model.architecture"))) {
+    const std::string task = config["task"];
+    if ((task == "grpo" || task == "ppo") && is_set(overridden("model.architecture"))) {
       config["tokenizer"]["source"] = "bytes";
-      config["grpo"].erase("stop_ids");
+      config[task].erase("stop_ids");
     }
   } else if (data.contains("eval") && !all_exist(data["eval"])) {
     note("data.train is replaced, so the config's evaluation data is left out; set data.eval");

@@ -63,6 +63,8 @@ Checkpoint checkpoint_of(const model::Model& model) {
   if (model.lora) {
     checkpoint.manifest["adapter"] = peft::config_of(model);
     checkpoint.manifest["base_checksum"] = model.base.checksum;
+    if (const Json labels = peft::labels_of(model.decoder.architecture()); !labels.is_null())
+      checkpoint.manifest["labels"] = labels;
     if (const auto& quantize = model.decoder.quantization.requested) {
       checkpoint.manifest["base_quantization"] = peft::json_of(*quantize);
     }

@@ -13,6 +13,7 @@
 #include "hone/model/weights.h"
 #include "hone/text/chat.h"
 #include "hone/text/prompting.h"
+#include "hone/text/tokenizer_files.h"
 
 namespace hone::formats {
 namespace {
@@ -188,6 +189,24 @@ void refuse_clashes_with_rows(const model::Decoder& decoder, bool was_tied) {
   }
 }
 
+void add_score_head(model::Model& model, config::Model& keys, const text::Tokenizer* tokenizer) {
+  std::vector<std::string> labels = {"LABEL_0"};
+  if (tokenizer != nullptr && !tokenizer->prompting().labels.empty())
+    labels = tokenizer->prompting().labels;
+  if (model.lora && model.decoder.architecture().labels != labels)
+    merge_adapters(model, keys.quantize);
+  // transformers scores a batch only if it knows the padding.
+  std::optional<int64_t> padding;
+  if (tokenizer != nullptr &&
+      model.decoder.architecture().config.value("pad_token_id", Json()).is_null()) {
+    const text::NamedTexts& named = tokenizer->files().named_tokens;
+    padding = named.contains("pad_token") ? tokenizer->id_of(named.at("pad_token"))
+                                          : tokenizer->eos_id();
+  }
+  model.decoder.make_classifier(labels, padding);
+  if (keys.lora) keys.lora->modules_to_save.emplace_back(model::kScoreHead);
+}
+
 void refuse_stored_codes(const model::Decoder& decoder) {
   if (!decoder.quantization.stored.empty()) {
     throw InputError(
@@ -198,10 +217,15 @@ void refuse_stored_codes(const model::Decoder& decoder) {
 
 }  // namespace
 
-model::Model initial_model(const config::Config& config, const text::Tokenizer* tokenizer,
+model::Model initial_model(config::Config config, const text::Tokenizer* tokenizer,
                            Content content) {
   NamedTensors adapters;
   model::Model model = bare_model(config, tokenizer, content, adapters);
+  if (config.task == "reward") {
+    add_score_head(model, config.model, tokenizer);
+  } else {
+    model::refuse_classifier(model.decoder.architecture(), "model.source");
+  }
   const std::optional<config::Lora>& lora = config.model.lora;
   const std::optional<config::Quantize>& quantize = config.model.quantize;
   const std::vector<int32_t> ids = ids_to_train(model, config, tokenizer);
@@ -236,7 +260,11 @@ model::Model initial_model(const config::Config& config, const text::Tokenizer* 
 }
 
 model::Decoder teacher_of(const config::Distill& keys, Content content) {
-  if (!keys.architecture) return load(keys.teacher, content).decoder;
+  if (!keys.architecture) {
+    model::Decoder teacher = load(keys.teacher, content).decoder;
+    model::refuse_classifier(teacher.architecture(), "distill.teacher");
+    return teacher;
+  }
   const std::string origin = "distill.architecture";
   model::Architecture architecture = read_architecture(parse_json(keys.architecture->text, origin),
                                                        origin, model::UnknownKeys::kRefuse);

@@ -7,7 +7,7 @@ namespace hone::formats {
 
 // The model that a config starts from, with its adapters. `tokenizer`, which may be null, fills in
 // the vocabulary of a `model.architecture`.
-model::Model initial_model(const config::Config& config, const text::Tokenizer* tokenizer,
+model::Model initial_model(config::Config config, const text::Tokenizer* tokenizer,
                            Content content);
 
 // Gives the parameters that `config` trains fp32 storage of their own, and a gradient.

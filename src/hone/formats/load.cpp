@@ -148,6 +148,8 @@ model::Model load_adapter(const fs::path& folder, Content content, const std::st
   const fs::path path = folder / peft::kConfigFile;
   peft::AdapterConfig adapter = peft::parse_config(read_json_object(path), path.string());
   adapter.base.checksum = stated_base_checksum(folder);
+  if (fs::exists(folder / peft::kLabelsFile))
+    adapter.labels = read_json_object(folder / peft::kLabelsFile);
   const auto attach = [&](model::Model& model) { peft::load(model, adapter, folder); };
   return load_on_base({folder, adapter.base, attach}, content, base_hint);
 }
@@ -212,6 +214,7 @@ model::Model load(const Checkpoint& checkpoint, const fs::path& folder, Content 
   }
   peft::AdapterConfig adapter = peft::parse_config(manifest.at("adapter"), origin);
   adapter.base.checksum = manifest.at("base_checksum");
+  adapter.labels = manifest.value("labels", Json());
   const auto attach = [&](model::Model& model) {
     if (manifest.contains("base_quantization"))
       quantize_layers(model.decoder,

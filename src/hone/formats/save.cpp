@@ -25,12 +25,14 @@ void write_model(const model::Merged& plain, const model::Model& model,
   config["dtype"] = config["torch_dtype"] = c10::getDtypeNames(type).first;
   write_json(folder / "config.json", config);
 
+  if (tokenizer != nullptr) tokenizer->save(folder);
+  if (!plain.architecture.labels.empty()) return;
+
   Json generation = model.generation_config;
   generation.erase("_from_model_config");  // With it, transformers prefers config.json's ids.
   const std::vector<int32_t> stops = stop_ids(model, tokenizer);
   if (!stops.empty()) generation["eos_token_id"] = stops.size() == 1 ? Json(stops[0]) : Json(stops);
   write_json(folder / "generation_config.json", generation);
-  if (tokenizer != nullptr) tokenizer->save(folder);
 }
 
 }  // namespace

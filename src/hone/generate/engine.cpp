@@ -19,6 +19,7 @@ namespace hone::generate {
 namespace {
 
 int64_t longest_of(const Request& request) {
+  if (request.longest > 0) return request.longest;
   return std::ssize(request.prompt) + std::min<int64_t>(request.max_tokens, INT32_MAX);
 }
 
@@ -103,6 +104,7 @@ Engine::Engine(model::Decoder decoder, ops::Context context, Options options)
       prefixes_(prefix_block(decoder.architecture(), options_.prompt_tokens_per_step)) {
   context_.noise.reset();
   model::Decoder& own = decoders_.emplace_back(std::move(decoder));
+  model::refuse_classifier(architecture(), "the model");
   const int tp = own.sharding ? own.sharding->mesh().shape().tp : 1;
   cache_ = make_layer_cache(context_, part_of_rank(architecture(), tp));
   // Experts may wait for the device, and ranks for each other. ALiBi uploads its slopes.
@@ -151,6 +153,11 @@ void Engine::add(const Request& request, size_t number, Listener listener) {
   enqueue(request, number, std::move(listener));
 }
 
+void Engine::resume(const Request& request, size_t number, Listener listener, CachedSequence cache) {
+  enqueue(request, number, std::move(listener)).prompt = std::move(cache);
+  std::rotate(waiting_.begin(), waiting_.end() - 1, waiting_.end());
+}
+
 void Engine::drop(size_t number) {
   std::erase_if(waiting_, [&](const auto& job) { return job->number == number; });
   for (std::vector<Sample>& samples : batches_)
@@ -159,6 +166,13 @@ void Engine::drop(size_t number) {
 
 bool Engine::is_idle() const {
   return waiting_.empty() && std::ranges::all_of(batches_, &std::vector<Sample>::empty);
+}
+
+bool Engine::answers_alike_in_any_batch() const {
+  const model::Sharding* sharding = decoders_[0].sharding.get();
+  return options_.packs_weights && !context_.backend->needs_large_batches() &&
+         (sharding == nullptr ||
+          (!sharding->shares_passes() && sharding->mesh().lockstep().size() == 1));
 }
 
 void Engine::step() {
@@ -313,7 +327,7 @@ void Engine::extend(Sample& sample, const Choice& choice, std::span<const float>
   const auto ending = sample.ending_at(choice.token, architecture().max_positions);
   if (ending) answer.ending = *ending;
   const bool goes_on =
-      job.listener.on_token({{job.number, sample.index}, answer, logits, ending.has_value()});
+      job.listener.on_token({{job.number, sample.index}, answer, logits, ending.has_value(), sample.cache});
   sample.has_ended = ending || !goes_on;
   if (!sample.has_ended || !job.is_prefix) return;
   prefix_ = {job.request.prompt, sample.cache, job.longest};

@@ -43,6 +43,7 @@ class Engine {
     const Completion& answer;
     std::span<const float> logits;  // From which that token was chosen; if they are shown.
     bool has_ended;
+    const CachedSequence& cache;  // Of the prompt and the answer, without its newest token.
   };
   using OnToken = std::function<bool(const Progress&)>;
 
@@ -72,11 +73,15 @@ class Engine {
 
   // Queues a request, which must live until its samples have ended or it is dropped.
   void add(const Request& request, size_t number, Listener listener);
+  // The same for one whose prompt begins with what a copy of Progress::cache holds. It goes first.
+  void resume(const Request& request, size_t number, Listener listener, CachedSequence cache);
   void drop(size_t number);
   // The decode loop's one step: starts the samples that there is room for, and adds a token to
   // every answer. After an exception, drop every request.
   void step();
   bool is_idle() const;
+  // Whether it needs no other process, and an answer's bits do not depend on what is decoded with it.
+  bool answers_alike_in_any_batch() const;
 
   // The rest take steps until their requests are answered.
 

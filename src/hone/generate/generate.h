@@ -20,6 +20,7 @@ struct Request {
   int64_t samples = 1;                    // They share the prompt's computation and cache.
   Penalties penalties;
   size_t adapter = 0;  // As Engine::add_adapter() gave it; 0 is the engine's own model.
+  int64_t longest = 0;  // Unless 0, the length that decides LongRoPE's frequencies.
 };
 
 enum class Ending { kStopToken, kMaxTokens, kLastPosition, kStopString };

@@ -1,6 +1,6 @@
 hone_layer(model
   SOURCES adaptation.cpp architecture.cpp conversion.cpp cost.cpp decoder.cpp decoder_parameters.cpp deferred.cpp
-          expert_exchange.cpp expert_stacks.cpp forward.cpp image_encoder.cpp json_keys.cpp lazy_tensor.cpp lora.cpp
+          expert_exchange.cpp expert_stacks.cpp forward.cpp gathered.cpp image_encoder.cpp json_keys.cpp lazy_tensor.cpp lora.cpp
           lora_modules.cpp merge.cpp model.cpp packing.cpp parameter.cpp quantization.cpp rope.cpp
           router_stats.cpp sharding.cpp token_rows.cpp weights.cpp wide_layers.cpp
           blocks/attention.cpp

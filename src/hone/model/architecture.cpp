@@ -13,6 +13,8 @@
 namespace hone::model {
 namespace {
 
+constexpr std::string_view kClassifier = "ForSequenceClassification";
+
 const Family& find_family(JsonKeys& keys) {
   const std::string type = keys.text("model_type", "");
   const auto family = std::ranges::find(families(), type, &Family::model_type);
@@ -147,6 +149,24 @@ Json text_part(const Json& config, const std::string& origin) {
   return text;
 }
 
+// None unless the config is a classifier's.
+std::vector<std::string> labels_in(JsonKeys keys) {
+  const Json& classes = keys.value("architectures");
+  if (std::ranges::none_of(classes, [](const Json& name) {
+        return name.is_string() && name.get<std::string>().ends_with(kClassifier);
+      })) {
+    return {};
+  }
+  constexpr int64_t kMostLabels = 1 << 16;
+  JsonKeys names = keys.section("id2label");
+  const int64_t count = keys.is_set("id2label") ? std::ssize(names.unread()) : keys.size("num_labels", 2);
+  if (count > kMostLabels) keys.refuse("num_labels", fmt::format("use at most {}", kMostLabels));
+  std::vector<std::string> labels(count);
+  for (size_t i = 0; i < labels.size(); ++i)
+    labels[i] = names.text(std::to_string(i), fmt::format("LABEL_{}", i));
+  return labels;
+}
+
 // Fills in what the family has left to follow from the rest.
 void complete_layers(Architecture& a) {
   for (LayerKind& kind : a.layer_kinds) {
@@ -159,6 +179,24 @@ void complete_layers(Architecture& a) {
 }
 
 }  // namespace
+
+void set_labels(Architecture& architecture, std::vector<std::string> labels) {
+  Json& config = architecture.config;
+  std::string name = config["architectures"][0];
+  name.resize(std::min({name.rfind("For"), name.rfind("LMHead"), name.size()}));
+  config["architectures"] = Json::array({name.append(kClassifier)});
+  config.erase("num_labels");
+  config["id2label"] = config["label2id"] = Json::object();
+  for (size_t i = 0; i < labels.size(); ++i) {
+    config["id2label"][std::to_string(i)] = labels[i];
+    config["label2id"][labels[i]] = i;
+  }
+  architecture.labels = std::move(labels);
+  architecture.names.head = kScoreHead;
+  architecture.tied_head = architecture.head_bias = false;
+  architecture.logit_scale = 1;
+  architecture.logit_soft_cap = 0;
+}
 
 Architecture read_architecture(const Json& config, const std::string& origin, UnknownKeys unknown) {
   const Json part = text_part(config, origin);
@@ -183,7 +221,7 @@ Architecture read_architecture(const Json& config, const std::string& origin, Un
     refuse_own_code(JsonKeys(config, origin), family);
   }
   if (unknown == UnknownKeys::kRefuse) keys.refuse_unread();
-  keys.skip({"auto_map", "cache_implementation", "id2label", "label2id", "task_specific_params",
+  keys.skip({"auto_map", "cache_implementation", "id2label", "label2id", "num_labels", "problem_type", "task_specific_params",
              "transformers.js_config", "is_causal", "layer_types", "unsloth_fixed",
              "unsloth_version"});
   architecture.unread_keys = keys.unread();
@@ -194,6 +232,8 @@ Architecture read_architecture(const Json& config, const std::string& origin, Un
   if (corrections.is_object()) architecture.config.update(corrections);
   architecture.config["architectures"] = Json::array({family.class_name});
   if (!part.is_null()) architecture.whole_config = config;
+  if (auto labels = labels_in(JsonKeys(config, origin)); !labels.empty())
+    set_labels(architecture, std::move(labels));
   // Until its files show otherwise.
   architecture.stored.nests_text_model = config.at("model_type") == "gemma3";
   // What hone saves is plain weights, without code.

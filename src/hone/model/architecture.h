@@ -181,6 +181,8 @@ struct Architecture {
   bool transposed_weights = false;
   bool tied_head = false;
   bool head_bias = false;
+  // Of a classifier, or the one of a reward model. If there are any, the head has a row for each.
+  std::vector<std::string> labels;
 
   double init_deviation = 0.02;
   bool scales_residual_init = false;  // Output projections start smaller, by sqrt(2 * layers).
@@ -196,6 +198,11 @@ struct Architecture {
   bool scales_positions = false;               // By embedding_scale, as the tokens are.
   std::map<Matrix, Initializer> initializers;  // One that is absent follows init_deviation.
 };
+
+inline constexpr const char* kScoreHead = "score";
+
+// Makes it describe transformers' ...ForSequenceClassification with these labels.
+void set_labels(Architecture& architecture, std::vector<std::string> labels);
 
 // kAllow still refuses a key that would change the arithmetic. kTrust is for the config in a
 // checkpoint, with which hone itself has trained.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hone/base/error.h"
+#include "hone/base/strings.h"
 
 namespace hone::model {
 namespace {
@@ -34,8 +35,8 @@ Decoder::Decoder(Architecture architecture, const WeightSource& weights,
   for (int64_t index = 0; index < a.layers; ++index) layers.emplace_back(make, LayerSpec(a, index));
   final_norm = make.norm(names.body, names.final_norm, a.hidden_size);
   ops::Linear& projection = head.projection;
-  projection.weight = {a.tied_head ? tokens.weight
-                                   : make.table(names.head, a.vocab_size, Role::kHead)};
+  const int64_t outputs = a.labels.empty() ? a.vocab_size : std::ssize(a.labels);
+  projection.weight = {a.tied_head ? tokens.weight : make.table(names.head, outputs, Role::kHead)};
   if (a.head_bias) projection.bias = make.vector(names.head + ".bias", a.vocab_size, Role::kBias);
   head.soft_cap = a.logit_soft_cap;
 }
@@ -102,11 +103,38 @@ void Decoder::untie_head() {
   architecture_.config["tie_word_embeddings"] = architecture_.tied_head = false;
 }
 
+void Decoder::make_classifier(const std::vector<std::string>& labels,
+                              std::optional<int64_t> padding) {
+  if (padding) {
+    architecture_.config["pad_token_id"] = *padding;
+    // As it will be when the model is loaded again.
+    architecture_.padding_id =
+        read_architecture(architecture_.config, "pad_token_id", UnknownKeys::kTrust).padding_id;
+  }
+  const std::vector<std::string>& own = architecture_.labels;
+  if (own == labels) return;
+  const Tensor rows = tokens.weight.new_zeros({std::ssize(labels), architecture_.hidden_size}, at::kFloat);
+  for (int64_t row = 0; own.size() == labels.size() && row < std::ssize(labels); ++row) {
+    // A number, or a reward's one score, needs no name.
+    const int64_t old = own.size() == 1 || labels[row] == std::to_string(row)
+                            ? row
+                            : std::ranges::find(own, lowercase(labels[row]), lowercase) - own.begin();
+    if (old < std::ssize(own)) rows[row].copy_(head.projection.weight.values[old]);
+  }
+  head = {ops::Linear{{rows}}};
+  set_labels(architecture_, labels);
+  // transformers has no such class for a model that also sees images.
+  image_encoder.clear();
+  architecture_.whole_config = nullptr;
+  architecture_.stored.nests_text_model = false;
+}
+
 void Decoder::resize_vocabulary(int64_t size) {
   if (size == architecture_.vocab_size) return;
   const ModuleNames& names = architecture_.names;
+  const bool has_vocabulary = architecture_.labels.empty();  // In its head.
   for (auto& [name, original] : copies.originals) {
-    if (name.starts_with(names.body + names.tokens) || name.starts_with(names.head + "."))
+    if (name.starts_with(names.body + names.tokens) || (has_vocabulary && name.starts_with(names.head + ".")))
       original = with_rows(original, size);
   }
   tokens.weight = with_rows(tokens.weight, size);
@@ -115,7 +143,7 @@ void Decoder::resize_vocabulary(int64_t size) {
     architecture_.config["vocab_size_per_layer_input"] = size;
   }
   auto& [weight, bias, adapter, shard] = head.projection;
-  weight.values = architecture_.tied_head ? tokens.weight : with_rows(weight.values, size);
+  if (has_vocabulary) weight.values = architecture_.tied_head ? tokens.weight : with_rows(weight.values, size);
   if (bias.defined()) bias = with_rows(bias, size);
   architecture_.config["vocab_size"] = architecture_.vocab_size = size;
 }

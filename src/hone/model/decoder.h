@@ -91,6 +91,9 @@ class Decoder {
   void tie_head();
   // Lets a tied head change without the embedding.
   void untie_head();
+  // Puts a head with a row for each label in place of its own. Rows start at zero, unless it has
+  // all these labels already. A text is scored at its last token that is not `padding`.
+  void make_classifier(const std::vector<std::string>& labels, std::optional<int64_t> padding);
   // Cuts rows off the embedding and the head, or adds rows of zeros.
   void resize_vocabulary(int64_t size);
 

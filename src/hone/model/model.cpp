@@ -2,9 +2,17 @@
 
 #include <algorithm>
 
+#include "hone/base/error.h"
 #include "hone/text/chat.h"
 
 namespace hone::model {
+
+void refuse_classifier(const Architecture& architecture, std::string_view key) {
+  if (architecture.labels.empty()) return;
+  throw InputError(
+      "{}: this is a reward model or a classifier, which writes no text; name a language model",
+      key);
+}
 
 std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer) {
   std::vector<int32_t> ids;

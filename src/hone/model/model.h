@@ -36,6 +36,9 @@ struct Model {
   std::optional<StoredAdapter> stored_adapter;
 };
 
+// An InputError that starts with `key`, if the model gives scores and no text.
+void refuse_classifier(const Architecture& architecture, std::string_view key);
+
 // The ids that end an answer: generation_config.json's, the tokenizer's EOS and its template's
 // end of turn. `tokenizer` may be null.
 std::vector<int32_t> stop_ids(const Model& model, const text::Tokenizer* tokenizer);

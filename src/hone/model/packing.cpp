@@ -9,7 +9,9 @@ std::vector<ops::Weight*> pack_weights(Decoder& decoder, const ops::Context& con
   for (const auto& [name, layer] : decoder.linears()) {
     ops::Weight& weight = layer->weight;
     if (weight.packed || !is_wanted(weight)) continue;
-    weight.pack(layer == &decoder.head.projection ? context.for_head() : context, for_backward);
+    const bool is_head = layer == &decoder.head.projection;
+    if (is_head && !decoder.architecture().labels.empty()) continue;  // It is applied in fp32.
+    weight.pack(is_head ? context.for_head() : context, for_backward);
     if (!weight.packed) continue;
     if (!weight.values.requires_grad()) evict(weight.values);
     packed.push_back(&weight);

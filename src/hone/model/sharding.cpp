@@ -118,10 +118,8 @@ class Sharding::ShardPlan {
         [whole] { return whole().adapter->magnitude->frozen_squares; });
   }
 
-  void set_shard(ops::Linear& layer, Kind kind, int64_t whole) const {
-    if (tp_.size() == 1) return;
-    layer.shard = {kind, &tp_, Cut::start(whole, tp_.rank(), tp_.size()), whole};
-    if (kind == Kind::kInputs && layer.adapter) layer.adapter->first_input = layer.shard->first;
+  void set_shard(std::optional<ops::TpShard>& shard, Kind kind, int64_t whole) const {
+    if (tp_.size() > 1) shard = {kind, &tp_, Cut::start(whole, tp_.rank(), tp_.size()), whole};
   }
 
   void add_linear(const Module& module, ops::Linear& layer) {
@@ -140,7 +138,9 @@ class Sharding::ShardPlan {
     }
     add(name + ".bias", layer.bias, kind == Kind::kInputs ? Cut{} : of_matrix);
     if (layer.adapter) add_adapter(name, *layer.adapter, of_matrix, whole);
-    if (!runs.empty()) set_shard(layer, kind, runs[0]);
+    if (!runs.empty()) set_shard(layer.shard, kind, runs[0]);
+    if (layer.is_sharded_by(Kind::kInputs) && layer.adapter)
+      layer.adapter->first_input = layer.shard->first;
   }
 
   void give_to_ep_rank(int64_t expert, std::span<Item> items) const {
@@ -196,14 +196,19 @@ class Sharding::ShardPlan {
     add_modules(decoder_.input_modules());
     add_norm(names.body + names.final_norm, decoder_.final_norm);
     ops::Linear& head = decoder_.head.projection;
+    set_shard(decoder_.tokens.shard, Kind::kVocabulary, a.vocab_size);
+    if (!a.labels.empty()) {
+      add(names.head + ".weight", head.weight.values);
+      units_.back().back().is_matrix = false;  // It has too few rows to divide.
+      return;
+    }
     if (!a.tied_head) {
       add(names.head + ".weight", head.weight.values, by_rows);
       add_rows(names.head, decoder_.head.rows);
     }
     add(names.head + ".bias", head.bias, by_rows);
     if (head.adapter) add_adapter(names.head, *head.adapter, by_rows, {});
-    set_shard(head, Kind::kVocabulary, a.vocab_size);
-    decoder_.tokens.shard = head.shard;
+    head.shard = decoder_.tokens.shard;
   }
 
   Decoder& decoder_;

@@ -27,6 +27,7 @@ class Sharding {
       : mesh_(mesh), backend_(backend) {}
 
   const parallel::Mesh& mesh() const { return mesh_; }
+  const ops::Backend& backend() const { return backend_; }
   bool gathers_layers() const { return sharded_.has_value(); }
   // Whether other processes take part in its passes with tensors of their own copy.
   bool shares_passes() const { return passes_.has_value(); }

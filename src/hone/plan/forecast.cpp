@@ -20,9 +20,10 @@ constexpr double kCpuLinkRate = 2e9;
 constexpr double kCpuNetworkRate = 1.25e9;
 
 int64_t tokens_per_example(const config::Config& config, int64_t length) {
-  if (config.task == "dpo") return 2 * length;
-  if (config.task != "grpo") return length;
-  return length + config.grpo->num_generations * config.grpo->max_new_tokens;
+  if (config.task == "dpo" || (config.task == "reward" && config.reward->labels.empty()))
+    return 2 * length;
+  const config::Reinforcement* keys = config.reinforcement();
+  return keys != nullptr ? length + keys->num_generations * keys->max_new_tokens : length;
 }
 
 // For each member of a group, whose ranks are `stride` apart, to get all that the others hold.

@@ -76,7 +76,10 @@ config::Config public_part(config::Config config) {
     }
   };
   hide_places(config.eval.python, config.eval.metrics);
-  if (config.grpo) hide_places(config.grpo->python, config.grpo->rewards);
+  if (config::Reinforcement* keys = config.reinforcement()) {
+    hide_places(keys->python, keys->rewards);
+    if (keys->environment) keys->environment = {"REDACTED"};  // Its arguments may hold anything.
+  }
   return config;
 }
 

@@ -13,6 +13,31 @@ constexpr size_t kMostSteps = 16;
 constexpr size_t kMostPrompts = 4;
 constexpr size_t kMostAnswers = 16;
 
+// Of a very long conversation, the first and the last turns.
+Json turns_of(const Json& messages) {
+  constexpr size_t kAtEachEnd = 16;
+  Json turns = Json::array();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (i >= kAtEachEnd && i + kAtEachEnd < messages.size()) {
+      if (i == kAtEachEnd)
+        turns.push_back({{"role", "…"}, {"text", fmt::format("{} more", messages.size() - 2 * kAtEachEnd)}});
+      continue;
+    }
+    const Json message = messages[i].is_object() ? messages[i] : Json{{"content", messages[i]}};
+    std::string text = plain_text(message.value("content", Json("")));
+    if (message.contains("reasoning_content"))
+      text = fmt::format("({})\n{}", plain_text(message["reasoning_content"]), text);
+    for (const Json& call : message.value("tool_calls", Json::array())) {
+      const Json function = call.contains("function") && call["function"].is_object() ? call["function"] : Json::object();
+      text += fmt::format("{}{}({})", text.empty() ? "" : "\n", plain_text(function.value("name", Json())),
+                          plain_text(function.value("arguments", Json())));
+    }
+    turns.push_back({{"role", without_middle(plain_text(message.value("role", Json())))},
+                     {"text", without_middle(text)}});
+  }
+  return turns;
+}
+
 // The samples of one step. Those of one prompt follow each other.
 class StepSamples {
  public:
@@ -37,6 +62,7 @@ class StepSamples {
     for (const char* key : {"reward", "rewards", "advantage", "ending"}) {
       if (row.contains(key)) answer[key] = row[key];
     }
+    if (row.value("messages", Json()).is_array()) answer["turns"] = turns_of(row["messages"]);
     groups_.back()["answers"].push_back(std::move(answer));
   }
 

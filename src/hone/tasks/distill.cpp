@@ -1,8 +1,8 @@
 #include "hone/tasks/distill.h"
 
 #include "hone/formats/initial.h"
+#include "hone/tasks/same_tokens.h"
 #include "hone/formats/load.h"
-#include "hone/hub/runs.h"
 #include "hone/model/quantization.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/losses.h"
@@ -17,37 +17,14 @@ model::Decoder load_teacher(const config::Distill& keys, formats::Content conten
   return teacher;
 }
 
-// Each id that the data can hold must mean the same to both.
-void check_tokens(const train::TaskSetup& setup, const model::Architecture& teacher) {
-  const std::string& source = setup.config.distill->teacher;
-  const text::Tokenizer* own = setup.tokenizer;
-  const int64_t used = std::min<int64_t>(setup.architecture.vocab_size,
-                                         own != nullptr ? own->vocab_size() : INT32_MAX);
-  if (teacher.vocab_size < used) {
-    throw InputError(
-        "distill.teacher: {} has {} tokens and the student {}; use models with one tokenizer",
-        source, teacher.vocab_size, used);
-  }
-  const bool may_have_one = own != nullptr && !setup.config.distill->architecture;
-  const auto folder = may_have_one ? hub::find_tokenizer(source) : std::nullopt;
-  if (!folder) return;
-  const text::Tokenizer theirs = text::Tokenizer::load(*folder);
-  for (int32_t id = 0; id < used; ++id) {
-    if (own->token_text(id) == theirs.token_text(id)) continue;
-    throw InputError(
-        "distill.teacher: token {} is {} in {} but {} for the student; use models with one "
-        "tokenizer",
-        id, dump_json(theirs.token_text(id)), source, dump_json(own->token_text(id)));
-  }
-}
-
 }  // namespace
 
 Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
   if (setup.evaluation_only) return;
   const config::Distill& keys = config().distill.value();
   const model::Decoder shapes = load_teacher(keys, formats::Content::kShapes);
-  check_tokens(setup, shapes.architecture());
+  check_same_tokens(setup, "distill.teacher", keys.teacher, shapes.architecture(),
+/*may_have_tokenizer=*/!keys.architecture);
   if (longest_training_row() > shapes.architecture().max_positions) {
     throw InputError("distill.teacher: {} has only {} positions; set data.max_length to that",
                      keys.teacher, shapes.architecture().max_positions);

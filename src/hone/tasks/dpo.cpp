@@ -1,56 +1,29 @@
 #include "hone/tasks/dpo.h"
 
-#include <ATen/ops/log_sigmoid.h>
+#include <numeric>
 
 #include "hone/data/batching.h"
 #include "hone/data/digest.h"
 #include "hone/data/preferences.h"
 #include "hone/ops/host_tensors.h"
 #include "hone/ops/losses.h"
+#include "hone/tasks/measure.h"
+#include "hone/tasks/preference_losses.h"
 #include "hone/train/callback.h"
 
 namespace hone::tasks {
 
 namespace {
 
-constexpr int64_t kPairsAtOnce = 256;
-
-// One side of every pair. Each tensor is [pairs] of fp64.
-struct Answer {
-  Tensor sum;  // Of its tokens' log-probabilities.
-  Tensor reference;
-  Tensor tokens;
-
-  Tensor gain() const { return sum.sub(reference); }
-  Tensor mean() const { return sum.div(tokens); }
-  Tensor log_odds() const { return mean().sub(mean().clamp_max(-1e-12).expm1().neg().log()); }
-};
-
-Tensor preference_loss(const config::Dpo& keys, const Answer& chosen, const Answer& rejected) {
-  if (keys.loss == "orpo")
-    return at::log_sigmoid(chosen.log_odds().sub(rejected.log_odds())).mul(-keys.beta);
-  if (keys.loss == "ipo") {
-    const Tensor lead = chosen.gain().div(chosen.tokens).sub(rejected.gain().div(rejected.tokens));
-    return lead.sub(1 / (2 * keys.beta)).square();
-  }
-  const Tensor margin = chosen.gain().sub(rejected.gain()).mul(keys.beta);
-  const double doubt = keys.label_smoothing;
-  const Tensor as_labelled = at::log_sigmoid(margin).mul(doubt - 1);
-  const Tensor flipped = at::log_sigmoid(margin.neg()).mul(-doubt);
-  // The robust form takes off what flipped labels add, where the plain one hedges for them.
-  return keys.loss == "robust" ? as_labelled.sub(flipped).div(1 - 2 * doubt)
-                               : as_labelled.add(flipped);
-}
-
 // Tensors are of fp64.
 struct Pairs {
   Tensor reference;  // [pairs, 2], or else this model gives them with each micro-batch:
   const model::Decoder* reference_model = nullptr;
   Tensor tokens;  // [pairs, 2]: those that each answer has.
-  // For ORPO, which also learns every token of the prompt and the chosen answer: each chosen side's
-  // labels, and all their number.
+  Tensor rivals;  // [pairs, 2], under AOT.
+  // For ORPO, which also learns every token of the prompt: each chosen side's labels.
   std::vector<std::vector<int32_t>> labels;
-  double chosen_tokens = 0;
+  double chosen_tokens = 0;  // Those over which the cross-entropy is a mean.
 };
 
 train::Loss loss_of_pairs(const config::Dpo& keys, const Pairs& pairs,
@@ -72,7 +45,7 @@ train::Loss loss_of_pairs(const config::Dpo& keys, const Pairs& pairs,
   };
   const Tensors sums = by_side(is_orpo ? all.mul(batch.upload_by_prediction(is_answer)) : all);
   const auto side = [&](int which) {
-    return Answer{sums[which], reference[which], pairs.tokens.select(1, which)};
+    return Answer{sums[which], reference[which], pairs.tokens.select(1, which), pairs.rivals.defined() ? pairs.rivals.select(1, which) : Tensor()};
   };
   const Answer chosen = side(0);
   const Answer rejected = side(1);
@@ -81,10 +54,11 @@ train::Loss loss_of_pairs(const config::Dpo& keys, const Pairs& pairs,
     return by_pair.to(at::kDouble).masked_fill(is_absent, 0).sum();
   };
   const auto reward = [&](const Answer& answer) {
-    return (is_orpo ? answer.mean() : answer.gain()).detach().mul(keys.beta);
+    return (keys.needs_reference() ? answer.gain() : answer.mean()).detach().mul(keys.beta);
   };
   Tensor loss = total(preference_loss(keys, chosen, rejected));
-  if (is_orpo) loss = loss.sub(by_side(all)[0].sum(), count / pairs.chosen_tokens);
+  if (const double weight = is_orpo ? 1 : keys.sft_weight; weight > 0)
+    loss = loss.sub(by_side(all)[0].sum(), weight * count / pairs.chosen_tokens);
   return {loss.div(count),
           {{"loss", loss},
            {"right", total(reward(chosen).gt(reward(rejected)))},
@@ -93,63 +67,28 @@ train::Loss loss_of_pairs(const config::Dpo& keys, const Pairs& pairs,
           pairs.reference.defined() ? Tensors{pairs.reference} : Tensors()};
 }
 
-// Only the sides of one pair share tokens, so a pair is never cut.
 std::vector<data::Batch> batch_pairs(std::span<const data::Group> groups, int64_t max_tokens,
                                      Random noise, data::Portion portion = {}) {
-  for (const data::Group& pair : groups)
-    max_tokens = std::max(max_tokens, pair[0].size() + pair[1].size());
-  return data::make_shared_batches(groups, max_tokens, noise, portion);
+  return data::make_shared_batches(groups, room_for_pairs(groups, max_tokens), noise, portion);
 }
 
-class KeepsReference final : public train::Observer {
- public:
-  explicit KeepsReference(Reference& reference) : reference_(reference) {}
-
-  void load(const train::CallbackState& state) override { reference_.load(state.values); }
-  void on_start(train::Run& run) override { reference_.of(run.model.decoder); }
-
-  train::CallbackState save() override {
-    train::CallbackState state;
-    reference_.save(state.values);
-    return state;
+// [pairs, 2]
+Tensor find_rivals(const config::Dpo& keys, const train::ModelRunner& runner,
+                   const model::Decoder& reference, std::span<const data::Group> groups) {
+  const auto both = [&](const train::ModelRunner& own, const ops::Batch& batch) {
+    return Tensors{own.infer_log_probabilities(own.decoder(), batch),
+                   own.infer_log_probabilities(reference, batch)};
+  };
+  std::array<std::vector<double>, 2> sums;
+  for (const auto& figures :
+       measure(runner, groups, room_for_pairs(groups, runner.micro_batch_tokens), both)) {
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i].push_back(std::accumulate(figures[i].begin(), figures[i].end(), 0.0));
   }
-
- private:
-  Reference& reference_;
-};
+  return runner.upload(rivals_of(keys, sums[0], sums[1])).view({-1, 2});
+}
 
 }  // namespace
-
-struct Dpo::Tally {
-  double pairs = 0;
-  double loss = 0;
-  double right = 0;
-  double chosen = 0;
-  double rejected = 0;
-
-  static Tally of(const train::Metrics& sums, int64_t count) {
-    const auto sum = [&](const char* name) { return sums.find(name).value_or(0); };
-    return {static_cast<double>(count), sum("loss"), sum("right"), sum("chosen"), sum("rejected")};
-  }
-
-  void add(const Tally& other) {
-    pairs += other.pairs;
-    loss += other.loss;
-    right += other.right;
-    chosen += other.chosen;
-    rejected += other.rejected;
-  }
-
-  train::Metrics metrics() const {
-    train::Metrics figures;
-    figures.set("loss", loss / pairs);
-    figures.set("accuracy", right / pairs);
-    figures.set("margin", (chosen - rejected) / pairs);
-    figures.set("chosen", chosen / pairs);
-    figures.set("rejected", rejected / pairs);
-    return figures;
-  }
-};
 
 // Each pair goes alone, so that its sums are the same whichever step first needs them.
 Tensor Dpo::reference_sums(const train::ModelRunner& runner, std::span<const data::Example> pairs,
@@ -180,7 +119,7 @@ Tensor Dpo::reference_sums(const train::ModelRunner& runner, std::span<const dat
   return all;
 }
 
-train::Step Dpo::compare(const train::ModelRunner& runner, std::span<const data::Example> pairs,
+train::Step Dpo::step_on(const train::ModelRunner& runner, std::span<const data::Example> pairs,
                          Random noise) {
   const config::Dpo& keys = config().dpo.value();
   Pairs terms;
@@ -192,12 +131,14 @@ train::Step Dpo::compare(const train::ModelRunner& runner, std::span<const data:
     groups.push_back({keys.loss == "orpo" ? data::fully_scored(chosen.tokens) : chosen, rejected});
     tokens.insert(tokens.end(), {1.0 * chosen.scored_count(), 1.0 * rejected.scored_count()});
     terms.labels.push_back(chosen.labels);
-    terms.chosen_tokens += chosen.size() - 1;
+    terms.chosen_tokens += groups.back()[0].scored_count();
     hashes.push_back(
         data::Digest().add(data::bytes_of(pair.tokens), data::bytes_of(pair.labels)).hex());
   }
   train::Step step{batch_pairs(groups, runner.micro_batch_tokens, noise, runner.mesh.portion())};
   terms.tokens = runner.upload(tokens).view({-1, 2});
+  if (keys.sorts_pairs())
+    terms.rivals = find_rivals(keys, runner, reference_.of(runner.decoder()), groups);
   const bool remembers = keys.needs_reference() && !runner.backend().needs_large_batches();
   if (remembers) {
     terms.reference = reference_sums(runner, pairs, hashes, step.batches);
@@ -218,37 +159,19 @@ train::Step Dpo::compare(const train::ModelRunner& runner, std::span<const data:
   return step;
 }
 
-train::Step Dpo::make_step(int64_t step, const train::ModelRunner& runner) {
-  const std::vector<data::Example> pairs = examples(step);
-  int64_t tokens = 0;
-  for (const data::Example& pair : pairs) tokens += pair.size();
-  train::Step work = compare(runner, pairs, dropout_noise(step));
-  work.report = [sums_of = work.report, count = std::ssize(pairs),
-                 tokens](const train::StepResults& results) {
-    train::Metrics metrics = Tally::of(sums_of(results), count).metrics();
-    metrics.set("tokens", tokens);
-    return metrics;
-  };
-  return work;
-}
-
-train::Evaluation Dpo::evaluate(const train::ModelRunner& runner) {
-  return evaluate_sets([&](const data::Dataset& dataset) {
-    Tally tally;
-    for_each_part(dataset, kPairsAtOnce, [&](int64_t /*first*/, const auto& part) {
-      tally.add(Tally::of(train::evaluate_step(runner, compare(runner, part, Random(0))),
-                          std::ssize(part)));
-    });
-    return tally;
-  });
-}
-
-train::Evaluation Dpo::blank_evaluation() const {
-  return evaluate_sets([](const data::Dataset& /*dataset*/) { return Tally{.pairs = 1}; });
+Means Dpo::means_of(const train::Metrics& sums, double rows) const {
+  const auto sum = [&](const char* name) { return sums.find(name).value_or(0); };
+  Means means;
+  means.count("loss", sum("loss"), rows);
+  means.count("accuracy", sum("right"), rows);
+  means.count("margin", sum("chosen") - sum("rejected"), rows);
+  means.count("chosen", sum("chosen"), rows);
+  means.count("rejected", sum("rejected"), rows);
+  return means;
 }
 
 std::unique_ptr<train::Callback> Dpo::make_callback() {
-  return config().dpo->needs_reference() ? std::make_unique<KeepsReference>(reference_) : nullptr;
+  return config().dpo->needs_reference() ? reference_.make_keeper() : nullptr;
 }
 
 }  // namespace hone::tasks

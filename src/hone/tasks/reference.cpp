@@ -6,6 +6,7 @@
 #include "hone/model/deferred.h"
 #include "hone/model/quantization.h"
 #include "hone/model/sharding.h"
+#include "hone/train/callback.h"
 
 namespace hone::tasks {
 
@@ -19,7 +20,28 @@ bool starts_adapted(const config::Config& config) {
           formats::load(*config.model.source, formats::Content::kShapes).lora);
 }
 
+class KeepsReference final : public train::Observer {
+ public:
+  explicit KeepsReference(Reference& reference) : reference_(reference) {}
+
+  void load(const train::CallbackState& state) override { reference_.load(state.values); }
+  void on_start(train::Run& run) override { reference_.of(run.model.decoder); }
+
+  train::CallbackState save() override {
+    train::CallbackState state;
+    reference_.save(state.values);
+    return state;
+  }
+
+ private:
+  Reference& reference_;
+};
+
 }  // namespace
+
+std::unique_ptr<train::Callback> Reference::make_keeper() {
+  return std::make_unique<KeepsReference>(*this);
+}
 
 const model::Decoder& Reference::of(const model::Decoder& policy) {
   if (!decoder_) decoder_ = make(policy);

@@ -18,6 +18,8 @@ class Reference {
   // Keep a checksum in a callback's state, since whatever is not shared is read again on a resume.
   void save(Json& state) const;
   void load(const Json& state);
+  // A callback that does only that.
+  std::unique_ptr<train::Callback> make_keeper();
 
   static int64_t memory(const model::Model& policy);
 

@@ -1,9 +1,13 @@
 #include "hone/tasks/tasks.h"
 
 #include "hone/base/error.h"
+#include "hone/model/quantization.h"
 #include "hone/tasks/distill.h"
+#include "hone/tasks/kto.h"
+#include "hone/tasks/reward_model.h"
+#include "hone/tasks/rl/ppo.h"
 #include "hone/tasks/dpo.h"
-#include "hone/tasks/grpo/grpo.h"
+#include "hone/tasks/rl/grpo.h"
 #include "hone/tasks/next_token.h"
 #include "hone/tasks/scores/scored_task.h"
 #include "hone/train/idle_keys.h"
@@ -11,22 +15,37 @@
 namespace hone::tasks {
 namespace {
 
+std::unique_ptr<train::Task> make_reward_task(const train::TaskSetup& setup) {
+  if (setup.architecture.labels.size() > 1) return std::make_unique<Classifier>(setup);
+  return std::make_unique<RewardModel>(setup);
+}
+
 std::unique_ptr<train::Task> make_named_task(const train::TaskSetup& setup) {
   const std::string& name = setup.config.task;
   if (name == "sft" || name == "pretrain") return std::make_unique<NextToken>(setup);
   if (name == "dpo" && setup.config.dpo) return std::make_unique<Dpo>(setup);
+  if (name == "kto" && setup.config.kto) return std::make_unique<Kto>(setup);
+  if (name == "reward" && setup.config.reward) return make_reward_task(setup);
   if (name == "grpo" && setup.config.grpo) return std::make_unique<Grpo>(setup);
+  if (name == "ppo" && setup.config.ppo) return std::make_unique<Ppo>(setup);
   if (name == "distill" && setup.config.distill) return std::make_unique<Distill>(setup);
   throw InputError(
-      "task: `{}` is unknown or lacks its section; use sft, pretrain, dpo, grpo or distill", name);
+      "task: `{}` is unknown or lacks its section; use sft, pretrain, dpo, kto, reward, grpo, ppo "
+      "or distill",
+      name);
 }
 
 int64_t memory_of_task(const config::Config& config, const model::Model& model) {
   if (config.task == "distill") return Distill::teacher_memory(*config.distill);
-  if (config.task == "dpo") return config.dpo->needs_reference() ? Reference::memory(model) : 0;
-  if (config.task != "grpo") return 0;
-  return RolloutSampler::memory(config, model) +
-         (config.grpo->beta > 0 ? Reference::memory(model) : 0);
+  int64_t bytes = config.has_reference() ? Reference::memory(model) : 0;
+  if (config.reinforcement() == nullptr) return bytes;
+  for (const config::Reward& reward : config.reinforcement()->rewards) {
+    if (!reward.is_model()) continue;
+    const model::Model shapes = formats::load(reward.name, formats::Content::kShapes);
+    for (const Tensor& weight : base_storage(shapes.decoder)) bytes += weight.nbytes();
+  }
+  if (config.task == "ppo") bytes += Critic::memory(config);
+  return bytes + RolloutSampler::memory(config, model);
 }
 
 }  // namespace

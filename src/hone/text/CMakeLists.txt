@@ -6,7 +6,7 @@ hone_layer(text
   SOURCES added_tokens.cpp bpe.cpp character_map.cpp chat.cpp chat_template.cpp conventions.cpp
           messages.cpp normalizer.cpp omissions.cpp pattern.cpp pre_tokenizer.cpp prompting.cpp
           replies.cpp tool_calls.cpp tokenizer.cpp tokenizer_edits.cpp
-          tokenizer_files.cpp tokenizer_json.cpp turns.cpp unicode.cpp unigram.cpp vocabulary.cpp
+          tokenizer_files.cpp tokenizer_json.cpp turn_encoder.cpp turns.cpp unicode.cpp unigram.cpp vocabulary.cpp
           word_model.cpp
           jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp
           jinja/lexer.cpp jinja/limits.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp

@@ -278,6 +278,10 @@ std::string render_chat(const Tokenizer& tokenizer, const Json& messages,
 // The template writes every special token that it wants, so the tokenizer adds none.
 std::vector<int32_t> encode_chat(const Tokenizer& tokenizer, const Json& messages,
                                  const ChatOptions& options) {
+  return tokenizer.encode(chat_text(tokenizer, messages, options), false);
+}
+
+std::string chat_text(const Tokenizer& tokenizer, const Json& messages, const ChatOptions& options) {
   const Renderer renderer(tokenizer, options.tools, options.variables);
   Json chat = normalize_messages(messages);
   refuse_empty(chat);
@@ -289,7 +293,7 @@ std::vector<int32_t> encode_chat(const Tokenizer& tokenizer, const Json& message
   const bool generation_prompt = options.add_generation_prompt && !is_open;
   const jinja::Rendering whole = renderer.render(chat, generation_prompt);
   renderer.lost_reasoning(chat, whole, generation_prompt);
-  return tokenizer.encode(is_open ? renderer.render_open(std::move(chat)) : whole.text, false);
+  return is_open ? renderer.render_open(std::move(chat)) : whole.text;
 }
 
 std::vector<ScoredTokens> encode_for_training(const Tokenizer& tokenizer, const Json& messages,

@@ -45,6 +45,9 @@ std::string render_chat(const Tokenizer& tokenizer, const Json& messages,
 std::vector<int32_t> encode_chat(const Tokenizer& tokenizer, const Json& messages,
                                  const ChatOptions& options = {});
 
+// The text that those are the ids of.
+std::string chat_text(const Tokenizer& tokenizer, const Json& messages, const ChatOptions& options);
+
 // The ids of normalised `messages`, with each reply scored from after its header up to and
 // including the token that ends it. Some templates write a reply's reasoning only while no user
 // has spoken after it. With `splits`, such a reply is scored in a further row that ends with it.

@@ -62,6 +62,7 @@ Json Prompting::to_json() const {
   if (!columns.empty()) saved["columns"] = columns;
   if (!derive.empty()) saved["derive"] = derive;
   if (!date.empty()) saved["date"] = date;
+  if (!labels.empty()) saved["labels"] = labels;
   return saved;
 }
 
@@ -85,6 +86,7 @@ Prompting Prompting::from_json(const Json& saved) {
   prompting.columns = texts("columns");
   prompting.derive = texts("derive");
   prompting.date = saved.value("date", "");
+  prompting.labels = saved.value("labels", prompting.labels);
   return prompting;
 }
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hone/base/json.h"
 
@@ -33,6 +34,7 @@ struct Prompting {
   Json columns = Json::object();          // data.columns and data.derive, as maps of texts.
   Json derive = Json::object();
   std::string date;  // What `strftime_now` reads, as YYYY-MM-DD; empty for the present.
+  std::vector<std::string> labels;  // A classifier's classes.
 
   Json to_json() const;
   static Prompting from_json(const Json& saved);

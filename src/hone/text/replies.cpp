@@ -79,6 +79,7 @@ void ReplyParts::append(const ReplyParts& more) {
   reasoning += more.reasoning;
   content += more.content;
   calls.insert(calls.end(), more.calls.begin(), more.calls.end());
+  malformed += more.malformed;
 }
 
 ReplyParser::ReplyParser(const ReplyFormat& format, Json tools, std::string_view end_of_prompt,
@@ -221,6 +222,7 @@ void ReplyParser::take_call(std::string_view body, std::string_view written) {
     parts_.calls.insert(parts_.calls.end(), calls->begin(), calls->end());
   } else {
     parts_.content += has_header ? std::string(body) : opening_ + std::string(written);
+    parts_.malformed += opening_.empty() ? 0 : 1;
   }
 }
 

@@ -9,14 +9,17 @@ namespace hone::train {
 
 std::optional<std::string> find_idle_key(const config::Config& config) {
   for (const auto& [section, is_given] : {std::pair{"grpo", config.grpo.has_value()},
-                                          {"dpo", config.dpo.has_value()},
+                                          {"ppo", config.ppo.has_value()},
+{"dpo", config.dpo.has_value()},
+{"kto", config.kto.has_value()},
+{"reward", config.reward.has_value()},
                                           {"distill", config.distill.has_value()}}) {
     if (!is_given || config.task == section) continue;
     return fmt::format(
         "{0}: the section is not used, since the task is {1}; set `task: {0}`, or remove it",
         section, config.task);
   }
-  if (config.train.balance_loss > 0 && (config.task == "dpo" || config.task == "grpo"))
+  if (config.train.balance_loss > 0 && !config.learns_tokens())
     return "train.balance_loss: only sft, pretrain and distill have this loss; remove the key";
   if (auto idle = config::find_key_idle_under_xla(config); idle && backends::uses_xla(config))
     return idle;

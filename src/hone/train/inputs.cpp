@@ -12,7 +12,8 @@ constexpr const char* kModelKey = "model.source";
 constexpr const char* kTeacherKey = "distill.teacher";
 constexpr const char* kTokenizerKey = "tokenizer.source";
 constexpr const char* kTemplateKey = "tokenizer.chat_template";
-constexpr const char* kRewardsKey = "grpo.rewards";
+constexpr const char* kCriticKey = "ppo.critic";
+constexpr const char* kToolsKey = "tools";
 
 using Spelling = std::optional<std::string>;
 
@@ -99,11 +100,6 @@ std::string pin_model(const char* key, const std::string& began_with, const std:
   return *found;
 }
 
-bool has_reference(const config::Config& config) {
-  return (config.task == "dpo" && config.dpo && config.dpo->needs_reference()) ||
-         (config.task == "grpo" && config.grpo && config.grpo->beta > 0);
-}
-
 bool has_teacher(const config::Config& config) {
   return config.task == "distill" && config.distill;
 }
@@ -129,13 +125,15 @@ void pin_base_and_reference(config::Config& config, const Progress& saved) {
   std::string& source = *config.model.source;
   const auto identity = recorded(saved, kModelKey);
   // An older checkpoint still has the checksum of a reference or a base, which loading compares.
-  if (!identity && (has_reference(config) || (config.model.lora && !fs::is_directory(began_with) &&
+  if (!identity && (config.has_reference() || (config.model.lora && !fs::is_directory(began_with) &&
                                               fs::is_directory(source)))) {
     return;
   }
-  if (is_same_place(began_with, source) && (!has_reference(config) || config.model.lora)) {
+  // A critic that is a copy of the model starts from the source again.
+  const bool is_read_again = config.has_reference() || (config.task == "ppo" && config.ppo->critic);
+  if (is_same_place(began_with, source) && (!is_read_again || config.model.lora)) {
     // A checkpoint has all trained weights, and formats::load() finds and checks an adapter's base.
-    if (identity && config.model.lora && has_reference(config))
+    if (identity && config.model.lora && is_read_again)
       source = formats::find_again(source, *identity).value_or(source);
     return;
   }
@@ -154,11 +152,52 @@ void check_reward(const std::string& file, const Json& began_with, const Json& n
   for (const auto& [name, checksum] : names.items()) {
     if (began_with.value(name, Json()) == now.value(name, Json())) continue;
     throw InputError(
-        "{}[{}]: {} has changed since the run in {} began; put the old one back, or add "
+        "{}.rewards[{}]: {} has changed since the run in {} began; put the old one back, or add "
         "checkpoint.may_change=[rewards] to go on with the new one",
-        kRewardsKey, index, name.empty() ? file : (fs::path(file).parent_path() / name).string(),
+        config.task, index, name.empty() ? file : (fs::path(file).parent_path() / name).string(),
         config.output_dir);
   }
+}
+
+void check_tools(const Json& began_with, const Json& now, const config::Config& config) {
+  for (const auto& [file, checksum] : now.items()) {
+    if (!began_with.is_object() || began_with.value(file, checksum) == checksum) continue;
+    throw InputError(
+        "{}: {} has changed since the run in {} began; put the old one back, or add "
+        "checkpoint.may_change=[tools] to go on with the new one",
+        config.task, file, config.output_dir);
+  }
+}
+
+// A file may move, since its checksum is compared.
+void respell_file(std::string& old, const std::string& given) {
+  const auto after_file = [](const std::string& name) { return name.substr(name.rfind(".py")); };
+  const auto name_of = [](const std::string& name) { return fs::path(name).filename(); };
+  if (config::is_python_file(old) && config::is_python_file(given) &&
+      after_file(old) == after_file(given) && name_of(old) == name_of(given))
+    old = given;
+}
+
+void respell_rollouts(config::Reinforcement& saved, const config::Reinforcement& now) {
+  for (size_t i = 0; i < std::min(saved.rewards.size(), now.rewards.size()); ++i) {
+    config::Reward& old = saved.rewards[i];
+    const config::Reward& given = now.rewards[i];
+    if ((old.is_python() && given.is_python() && function_of(old) == function_of(given)) ||
+        (old.is_model() && given.is_model()))
+      old.name = given.name;
+  }
+  for (size_t i = 0; i < std::min(saved.tools.size(), now.tools.size()); ++i)
+    respell_file(saved.tools[i], now.tools[i]);
+  if (!saved.environment || !now.environment) return;
+  respell_file(saved.environment->name, now.environment->name);
+  if (saved.environment->agent && now.environment->agent)
+    respell_file(*saved.environment->agent, *now.environment->agent);
+}
+
+// Null unless it has one of its own.
+const std::string* critic_source(const config::Config& config) {
+  const bool has_one = config.task == "ppo" && config.ppo->critic && config.ppo->critic->source;
+  return has_one ? &*config.ppo->critic->source : nullptr;
 }
 
 }  // namespace
@@ -169,6 +208,8 @@ Json identify_sources(const config::Config& config) {
   if (config.model.source && !config.model.weights)
     inputs[kModelKey] = record_of(formats::identify(*config.model.source));
   if (has_teacher(config)) inputs[kTeacherKey] = record_of(identify_teacher(*config.distill));
+  if (const std::string* source = critic_source(config))
+    inputs[kCriticKey] = record_of(formats::identify(*source));
   if (const Spelling& source = config.tokenizer.source)
     inputs[kTokenizerKey] = record_of({checksum_of_text_source(*source)});
   if (const Spelling& source = config.tokenizer.chat_template)
@@ -183,6 +224,10 @@ config::Config pin_sources(config::Config config, const Progress& saved) {
                     config, saved);
   if (config.model.source && first.model.source) pin_base_and_reference(config, saved);
   if (has_teacher(config) && has_teacher(first)) pin_teacher(config, saved);
+  if (critic_source(config) != nullptr && critic_source(first) != nullptr) {
+    config.ppo->critic->source =
+        pin_model(kCriticKey, *critic_source(first), *critic_source(config), config, saved);
+  }
   return config;
 }
 
@@ -192,7 +237,7 @@ config::Config pin_model_source(config::Config config, const Progress& saved, bo
   if (!source || !began_with || !is_same_place(*began_with, *source)) return config;
   if (is_needed) {
     source = pin_model(kModelKey, *began_with, *source, config, saved);
-  } else if (config.task == "dpo") {
+  } else if (config.task == "dpo" || config.task == "kto") {
     pin_base_and_reference(config, saved);
   }
   return config;
@@ -206,35 +251,36 @@ config::Config with_paths_of(const config::Config& now, config::Config saved) {
   respell(saved.tokenizer.source, now.tokenizer.source);
   respell(saved.tokenizer.chat_template, now.tokenizer.chat_template);
   if (saved.distill && now.distill) saved.distill->teacher = now.distill->teacher;
+  if (critic_source(saved) != nullptr && critic_source(now) != nullptr)
+    saved.ppo->critic->source = now.ppo->critic->source;
   // The rows have a fingerprint, so one file may also have become several.
   saved.data.train.resize(now.data.train.size());
   for (size_t i = 0; i < now.data.train.size(); ++i)
     saved.data.train[i].path = now.data.train[i].path;
-  if (!saved.grpo || !now.grpo) return saved;
-  for (size_t i = 0; i < std::min(saved.grpo->rewards.size(), now.grpo->rewards.size()); ++i) {
-    config::Reward& old = saved.grpo->rewards[i];
-    const config::Reward& given = now.grpo->rewards[i];
-    if (old.is_python() && given.is_python() && function_of(old) == function_of(given))
-      old.name = given.name;
-  }
+  if (saved.reinforcement() != nullptr && now.reinforcement() != nullptr)
+    respell_rollouts(*saved.reinforcement(), *now.reinforcement());
   return saved;
 }
 
 Json check_task_files(const config::Config& config, Task& task, const Progress* saved) {
   Json inputs = saved != nullptr ? saved->inputs : Json::object();
+  if (const Json tools = task.tool_files(); !tools.empty()) {
+    if (!config.checkpoint.allows_change("tools")) check_tools(inputs[kToolsKey], tools, config);
+    inputs[kToolsKey] = tools;
+  }
   const Json now = task.reward_files();
   if (now.empty()) return inputs;
-  const Json old = inputs.value(kRewardsKey, Json());
-  inputs[kRewardsKey] = now;
+  const std::string key = config.task + ".rewards";
+  const Json old = std::exchange(inputs[key], now);
   if (saved == nullptr || config.checkpoint.allows_change("rewards")) return inputs;
   for (size_t i = 0; i < now.size(); ++i) {
-    const std::string file = config.grpo->rewards.at(i).python_file();
-    const std::string began_with = saved->config.grpo->rewards.at(i).python_file();
+    const std::string file = config.reinforcement()->rewards.at(i).python_file();
+    const std::string began_with = saved->config.reinforcement()->rewards.at(i).python_file();
     if (old.is_array() && i < old.size() && old[i].is_object()) {
       check_reward(file, old[i], now[i], i, config);
     } else if (!is_same_place(began_with, file) && fs::exists(began_with) &&
                read_file(began_with) != read_file(file)) {
-      refuse_source(kRewardsKey, began_with, file, config);
+      refuse_source(key.c_str(), began_with, file, config);
     }
   }
   return inputs;

@@ -126,7 +126,10 @@ Progress read_progress(const formats::Checkpoint& checkpoint, const fs::path& fo
     progress.inputs = saved.map("inputs");
   }
   saved.map("callbacks");  // For restore().
-  config::parse_into(progress.config, {dump_json(saved.map("run_config")), folder.string()}, "");
+  Json keys = saved.map("run_config");
+  // A run from before that key goes on without it, whatever its variant.
+  if (keys.value("grpo", Json()).is_object()) keys["grpo"].emplace("resample", 0);
+  config::parse_into(progress.config, {dump_json(keys), folder.string()}, "");
   progress.loss_scale = LossScale::from(progress.config.train);
   progress.loss_scale.factor = scale.number("factor");
   progress.loss_scale.streak = scale.count("streak", -LossScale::kMostSkips);

@@ -25,7 +25,7 @@ config::Names migrate(Resume& resume, const config::Config& now) {
   saved.data.split_chats = false;
   saved.tokenizer.train_template_tokens = false;
   left_out.insert(left_out.end(),
-                  {"data.hold_out", "data.split_chats", "tokenizer.train_template_tokens"});
+                  {"data.hold_out", "data.split_chats", "tokenizer.train_template_tokens", "grpo.resample"});
   if (!saved.data.max_length) {
     constexpr int64_t kLongestFormerAuto = 2048;
     const model::Model shapes = formats::load(
@@ -40,7 +40,8 @@ config::Names migrate(Resume& resume, const config::Config& now) {
 // As checkpoint.may_change names it.
 std::string section_of(const std::string& key) {
   if (key == "optimizer.learning_rate") return "schedule";
-  return key == "grpo.rewards" ? "rewards" : key.substr(0, key.find('.'));
+  if (key.ends_with("po.tools") || key.find("po.environment") != std::string::npos) return "tools";
+  return key.ends_with("po.rewards") ? "rewards" : key.substr(0, key.find('.'));
 }
 
 }  // namespace

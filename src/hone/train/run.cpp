@@ -6,6 +6,8 @@
 namespace hone::train {
 
 const parallel::Placement* Run::placement_of(const std::string& parameter) const {
+  if (const auto other = other_placements.find(parameter); other != other_placements.end())
+    return other->second;
   const model::Sharding* sharding = model.decoder.sharding.get();
   return sharding != nullptr ? sharding->placement_of(parameter) : nullptr;
 }

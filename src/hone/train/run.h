@@ -41,6 +41,9 @@ struct Run {
 
   const parallel::Mesh& mesh = parallel::Mesh::alone();
 
+  // Of a callback's tensors that are pieces of another sharded model, by their names in its state.
+  std::map<std::string, const parallel::Placement*> other_placements;
+
   // Null unless the model is sharded.
   const parallel::Placement* placement_of(const std::string& parameter) const;
   // Whether this is the one rank that counts a piece which lies so. Controllers all do.

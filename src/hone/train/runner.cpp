@@ -8,15 +8,15 @@
 namespace hone::train {
 namespace {
 
-// DPO and GRPO compare the policy with a reference or a sampler that has no dropout.
+// The other tasks compare passes with each other, or with a sampler that has no dropout.
 model::Dropout dropout_of(const config::Config& config, const model::Architecture& architecture) {
   if (const auto& rate = config.model.dropout) return {.embedding = *rate, .residual = *rate};
-  return config.task == "dpo" || config.task == "grpo" ? model::Dropout{} : architecture.dropout;
+  return config.learns_tokens() ? architecture.dropout : model::Dropout{};
 }
 
 double balance_weight_of(const config::Config& config, const model::Architecture& architecture) {
   constexpr double kUsualWeight = 0.001;  // transformers' default.
-  if (architecture.experts == 0 || config.task == "dpo" || config.task == "grpo") return 0;
+  if (architecture.experts == 0 || !config.learns_tokens()) return 0;
   if (config.train.balance_loss) return *config.train.balance_loss;
   const double stated = architecture.balance_weight;
   if (config.task == "pretrain") return stated > 0 ? stated : kUsualWeight;

@@ -157,7 +157,9 @@ struct Session::State {
             session.config_,
             preflight.setup().place(model.decoder, plan::kernel_precision(resources)))),
         run(make_run(session, preflight)),
-        task_callback(preflight.task(), session.callbacks_) {}
+        task_callback(preflight.task(), session.callbacks_) {
+    preflight.task().join(run);
+  }
 
   Run make_run(const Session& session, Preflight& preflight) {
     const Progress& progress = preflight.progress();

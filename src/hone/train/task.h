@@ -15,6 +15,7 @@
 namespace hone::train {
 
 class Callback;
+struct Run;
 
 // A task's failure that leaves the weights good, such as that of a program it calls. The Trainer
 // saves the run before it passes this on.
@@ -79,9 +80,14 @@ class Task {
   // Changes with the evaluation data.
   virtual std::string evaluation_fingerprint() const { return {}; }
 
-  // For each of grpo.rewards, a map of its files to their checksums: "" is the one that the config
+  // For each of its rewards, a map of its files to their checksums: "" is the one that the config
   // names, and the others are relative to it.
   virtual Json reward_files() { return {}; }
+  // The checksums of its tools' and its environment's files, by their names.
+  virtual Json tool_files() { return {}; }
+
+  // Loads the models that it trains beside the run's own, before a checkpoint is restored.
+  virtual void join(Run& /*run*/) {}
 
   // Bytes that it holds beside the model and one micro-batch, for the plan.
   virtual int64_t memory(const model::Model& /*model*/) const { return 0; }

@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import oracle, policies
+from support import oracle, other_tasks, policies
 from support.gpus import stand_in
 from support.meshes import assert_same_curve, assert_same_weights
 from support.program import HONE, hone
@@ -254,6 +254,11 @@ def test_grpo(gpu, policy, tmp_path):
     halves = policies.grpo_run(tmp_path, policy, name="bf16", rows=rows, **sections)
     halves.train("device=cuda", "train.precision=bf16", "train.steps=1", env=gpu)
     assert halves.column("sampler_gap")[0] < 0.1
+
+
+@pytest.mark.parametrize("task", other_tasks.NAMES)
+def test_other_tasks(task, gpu, policy, tmp_path):
+    compare(lambda name: other_tasks.make_run(task, tmp_path, policy, name, **DESCENT), gpu)
 
 
 def test_dpo_with_new_tokens(gpu, policy, tmp_path):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import yaml
-from support import oracle, policies
+from support import oracle, other_tasks, policies
 from support.meshes import assert_same_curve, assert_same_weights
 from support.outside import downloaded
 from support.program import hone, refusal
@@ -183,12 +183,14 @@ def test_optimizers(name, xla, tmp_path):
     compare(lambda run: Run(tmp_path, run, **sections), xla)
 
 
-@pytest.mark.parametrize("task", ["dpo", "distill", "grpo"])
+@pytest.mark.parametrize("task", ["dpo", "distill", "grpo", *other_tasks.NAMES])
 def test_tasks(task, xla, policy, tmp_path):
     def make_run(name):
         if task == "grpo":
             grpo = {"beta": 0.1, "num_iterations": 2}
             return policies.grpo_run(tmp_path, policy, name=name, grpo=grpo, **DESCENT)
+        if task in other_tasks.NAMES:
+            return other_tasks.make_run(task, tmp_path, policy, name, **DESCENT)
         own = (
             {"dpo": {}, "rows": PAIRS}
             if task == "dpo"

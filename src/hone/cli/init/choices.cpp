@@ -17,6 +17,7 @@
 #include "hone/plan/notes.h"
 #include "hone/plan/planner.h"
 #include "hone/tasks/tasks.h"
+#include "hone/text/messages.h"
 #include "hone/train/idle_keys.h"
 
 namespace hone::cli {
@@ -61,6 +62,18 @@ bool is_preference(const Json& row, const config::Columns& columns) {
   }
 }
 
+// Only a column that is called `label` or the like says that the rows are to be told apart.
+std::optional<data::Form> labelled_form(const Json& row, const config::Columns& columns) {
+  try {
+    const data::Layout layout = data::find_labelled_layout(row, columns, /*chat=*/false);
+    const std::string name = lowercase(layout.label.name);
+    if (columns.label || name == "label" || name == "kto_tag") return layout.form;
+    return std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 void choose_model(Draft& draft) {
   if (draft.is_given("model.architecture")) return;
   draft.choose("model.source", kSmallModel, "small enough for a CPU; or any hub id or folder");
@@ -70,14 +83,25 @@ void choose_model(Draft& draft) {
 void choose_task(Draft& draft, const std::optional<data::Row>& row) {
   const config::Columns columns = draft.resolve().data.columns;
   const bool names_a_form = columns.text || columns.completion || columns.messages;
-  if (draft.is_given("grpo")) {
+  const std::optional<data::Form> labelled = row ? labelled_form(row->value, columns) : std::nullopt;
+  if (draft.is_given("ppo")) {
+    draft.choose("task", "ppo", "since there is a `ppo` section");
+  } else if (draft.is_given("reward")) {
+    draft.choose("task", "reward", "since there is a `reward` section");
+  } else if (draft.is_given("kto")) {
+    draft.choose("task", "kto", "since there is a `kto` section");
+  } else if (draft.is_given("grpo")) {
     draft.choose("task", "grpo", "since there are rewards");
   } else if (draft.is_given("distill")) {
     draft.choose("task", "distill", "since there is a teacher");
   } else if (draft.is_given("dpo")) {
     draft.choose("task", "dpo", "since there is a `dpo` section");
   } else if (columns.chosen || (row && !names_a_form && is_preference(row->value, columns))) {
-    draft.choose("task", "dpo", "the rows hold a chosen and a rejected answer");
+    draft.choose("task", "dpo", "the rows hold a chosen and a rejected answer; `reward` learns to score them");
+  } else if (labelled == data::Form::kText) {
+    draft.choose("task", "reward", "the rows hold a text and its label, so this trains a classifier");
+  } else if (labelled && text::truth_of(*data::find_label(row->value, columns).value)) {
+    draft.choose("task", "kto", "the rows hold answers that are labelled as good or bad");
   } else if (!row || form_of(row->value, columns) == data::Form::kText) {
     draft.choose("task", "pretrain", "the data is plain text or tokens, packed into full rows");
   } else {
@@ -89,7 +113,7 @@ void choose_chat(Draft& draft, const std::optional<data::Row>& row,
                  const text::Tokenizer* tokenizer) {
   if (!row || tokenizer == nullptr || !tokenizer->has_chat_template()) return;
   const config::Config config = draft.resolve();
-  if (config.task == "dpo" || config.task == "grpo" ||
+  if ((!config.learns_tokens() && labelled_form(row->value, config.data.columns) != data::Form::kText) ||
       form_of(row->value, config.data.columns) == data::Form::kPair) {
     draft.choose("data.chat", true, "put each row in the model's chat template");
   }
@@ -140,7 +164,7 @@ void fit_in_memory(Draft& draft, int64_t full_length, const std::string& full_co
   const config::Config config = draft.resolve();
   const bool may_quantize = config.model.lora && !draft.is_given("model.quantize");
   // GRPO drops a prompt that is too long, and could be left with none.
-  const bool may_shorten = !draft.is_given("data.max_length") && config.task != "grpo";
+  const bool may_shorten = !draft.is_given("data.max_length") && config.reinforcement() == nullptr;
   for (int64_t length = full_length;; length = std::max(length / 2, kShortestLength)) {
     Draft trial = draft;
     trial.choose("data.max_length", length,
@@ -171,7 +195,7 @@ void choose_length(Draft& draft, const data::Stats& stats, data::ModelLimits lim
     return;
   }
   // A prompt needs room for its answer.
-  const int64_t needed = stats.longest + (config.task == "grpo" ? config.grpo->max_new_tokens : 0);
+  const int64_t needed = stats.longest + (config.reinforcement() != nullptr ? config.reinforcement()->max_new_tokens : 0);
   const int64_t length = std::min(divide_up(needed, kLengthUnit) * kLengthUnit, greatest);
   fit_in_memory(draft, length,
                 stats.cut > 0 ? "longer rows are cut"
@@ -179,7 +203,7 @@ void choose_length(Draft& draft, const data::Stats& stats, data::ModelLimits lim
 }
 
 void choose_batch_size(Draft& draft, int64_t rows) {
-  const bool is_few = rows < 200 || draft.resolve().task == "grpo";
+  const bool is_few = rows < 200 || draft.resolve().reinforcement() != nullptr;
   const int many = rows < 10'000 ? 8 : 32;
   draft.choose("data.batch_size", is_few ? 4 : many, "rows in each step");
 }

@@ -1,4 +1,4 @@
-# The keys of TRL 1.20's commands sft, dpo and grpo, beside those of TrainingArguments.
+# The keys of TRL 1.20's commands, beside those of TrainingArguments.
 every command:
   honoured:
     {model_name_or_path: , model_revision: , use_peft: false, lora_r: 16, lora_alpha: 32,
@@ -33,19 +33,54 @@ sft:
     a loss on prompts: {completion_only_loss: true}
     other ways to prepare rows: {dataset_kwargs: , truncation_mode: keep_start}
 dpo:
-  honoured: {max_length: 1024, beta: 0.1, loss_type: sigmoid, label_smoothing: 0}
+  honoured:
+    {max_length: 1024, beta: 0.1, loss_type: sigmoid, loss_weights: , label_smoothing: 0,
+     discopop_tau: 0.05}
   idle:
     hone computes the reference's numbers as it needs them: >
       precompute_ref_log_probs precompute_ref_batch_size
     only a loss or an option that hone lacks reads it: >
-      f_alpha_divergence_coef discopop_tau ref_model_mixup_alpha ref_model_sync_steps
+      f_alpha_divergence_coef ref_model_mixup_alpha ref_model_sync_steps
   unsupported:
     these variants of DPO:
-      {loss_weights: , ld_alpha: , f_divergence_type: reverse_kl, use_weighting: false,
+      {ld_alpha: , f_divergence_type: reverse_kl, use_weighting: false,
        sync_ref_model: false, disable_dropout: true, truncation_mode: keep_start}
+kto:
+  honoured: {max_length: 1024, beta: 0.1, loss_type: kto, desirable_weight: 1, undesirable_weight: 1}
+  idle:
+    hone computes the reference's numbers as it needs them: >
+      precompute_ref_log_probs precompute_ref_batch_size
+    only an option that hone lacks reads it: ref_model_mixup_alpha ref_model_sync_steps
+  unsupported:
+    these variants of KTO: {sync_ref_model: false, disable_dropout: true}
+reward:
+  honoured: {max_length: 1024, center_rewards_coefficient: , chat_template_path: }
+  idle:
+    a reply ends with the template's own token: eos_token
+    hone always puts a head of scores on the model: lora_task_type
+  unsupported:
+    dropout: {disable_dropout: true}
+rloo:
+  honoured:
+    {reward_funcs: , reward_model_name_or_path: , reward_weights: , num_generations: 2,
+     num_generations_eval: , max_completion_length: 512, temperature: 1, top_p: 1, top_k: 0,
+     chat_template_kwargs: , beta: 0.05, num_iterations: 1, epsilon: 0.2, epsilon_high: ,
+     mask_truncated_completions: false}
+  idle:
+    hone samples with its own engine, on the weights that it trains: >
+      use_vllm vllm_mode vllm_gpu_memory_utilization vllm_tensor_parallel_size cache_implementation
+      ds3_gather_for_generation disable_dropout
+    hone writes every sample to completions.jsonl: >
+      log_completions num_completions_to_print log_unique_prompts
+  unsupported:
+    these ways to sample:
+      {generation_batch_size: , steps_per_generation: , min_p: , generation_kwargs: ,
+       repetition_penalty: 1}
+    these variants of RLOO: {normalize_advantages: false, reward_clip_range: , sync_ref_model: false}
 grpo:
   honoured:
-    {reward_funcs: , reward_weights: , num_generations: 8, num_generations_eval: ,
+    {reward_model_name_or_path: ,
+     reward_funcs: , reward_weights: , num_generations: 8, num_generations_eval: ,
      max_completion_length: 512, temperature: 1, top_p: 1, top_k: 0, chat_template_kwargs: , beta: 0,
      num_iterations: 1, epsilon: 0.2, epsilon_high: , importance_sampling_level: token,
      scale_rewards: group, loss_type: dapo, mask_truncated_completions: false,
@@ -67,7 +102,6 @@ grpo:
       vespo_lambda_neg ref_model_mixup_alpha ref_model_sync_steps entropy_coef_min entropy_coef_max
       entropy_coef_delta entropy_target max_tool_calling_iterations
   unsupported:
-    reward models: {reward_model_name_or_path: }
     these ways to sample:
       {generation_batch_size: , steps_per_generation: , min_p: , generation_kwargs: ,
        repetition_penalty: 1, vllm_structured_outputs_regex: }

@@ -1,8 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 
 #include "hone/base/error.h"
+#include "hone/config/dpo.h"
 #include "hone/dialects/dialects.h"
 #include "hone/dialects/transformers/trainer.h"
 
@@ -21,6 +23,8 @@ std::string guess_trl_command(const Node& map, Translation& translation) {
   };
   std::string command = has_own_key("dpo", "sft") ? "dpo" : "sft";
   if (has_own_key("grpo", "dpo")) command = "grpo";
+  if (has_own_key("kto", "dpo")) command = "kto";
+  if (has_own_key("reward", "dpo")) command = "reward";
   translation.note(
       "by its keys the file is for `trl {}`; `hone trl COMMAND --config FILE` names another",
       command);
@@ -111,13 +115,43 @@ void add_trl_sft(Json& config, const Section& keys) {
 
 void add_trl_dpo(Json& config, const Section& keys) {
   add_trl_length(config["data"], keys);
-  const Names losses = keys.texts("loss_type");
-  if (losses.size() != 1 || (losses[0] != "sigmoid" && losses[0] != "ipo" && losses[0] != "robust"))
-    keys.refuse("loss_type", "hone does not support it; use one of `sigmoid`, `ipo` or `robust`");
-  config["dpo"] = {{"loss", losses[0]}, {"beta", keys.number("beta")}};
-  if (losses[0] == "robust") config["dpo"]["label_smoothing"] = keys.number("label_smoothing");
-  if (losses[0] != "robust")
-    keys.list_idle("label_smoothing", "TRL reads it only for the loss `robust`");
+  Names losses = keys.texts("loss_type");
+  std::vector<double> weights = keys.numbers("loss_weights");
+  if (weights.empty()) weights.assign(losses.size(), 1);
+  if (weights.size() != losses.size()) keys.refuse("loss_weights", "give one for each of loss_type");
+  Json& native = config["dpo"] = {{"beta", keys.number("beta")}};
+  if (const auto at = std::ranges::find(losses, "sft") - losses.begin(); at < std::ssize(losses)) {
+    native["sft_weight"] = weights[at];
+    losses.erase(losses.begin() + at);
+    weights.erase(weights.begin() + at);
+  }
+  if (losses.size() != 1 || weights[0] != 1)
+    keys.refuse("loss_type", "hone takes one loss with a weight of 1, and `sft` beside it");
+  native["loss"] = losses[0];
+  if (losses[0] != "sigmoid" && Dpo{losses[0]}.takes_smoothing()) {
+    native["label_smoothing"] = keys.number("label_smoothing");
+  } else {
+    keys.list_idle("label_smoothing", "TRL does not read it for this loss");
+  }
+  if (losses[0] == "discopop") native["discopop_tau"] = keys.number("discopop_tau");
+  if (losses[0] != "discopop") keys.list_idle("discopop_tau", "only the loss `discopop` reads it");
+}
+
+void add_trl_kto(Json& config, const Section& keys) {
+  add_trl_length(config["data"], keys);
+  config["kto"] = {{"loss", keys.word("loss_type", {"kto", "apo_zero_unpaired"})},
+                   {"beta", keys.number("beta")},
+                   {"desirable_weight", keys.number("desirable_weight")},
+                   {"undesirable_weight", keys.number("undesirable_weight")}};
+}
+
+void add_trl_reward_model(Json& config, const Section& keys) {
+  add_trl_length(config["data"], keys);
+  if (keys.has("max_length")) config["data"]["overlong"] = "drop";
+  if (keys.has("center_rewards_coefficient"))
+    config["reward"]["center"] = keys.number("center_rewards_coefficient");
+  if (keys.has("chat_template_path"))
+    config["tokenizer"]["chat_template"] = keys.text("chat_template_path");
 }
 
 Json trl_reward(const std::string& name, const Section& keys) {
@@ -139,7 +173,7 @@ Json trl_reward(const std::string& name, const Section& keys) {
   return {{"name", fmt::format("{}.py:{}", file, name.substr(dot + 1))}};
 }
 
-void add_trl_grpo(Json& config, const Section& keys) {
+void add_trl_rollouts(Json& config, const Section& keys) {
   const int64_t samples = keys.integer("num_generations", 2);
   const int64_t rows = config["data"]["batch_size"];
   if (rows % samples != 0)
@@ -148,35 +182,65 @@ void add_trl_grpo(Json& config, const Section& keys) {
   config["data"]["batch_size"] = rows / samples;
   if (keys.has("chat_template_kwargs"))
     config["data"]["chat_template_kwargs"] = json_of(keys.get("chat_template_kwargs"));
-  const std::string loss = keys.word("loss_type", {"grpo", "dapo", "bnpo", "dr_grpo"});
-  const std::map<std::string, std::string> averages = {
-      {"grpo", "sequence"}, {"dapo", "token"}, {"bnpo", "token"}, {"dr_grpo", "constant"}};
-  const std::string scaling = keys.word("scale_rewards", {"group", "true", "none", "false"});
-  Json& grpo =
-      config["grpo"] = {{"num_generations", samples},
-                        {"max_new_tokens", keys.integer("max_completion_length", 1)},
-                        {"temperature", keys.number("temperature")},
-                        {"top_p", keys.number("top_p")},
-                        {"top_k", keys.has("top_k") ? keys.integer("top_k") : 0},
-                        {"beta", keys.number("beta")},
-                        {"kl_times_ratio", keys.flag("use_bias_correction_kl")},
-                        {"num_iterations", keys.integer("num_iterations", 1)},
-                        {"epsilon", keys.number("epsilon")},
-                        {"average", averages.at(loss)},
-                        {"ratio", keys.word("importance_sampling_level", {"token", "sequence"})},
-                        {"scale_rewards", scaling == "group" || scaling == "true"},
-                        {"mask_truncated", keys.flag("mask_truncated_completions")}};
+  config["task"] = "grpo";
+  Json& grpo = config["grpo"] = {{"num_generations", samples},
+                                 {"max_new_tokens", keys.integer("max_completion_length", 1)},
+                                 {"temperature", keys.number("temperature")},
+                                 {"top_p", keys.number("top_p")},
+                                 {"top_k", keys.has("top_k") ? keys.integer("top_k") : 0},
+                                 {"beta", keys.number("beta")},
+                                 {"num_iterations", keys.integer("num_iterations", 1)},
+                                 {"epsilon", keys.number("epsilon")},
+                                 {"mask_truncated", keys.flag("mask_truncated_completions")}};
   if (keys.has("epsilon_high")) grpo["epsilon_high"] = keys.number("epsilon_high");
   if (keys.has("num_generations_eval"))
     grpo["eval_samples"] = keys.integer("num_generations_eval", 1);
-  const Names names = keys.texts("reward_funcs");
+  if (keys.has("reward_model_name_or_path")) {
+    const std::string model = keys.text("reward_model_name_or_path");
+    grpo["rewards"].push_back({{"name", model.find('/') == std::string::npos ? "./" + model : model}});
+  }
+  for (const std::string& name : keys.texts("reward_funcs")) grpo["rewards"].push_back(trl_reward(name, keys));
   const std::vector<double> weights = keys.numbers("reward_weights");
-  if (!weights.empty() && weights.size() != names.size())
+  if (!weights.empty() && weights.size() != grpo["rewards"].size())
     keys.refuse("reward_weights", "give one for each of reward_funcs");
-  for (size_t i = 0; i < names.size(); ++i)
-    grpo["rewards"].emplace_back(trl_reward(names[i], keys))["weight"] =
-        weights.empty() ? 1 : weights[i];
+  for (size_t i = 0; i < weights.size(); ++i) grpo["rewards"][i]["weight"] = weights[i];
 }
+
+void add_trl_grpo(Json& config, const Section& keys) {
+  add_trl_rollouts(config, keys);
+  const std::string loss = keys.word("loss_type", {"grpo", "dapo", "bnpo", "dr_grpo", "cispo"});
+  const std::map<std::string, std::string> averages = {
+      {"grpo", "sequence"}, {"dapo", "token"}, {"bnpo", "token"}, {"cispo", "token"}, {"dr_grpo", "constant"}};
+  const std::string scaling = keys.word("scale_rewards", {"group", "true", "none", "false"});
+  Json& grpo = config["grpo"];
+  grpo.update({{"kl_times_ratio", keys.flag("use_bias_correction_kl")},
+               {"average", averages.at(loss)},
+               {"ratio", keys.word("importance_sampling_level", {"token", "sequence"})},
+               {"scale_rewards", scaling == "group" || scaling == "true"}});
+  if (loss != "cispo") return;
+  // There it is the bound itself, and not its distance from 1.
+  if (grpo.value("epsilon_high", 0.0) < 1)
+    keys.refuse("epsilon_high", "under cispo it is the largest weight; use 1 or more, such as 5");
+  grpo.update({{"clip", "weight"}, {"epsilon_high", keys.number("epsilon_high") - 1}});
+}
+
+void add_trl_rloo(Json& config, const Section& keys) {
+  add_trl_rollouts(config, keys);
+  config["grpo"]["variant"] = "rloo";
+}
+
+struct TrlCommand {
+  std::string_view name;
+  double learning_rate;
+  void (*add_keys)(Json&, const Section&);
+};
+
+constexpr auto kTrlCommands = std::to_array<TrlCommand>({{"sft", 2e-5, add_trl_sft},
+                                                         {"dpo", 1e-6, add_trl_dpo},
+                                                         {"kto", 1e-6, add_trl_kto},
+                                                         {"reward", 1e-4, add_trl_reward_model},
+                                                         {"grpo", 1e-6, add_trl_grpo},
+                                                         {"rloo", 1e-6, add_trl_rloo}});
 
 }  // namespace
 
@@ -190,8 +254,9 @@ void translate_trl(Translation& translation) {
   }
   Node map = read_arguments(std::move(words), "trl", /*keeps_nulls=*/true);
   if (command.empty()) command = guess_trl_command(map, translation);
-  if (command != "sft" && command != "dpo" && command != "grpo")
-    throw InputError("trl: hone does not support the command `{:.60}`; use sft, dpo or grpo",
+  const auto* known = std::ranges::find(kTrlCommands, command, &TrlCommand::name);
+  if (known == kTrlCommands.end())
+    throw InputError("trl: hone does not support the command `{:.60}`; use sft, dpo, kto, reward, grpo or rloo",
                      command);
 
   // Where TRL's defaults are not those of transformers.
@@ -200,7 +265,7 @@ void translate_trl(Translation& translation) {
   };
   Node defaults{Node::Form::kMap};
   if (is_unset("learning_rate"))
-    defaults.add("learning_rate", number_node(command == "sft" ? 2e-5 : 1e-6));
+    defaults.add("learning_rate", number_node(known->learning_rate));
   if (is_unset("bf16")) defaults.add("bf16", parse_value("true", map.origin, "bf16"));
   const std::string origin = map.origin;
   map.merge(std::move(defaults));
@@ -223,9 +288,7 @@ void translate_trl(Translation& translation) {
                          shared.has("num_processes") ? shared.integer("num_processes", 1) : 0);
   if (shared.has("router_aux_loss_coef"))
     config["train"]["balance_loss"] = shared.number("router_aux_loss_coef");
-  if (command == "sft") add_trl_sft(config, keys);
-  if (command == "dpo") add_trl_dpo(config, keys);
-  if (command == "grpo") add_trl_grpo(config, keys);
+  known->add_keys(config, keys);
   translation.add_run(std::move(config), origin);
 }
 

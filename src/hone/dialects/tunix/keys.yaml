@@ -1,19 +1,21 @@
 # The keys of Tunix at commit c7d8950f and of optax 0.2.9. The defaults are those of the Python
 # code, which hold where a section of the base file is replaced.
 the config:
-  honoured: >
-    model_config actor_model_config reference_model_config rollout_model_config tokenizer_config
-    data_source data_directory dataset_name apply_chat_template_to_dataset batch_size
-    max_target_length num_train_epochs train_fraction num_batches optimizer_config training_config
-    rl_training_config grpo_config rollout_config reward_functions verl_compatible
+  honoured:
+    {model_config: , actor_model_config: , critic_model_config: , reference_model_config: ,
+     rollout_model_config: , tokenizer_config: , data_source: , data_directory: , data_module: ,
+     data_config: , dataset_name: , prompt_key: prompts, apply_chat_template_to_dataset: ,
+     batch_size: , max_target_length: , num_train_epochs: , train_fraction: , num_batches: ,
+     optimizer_config: , training_config: , rl_training_config: , training_mode: , grpo_config: ,
+     ppo_config: , agentic_grpo_config: , rollout_config: , reward_functions: , verl_compatible: ,
+     chat_parser_config: , agent_class_path: , agent_kwargs: , env_class_path: , env_kwargs: }
   idle:
     hone samples with its own engine, on the weights that it trains: >
       rollout_engine vllm_config sglang_jax_config offload_to_cpu
     hone does not use TFDS: tfds_download
-    Tunix does not read it for these programs: num_test_batches ppo_config
+    Tunix does not read it for these programs: num_test_batches agentic_ppo_config
   unsupported:
-    data from a Python module, which data.train replaces: {data_module: }
-    PPO: {critic_model_config: }
+    variables for an environment, which you can set yourself: {kubernetes_config: }
 model_config:
   tolerates_unknown: true
   honoured:
@@ -23,6 +25,7 @@ model_config:
     hone keeps models in its own cache, and converts none: model_download_path intermediate_ckpt_dir
     it chooses a kernel, a rounding or what is recomputed: >
       use_flash_attention flash_attention_block_size remat_config load_dtype dtype
+      use_sliding_window_kv_cache
     all models share one mesh: same_mesh_as
   unsupported:
     MaxText's models inside Tunix: {kwargs: }
@@ -130,7 +133,8 @@ schedule sgdr_schedule:
 training_config:
   honoured:
     {max_steps: , eval_every_n_steps: , gradient_accumulation_steps: , checkpoint_root_directory: ,
-     checkpointing_options: , metrics_logging_options: , actor_optimizer_config: , mini_batch_size: }
+     checkpointing_options: , metrics_logging_options: , actor_optimizer_config: ,
+     critic_optimizer_config: , mini_batch_size: }
   idle:
     hone sizes its own micro-batches: >
       train_micro_batch_size rollout_micro_batch_size compute_logps_micro_batch_size
@@ -138,8 +142,6 @@ training_config:
     it belongs to JAX, or to profiling: >
       data_sharding_axis max_inflight_computations profiler_options perf_metrics_options
       metrics_prefix pbar_description
-  unsupported:
-    PPO: {critic_optimizer_config: }
 checkpointing_options:
   honoured: max_to_keep save_interval_steps
   idle:
@@ -151,17 +153,43 @@ metrics_logging_options:
 grpo_config:
   honoured:
     {num_generations: 2, num_iterations: 1, beta: 0.04, epsilon: 0.2, epsilon_high: ,
-     loss_agg_mode: sequence-mean-token-mean, kl_loss_mode: kl}
+     loss_agg_mode: sequence-mean-token-mean, kl_loss_mode: kl, loss_algo: grpo,
+     advantage_estimator: grpo}
   idle:
-    hone samples with the weights that it trains: use_rollout_logps sampler_is_threshold
+    hone samples with the weights that it trains: use_rollout_logps sampler_is sampler_is_threshold
   unsupported:
     this variant:
-      {algo_variant: grpo, loss_algo: grpo, advantage_estimator: grpo, policy_loss_fn: grpo,
-       reward_manager: sequence-level, kl_clamp_value: , sampler_is: }
+      {algo_variant: grpo, policy_loss_fn: grpo, reward_manager: sequence-level, kl_clamp_value: }
+agentic_grpo_config:
+  honoured:
+    {num_generations: 2, num_iterations: 1, beta: 0.04, epsilon: 0.2, epsilon_high: ,
+     loss_agg_mode: sequence-mean-token-mean, kl_loss_mode: kl, loss_algo: grpo,
+     advantage_estimator: grpo, system_prompt: , max_response_length: , max_turns: ,
+     per_turn_timeout_secs: , episode_timeout: 1800, overlong_filter: false}
+  idle:
+    hone samples with the weights that it trains: >
+      use_rollout_logps sampler_is sampler_is_threshold off_policy_steps max_concurrency
+      force_compute_kl
+  unsupported:
+    this variant:
+      {algo_variant: agentic_grpo, policy_loss_fn: grpo, reward_manager: agentic-sequence-level,
+       kl_clamp_value: , degenerate_group_masking: false, filter_statuses: }
+chat_parser_config:
+  honoured: {type: default, enable_thinking: false}
+ppo_config:
+  honoured:
+    {num_iterations: 1, gamma: 1, gae_lambda: 0.95, beta: 0.04, epsilon: 0.2, epsilon_low: ,
+     epsilon_high: , epsilon_c: , clip_range_value: 0.2, kl_method: low_var_kl}
+  unsupported:
+    this variant:
+      {algo_variant: ppo, advantage_estimator: gae, policy_loss_fn: ppo, value_loss_fn: ppo,
+       reward_manager: sequence-level, entropy_coef: 0, kl_clamp_value: }
 rollout_config:
   tolerates_unknown: true
   honoured:
     {total_generation_steps: 768, max_tokens_to_generate: , max_prompt_length: 256, temperature: 0.9,
      top_k: , top_p: 1, eos_tokens: }
   idle:
-    hone samples with its own engine, on the weights that it trains: kv_cache_size return_logprobs
+    hone samples with its own engine, on the weights that it trains: >
+      kv_cache_size return_logprobs rollout_vllm_init_with_random_weights
+      rollout_vllm_sampling_kwargs

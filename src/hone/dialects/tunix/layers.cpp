@@ -10,6 +10,7 @@ namespace hone::dialects::tunix {
 namespace {
 
 constexpr const char* kBaseFile = "base_config.yaml";
+constexpr const char* kAgenticFile = "base_agentic_config.yaml";
 
 // What the packaged file decides of a run.
 constexpr const char* kBase = R"yaml(
@@ -40,11 +41,15 @@ training_config: &training
    checkpointing_options: {max_to_keep: 1, save_interval_steps: 180}}
 rl_training_config: {<<: *training, actor_optimizer_config: *optimizer}
 grpo_config: {num_generations: 2, num_iterations: 1, beta: 0.08, epsilon: 0.2}
+ppo_config: {num_iterations: 1, gae_lambda: 0.95, gamma: 1.0, beta: 0.08, epsilon: 0.2}
 rollout_config:
   {total_generation_steps: 768, max_prompt_length: 256, temperature: 0.9, top_p: 1.0, top_k: 50}
 verl_compatible: false
 reward_functions: [tunix/cli/reward_fn/gsm8k.py]
 )yaml";
+
+// Where the packaged file for agents differs from it.
+constexpr const char* kAgentic = "{data_source: '', apply_chat_template_to_dataset: false}";
 
 void weaken(Node& node) {
   node.strength = -1;
@@ -91,7 +96,7 @@ void add_variables(Node& pool) {
 void inherit(Node& config, const Node& base_model) {
   const Node* model = config.find("model_config");
   for (const char* role :
-       {"actor_model_config", "reference_model_config", "rollout_model_config"}) {
+       {"actor_model_config", "critic_model_config", "reference_model_config", "rollout_model_config"}) {
     Node* own = config.find(role);
     if (own == nullptr || !own->is_map() || model == nullptr) continue;
     for (const Node& key : model->children) {
@@ -106,27 +111,33 @@ void inherit(Node& config, const Node& base_model) {
   }
 }
 
-bool looks_like_grpo(const Node& pool) {
+std::string guess_task(const Node& pool) {
+  const auto has_any = [&](const Names& keys) {
+    return std::ranges::any_of(keys, [&](const auto& key) { return pool.find(key) != nullptr; });
+  };
+  if (has_any({"ppo_config", "critic_model_config"})) return "ppo";
   const Node* data = pool.find("dataset_name");
-  return (data != nullptr && data->text.find("gsm8k") != std::string::npos) ||
-         std::ranges::any_of(Names{"rl_training_config", "grpo_config", "rollout_config",
-                                   "reward_functions", "actor_model_config"},
-                             [&](const auto& key) { return pool.find(key) != nullptr; });
+  const bool reinforces = (data != nullptr && data->text.find("gsm8k") != std::string::npos) ||
+                          has_any({"rl_training_config", "grpo_config", "rollout_config",
+                                   "reward_functions", "actor_model_config", "training_mode"});
+  return reinforces ? "grpo" : "sft";
 }
 
-std::optional<bool> take_program(Names& words) {
+// Gives its task.
+std::optional<std::string> take_program(Names& words) {
   if (words.empty() || !words[0].ends_with("_main")) return std::nullopt;
   const std::string program = words[0];
   words.erase(words.begin());
-  if (program == "peft_main" || program == "grpo_main") return program == "grpo_main";
-  throw InputError("hone tunix: `{:.60}` is not supported; use peft_main or grpo_main", program);
+  if (program == "peft_main") return "sft";
+  if (program == "grpo_main" || program == "ppo_main") return program.substr(0, program.find('_'));
+  throw InputError("hone tunix: `{:.60}` is not supported; use peft_main, grpo_main or ppo_main", program);
 }
 
 }  // namespace
 
 Layered merge_layers(Translation& translation) {
   Names words = translation.words();
-  const std::optional<bool> is_grpo = take_program(words);
+  const std::optional<std::string> task = take_program(words);
   if (words.empty() || words[0].find('=') != std::string::npos)
     throw InputError("hone tunix: name the base file first, as in `hone tunix peft_main {}`",
                      kBaseFile);
@@ -140,7 +151,9 @@ Layered merge_layers(Translation& translation) {
 
   Node base = parse_yaml_value(kBase, kBaseFile, "");
   Node pool{Node::Form::kMap};
-  if (file != kBaseFile && (is_present || file.filename() != kBaseFile)) {
+  if (file.filename() == kAgenticFile && !is_present) {
+    base.merge(parse_yaml_value(kAgentic, kAgenticFile, ""));
+  } else if (file != kBaseFile && (is_present || file.filename() != kBaseFile)) {
     Node content = read_map(file);
     // Part of a config can only be meant to go on top of the base.
     (is_whole_base(content) ? base : pool) = std::move(content);
@@ -158,7 +171,7 @@ Layered merge_layers(Translation& translation) {
   }
   add_variables(pool);
 
-  Layered layered{base, is_grpo.value_or(looks_like_grpo(pool))};
+  Layered layered{base, task.value_or(guess_task(pool))};
   overlay(layered.config, std::move(pool));
   inherit(layered.config, *base.find("model_config"));
   return layered;

@@ -58,6 +58,8 @@ constexpr auto kShapes = std::to_array<NamedShape>({
      true, 1024},
     {"google", "gemma-3-27b-pt gemma-3-27b-it", "gemma3_text", 62, 5376, 32, 16, 128, 21504, 262144,
      true, 1024},
+    {"google", "gemma-4-E2B gemma-4-E2B-it", "gemma4_text", 35, 1536, 8, 1, 256, 6144, 262144, true,
+     512},
 });
 
 // `Qwen/Qwen2.5-0.5B` and `qwen2p5_0p5b` are one model.
@@ -82,6 +84,10 @@ Json config_of(const NamedShape& shape) {
                  {"dtype", "bfloat16"}};
   if (shape.type != "llama" && shape.type != "qwen2") config["head_dim"] = shape.head_size;
   if (shape.window > 0) config["sliding_window"] = shape.window;
+  if (shape.type != "gemma4_text") return config;
+  config.update({{"hidden_size_per_layer_input", 256}, {"num_kv_shared_layers", 20}, {"use_double_wide_mlp", true}});
+  for (int64_t layer = 1; layer <= shape.layers; ++layer)
+    config["layer_types"].push_back(layer % 5 == 0 ? "full_attention" : "sliding_attention");
   return config;
 }
 

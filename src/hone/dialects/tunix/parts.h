@@ -8,7 +8,7 @@ namespace hone::dialects::tunix {
 
 struct Layered {
   Node config;  // What only the base file sets has a negative strength.
-  bool is_grpo = false;
+  std::string task;
 };
 
 // The base file, the override file, the arguments and the T_ variables, merged.
@@ -25,6 +25,14 @@ std::optional<NamedModel> find_named_model(const Section& model);
 // The weights are those of `model`, and the adapters those of `trained`.
 void add_model(const Section& model, const Section& trained, const Section& tokenizer,
                Json& config);
+
+MeshSizes read_mesh(const Section& model);
+void add_outputs(const Section& training, const Section& model, Json& config);
+
+// Of grpo_main and ppo_main. The number of the rows, if that is known without reading them.
+std::optional<int64_t> add_prompts(const Section& keys, bool is_agentic, Json& data);
+// For the task that `config` has already.
+void convert_reinforcement(const Section& keys, Json& config);
 
 void add_optimizer(Translation& translation, Node keys, const std::string& path, Json& config);
 

@@ -112,7 +112,7 @@ Json config_of(const model::Model& model) {
   const config::Lora& lora = model.lora.value();
   model::Decoder decoder = model.decoder;
   Json config = {{"peft_type", "LORA"},
-                 {"task_type", "CAUSAL_LM"},
+                 {"task_type", decoder.architecture().labels.empty() ? "CAUSAL_LM" : "SEQ_CLS"},
                  {"base_model_name_or_path", model.base.source},
                  {"revision", model.base.commit.empty() ? Json() : Json(model.base.commit)}};
   if (model.stored_adapter) {
@@ -140,6 +140,12 @@ Json config_of(const model::Model& model) {
     config["modules_to_save"] = saved;
   add_patterns(decoder, lora, config);
   return config;
+}
+
+Json labels_of(const model::Architecture& architecture) {
+  if (architecture.labels.empty()) return {};
+  return {{"labels", architecture.labels},
+          {"pad_token_id", architecture.config.value("pad_token_id", Json())}};
 }
 
 Json json_of(const config::Quantize& quantize) {

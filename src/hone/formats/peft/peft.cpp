@@ -86,6 +86,8 @@ void save(const model::Model& model, const fs::path& folder) {
   if (const auto& quantize = model.decoder.quantization.requested) {
     write_json(folder / kQuantizationFile, json_of(*quantize));
   }
+  if (const Json labels = labels_of(model.decoder.architecture()); !labels.is_null())
+    write_json(folder / kLabelsFile, labels);
   if (!model.base.checksum.empty())
     write_json(folder / kBaseChecksumFile, {{"checksum", model.base.checksum}});
 }

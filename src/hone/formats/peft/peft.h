@@ -12,6 +12,8 @@ inline constexpr const char* kWeightsFile = "adapter_model.safetensors";
 inline constexpr const char* kQuantizationFile = "base_quantization.json";
 // And the checksum of the base's weights, by which loading knows the base again.
 inline constexpr const char* kBaseChecksumFile = "base_checksum.json";
+// And of a classifier, the labels and the padding token, which peft leaves to its caller too.
+inline constexpr const char* kLabelsFile = "labels.json";
 
 // The initialisations that take the adapter's first product out of the base's weight.
 enum class Subtracted { kNothing, kPissa, kOlora };
@@ -25,11 +27,15 @@ struct AdapterConfig {
   config::Names target_parameters;
   bool transposes_stacks = false;  // Before 0.19, peft took a stack as [experts, in, out].
   Json as_written;
+  Json labels;  // As labels_of() gave them, or null.
 };
 
 // An option that changes the result and is not supported is an InputError.
 AdapterConfig parse_config(const Json& config, const std::string& origin);
 Json config_of(const model::Model& model);
+
+// Null unless it is a classifier.
+Json labels_of(const model::Architecture& architecture);
 
 Json json_of(const config::Quantize& quantize);
 config::Quantize parse_quantization(const Json& json, const std::string& origin);

@@ -126,7 +126,9 @@ class Attacher {
   }
 
   std::vector<std::string> list_copies() {
-    const config::Names& endings = adapter_.lora.modules_to_save;
+    config::Names endings = adapter_.lora.modules_to_save;
+    if (head_.name == model::kScoreHead && tensors_.contains(head_.weight()))
+      endings.push_back(head_.name);
     const std::vector<std::string> needed = parameters_to_save(decoder_, endings);
     std::vector<std::string> copies =
         parameters_to_save(decoder_, endings, model::Ending::kAnyLetters);
@@ -151,6 +153,7 @@ class Attacher {
                                     {tokens_.name + model::kEmbeddingASuffix, 1},
                                     {head_.name + ".lora_B.weight", 0}}) {
       const auto entry = tensors_.find(name);
+      if (name.starts_with(model::kScoreHead)) continue;
       if (entry != tensors_.end() && entry->second.dim() == 2 && entry->second.numel() > 0)
         return std::min(entry->second.size(dim), kLargestVocabulary);
     }
@@ -175,6 +178,7 @@ class Attacher {
     // Rows that the adapter does not hold start as resize_token_embeddings() starts them.
     for (const auto& [table, values] : {std::pair{&tokens_, decoder_.tokens.weight},
                                         {&head_, decoder_.head.projection.weight.values}}) {
+      if (table->name == model::kScoreHead) continue;
       if (size < old_size || tensors_.contains(table->weight()) || !table->ids.empty()) continue;
       model::start_at_mean(values, old_size);
       has_folded_ = true;
@@ -353,10 +357,28 @@ class Attacher {
   bool has_folded_ = false;
 };
 
+// The base of a classifier's adapter is a language model, whose head it replaces.
+void make_room_for_scores(model::Decoder& decoder, const AdapterConfig& adapter,
+                          const NamedTensors& tensors, const std::string& origin) {
+  const auto head = tensors.find(fmt::format("{}.weight", model::kScoreHead));
+  if (head == tensors.end() || head->second.dim() != 2 || head->second.numel() == 0) return;
+  const Json stated = adapter.labels.is_null() ? Json::object() : adapter.labels;
+  const Json names = stated.value("labels", Json(decoder.architecture().labels));
+  const Json padding = stated.value("pad_token_id", Json());
+  if (!names.is_array() || !std::ranges::all_of(names, &Json::is_string) ||
+      !(padding.is_null() || padding.is_number_integer()))
+    throw InputError("{}: its {} is damaged; save the adapter again", origin, kLabelsFile);
+  std::vector<std::string> labels(head->second.size(0));
+  for (size_t i = 0; i < labels.size(); ++i)
+    labels[i] = names.size() == labels.size() ? names[i].get<std::string>() : fmt::format("LABEL_{}", i);
+  decoder.make_classifier(labels, padding.is_null() ? std::nullopt : std::optional<int64_t>(padding));
+}
+
 }  // namespace
 
 bool attach(model::Model& model, const AdapterConfig& adapter, NamedTensors tensors,
             const std::string& origin) {
+  make_room_for_scores(model.decoder, adapter, tensors, origin);
   const bool keeps_base = Attacher(model.decoder, adapter, std::move(tensors), origin).run();
   configure_adapters(model, adapter.lora);
   return keeps_base;

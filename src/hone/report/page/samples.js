@@ -3,13 +3,20 @@
 
 const CUT_OFF = ["max_tokens", "last_position"];
 
+function turnRow({ role, text }) {
+  return html("div", { class: role === "assistant" ? "turn" : "turn faint" },
+              html("div", { class: "details" }, role), html("div", { class: "text" }, text));
+}
+
 function answerRow(answer) {
   const facts = Object.entries(answer.rewards ?? {})
     .map(([name, value]) => `${name} ${formatNumber(value)}`);
   if ("advantage" in answer) facts.push(`advantage ${formatNumber(answer.advantage, 3)}`);
   if (CUT_OFF.includes(answer.ending)) facts.push("cut off");
+  if (answer.ending === "max_turns") facts.push("out of turns");
+  const said = answer.turns?.map(turnRow) ?? [html("div", { class: "text" }, answer.text)];
   const row = html("div", { class: "answer" },
-    html("div", {}, html("div", { class: "text" }, answer.text),
+    html("div", {}, ...said,
          html("div", { class: "details" }, facts.join(" · "))));
   const verdict = answer.advantage > 0 ? "good" : answer.advantage < 0 ? "bad" : "";
   if ("reward" in answer) {

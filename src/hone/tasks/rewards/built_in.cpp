@@ -163,7 +163,7 @@ Rule rule_for(const config::Reward& keys, const RewardSetup& setup) {
   const config::Config& config = setup.config;
   return [target = keys.target, most = setup.are_metrics
                                            ? config.eval.max_new_tokens
-                                           : config.grpo->max_new_tokens](const Sample& sample) {
+                                           : config.reinforcement()->max_new_tokens](const Sample& sample) {
     return 1 - static_cast<double>(std::abs(std::ssize(sample.ids) - target)) / most;
   };
 }

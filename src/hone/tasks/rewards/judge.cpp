@@ -15,7 +15,11 @@ std::vector<std::unique_ptr<Reward>> make_rewards(const config::Reward& keys,
   if (auto supplied = SuppliedRewards::find(keys); !supplied.empty()) return supplied;
   if (keys.is_python()) return make_python_rewards(keys, setup);
   std::vector<std::unique_ptr<Reward>> one;
-  one.push_back(keys.is_http() ? make_http_reward(keys) : make_built_in(keys, setup));
+  if (keys.is_model()) {
+    one.push_back(make_model_reward(keys, setup));
+  } else {
+    one.push_back(keys.is_http() ? make_http_reward(keys) : make_built_in(keys, setup));
+  }
   return one;
 }
 
@@ -44,6 +48,17 @@ std::string explain(const Reward& reward, std::span<const Sample> samples,
       sample.number, sample.prompt->origin, dump_json(sample.text), failure.what());
 }
 
+class EnvironmentReward final : public Reward {
+ public:
+  EnvironmentReward() : Reward("environment", "the environment's reward") {}
+
+  std::vector<Score> score(std::span<const Sample> samples, int64_t /*step*/) override {
+    Json rewards = Json::array();
+    for (const Sample& sample : samples) rewards.push_back(sample.outcome->value("reward", Json()));
+    return read_scores(rewards, samples.size());
+  }
+};
+
 // The same samples, of rows whose cells have their values.
 struct SamplesWithValues {
   SamplesWithValues(std::span<const Sample> originals, const CellValues& cells)
@@ -61,9 +76,9 @@ struct SamplesWithValues {
 
 }  // namespace
 
-Judge::Judge(const RewardSetup& setup) : cells_(setup.config.data) {
+Judge::Judge(const RewardSetup& setup) : cells_(setup.config.data), has_environment_(!setup.are_metrics && setup.config.reinforcement()->environment) {
   const std::vector<config::Reward>& listed =
-      setup.are_metrics ? setup.config.eval.metrics : setup.config.grpo.value().rewards;
+      setup.are_metrics ? setup.config.eval.metrics : setup.config.reinforcement()->rewards;
   for (size_t i = 0; i < listed.size(); ++i) {
     if (listed[i].name == "choice") continue;
     const bool is_external = listed[i].is_python() || listed[i].is_http();
@@ -80,10 +95,14 @@ Judge::Judge(const RewardSetup& setup) : cells_(setup.config.data) {
                             !is_external && listed[i].needs_right_answer()});
       }
     } catch (const InputError& error) {
-      throw InputError("{}[{}]: {}", setup.are_metrics ? "eval.metrics" : "grpo.rewards", i,
+      throw InputError("{}.{}[{}]: {}", setup.section(), setup.are_metrics ? "metrics" : "rewards", i,
                        error.what());
     }
   }
+}
+
+void Judge::add_environment() {
+  entries_.push_back({std::make_unique<EnvironmentReward>(), 1, false, false});
 }
 
 std::vector<std::string> Judge::names() const {
@@ -107,7 +126,7 @@ Json Judge::files() {
 }
 
 void Judge::look_at(const data::Dataset& prompts) {
-  if (std::ranges::none_of(entries_, &Entry::takes_values)) return;
+  if (!has_environment_ && std::ranges::none_of(entries_, &Entry::takes_values)) return;
   for (int64_t i = 0; i < prompts.size(); ++i) cells_.look_at(data::Prompt::of(prompts.example(i)));
 }
 
@@ -116,16 +135,29 @@ void Judge::try_on(const data::Prompt& prompt, const text::Tokenizer& tokenizer,
   // The prompt's own last tokens are text that any tokenizer can spell.
   const std::vector<int32_t> ids(
       prompt.tokens.end() - std::min<int64_t>(std::ssize(prompt.tokens), 16), prompt.tokens.end());
-  const std::vector<Sample> trial = {
-      {&prompt, 1, tokenizer.decode(ids, /*skip_special=*/true), ids, reply}};
+  try_on({&prompt, 1, tokenizer.decode(ids, /*skip_special=*/true), ids, reply}, only_right_answer);
+}
+
+void Judge::try_on(const Sample& sample, bool only_right_answer) {
+  const std::vector<Sample> trial = {sample};
   const SamplesWithValues valued(trial, cells_);
   for (const auto& [reward, weight, takes_values, needs_right_answer] : entries_) {
     if (only_right_answer && !needs_right_answer) continue;
     try {
       reward->score(takes_values ? valued.samples : trial, 0);
     } catch (const RewardFailure& failure) {
-      throw InputError("{}, on a trial answer to {}: {}", reward->origin, prompt.origin,
+      throw InputError("{}, on a trial answer to {}: {}", reward->origin, sample.prompt->origin,
                        failure.what());
+    }
+  }
+}
+
+void Judge::run_models(const train::ModelRunner& runner, std::span<const Sample> samples) {
+  for (const Entry& entry : entries_) {
+    try {
+      entry.reward->run_model(runner, samples);
+    } catch (const RewardFailure& failure) {
+      throw train::TaskError("{}", explain(*entry.reward, samples, failure));
     }
   }
 }

@@ -18,7 +18,7 @@ class RewardFile {
   RewardFile(const config::Reward& keys, const RewardSetup& setup)
       : keys_(keys), section_(setup.section()) {
     const config::Config& config = setup.config;
-    python_ = setup.are_metrics ? config.eval.python : config.grpo->python;
+    python_ = setup.are_metrics ? config.eval.python : config.reinforcement()->python;
     path = keys.python_file();
     wanted = keys.name.substr(std::min(path.size() + 1, keys.name.size()));
     Json settings = config::to_json(config).at(section_);

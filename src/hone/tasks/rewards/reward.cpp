@@ -9,6 +9,16 @@ thread_local SuppliedRewards::Factory reward_supplier;
 
 }  // namespace
 
+Json Sample::asked() const {
+  if (opening != nullptr) return *opening;
+  if (!prompt->messages.is_null()) return prompt->messages;
+  return Json::array({{{"role", "user"}, {"content", prompt->text}}});
+}
+
+Json Sample::answered() const {
+  return messages != nullptr ? *messages : Json::array({{{"role", "assistant"}, {"content", text}}});
+}
+
 SuppliedRewards::SuppliedRewards(Factory factory)
     : outer_(std::exchange(reward_supplier, std::move(factory))) {}
 
@@ -23,18 +33,20 @@ std::vector<std::unique_ptr<Reward>> SuppliedRewards::find(const config::Reward&
 
 Json describe_samples(std::span<const Sample> samples, const config::Reward& keys, int64_t step) {
   Json call = {{"step", step}};
-  for (const auto& [prompt, number, text, ids, reply] : samples) {
-    if (keys.as_messages.value_or(prompt->text.is_array())) {
-      const Json alone = Json::array({{{"role", "user"}, {"content", prompt->text}}});
-      call["prompts"].push_back(prompt->messages.is_null() ? alone : prompt->messages);
-      call["completions"].push_back(Json::array({{{"role", "assistant"}, {"content", text}}}));
+  for (const Sample& sample : samples) {
+    const data::Prompt& prompt = *sample.prompt;
+    if (keys.as_messages.value_or(prompt.text.is_array() || sample.messages != nullptr)) {
+      call["prompts"].push_back(sample.asked());
+      call["completions"].push_back(sample.answered());
     } else {
-      call["prompts"].push_back(
-          prompt->text.is_array() ? prompt->text.back().value("content", Json()) : prompt->text);
-      call["completions"].push_back(text);
+      call["prompts"].push_back(prompt.text.is_array() ? prompt.text.back().value("content", Json())
+                                                       : prompt.text);
+      call["completions"].push_back(sample.text);
     }
-    call["completion_ids"].push_back(ids);
-    call["rows"].push_back(prompt->columns);
+    call["completion_ids"].push_back(sample.ids);
+    call["rows"].push_back(prompt.columns);
+    if (!keys.is_http() && sample.outcome != nullptr && sample.outcome->contains("state"))
+      call["environments"].push_back(sample.outcome->at("state"));
   }
   return call;
 }

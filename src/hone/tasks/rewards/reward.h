@@ -12,6 +12,11 @@
 #include "hone/data/prompts.h"
 #include "hone/text/reasoning.h"
 
+namespace hone::train {
+struct ModelRunner;
+struct TaskSetup;
+}  // namespace hone::train
+
 namespace hone::tasks {
 
 struct Sample {
@@ -20,15 +25,25 @@ struct Sample {
   std::string text;
   std::vector<int32_t> ids;
   const Json* reply = nullptr;  // The right one, where the task learns it from the row.
+
+  // With tools or an environment. `text` is then the last reply's.
+  const Json* opening = nullptr;   // The messages that the model was first given,
+  const Json* messages = nullptr;  // and all that followed.
+  const Json* outcome = nullptr;   // The environment's `reward` and `state` at the end, if any.
+
+  // The prompt and the answer as lists of messages.
+  Json asked() const;
+  Json answered() const;
 };
 
-// What rewards are made from: those of grpo.rewards, or those of eval.metrics.
+// What rewards are made from: those of GRPO or PPO, or those of eval.metrics.
 struct RewardSetup {
   const config::Config& config;
   const text::Tokenizer* tokenizer = nullptr;
   bool are_metrics = false;
+  const train::TaskSetup* task = nullptr;  // A reward model needs it.
 
-  const char* section() const { return are_metrics ? "eval" : "grpo"; }
+  const char* section() const { return are_metrics ? "eval" : config.task.c_str(); }
   // A metric looks past the model's reasoning.
   std::string_view answer_in(const Sample& sample) const {
     return are_metrics ? text::split_reasoning(sample.text).answer : sample.text;
@@ -59,6 +74,8 @@ class Reward {
   Reward& operator=(const Reward&) = delete;
   virtual ~Reward() = default;
 
+  // For one that runs a model: every process calls this before any calls score() on the samples.
+  virtual void run_model(const train::ModelRunner& /*runner*/, std::span<const Sample> /*samples*/) {}
   // One for each sample. `step` is the number of steps done.
   virtual std::vector<Score> score(std::span<const Sample> samples, int64_t step) = 0;
   virtual double full_marks() const { return 1; }
@@ -75,12 +92,13 @@ class Reward {
 std::unique_ptr<Reward> make_built_in(const config::Reward& keys, const RewardSetup& setup);
 std::unique_ptr<Reward> make_schema_reward(const config::Reward& keys, const RewardSetup& setup);
 std::unique_ptr<Reward> make_http_reward(const config::Reward& keys);
+std::unique_ptr<Reward> make_model_reward(const config::Reward& keys, const RewardSetup& setup);
 // One for each function of the file.
 std::vector<std::unique_ptr<Reward>> make_python_rewards(const config::Reward& keys,
                                                          const RewardSetup& setup);
 
 // Rewards that the calling program computes itself. While one of these exists, a task that this
-// thread makes offers it each entry of grpo.rewards and eval.metrics first.
+// thread makes offers it each of its rewards and of eval.metrics first.
 class SuppliedRewards {
  public:
   // Null for an entry that is not the program's own.

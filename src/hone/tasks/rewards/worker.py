@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import ast
 import asyncio
+import base64
 import contextlib
 import ctypes
 import functools
+import importlib
 import importlib.util
 import inspect
 import json
 import math
+import pickle
 import random
 import signal
 import symtable
@@ -41,7 +44,7 @@ def end_with_parent() -> None:
 
 def load(path: Path) -> ModuleType:
     sys.dont_write_bytecode = True
-    sys.path[0] = str(path.parent)
+    sys.path.insert(0, str(path.parent))
     name = path.stem if path.stem not in sys.modules else "hone_rewards"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -68,7 +71,8 @@ def takes_a_batch(function: Function) -> bool:
         each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()
     ]
     only_keywords = all(variadic) and takes_any_keyword(function)
-    return only_keywords or bool({"completions", "completion_ids"} & parameters.keys())
+    lists = {"completions", "completion_ids", "environments"}
+    return only_keywords or bool(lists & parameters.keys())
 
 
 def could_be_reward(name: str, value: Any) -> bool:
@@ -164,6 +168,24 @@ def imports_beside(path: Path) -> list[str]:
     return sorted(files)
 
 
+def copy_of_environment(state: dict[str, Any]) -> Any:
+    """From what tools/worker.py kept of one. It lacks the attributes that cannot be pickled."""
+    # Its own file and the rewards' may be one, which must not run twice.
+    file = Path(state["file"])
+    sys.path += [it for it in (str(file.parent), "") if it not in sys.path]
+    module = sys.modules.get(state["module"])
+    if getattr(module, "__file__", None) != str(file):
+        if "." in state["module"]:
+            module = importlib.import_module(state["module"])
+        else:
+            module = sys.modules[state["module"]] = load(file)
+    copy = object.__new__(getattr(module, state["class"], type("Environment", (), {})))
+    for name, value in state["attributes"].items():
+        with contextlib.suppress(Exception):
+            object.__setattr__(copy, name, pickle.loads(base64.b64decode(value)))
+    return copy
+
+
 def call(function: Function, *arguments: Any, **offered: Any) -> Any:
     if not takes_any_keyword(function):
         offered = {name: offered[name] for name in parameters_of(function) if name in offered}
@@ -179,6 +201,8 @@ def call_on_batch(function: Function, request: Any, settings: dict[str, Any]) ->
     for name in {name for row in rows for name in row} - {"prompt"}:
         offered[name] = [row.get(name) for row in rows]
     offered.update({name: request[name] for name in ("prompts", "completions", "completion_ids")})
+    if "environments" in request:
+        offered["environments"] = [copy_of_environment(each) for each in request["environments"]]
     offered["trainer_state"] = SimpleNamespace(
         global_step=request["step"], max_steps=settings["steps"]
     )
@@ -233,6 +257,7 @@ def describe(error: BaseException, path: Path) -> str:
 
 def main() -> None:
     end_with_parent()
+    del sys.path[0]  # No file in the working folder is to be taken for a module.
     module = None
     setup: dict[str, Any] = {}
     with open(3, "rb") as requests, open(3, "wb", closefd=False) as answers:

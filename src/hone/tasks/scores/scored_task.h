@@ -33,6 +33,8 @@ class ScoredTask final : public train::Task {
   bool divides_rows() const override { return task_->divides_rows(); }
   std::string evaluation_fingerprint() const override { return task_->evaluation_fingerprint(); }
   Json reward_files() override { return task_->reward_files(); }
+  Json tool_files() override { return task_->tool_files(); }
+  void join(train::Run& run) override { task_->join(run); }
   int64_t memory(const model::Model& model) const override { return task_->memory(model); }
   std::unique_ptr<train::Callback> make_callback() override { return task_->make_callback(); }
 

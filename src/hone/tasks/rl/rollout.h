@@ -1,8 +1,9 @@
 #pragma once
 
 #include "hone/base/random.h"
-#include "hone/generate/engine.h"
-#include "hone/tasks/rewards/judge.h"
+#include "hone/tasks/means.h"
+#include "hone/tasks/rl/episode.h"
+#include "hone/tasks/tools/toolbox.h"
 #include "hone/train/task.h"
 
 namespace hone::tasks {
@@ -11,12 +12,9 @@ namespace hone::tasks {
 struct Rollout {
   std::vector<data::Prompt> prompts;
   int64_t group_size = 0;
-  // By prompt, then by sample.
-  std::vector<generate::Completion> answers;
-  std::vector<std::string> texts;
-  std::vector<Verdict> verdicts;
+  std::vector<Episode> episodes;  // By prompt, then by sample.
 
-  int64_t size() const { return std::ssize(answers); }
+  int64_t size() const { return std::ssize(episodes); }
   const data::Prompt& prompt_of(int64_t sample) const { return prompts[sample / group_size]; }
   std::vector<Score> rewards_of(int64_t prompt) const;
 };
@@ -28,6 +26,11 @@ class RolloutSampler {
 
   Judge& judge() { return judge_; }
   const Judge& judge() const { return judge_; }
+  Json tool_files() const { return toolbox_ ? toolbox_->files() : Json(); }
+
+  // Tries the tools and the rewards, so that a fault is an InputError before the model is loaded.
+  // Gives the tokens that they add to this prompt.
+  int64_t try_on(const data::Prompt& prompt);
 
   struct Order {
     int64_t samples;  // Of each prompt.
@@ -41,36 +44,34 @@ class RolloutSampler {
   Rollout roll(const train::ModelRunner& runner, std::span<const data::Example> prompts,
                const Order& order);
 
+  // The names of a rollout's figures, with nothing counted.
+  Means blank_means() const;
+  Means means_of(const Rollout& rollout) const;
+
   // The cache, and the layout of weights that training does not keep.
   static int64_t memory(const config::Config& config, const model::Model& model);
 
  private:
-  Rollout roll_here(const train::ModelRunner& runner, std::span<const data::Example> prompts,
-                    const Order& order);
+  std::vector<Episode> sample(const train::ModelRunner& runner,
+                              std::span<const data::Prompt> prompts, const Order& order);
+  void score(const train::ModelRunner& runner, std::span<const data::Prompt> prompts,
+             std::span<Episode> episodes, const Order& order);
+  void watch_faults(const Rollout& rollout);
 
   const config::Config& config_;
+  const config::Reinforcement& keys_;
   const text::Tokenizer& tokenizer_;
   Judge judge_;
-};
+  std::unique_ptr<Toolbox> toolbox_;  // Null without tools or an environment.
 
-// Means over samples. A tally of several rollouts gives the figures of all.
-class RolloutTally {
- public:
-  explicit RolloutTally(const std::vector<std::string>& reward_names);
-
-  void count(const std::string& name, double sum, double count = 1);
-  void count(const Rollout& rollout);
-  void add(const RolloutTally& other);
-  train::Metrics metrics() const;
-
- private:
-  struct Mean {
-    double sum = 0;
-    double count = 0;
+  // Of the calls since they were last judged.
+  struct Faults {
+    int64_t runs = 0;
+    int64_t count = 0;
+    std::string first;
   };
-
-  std::vector<std::string> reward_names_;
-  config::Named<Mean> means_;
+  Faults faults_;
+  bool has_tool_worked_ = false;
 };
 
 }  // namespace hone::tasks

@@ -20,9 +20,10 @@ GroupStanding compare_rewards(const config::Grpo& keys,
 struct TokenTerms {
   Tensor policy;     // Log-probabilities.
   Tensor old;        // When it was sampled.
-  Tensor reference;  // Undefined if beta is 0.
+  Tensor reference;  // Undefined unless the loss has a KL.
   Tensor advantage;
-  std::function<Tensor(const Tensor&)> mean_of_sample;  // Gives each token its sample's mean.
+  // Gives each token its sample's mean or sum, as the ratio needs.
+  std::function<Tensor(const Tensor&)> over_sample;
 };
 
 // Likewise.
@@ -32,7 +33,14 @@ struct TokenLoss {
   Tensor is_clipped;
 };
 
+// PPO's, without a KL. GRPO's begins with it.
+TokenLoss clipped_loss(const config::Reinforcement& keys, const Tensor& log_ratio,
+                       const Tensor& advantage);
 TokenLoss token_loss(const config::Grpo& keys, const TokenTerms& terms);
+
+// The estimate of the KL at each token, from its two log-probabilities.
+std::vector<double> kl_of_tokens(const config::Reinforcement& keys, std::span<const double> policy,
+                                 std::span<const double> reference);
 
 // What a sample's summed loss is divided by.
 double loss_divisor(const config::Grpo& keys, int64_t own_tokens, int64_t all_tokens,

@@ -1,0 +1,115 @@
+#include <fmt/ranges.h>
+
+#include "hone/data/settings.h"
+#include "hone/data/tokenizers.h"
+#include "hone/formats/identity.h"
+#include "hone/model/sharding.h"
+#include "hone/tasks/measure.h"
+#include "hone/tasks/rewards/reward.h"
+#include "hone/tasks/score_head.h"
+#include "hone/text/chat.h"
+#include "hone/text/messages.h"
+#include "hone/train/task.h"
+
+namespace hone::tasks {
+namespace {
+
+text::Tokenizer tokenizer_of_model(const std::string& source) {
+  std::optional<text::Tokenizer> tokenizer = data::tokenizer_of(source);
+  if (!tokenizer) throw InputError("{}: has no tokenizer; save one beside the model", source);
+  return *std::move(tokenizer);
+}
+
+// The row of the head that gives the score.
+int64_t row_of(const config::Reward& keys, const std::vector<std::string>& labels) {
+  if (labels.empty()) {
+    throw InputError("{}: is a language model, and gives no score; train one with `task: reward`",
+                     keys.name);
+  }
+  if (labels.size() == 1 && keys.label)
+    throw InputError("label: {} gives one score and has no classes; remove the key", keys.name);
+  const auto found = std::ranges::find(labels, keys.label.value_or(labels[0]));
+  if (labels.size() > 1 && (!keys.label || found == labels.end())) {
+    throw InputError("label: {} is a classifier; name the class to reward, one of {:.200}",
+                     keys.name, fmt::format("{}", fmt::join(labels, ", ")));
+  }
+  return found - labels.begin();
+}
+
+class ModelReward final : public Reward {
+ public:
+  ModelReward(const config::Reward& keys, const train::TaskSetup& setup)
+      : Reward("model", keys.name),
+        setup_(setup),
+        architecture_(formats::load(keys.name, formats::Content::kShapes).decoder.architecture()),
+        row_(row_of(keys, architecture_.labels)),
+        tokenizer_(tokenizer_of_model(keys.name)) {
+    model::check_mesh(architecture_, setup.mesh.shape(), keys.name);
+  }
+
+  void run_model(const train::ModelRunner& runner, std::span<const Sample> samples) override {
+    if (!decoder_) setup_.place(decoder_.emplace(formats::load(origin, setup_.content()).decoder));
+    std::vector<data::Group> groups;
+    for (const Sample& sample : samples) {
+      if (sample.number == 1) groups.emplace_back();
+      groups.back().push_back(pooled(tokens_of(sample), architecture_));
+    }
+    const auto figure = [&](const train::ModelRunner& own, const ops::Batch& batch) {
+      const Tensor scores =
+          scores_of(own.infer(*decoder_, batch).hidden, decoder_->head.projection.weight.values);
+      return Tensors{(is_classifier() ? log_shares(scores).exp() : scores).select(1, row_)};
+    };
+    scores_.clear();
+    for (const auto& figures : measure_own(runner, groups, runner.micro_batch_tokens, figure))
+      scores_.emplace_back(figures[0][0]);
+  }
+
+  // A trial comes before the model is loaded.
+  std::vector<Score> score(std::span<const Sample> samples, int64_t /*step*/) override {
+    if (!decoder_) tokens_of(samples[0]);
+    return decoder_ ? scores_ : std::vector<Score>(samples.size());
+  }
+
+  Json files() override { return {{"", formats::identify(origin).checksum}}; }
+
+ private:
+  bool is_classifier() const { return architecture_.labels.size() > 1; }
+
+  // As the rows that it was trained on.
+  std::vector<int32_t> encode(const Sample& sample) const {
+    Json chat = sample.asked();
+    for (const Json& message : sample.answered()) chat.push_back(message);
+    if (data::prompt_settings(tokenizer_).chat) return text::encode_chat(tokenizer_, chat);
+    const Json& asked = sample.prompt->text;
+    const std::string prompt =
+        text::spelled(asked.is_array() ? asked.back().value("content", Json("")) : asked);
+    return text::encode_completion(tokenizer_, prompt, sample.text, !is_classifier()).tokens;
+  }
+
+  std::vector<int32_t> tokens_of(const Sample& sample) const {
+    try {
+      std::vector<int32_t> tokens = encode(sample);
+      if (std::ssize(tokens) <= architecture_.max_positions) return tokens;
+      throw InputError("it has {} tokens, and the model {} positions; lower max_new_tokens",
+                       tokens.size(), architecture_.max_positions);
+    } catch (const InputError& error) {
+      throw RewardFailure("{}", error.what());
+    }
+  }
+
+  train::TaskSetup setup_;
+  model::Architecture architecture_;
+  int64_t row_;
+  text::Tokenizer tokenizer_;
+  std::optional<model::Decoder> decoder_;  // Loaded on first use, by all processes together.
+  std::vector<Score> scores_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reward> make_model_reward(const config::Reward& keys, const RewardSetup& setup) {
+  require(setup.task != nullptr, "a reward model needs a run");
+  return std::make_unique<ModelReward>(keys, *setup.task);
+}
+
+}  // namespace hone::tasks

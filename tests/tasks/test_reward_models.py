@@ -1,0 +1,171 @@
+"""Reward models against TRL's trainer, classifiers against transformers, and both as rewards."""
+
+import json
+
+import datasets
+import peft
+import pytest
+import torch
+import transformers
+import trl
+from support import oracle, policies
+from support.meshes import compare
+from support.policies import completions, grpo_run
+from support.program import hone, refusal
+from support.runs import Run, contents, merged
+
+PAIRS = [
+    {"prompt": f"Say {i}.", "chosen": f" {i}" + "!" * i, "rejected": " no" * (5 - i)}
+    for i in range(4)
+]
+TEXTS = [{"text": "ab" * i + "c", "label": ["sales", "Bug", "other"][i % 3]} for i in range(8)]
+TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<end>\n{% endfor %}"
+TEMPLATE += "{{ 'a:' if add_generation_prompt }}"
+Classifier = transformers.AutoModelForSequenceClassification
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return policies.make_policy(tmp_path_factory.mktemp("base"))
+
+
+def reward_run(folder, source, name="run", rows=PAIRS, **sections):
+    defaults = {"optimizer": policies.DESCENT | {"learning_rate": 0.05}, "train": {"steps": 4}}
+    defaults |= {"schedule": {"name": "constant", "warmup_steps": 0}, "data": {"shuffle": False}}
+    return Run(folder, name, source=source, rows=rows, task="reward", **merged(defaults, sections))
+
+
+def load(folder, **keys):
+    model, report = Classifier.from_pretrained(folder, output_loading_info=True, **keys)
+    assert not report["missing_keys"]
+    assert not report["unexpected_keys"]
+    return model.eval()
+
+
+def with_zero_head(base, labels):
+    model = Classifier.from_pretrained(base, num_labels=labels, pad_token_id=256)
+    model.score.weight.data.zero_()
+    return model
+
+
+def score(model, ids):
+    return model(torch.tensor([ids])).logits[0].detach()
+
+
+def as_turns(pair):
+    roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
+    return {key: [{"role": roles[key], "content": text}] for key, text in pair.items()}
+
+
+@pytest.mark.parametrize("rows", [PAIRS, list(map(as_turns, PAIRS))], ids=["texts", "chats"])
+def test_losses_and_gradients_are_trls(rows, base, tmp_path):
+    tokenizer = policies.tokenizer_of(base)
+    keys = {"reward": {"center": 0.1}}
+    if rows is not PAIRS:
+        tokenizer.chat_template = TEMPLATE
+        keys["tokenizer"] = {"chat_template": TEMPLATE}
+    run = reward_run(tmp_path, base, rows=rows, **keys).train("train.micro_batch_tokens=70")
+    theirs = {"per_device_train_batch_size": 4, "max_steps": 4, "learning_rate": 0.05}
+    theirs |= policies.trainer_arguments(tmp_path) | {"center_rewards_coefficient": 0.1}
+    trainer = trl.RewardTrainer(
+        with_zero_head(base, 1),
+        trl.RewardConfig(**theirs),
+        train_dataset=datasets.Dataset.from_list(rows),
+        processing_class=tokenizer,
+    )
+    trainer.train()
+    for name in ("loss", "grad_norm", "accuracy", "margin"):
+        assert run.column(name) == pytest.approx(policies.logged(trainer, name), rel=1e-3), name
+    ours = load(run.final).state_dict()
+    torch.testing.assert_close(ours, trainer.model.state_dict(), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2"])
+def test_a_classifier_is_transformers(family, tmp_path):
+    base = policies.make_policy(tmp_path / "base", family)
+    data = {"batch_size": 8, "eval": str(tmp_path / "run.jsonl")}
+    run = reward_run(tmp_path, base, rows=TEXTS, data=data).train("train.steps=3")
+    model, tokenizer = with_zero_head(base, 3).eval(), policies.tokenizer_of(base)
+    model.set_attn_implementation("eager")
+    batch = tokenizer([row["text"] for row in TEXTS], padding=True, return_tensors="pt")
+    labels = torch.tensor([["Bug", "other", "sales"].index(row["label"]) for row in TEXTS])
+    for step in range(3):
+        loss = model(**batch, labels=labels).loss
+        assert run.column("loss")[step] == pytest.approx(loss.item(), rel=1e-4)
+        loss.backward()
+        for parameter in model.parameters():
+            parameter.data -= 0.05 * parameter.grad
+            parameter.grad = None
+    saved = load(run.final, attn_implementation="eager")
+    assert saved.config.id2label == {0: "Bug", 1: "other", 2: "sales"}
+    result = saved(**batch, labels=labels)
+    assert run.metrics()[-1]["eval_loss"] == pytest.approx(result.loss.item(), rel=1e-4)
+    assert run.metrics()[-1]["eval_accuracy"] == (result.logits.argmax(1) == labels).float().mean()
+
+
+def test_an_adapter_resumes_loads_in_peft_and_merges(base, tmp_path):
+    sections = {"model": {"lora": {"rank": 4}}, "rows": TEXTS}
+    whole, _ = compare(lambda name: reward_run(tmp_path, base, name, **sections), "{fsdp: 2, tp: 2}")
+    broken = reward_run(tmp_path, base, "broken", **sections).train("train.steps=2").train()
+    assert contents(broken.final) == contents(whole.final)
+    hone("export", whole.path, tmp_path / "merged", "--merge")
+    plain = load(tmp_path / "merged")
+    adapted = peft.AutoPeftModelForSequenceClassification.from_pretrained(whole.final, num_labels=3)
+    torch.testing.assert_close(score(adapted, [5, 6, 7]), score(plain, [5, 6, 7]))
+    assert score(plain, [5, 6, 7]).abs().max() > 0.01
+    assert plain.config.label2id["sales"] == 2
+
+
+def test_labels_as_people_write_them(base, tmp_path):
+    table, file = tmp_path / "rows.csv", reward_run(tmp_path, base).file
+
+    def labels(cells, *overrides):
+        table.write_text("Text,Label\n" + "".join(f"x,{cell}\n" for cell in cells))
+        shown = hone("data", file, f"data.train={table}", *overrides, "--json", "--rows", 9)
+        return [row["label"] for row in json.loads(shown.stdout)["train"]["examples"]]
+
+    assert labels(["bug ", "Bug", "sales"]) == ["Bug", "Bug", "sales"]
+    assert labels(["10", "2.0", "2"]) == ["10", "2", "2"]
+    assert labels(["1", "0"], "reward.labels=[bad, good]") == ["good", "bad"]
+    for cells, message in {
+        "a\nx,a": "`a` is the only label",
+        "a\nx,": "rows.csv:3: the label is empty",
+        "0.5": "rows.csv:2: the label is 0.5",
+    }.items():
+        table.write_text(f"text,label\nx,{cells}\n")
+        assert message in refusal("train", file, f"data.train={table}")
+
+
+def test_our_model_and_one_of_transformers_are_rewards(base, tmp_path):
+    ours = reward_run(tmp_path, base, "scorer", model={"lora": {"rank": 2}}).train()
+    hone("export", ours.path, tmp_path / "merged", "--merge")
+    theirs = Classifier.from_pretrained(base, id2label={0: "bad", 1: "good"}, pad_token_id=256)
+    oracle.jitter([theirs.score.weight], 0.3)
+    theirs.save_pretrained(tmp_path / "theirs")
+    tokenizer = policies.tokenizer_of(base)
+    tokenizer.chat_template = TEMPLATE
+    tokenizer.save_pretrained(tmp_path / "theirs")
+    rewards = [str(ours.path), {"name": str(tmp_path / "theirs"), "label": "good"}]
+    sections = {"grpo": {"rewards": rewards}, "train": {"steps": 2}, "optimizer": policies.DESCENT}
+    run, _ = compare(lambda name: grpo_run(tmp_path, base, name=name, **sections), "{fsdp: 2}")
+    scorer = load(tmp_path / "merged")
+    for line in completions(run):
+        text = tokenizer(line["prompt"] + line["completion"] + "<end>")["input_ids"]
+        assert line["rewards"]["model"] == pytest.approx(score(scorer, text).item(), abs=1e-5)
+        turns = as_turns({"prompt": line["prompt"], "chosen": line["completion"]})
+        chat = tokenizer.apply_chat_template(turns["prompt"] + turns["chosen"])["input_ids"]
+        expected = score(theirs, chat).softmax(0)[1].item()
+        assert line["rewards"]["model_2"] == pytest.approx(expected, abs=1e-5)
+
+    assert "is a classifier; name the class" in refusal(
+        "train", run.file, f"grpo.rewards=[{tmp_path}/theirs]", "output_dir=other", cwd=tmp_path
+    )
+    assert "gives no score" in refusal(
+        "train", run.file, f"grpo.rewards=[{base}]", "output_dir=other", cwd=tmp_path
+    )
+    for words in (
+        ["generate", ours.path, "--prompt", "a"],
+        ["export", ours.path, tmp_path / "gguf", "--format", "gguf"],
+        ["train", run.file, f"model.source={ours.path}", "output_dir=other"],
+    ):
+        assert "writes no text" in refusal(*words, cwd=tmp_path)
