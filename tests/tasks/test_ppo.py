@@ -35,13 +35,10 @@ CASES = {
 
 
 def make_base(folder):
-    """Tunix's Llama has this RoPE, and takes the padding token for no token."""
+    """Tunix's Llama has this RoPE."""
     policies.make_policy(folder)
     rope = {"rope_type": "default", "rope_theta": 1e6}
     oracle.edit_json(folder / "config.json", rope_parameters=rope, rope_theta=1e6)
-    tokenizer = policies.tokenizer_of(folder)
-    tokenizer.pad_token = "~"
-    tokenizer.save_pretrained(folder)
     return folder
 
 
@@ -164,6 +161,11 @@ def test_a_critic_with_other_tokens_is_refused(base, tmp_path):
 def ask_tunix(python, case, folder):
     base = make_base(folder / "base")
     _, samples = run_case(case, folder, base)
+    # Tunix takes the padding token for no token, so it must be one that nothing here has.
+    tokenizer = policies.tokenizer_of(base)
+    used = {token for step in samples for sample in step for token in sample["ids"]}
+    tokenizer.pad_token_id = min(set(range(100, 256)) - used)
+    tokenizer.save_pretrained(base)
     keys = {"source": str(base), "samples": samples, "ppo": CASES[case][1], "steps": 6}
     keys |= {"optimizer": "sgd", "rate": 0.05, "critic_rate": 0.02, "batch_size": 3}
     keys |= {"new_tokens": 12, "prompt_length": 16}

@@ -4,12 +4,12 @@
 
 #include <cmath>
 
-#include "hone/data/tokenizers.h"
 #include "hone/formats/initial.h"
 #include "hone/model/adaptation.h"
 #include "hone/model/quantization.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/autograd.h"
+#include "hone/plan/planner.h"
 #include "hone/tasks/same_tokens.h"
 #include "hone/tasks/score_head.h"
 #include "hone/train/gradients.h"
@@ -92,13 +92,11 @@ void Critic::check(const train::TaskSetup& setup) {
 
 int64_t Critic::memory(const config::Config& config) {
   if (!config.ppo->critic) return 0;
-  const config::Config own = config_of_critic(config);
-  const std::optional<text::Tokenizer> tokenizer =
-      own.model.source ? std::nullopt : data::configured_tokenizer(own);
-  config::Config plain = own;
-  plain.tokenizer = {};
+  config::Config own = config_of_critic(config);
+  const bool is_copy = !config.ppo->critic->source;
+  if (!is_copy) own.tokenizer = {};
   const model::Model shapes =
-      make_model(plain, tokenizer ? &*tokenizer : nullptr, formats::Content::kShapes);
+      is_copy ? plan::shapes_of(own) : make_model(own, nullptr, formats::Content::kShapes);
   const std::vector<model::Parameter> trained = shapes.decoder.trained_parameters();
   int64_t bytes = train::Optimizer::state_bytes(own.optimizer, trained);
   for (const model::Parameter& parameter : trained) bytes += parameter.value.nbytes();
