@@ -53,11 +53,12 @@ def hone_config(task: str, folder: Path, args: argparse.Namespace) -> dict[str, 
     }
 
 
-def measure(task: str, args: argparse.Namespace, folder: Path) -> Findings:
-    rows = rows_for(task, args.gsm8k, (args.turns + 1) * PROMPTS_PER_STEP[task])
+def contest(
+    task: str, keys: dict[str, Any], rows: list[Any], args: argparse.Namespace, folder: Path
+) -> Findings:
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     config = folder / "config.yaml"
-    config.write_text(json.dumps(hone_config(task, folder, args)))
+    config.write_text(json.dumps(keys))
     for mode in [it for it in args.peers or MODES[:1] if it in MODES]:
         run, metrics = folder / f"hone-{mode}", folder / mode / "metrics.jsonl"
         metrics.parent.mkdir()
@@ -71,3 +72,8 @@ def measure(task: str, args: argparse.Namespace, folder: Path) -> Findings:
                 theirs.take_turn(1)
                 seconds = alternate(ours, theirs, args.turns)
         yield Result(f"TRL, {mode}", seconds, (ours.peak_bytes, theirs.peak_bytes))
+
+
+def measure(task: str, args: argparse.Namespace, folder: Path) -> Findings:
+    rows = rows_for(task, args.gsm8k, (args.turns + 1) * PROMPTS_PER_STEP[task])
+    yield from contest(task, hone_config(task, folder, args), rows, args, folder)

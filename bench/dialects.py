@@ -193,14 +193,19 @@ def maxtext(
     return play(args, folder, [python, str(PEERS / "maxtext_peer.py"), *words], start, variables)
 
 
-def tunix(args: argparse.Namespace, folder: Path, steps: int) -> Match:
-    python = environment(args.peers_folder / "tunix", install_tunix)
-    source, rows = args.peers_folder.resolve() / "smollm", WORKLOADS["gsm8k"].rows
+def smollm_for_tunix(args: argparse.Namespace) -> Path:
+    source: Path = args.peers_folder.resolve() / "smollm"
     for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
         hf_hub_download(SMOLLM, file, local_dir=source)
     # Tunix's Llama takes this base for RoPE whatever its config says.
     shape = json.loads((source / "config.json").read_text()) | {"rope_theta": 1_000_000}
     (source / "config.json").write_text(json.dumps(shape))
+    return source
+
+
+def tunix(args: argparse.Namespace, folder: Path, steps: int) -> Match:
+    python = environment(args.peers_folder / "tunix", install_tunix)
+    source, rows = smollm_for_tunix(args), WORKLOADS["gsm8k"].rows
     words = [
         *["model_config.mesh.shape=(1,1)", "model_config.lora_config.module_path=.*_proj"],
         *[f"model_config.lora_config.rank={LORA_RANK}", "model_config.lora_config.alpha=32"],

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import agents
 import alignment
 import decoding
 import dialects
+import ppo
 import results
 import serving
 import targets
@@ -24,10 +26,10 @@ Measure = Callable[[str, argparse.Namespace, Path], results.Findings]
 # Where several measure one work, each brings other peers.
 MEASURES: list[tuple[tuple[str, ...], Measure]] = [
     (module.WORKS, module.measure)
-    for module in (train, alignment, dialects, decoding, serving, xla)
+    for module in (train, alignment, agents, ppo, dialects, decoding, serving, xla)
 ]
 WORKS = list(dict.fromkeys(work for works, _ in MEASURES for work in works))
-READ_GSM8K = {"gsm8k", *alignment.WORKS}
+READ_GSM8K = {"gsm8k", *alignment.WORKS, *agents.WORKS, *ppo.WORKS}
 # What keeps hone, PyTorch, oneDNN, MKL and XLA to AVX2.
 AVX2 = {"HONE_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "XLA_FLAGS": "--xla_cpu_max_isa=AVX2"}
 AVX2 |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -56,7 +58,7 @@ def entries(args: argparse.Namespace) -> list[Entry]:
     if "avx512f" in flags:
         chosen.append(Entry("lora", "fp32", True))
     if flags & {"avx512_bf16", "amx_bf16"}:
-        chosen += [Entry(work, "bf16", False) for work in targets.DENSE]
+        chosen += [Entry(work, "bf16", False) for work in (*targets.DENSE, "tools")]
     return chosen
 
 

@@ -12,11 +12,11 @@ DENSE = ("lora", "full", "1b-lora", "1b-full")
 SPEEDUPS = {"start": 10} | {f"decode-{batch}": 1.2 for batch in (1, 8, 32)}
 SPEEDUPS |= {"grpo": 6, "gsm8k": 3.5} | dict.fromkeys(DENSE, 2.5) | {"long": 2.5, "experts": 2.5}
 SPEEDUPS |= {"qwen3-moe": 2.5, "qwen3.5": 2.5, "xla": 1.1, "xla-tp": 1.1}
-SPEEDUPS |= {"serve-32": 1.3, "serve-json": 0.9}
+SPEEDUPS |= {"serve-32": 1.3, "serve-json": 0.9, "tools": 8, "ppo": 3}
 INT8_SPEEDUPS = {"hone, in bf16": 1.5, "hone, in fp32": 2.2}
 INT8_OVER_PEERS = 4.0
 BF16_SPEEDUPS = {"grpo": 10}
-MEMORY = {"lora": 1 / 2, "experts": 1 / 2}
+MEMORY = {"lora": 1 / 2, "experts": 1 / 2, "tools": 1 / 3}
 
 HEAD = table_head(("work", "measure", "against", "target", "result", "met"), texts=3)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from workloads import (
     PROMPTS_PER_STEP,
     SAMPLES,
     SMOLLM,
+    TURNS,
+    TURNS_TOKENS,
     WORKLOADS,
 )
 
@@ -29,7 +32,14 @@ class Log(transformers.TrainerCallback):  # type: ignore[misc]
 
     def on_log(self, *_: object, logs: dict[str, Any], **__: object) -> None:
         if "loss" in logs:
-            self.file.write(json.dumps({"loss": logs["loss"], "tokens": 1}) + "\n")
+            line = {
+                "loss": logs["loss"],
+                "tokens": 1,
+                "length": logs.get("completions/mean_length"),
+            }
+            self.file.write(
+                json.dumps(line | {"tool_calls": logs.get("tools/call_frequency")}) + "\n"
+            )
 
 
 def size(completions: list[Any], **_: object) -> list[int]:
@@ -52,8 +62,8 @@ def fine_tuner(folder: Path, is_compiled: bool, keys: dict[str, Any], **parts: A
     return trl.SFTTrainer(model, config, **parts)
 
 
-def aligner(task: str, keys: dict[str, Any], **parts: Any) -> Any:
-    keys |= {"beta": BETA[task]}
+def aligner(task: str, folder: Path, keys: dict[str, Any], **parts: Any) -> Any:
+    keys |= {"beta": BETA["dpo" if task == "dpo" else "grpo"]}
     keys |= {"model_init_kwargs": {"dtype": "bfloat16" if keys["bf16"] else "float32"}}
     parts["peft_config"] = peft.LoraConfig(
         r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear"
@@ -65,20 +75,24 @@ def aligner(task: str, keys: dict[str, Any], **parts: Any) -> Any:
             **keys,
         )
         return trl.DPOTrainer(SMOLLM, args=config, **parts)
+    source, keys["max_completion_length"] = SMOLLM, NEW_TOKENS
+    if task == "tools":
+        source = (folder / "source").read_text()
+        parts["tools"] = [runpy.run_path(str(folder / "tools.py"))["calculator"]]
+        keys |= {"max_completion_length": TURNS_TOKENS, "max_tool_calling_iterations": TURNS - 1}
     config = trl.GRPOConfig(
-        per_device_train_batch_size=PROMPTS_PER_STEP[task] * SAMPLES,
+        per_device_train_batch_size=PROMPTS_PER_STEP["grpo"] * SAMPLES,
         num_generations=SAMPLES,
-        max_completion_length=NEW_TOKENS,
         loss_type="grpo",
         shuffle_dataset=False,
         **keys,
     )
-    return trl.GRPOTrainer(SMOLLM, size, config, **parts)
+    return trl.GRPOTrainer(source, size, config, **parts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["gsm8k", *BETA])
+    parser.add_argument("task", choices=["gsm8k", "tools", *BETA])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--metrics", type=Path)
     parser.add_argument("--mode")
@@ -104,7 +118,7 @@ def main() -> None:
     if args.task == "gsm8k":
         fine_tuner(args.folder, args.mode.endswith("compiled"), keys, **parts).train()
     else:
-        aligner(args.task, keys, **parts).train()
+        aligner(args.task, args.folder, keys, **parts).train()
 
 
 if __name__ == "__main__":

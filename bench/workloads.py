@@ -11,6 +11,7 @@ LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-2, "int8": 2e-2}
 BETA = {"grpo": 0.04, "dpo": 0.1}
 PROMPTS_PER_STEP = {"grpo": 1, "dpo": 4}
 SAMPLES, NEW_TOKENS = 8, 128
+TURNS, TURNS_TOKENS = 3, 256
 
 WHOLE = ("batch", "batch-compiled")
 

@@ -64,8 +64,8 @@ class Model(TypedDict, total=False):
     """An Orbax checkpoint of MaxText or Tunix, for the model that `source` or `architecture`
     describes."""
     dropout: float | Literal["auto"] | None
-    """`auto` takes the model's own rates, except under DPO and GRPO. A number is the rate on the
-    embeddings and on what each layer adds, with none on attention."""
+    """`auto` takes the model's own rates under sft, pretrain and distill, and else none. A number
+    is the rate on the embeddings and on what each layer adds, with none on attention."""
     freeze: Sequence[Text] | Text | None
     """Patterns of parameters not to train, such as `layers.0` or `*.bias`."""
     lora: ModelLora | None
@@ -94,7 +94,8 @@ class Tokenizer(TypedDict, total=False):
 
 class DataTrain(TypedDict, total=False):
     path: Text | Rows
-    """A file, folder or glob, here or at an address; `synthetic` is random tokens."""
+    """A file, folder or glob, here or at an address, or `FILE.py:FUNCTION()`; `synthetic` is random
+    tokens."""
     weight: float | None
     """This source's share of the rows, relative to the other weights."""
     take: float | None
@@ -111,9 +112,11 @@ class DataColumns(TypedDict, total=False):
     messages: Text | None
     """The column of chats."""
     chosen: Text | None
-    """For DPO, the column of better answers."""
+    """For DPO and reward models, the column of better answers."""
     rejected: Text | None
-    """For DPO, the column of worse answers."""
+    """The column of worse answers."""
+    label: Text | None
+    """For KTO and classifiers, the column of labels."""
 
 
 class Data(TypedDict, total=False):
@@ -333,7 +336,8 @@ class Train(TypedDict, total=False):
 class EvalMetrics(TypedDict, total=False):
     name: Text
     """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`,
-    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION` or a URL."""
+    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a reward model
+    by its hub id or its path."""
     weight: float
     """A sample's reward is the weighted sum of these."""
     column: Text | None
@@ -350,13 +354,15 @@ class EvalMetrics(TypedDict, total=False):
     """A file with a JSON Schema. Only when name is json_schema."""
     fields: Sequence[Text] | Text | None
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
+    label: Text | None
+    """Of a classifier, the class whose probability is the score. Only when name is a model."""
     target: int | None
     """The number of tokens that scores 1. Only when name is length."""
     timeout: float | None
     """Seconds that one call may take. Only when name is a Python file or a URL."""
     as_messages: bool | Literal["auto"] | None
-    """Pass lists of messages, not text; `auto` does if the row has one. Only when name is a Python
-    file or a URL."""
+    """Pass lists of messages, not text; `auto` does if the row has one, or with tools. Only when
+    name is a Python file or a URL."""
     token_variable: Text | None
     """The environment variable with a bearer token. Only when name is a URL."""
 
@@ -388,8 +394,8 @@ class Checkpoint(TypedDict, total=False):
     outage_minutes: float
     """How long to wait for a bucket or the hub, when the run cannot go on or end without it."""
     may_change: (
-        Sequence[Literal["data", "schedule", "train", "seed", "rewards"]]
-        | Literal["data", "schedule", "train", "seed", "rewards"]
+        Sequence[Literal["data", "schedule", "train", "seed", "rewards", "tools"]]
+        | Literal["data", "schedule", "train", "seed", "rewards", "tools"]
         | None
     )
     """Sections that may differ from those of the run that is resumed."""
@@ -411,7 +417,8 @@ class Mesh(TypedDict, total=False):
 class GrpoRewards(TypedDict, total=False):
     name: Text | Callable[..., Any]
     """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`,
-    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION` or a URL."""
+    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a reward model
+    by its hub id or its path."""
     weight: float
     """A sample's reward is the weighted sum of these."""
     column: Text | None
@@ -428,19 +435,35 @@ class GrpoRewards(TypedDict, total=False):
     """A file with a JSON Schema. Only when name is json_schema."""
     fields: Sequence[Text] | Text | None
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
+    label: Text | None
+    """Of a classifier, the class whose probability is the score. Only when name is a model."""
     target: int | None
     """The number of tokens that scores 1. Only when name is length."""
     timeout: float | None
     """Seconds that one call may take. Only when name is a Python file or a URL."""
     as_messages: bool | Literal["auto"] | None
-    """Pass lists of messages, not text; `auto` does if the row has one. Only when name is a Python
-    file or a URL."""
+    """Pass lists of messages, not text; `auto` does if the row has one, or with tools. Only when
+    name is a Python file or a URL."""
+    token_variable: Text | None
+    """The environment variable with a bearer token. Only when name is a URL."""
+
+
+class GrpoEnvironment(TypedDict, total=False):
+    name: Text
+    """`FILE.py`, `FILE.py:CLASS`, `module.CLASS` or a URL."""
+    arguments: Mapping[str, Any] | None
+    """Keywords for the class's constructor. Only when name is no URL."""
+    agent: Text | None
+    """A class that words the observations and reads the actions, as Tunix's. Only when name is no
+    URL."""
+    agent_arguments: Mapping[str, Any] | None
+    """Keywords for its constructor. Only when agent is set."""
     token_variable: Text | None
     """The environment variable with a bearer token. Only when name is a URL."""
 
 
 class Grpo(TypedDict, total=False):
-    variant: Literal["grpo", "dr_grpo", "dapo", "gspo"]
+    variant: Literal["grpo", "dr_grpo", "dapo", "gspo", "rloo", "cispo"]
     """Sets the keys below that its paper changes, unless they are given."""
     rewards: (
         Sequence[GrpoRewards | Text | Callable[..., Any] | None]
@@ -451,11 +474,11 @@ class Grpo(TypedDict, total=False):
     )
     """What scores a sample."""
     python: Text
-    """The interpreter for reward files."""
+    """The interpreter for rewards, tools and environments."""
     num_generations: int
-    """Samples of each prompt, which are compared."""
+    """Samples of each prompt."""
     max_new_tokens: int
-    """The longest sample."""
+    """The longest sample, with all its turns and the results of its tools."""
     temperature: float
     """Of sampling, and of every log-probability."""
     top_k: int
@@ -468,6 +491,25 @@ class Grpo(TypedDict, total=False):
     """Tokens that end a sample, in place of the model's own."""
     max_sequences: int | Literal["auto"] | None
     """The most samples generated at once."""
+    gather_weights: bool
+    """Under `mesh.fsdp`, hold all layers during a rollout; `false` gathers them for each token."""
+    tools: Sequence[Text] | Text | None
+    """Functions that the model may call: `FILE.py` or `FILE.py:FUNCTION`."""
+    environment: GrpoEnvironment | Text | None
+    """A class or an endpoint that answers the model's turns."""
+    max_turns: int | None
+    """The most replies of the model in one sample. Only when there are tools or an environment."""
+    tool_timeout: float | None
+    """Seconds that one call may take. Only when there are tools or an environment."""
+    tool_workers: int | None
+    """The most calls that run at once, in each process. Only when there are tools or an
+    environment."""
+    max_result_bytes: int | None
+    """A longer result is cut here, and marked as cut. Only when there are tools or an
+    environment."""
+    max_tool_failures: float | None
+    """The run stops when more than this share of recent calls fail; with 1 it never does. Only when
+    there are tools or an environment."""
     num_iterations: int
     """Steps taken on each rollout."""
     beta: float
@@ -476,12 +518,22 @@ class Grpo(TypedDict, total=False):
     """The ratio of probabilities is clipped at 1 - this."""
     epsilon_high: float | Literal["auto"] | None
     """And at 1 + this; `auto` is `epsilon`."""
+    kl: Literal["low_variance", "plain", "squared"]
+    """With d = log reference - log policy: exp(d) - d - 1, -d, or d * d / 2."""
+    eval_samples: int | Literal["auto"] | None
+    """The k of pass@k; `auto` is `num_generations`."""
+    pass_reward: float | Literal["auto"] | None
+    """A sample passes from this reward on; `auto` is full marks."""
     average: Literal["sequence", "token", "constant"]
     """Over each sample and then the samples, over all tokens, or by a fixed count."""
-    ratio: Literal["token", "sequence"]
-    """Each token's own, or the geometric mean over its sample."""
-    kl: Literal["low_variance", "plain"]
-    """With d = log reference - log policy: exp(d) - d - 1, or -d."""
+    ratio: Literal["token", "sequence", "product"]
+    """Each token's own, their geometric mean over the sample, or their product."""
+    clip: Literal["ratio", "weight"]
+    """`ratio` stops a token's gradient past a bound; `weight` only caps its weight from above."""
+    baseline: Literal["mean", "leave_one_out"]
+    """A reward is compared with its group's mean, or with the others'."""
+    kl_in_reward: bool
+    """Take the KL penalty off the reward, and not into the loss."""
     kl_times_ratio: bool
     """Weigh each token's KL by its ratio of probabilities."""
     scale_rewards: bool
@@ -490,20 +542,310 @@ class Grpo(TypedDict, total=False):
     """Added to that deviation."""
     mask_truncated: bool
     """Learn nothing from samples that were cut off."""
+    resample: int
+    """The most further rollouts of other prompts, to replace groups whose rewards are equal."""
+
+
+class PpoRewards(TypedDict, total=False):
+    name: Text
+    """`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`,
+    `chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a reward model
+    by its hub id or its path."""
+    weight: float
+    """A sample's reward is the weighted sum of these."""
+    column: Text | None
+    """Holds the right answer; by default it is detected. Only when it compares with a right
+    answer."""
+    tags: Sequence[Text] | Text | None
+    """The two texts between which the answer stands. Only when name is math."""
+    pattern: Text | None
+    """A regular expression; `exact_match` compares its last match. Only when name is regex or
+    exact_match."""
+    ignore_case: bool | None
+    """Take capital and small ASCII letters as the same. Only when name is exact_match."""
+    schema: Text | None
+    """A file with a JSON Schema. Only when name is json_schema."""
+    fields: Sequence[Text] | Text | None
+    """The keys to compare; by default all that the right answer has. Only when name is fields."""
+    label: Text | None
+    """Of a classifier, the class whose probability is the score. Only when name is a model."""
+    target: int | None
+    """The number of tokens that scores 1. Only when name is length."""
+    timeout: float | None
+    """Seconds that one call may take. Only when name is a Python file or a URL."""
+    as_messages: bool | Literal["auto"] | None
+    """Pass lists of messages, not text; `auto` does if the row has one, or with tools. Only when
+    name is a Python file or a URL."""
+    token_variable: Text | None
+    """The environment variable with a bearer token. Only when name is a URL."""
+
+
+class PpoEnvironment(TypedDict, total=False):
+    name: Text
+    """`FILE.py`, `FILE.py:CLASS`, `module.CLASS` or a URL."""
+    arguments: Mapping[str, Any] | None
+    """Keywords for the class's constructor. Only when name is no URL."""
+    agent: Text | None
+    """A class that words the observations and reads the actions, as Tunix's. Only when name is no
+    URL."""
+    agent_arguments: Mapping[str, Any] | None
+    """Keywords for its constructor. Only when agent is set."""
+    token_variable: Text | None
+    """The environment variable with a bearer token. Only when name is a URL."""
+
+
+class PpoCriticLoraTargets(TypedDict, total=False):
+    pattern: Text
+    """`all-linear`, or a regular expression for a module's whole name."""
+    names: Sequence[Text] | Text | None
+    """Endings of module names, such as `q_proj`."""
+
+
+class PpoCriticLora(TypedDict, total=False):
+    rank: int
+    """The inner width of each adapter."""
+    alpha: float | Literal["auto"] | None
+    """Adapters are scaled by alpha / rank; `auto` is twice the rank."""
+    dropout: float
+    """Dropout on each adapter's input."""
+    rslora: bool
+    """Scale by alpha / sqrt(rank) instead."""
+    dora: bool
+    """Also train the length of each row of the weight (DoRA)."""
+    targets: PpoCriticLoraTargets | Text | Sequence[Text] | None
+    """The layers to adapt: a lone string is `pattern`, a list `names`."""
+    experts: bool
+    """With `false`, the targets leave out a mixture's routed experts."""
+    init: Literal["peft", "he"]
+    """A starts uniform within 1 / sqrt(inputs), or with `he` sqrt(6 / inputs)."""
+    shared_a: Sequence[Text] | Text | None
+    """Modules of a layer that have one A, such as [k_proj, v_proj]."""
+    modules_to_save: Sequence[Text] | Text | None
+    """Modules to train whole beside the adapters, such as [embed_tokens, lm_head]."""
+    rank_pattern: Mapping[str, int] | None
+    """Other ranks for some modules, such as {q_proj: 4}."""
+    alpha_pattern: Mapping[str, float] | None
+    """Other alphas for some modules, such as {q_proj: 8}."""
+
+
+class PpoCritic(TypedDict, total=False):
+    source: Text | None
+    """A language or reward model with the policy's tokens; by default the policy's own."""
+    lora: PpoCriticLora | None
+    """Its adapters; by default as `model.lora`."""
+    every_weight: bool | None
+    """Train all of it, even if the policy has adapters. Only when lora is not set."""
+
+
+class PpoCriticSchedulePoints(TypedDict, total=False):
+    step: float
+    """Steps done; it may be a fraction."""
+    factor: float
+    """The factor there."""
+    path: Literal["linear", "cosine", "geometric", "hold"]
+    """The way from the point before; `hold` jumps at the end."""
+    power: float
+    """An exponent on the share of the way that is left."""
+
+
+class PpoCriticSchedule(TypedDict, total=False):
+    name: Literal[
+        "constant",
+        "linear",
+        "cosine",
+        "polynomial",
+        "exponential",
+        "step",
+        "inverse_sqrt",
+        "inverse_time",
+        "wsd",
+        "cyclic",
+        "points",
+        "sequence",
+        "product",
+    ]
+    """How the learning rate falls after the warm-up."""
+    steps: int | None
+    """Its length with the warm-up, if not the run's; the last rate then holds."""
+    warmup_steps: int | None
+    """Steps over which the rate rises. Only when name is not points, sequence or product."""
+    warmup_ratio: float | None
+    """The warm-up as a share of the length, rounded up. Only when name is not points, sequence or
+    product."""
+    warmup_start_factor: float | None
+    """The factor on the rate as the warm-up starts; `end_factor` for wsd. Only when name is not
+    points, sequence or product."""
+    start_factor: float | None
+    """The factor on the rate as the warm-up ends. Only when name is not points, sequence or
+    product."""
+    end_factor: float | None
+    """The floor: the factor at which the curve ends. Only when name is not constant, points,
+    sequence or product."""
+    cycles: int | None
+    """How many times the curve falls, restarting from the top. Only when name is cosine."""
+    power: float | None
+    """The exponent. Only when name is polynomial or inverse_time."""
+    gamma: float | None
+    """What the rate is multiplied by; exponential has no default. Only when name is exponential,
+    step or cyclic."""
+    every: int | None
+    """Steps for each multiplication by `gamma` (1 for exponential), for each `slope`, or from a
+    cycle's start to its `end_factor`. Only when name is exponential, step, cyclic or
+    inverse_time."""
+    milestones: Sequence[int] | int | None
+    """Steps after which the rate drops, in place of `every`. Only when name is step."""
+    timescale: int | None
+    """Steps until the rate is 1/√2; by default the warm-up, or 10000. Only when name is
+    inverse_sqrt."""
+    decay_steps: int | None
+    """The length of the final decay, in place of `decay_ratio`. Only when name is wsd."""
+    decay_ratio: float | None
+    """The final decay as a share of the length, rounded up. Only when name is wsd and `decay_steps`
+    is not set."""
+    decay_shape: Literal["cosine", "linear", "1-sqrt"] | None
+    """The curve of the final decay. Only when name is wsd."""
+    path: Literal["linear", "cosine", "geometric", "hold"] | None
+    """The way to `end_factor` and back. Only when name is cyclic."""
+    return_steps: int | None
+    """The length of the way back; by default `every`. Only when name is cyclic."""
+    cycle_gamma: float | None
+    """A factor on the swing for each cycle, as `gamma` is by step. Only when name is cyclic."""
+    slope: float | None
+    """What the divisor grows by in `every` steps. Only when name is inverse_time."""
+    staircase: bool | None
+    """Let it grow only by whole slopes. Only when name is inverse_time."""
+    phases: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
+    """Schedules that run in turn, all but the last with `steps`; or that are multiplied. Only when
+    name is sequence or product."""
+    points: Sequence[PpoCriticSchedulePoints | None] | PpoCriticSchedulePoints | None
+    """The curve's corners, in order; the last factor holds. Only when name is points."""
+
+
+class Ppo(TypedDict, total=False):
+    rewards: Sequence[PpoRewards | Text | None] | PpoRewards | Text | None
+    """What scores a sample."""
+    python: Text
+    """The interpreter for rewards, tools and environments."""
+    num_generations: int
+    """Samples of each prompt."""
+    max_new_tokens: int
+    """The longest sample, with all its turns and the results of its tools."""
+    temperature: float
+    """Of sampling, and of every log-probability."""
+    top_k: int
+    """Sample among this many tokens; 0 is all."""
+    top_p: float
+    """Sample within this share of the probability."""
+    stop: Sequence[Text] | Text | None
+    """Texts that end a sample, and stay in it."""
+    stop_ids: Sequence[int] | int | None
+    """Tokens that end a sample, in place of the model's own."""
+    max_sequences: int | Literal["auto"] | None
+    """The most samples generated at once."""
+    gather_weights: bool
+    """Under `mesh.fsdp`, hold all layers during a rollout; `false` gathers them for each token."""
+    tools: Sequence[Text] | Text | None
+    """Functions that the model may call: `FILE.py` or `FILE.py:FUNCTION`."""
+    environment: PpoEnvironment | Text | None
+    """A class or an endpoint that answers the model's turns."""
+    max_turns: int | None
+    """The most replies of the model in one sample. Only when there are tools or an environment."""
+    tool_timeout: float | None
+    """Seconds that one call may take. Only when there are tools or an environment."""
+    tool_workers: int | None
+    """The most calls that run at once, in each process. Only when there are tools or an
+    environment."""
+    max_result_bytes: int | None
+    """A longer result is cut here, and marked as cut. Only when there are tools or an
+    environment."""
+    max_tool_failures: float | None
+    """The run stops when more than this share of recent calls fail; with 1 it never does. Only when
+    there are tools or an environment."""
+    num_iterations: int
+    """Steps taken on each rollout."""
+    beta: float
+    """The weight of the KL penalty; with 0 there is no reference model."""
+    epsilon: float
+    """The ratio of probabilities is clipped at 1 - this."""
+    epsilon_high: float | Literal["auto"] | None
+    """And at 1 + this; `auto` is `epsilon`."""
+    kl: Literal["low_variance", "plain", "squared"]
+    """With d = log reference - log policy: exp(d) - d - 1, -d, or d * d / 2."""
     eval_samples: int | Literal["auto"] | None
     """The k of pass@k; `auto` is `num_generations`."""
     pass_reward: float | Literal["auto"] | None
     """A sample passes from this reward on; `auto` is full marks."""
+    gamma: float
+    """The discount of a reward for each token before it."""
+    gae_lambda: float
+    """From 0, which trusts the values, to 1, which trusts the rewards."""
+    dual_clip: float | None
+    """Where the advantage is negative, the ratio counts up to this."""
+    value_clip: float
+    """A value gains nothing by moving further than this in a rollout's steps."""
+    critic: PpoCritic | Text | None
+    """A model of its own for the values: `{}` copies the policy. Without one, they come from a head
+    on the policy."""
+    value_weight: float | None
+    """The value loss's weight in the gradient of the policy. Only when there is no critic."""
+    critic_optimizer: Mapping[str, Any] | None
+    """For the critic or the value head; by default as `optimizer`."""
+    critic_schedule: PpoCriticSchedule | None
+    """Likewise; by default as `schedule`."""
 
 
 class Dpo(TypedDict, total=False):
-    loss: Literal["sigmoid", "robust", "ipo", "orpo"]
+    loss: Literal[
+        "sigmoid",
+        "robust",
+        "ipo",
+        "orpo",
+        "simpo",
+        "hinge",
+        "sigmoid_norm",
+        "exo_pair",
+        "nca_pair",
+        "bco_pair",
+        "sppo_hard",
+        "aot",
+        "aot_unpaired",
+        "apo_zero",
+        "apo_down",
+        "discopop",
+        "udpo",
+    ]
     """How a pair's two log-probabilities become its loss."""
     beta: float
-    """Higher stays nearer the reference; under `orpo`, the weight of the odds."""
+    """Higher stays nearer the reference. Under `orpo` it is the weight of the odds, and under
+    `simpo` the scale of the scores, 2 by default."""
     label_smoothing: float | None
-    """The share of pairs that are thought to be the wrong way round. Only when loss is sigmoid or
-    robust."""
+    """The share of pairs that are thought to be the wrong way round. Only when loss is sigmoid,
+    robust, simpo, exo_pair, aot, aot_unpaired or udpo."""
+    margin: float | None
+    """The lead that the chosen answer's score is to have. Only when loss is simpo."""
+    discopop_tau: float | None
+    """The width of the blend between its two losses. Only when loss is discopop."""
+    sft_weight: float | None
+    """The weight of the chosen answers' cross-entropy. Only when loss is not orpo."""
+
+
+class Kto(TypedDict, total=False):
+    loss: Literal["kto", "apo_zero_unpaired"]
+    """`kto` measures an answer from the step's mean KL, and the other from 0."""
+    beta: float
+    """Higher stays nearer the reference."""
+    desirable_weight: float
+    """Of the loss of a good answer."""
+    undesirable_weight: float
+    """Of the loss of a bad one."""
+
+
+class Reward(TypedDict, total=False):
+    labels: Sequence[Text] | Text | None
+    """A classifier's classes, in order; by default the data's, sorted."""
+    center: float | None
+    """The weight of a loss that keeps a pair's two scores around 0. Only when there are no
+    labels."""
 
 
 class DistillQuantize(TypedDict, total=False):
@@ -680,7 +1022,7 @@ class Job(TypedDict, total=False):
 
 
 class Config(TypedDict, total=False):
-    task: Literal["sft", "pretrain", "dpo", "grpo", "distill"]
+    task: Literal["sft", "pretrain", "dpo", "kto", "reward", "grpo", "ppo", "distill"]
     """What to train for."""
     output_dir: Text
     """The run's folder, or one in a `gs://` or `s3://` bucket; by default `runs/` and the config's
@@ -728,8 +1070,14 @@ class Config(TypedDict, total=False):
     """Where metrics go."""
     grpo: Grpo | None
     """For `task: grpo`: sampling, rewards and the objective."""
+    ppo: Ppo | None
+    """For `task: ppo`: the same, and the critic."""
     dpo: Dpo | None
     """For `task: dpo`."""
+    kto: Kto | None
+    """For `task: kto`."""
+    reward: Reward | None
+    """For `task: reward`: a reward model or a classifier."""
     distill: Distill | Text | None
     """For `task: distill`."""
     job: Job | None

@@ -4,6 +4,7 @@ import json
 
 import datasets
 import pytest
+import transformers
 import trl
 import yaml
 from support import oracle, tickets
@@ -122,6 +123,41 @@ def test_dpo_of_trl_is_known_by_its_keys_and_trains_to_its_loss(base, tmp_path):
         trl.DPOConfig,
         beta=0.02,
     )
+
+
+def test_a_reward_model_of_trl_trains_to_its_loss(base, tmp_path):
+    rows = [{"chosen": row["instruction"] + row["output"], "rejected": "no"} for row in ROWS]
+    judge = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=1)
+    judge.save_pretrained(tmp_path / "judge")
+    tokenizer_of(base).save_pretrained(tmp_path / "judge")
+    keys = {"center_rewards_coefficient": 0.1}
+    inputs = {
+        "model_name_or_path": "judge",
+        "dataset_name": write_rows(tmp_path / "rows.jsonl", rows),
+    }
+    words = ["trl", "reward", "--config", write_config(tmp_path, TRAINER | keys | inputs)]
+    assert_trains_as_trl(
+        words, rows, tmp_path / "judge", tmp_path, trl.RewardTrainer, trl.RewardConfig, **keys
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "theirs", "section", "ours"),
+    [
+        ("kto", {"undesirable_weight": 2}, "kto", {"undesirable_weight": 2}),
+        ("dpo", {"loss_type": "hinge"}, "dpo", {"loss": "hinge"}),
+        ("rloo", {"reward_model_name_or_path": "a/b"}, "grpo", {"variant": "rloo"}),
+        (
+            "grpo",
+            {"reward_model_name_or_path": "a/b", "loss_type": "cispo", "epsilon_high": 5},
+            "grpo",
+            {"clip": "weight", "epsilon_high": 4},
+        ),
+    ],
+)
+def test_trls_other_commands_are_converted(command, theirs, section, ours, base, tmp_path):
+    file = write_config(tmp_path, {"model_name_or_path": str(base), "dataset_name": "a/c"} | theirs)
+    assert converted("trl", command, "--config", file)[section].items() >= ours.items()
 
 
 def test_a_config_of_llama_factory_trains_to_trls_loss(base, tmp_path):

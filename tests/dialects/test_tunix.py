@@ -3,8 +3,8 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import oracle
-from support.dialects import converted, corpus, metrics_of, note_on, plan
+from support import agents, oracle
+from support.dialects import SHRUNK, converted, corpus, metrics_of, note_on, plan
 from support.program import hone, refusal
 from support.runs import write_rows
 
@@ -149,3 +149,45 @@ def test_an_unknown_key_is_an_error_only_at_the_top():
     assert "did you mean `batch_size`" in refusal(*PEFT, "batchsize=2")
     note_on(plan(*PEFT, "model_config.use_flash_attn=true"), "use_flash_attn:", "unknown key")
     assert "matches no module" in refusal(*PEFT, *gemma_lora("q_einsum"))
+
+
+def test_ppo_main_plans_offline_and_trains_a_critic_of_its_own(tmp_path):
+    (tmp_path / "ppo.yaml").write_text(
+        "model_config: {model_name: llama3.2-1b, model_id: meta-llama/Llama-3.2-1B}\n"
+        "critic_model_config:\n  lora_config: {rank: 2, alpha: 4, module_path: .*q_proj}\n"
+        "ppo_config: {gamma: 0.9, gae_lambda: 0.8, epsilon_c: 3}\n"
+        "dataset_name: gsm8k\ndata_source: tfds\nbatch_size: 2\n"
+        "rl_training_config:\n  max_steps: 2\n  eval_every_n_steps: 9\n"
+        "  actor_optimizer_config: {opt_type: adamw, learning_rate: 1e-6}\n"
+        "  critic_optimizer_config: {opt_type: sgd, learning_rate: 1e-3}\n"
+    )
+    words = ["tunix", "ppo_main", "base_config.yaml", "override_config_file=ppo.yaml"]
+    ppo = plan(*words, env={"HF_HUB_OFFLINE": "1"}, cwd=tmp_path)["config"]["ppo"]
+    assert (ppo["gamma"], ppo["gae_lambda"], ppo["dual_clip"]) == (0.9, 0.8, 3)
+    assert (ppo["critic"]["lora"]["rank"], ppo["critic_optimizer"]["name"]) == (2, "sgd")
+    hone(*words, *SHRUNK, "ppo.max_new_tokens=4", "output_dir=run", cwd=tmp_path)
+    assert all("value_loss" in line for line in metrics_of(tmp_path / "run"))
+
+
+def test_an_agentic_config_plays_its_environment_on_the_rows_of_its_module(tmp_path):
+    agents.make_agent(tmp_path / "base", ["x", "y"])
+    (tmp_path / "game.py").write_text(
+        "def create_dataset(count):\n"
+        "    return [{'prompts': '', 'prize': 3}] * count\n"
+        "class Game:\n"
+        "    def __init__(self, task, rounds):\n"
+        "        self.prize, self.left = task['prize'], rounds\n"
+        "    def reset(self):\n"
+        "        return 'Go', {}\n"
+        "    def step(self, action):\n"
+        "        self.left -= 1\n"
+        "        return 'More', self.prize, self.left == 0, {}\n"
+    )
+    words = ["data_module=game", "data_config.count=4", "env_class_path=game.Game"]
+    words += ["env_kwargs.rounds=2", "batch_size=2", "num_batches=2", "train_fraction=1.0"]
+    words += ["rl_training_config.max_steps=2", "reward_functions=[]", "output_dir=run"]
+    words += ["training_mode=agentic_grpo", "rl_training_config.eval_every_n_steps=9"]
+    words += ["rl_training_config.actor_optimizer_config={opt_type: sgd, learning_rate: 0.1}"]
+    words += ["model.source=base", "tokenizer.source=base", "grpo.max_new_tokens=200"]
+    hone("tunix", "grpo_main", "base_agentic_config.yaml", *words, cwd=tmp_path)
+    assert [(it["turns"], it["reward"]) for it in metrics_of(tmp_path / "run")] == [(2, 6)] * 2

@@ -30,7 +30,8 @@ def look(place: int) -> str:
 '''
 LENGTH = """
 def length(completions, **_):
-    return [sum(len(m["content"]) % 5 + len(m.get("tool_calls", [])) for m in c) for c in completions]
+    return [sum(len(m["content"]) % 5 + len(m.get("tool_calls", [])) for m in c)
+            for c in completions]
 """
 
 

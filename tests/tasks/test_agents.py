@@ -122,7 +122,9 @@ def test_tokens_losses_and_gradients_are_trls(has_environment, tmp_path):
         [look_on, *(rewards[name] for name in ("length", "state") if name in rewards)],
         trl.GRPOConfig(**arguments, shuffle_dataset=False),
         datasets.Dataset.from_list(ROWS),
-        **({"environment_factory": own["Counter"]} if has_environment else {"tools": [own["look"]]}),
+        **(
+            {"environment_factory": own["Counter"]} if has_environment else {"tools": [own["look"]]}
+        ),
     )
     trainer.train()
     assert seen["ids"] == [line["ids"] for line in samples]
@@ -244,7 +246,9 @@ def test_bad_calls_become_messages_and_are_counted(tmp_path):
     ],
 )
 def test_a_call_that_ends_badly_harms_no_other_sample(body, told, base, tmp_path):
-    environment = "import os, sys, time\n" + COUNTER.replace("raise ValueError(\"not 'four'\")", body)
+    environment = "import os, sys, time\n" + COUNTER.replace(
+        "raise ValueError(\"not 'four'\")", body
+    )
     grpo = {"tool_timeout": 0.2, "tool_workers": 1}
     rows = [ROWS[0] | {"secret": 2}, ROWS[1] | {"secret": 10}]
     run = agent_run(tmp_path, base, None, environment, None, rows, grpo=grpo)
@@ -356,7 +360,7 @@ def test_any_mesh_has_the_same_conversations(base, tmp_path):
 
 
 def test_a_tiny_model_learns_to_look_before_it_answers(tmp_path):
-    """No prompt tells the answer, so guessing earns a half."""
+    """No prompt tells the answer, so calling and then guessing earns a half."""
     environment = '''
 class Coin:
     def reset(self, secret, **_):
@@ -369,13 +373,13 @@ class Coin:
     code = """
 def names_the_side(completions, environments, **_):
     pairs = zip(completions, environments)
-    return [float(c[-1]["content"][:1] == it.side) for c, it in pairs]
+    return [float(len(c) > 1 and c[-1]["content"][:1] == it.side) for c, it in pairs]
 """
     base = make_agent(tmp_path / "base", [call(), "H", "T"])
     rows = [{"prompt": "?", "secret": i} for i in range(8)]
-    grpo = {"num_generations": 16, "max_turns": 2, "max_new_tokens": 24, "beta": 0}
+    grpo = {"num_generations": 16, "max_turns": 2, "max_new_tokens": 24, "beta": 0.02}
     run = agent_run(tmp_path, base, None, environment, code, rows, grpo=grpo)
-    run.train("train.steps=100", "data.batch_size=4", "optimizer.learning_rate=2e-3")
+    run.train("train.steps=80", "data.batch_size=4", "optimizer.learning_rate=4e-3")
     rewards = run.column("reward")
     assert rewards[0] < 0.4
     assert min(rewards[-5:]) > 0.9

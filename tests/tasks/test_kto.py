@@ -36,7 +36,9 @@ def test_losses_and_gradients_are_trls(loss, base, tmp_path):
     run.train("train.micro_batch_tokens=40")
     keys |= {"per_device_train_batch_size": 4, "max_steps": 4, "learning_rate": 0.2}
     arguments = trl.KTOConfig(**policies.trainer_arguments(tmp_path), **keys, loss_type=loss)
-    trainer = trl.KTOTrainer(str(base), args=arguments, train_dataset=datasets.Dataset.from_list(ROWS))
+    trainer = trl.KTOTrainer(
+        str(base), args=arguments, train_dataset=datasets.Dataset.from_list(ROWS)
+    )
     trainer.train()
     names = {name: name for name in ("loss", "grad_norm", "kl")}
     for name, theirs in (names | {it: f"rewards/{it}" for it in ("chosen", "rejected")}).items():
@@ -58,7 +60,10 @@ def test_labels_as_a_spreadsheet_saves_them(base, tmp_path):
     table = tmp_path / "rows.csv"
     table.write_text("\ufeffPrompt;Completion;Label\r\na;b;TRUE\r\nc;d;0\r\n")
     shown = hone("data", kto_run(tmp_path, base).file, f"data.train={table}", "--json")
-    assert [it["label"] for it in json.loads(shown.stdout)["train"]["examples"]] == ["true", "false"]
+    assert [it["label"] for it in json.loads(shown.stdout)["train"]["examples"]] == [
+        "true",
+        "false",
+    ]
     assert "not read" not in shown.stderr
 
 

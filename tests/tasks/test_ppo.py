@@ -75,7 +75,9 @@ def test_losses_and_weights_are_tunixs(case, base, tmp_path):
     assert samples == theirs["samples"]
     for name in ("loss", "value_loss"):
         assert run.column(name) == pytest.approx(theirs[name], rel=1e-3, abs=1e-5), name
-    start, end = (load_file(it / "model.safetensors")["model.norm.weight"] for it in (base, run.final))
+    start, end = (
+        load_file(it / "model.safetensors")["model.norm.weight"] for it in (base, run.final)
+    )
     change = torch.tensor(theirs["final_norm"]) - start
     torch.testing.assert_close(end - start, change, rtol=0, atol=1e-3 * change.abs().max())
     assert (max(run.column("clip_share")) > 0) == (case == "clipped")
@@ -130,7 +132,9 @@ def test_a_resume_within_a_rollout_repeats_the_bytes(critic, base, tmp_path):
     assert not any("score" in name for name in load_file(next(whole.final.glob("*.safetensors"))))
 
 
-@pytest.mark.parametrize(("critic", "mesh"), [("a head", "{dp: 2}"), ("a copy", "{fsdp: 2, tp: 2}")])
+@pytest.mark.parametrize(
+    ("critic", "mesh"), [("a head", "{dp: 2}"), ("a copy", "{fsdp: 2, tp: 2}")]
+)
 def test_a_mesh_gives_the_same_numbers_and_another_resumes_it(critic, mesh, base, tmp_path):
     sections = merged(CRITICS[critic], {"optimizer": {"momentum": 0.5}, "train": {"steps": 3}})
     runs = compare(lambda name: ppo_run(tmp_path, base, name=name, **sections), mesh)
@@ -144,7 +148,9 @@ def test_it_learns_with_tools_and_is_evaluated(tmp_path):
     code = "def calls(completions, **_):\n    return [float(len(it) > 1) for it in completions]"
     ppo = {"tools": str(tmp_path / "tools.py"), "max_turns": 2, "max_new_tokens": 64}
     data = {"eval": str(tmp_path / "run.jsonl"), "batch_size": 6}
-    run = ppo_run(tmp_path, base, code, rows=agents.ROWS, ppo=ppo | {"num_generations": 4}, data=data)
+    run = ppo_run(
+        tmp_path, base, code, rows=agents.ROWS, ppo=ppo | {"num_generations": 4}, data=data
+    )
     run.train("train.steps=20")
     assert run.column("reward")[0] < 0.7 < 0.9 < run.metrics()[-1]["eval_reward"]
     assert max(run.column("sampler_gap")) < 1e-4

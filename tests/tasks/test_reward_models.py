@@ -105,7 +105,9 @@ def test_a_classifier_is_transformers(family, tmp_path):
 
 def test_an_adapter_resumes_loads_in_peft_and_merges(base, tmp_path):
     sections = {"model": {"lora": {"rank": 4}}, "rows": TEXTS}
-    whole, _ = compare(lambda name: reward_run(tmp_path, base, name, **sections), "{fsdp: 2, tp: 2}")
+    whole, _ = compare(
+        lambda name: reward_run(tmp_path, base, name, **sections), "{fsdp: 2, tp: 2}"
+    )
     broken = reward_run(tmp_path, base, "broken", **sections).train("train.steps=2").train()
     assert contents(broken.final) == contents(whole.final)
     hone("export", whole.path, tmp_path / "merged", "--merge")

@@ -86,7 +86,9 @@ struct Preview {
     for (int64_t i = 0; i < std::min(rows, dataset.size()); ++i) {
       const data::Example row = dataset.example(i);
       fmt::print("--- {} row {}: {} tokens, {} ⟦scored⟧{}\n{}\n\n", name, i + 1, row.size(),
-                 row.scored_count(), row.label == data::kUnscored ? "" : ", label " + dump_json(label_of(row)), data::render(row, tokenizer, colour));
+                 row.scored_count(),
+                 row.label == data::kUnscored ? "" : ", label " + dump_json(label_of(row)),
+                 data::render(row, tokenizer, colour));
     }
   }
 };

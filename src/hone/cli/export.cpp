@@ -117,7 +117,8 @@ void hone_export(const ExportArguments& arguments) {
            .format = arguments.format,
            .type = arguments.type,
            .is_adapter =
-               arguments.adapter || (model.lora && !arguments.merge && arguments.format == "hf")}));
+               arguments.adapter || (model.lora && !arguments.merge && arguments.format == "hf"),
+           .is_classifier = !model.decoder.architecture().labels.empty()}));
   staged.commit();
   log::info("saved {} as {}", saved, arguments.folder);
 }

@@ -53,7 +53,8 @@ void add_dialects(CLI::App& app) {
               "train, the config, and key=value pairs",
               "hone llamafactory train lora_sft.yaml\n"
               "hone llamafactory train lora_sft.yaml learning_rate=1e-5");
-  add_dialect(app, "trl", "Run a command line of TRL", "sft, dpo, kto, reward, grpo or rloo, and TRL's flags",
+  add_dialect(app, "trl", "Run a command line of TRL",
+              "sft, dpo, kto, reward, grpo or rloo, and TRL's flags",
               "hone trl sft --config sft.yaml\n"
               "hone trl dpo --config dpo.yaml --beta 0.2");
 }

@@ -48,7 +48,8 @@ void Config::check(const Written& written) {
   if (task == "kto" && !kto) kto.emplace();
   if (task == "reward" && !reward) reward.emplace();
   if (task == "kto" && kto->loss == "kto" && data.batch_size < 2)
-    written.refuse("data.batch_size", "KTO estimates its KL from a step's other rows; use 2 or more");
+    written.refuse("data.batch_size",
+                   "KTO estimates its KL from a step's other rows; use 2 or more");
   if (learns_tokens()) return;
   if (data.pack.value_or(false))
     written.refuse("data.pack", "this task's rows cannot be packed; remove the key");

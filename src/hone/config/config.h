@@ -76,7 +76,8 @@ struct Config {
   void describe(Fields& field) {
     field("task", task, "What to train for.")
         .choices({"sft", "pretrain", "dpo", "kto", "reward", "grpo", "ppo", "distill"})
-        .instead({"orpo", "ipo", "simpo"}, "it is a loss of DPO; set `task: dpo` and `dpo.loss: {}`")
+        .instead({"orpo", "ipo", "simpo"},
+                 "it is a loss of DPO; set `task: dpo` and `dpo.loss: {}`")
         .instead({"dapo", "dr_grpo", "gspo", "rloo", "cispo"},
                  "it is a variant of GRPO; set `task: grpo` and `grpo.variant: {}`")
         .instead({"rm", "classify", "classification"}, "it trains a head; set `task: reward`")

@@ -43,7 +43,8 @@ struct Source {
   static size_t colon_of_call(std::string_view path) {
     const size_t colon = path.substr(0, path.find('(')).rfind(':');
     const bool is_call = path.ends_with(')') && colon != std::string::npos &&
-                         path.find('/', colon) > path.find('(') && path.find('(') != std::string::npos;
+                         path.find('/', colon) > path.find('(') &&
+                         path.find('(') != std::string::npos;
     return is_call ? colon : std::string::npos;
   }
 

@@ -26,15 +26,18 @@ struct Grpo : Reinforcement {
           "Over each sample and then the samples, over all tokens, or by a fixed count.")
         .choices({"sequence", "token", "constant"})
         .known_as({"loss_agg_mode"});
-    field("ratio", ratio, "Each token's own, their geometric mean over the sample, or their product.")
+    field("ratio", ratio,
+          "Each token's own, their geometric mean over the sample, or their product.")
         .choices({"token", "sequence", "product"})
         .known_as({"importance_sampling_level"});
-    field("clip", clip,
-          "`ratio` stops a token's gradient past a bound; `weight` only caps its weight from above.")
+    field(
+        "clip", clip,
+        "`ratio` stops a token's gradient past a bound; `weight` only caps its weight from above.")
         .choices({"ratio", "weight"});
     field("baseline", baseline, "A reward is compared with its group's mean, or with the others'.")
         .choices({"mean", "leave_one_out"});
-    field("kl_in_reward", kl_in_reward, "Take the KL penalty off the reward, and not into the loss.");
+    field("kl_in_reward", kl_in_reward,
+          "Take the KL penalty off the reward, and not into the loss.");
     field("kl_times_ratio", kl_times_ratio, "Weigh each token's KL by its ratio of probabilities.")
         .known_as({"use_bias_correction_kl"});
     field("scale_rewards", scale_rewards, "Divide advantages by their group's standard deviation.");

@@ -140,7 +140,8 @@ struct Model {
           "describes.")
         .path();
     field("dropout", dropout,
-          "`auto` takes the model's own rates under sft, pretrain and distill, and else none. A number is the rate on "
+          "`auto` takes the model's own rates under sft, pretrain and distill, and else none. A "
+          "number is the rate on "
           "the embeddings and on what each layer adds, with none on attention.")
         .at_least(0)
         .below(1);

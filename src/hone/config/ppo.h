@@ -38,14 +38,16 @@ struct Ppo : Reinforcement {
   void describe(Fields& field) {
     describe_shared(field, 1);
     field("gamma", gamma, "The discount of a reward for each token before it.").above(0).at_most(1);
-    field("gae_lambda", gae_lambda, "From 0, which trusts the values, to 1, which trusts the rewards.")
+    field("gae_lambda", gae_lambda,
+          "From 0, which trusts the values, to 1, which trusts the rewards.")
         .at_least(0)
         .at_most(1)
         .known_as({"lam"});
     field("dual_clip", dual_clip, "Where the advantage is negative, the ratio counts up to this.")
         .above(1)
         .known_as({"epsilon_c"});
-    field("value_clip", value_clip, "A value gains nothing by moving further than this in a rollout's steps.")
+    field("value_clip", value_clip,
+          "A value gains nothing by moving further than this in a rollout's steps.")
         .above(0)
         .known_as({"clip_range_value", "cliprange_value"});
     field("critic", critic,

@@ -9,27 +9,29 @@ void Environment::check(const Written& written) const {
 }
 
 void Reinforcement::describe_shared(Fields& field, int64_t fewest_samples) {
-    field("rewards", rewards, "What scores a sample.")
-        .known_as({"reward_funcs", "reward_functions"});
-    field("python", python, "The interpreter for rewards, tools and environments.").path().free_on_resume();
-    field("num_generations", num_generations, "Samples of each prompt.")
-        .at_least(static_cast<double>(fewest_samples))
-        .at_most(4096);
-    field("max_new_tokens", max_new_tokens, "The longest sample, with all its turns and the results of its tools.")
-        .at_least(1)
-        .at_most(1 << 20)
-        .known_as({"max_completion_length", "max_tokens"});
-    field("temperature", temperature, "Of sampling, and of every log-probability.").at_least(1e-3);
-    field("top_k", top_k, "Sample among this many tokens; 0 is all.").at_least(0);
-    field("top_p", top_p, "Sample within this share of the probability.").above(0).at_most(1);
-    field("stop", stop, "Texts that end a sample, and stay in it.").known_as({"stop_strings"});
-    field("stop_ids", stop_ids, "Tokens that end a sample, in place of the model's own.")
-        .at_least(0)
-        .at_most(1 << 30);
-    field("max_sequences", max_sequences, "The most samples generated at once.")
-        .at_least(1)
-        .at_most(4096)
-        .free_on_resume();
+  field("rewards", rewards, "What scores a sample.").known_as({"reward_funcs", "reward_functions"});
+  field("python", python, "The interpreter for rewards, tools and environments.")
+      .path()
+      .free_on_resume();
+  field("num_generations", num_generations, "Samples of each prompt.")
+      .at_least(static_cast<double>(fewest_samples))
+      .at_most(4096);
+  field("max_new_tokens", max_new_tokens,
+        "The longest sample, with all its turns and the results of its tools.")
+      .at_least(1)
+      .at_most(1 << 20)
+      .known_as({"max_completion_length", "max_tokens"});
+  field("temperature", temperature, "Of sampling, and of every log-probability.").at_least(1e-3);
+  field("top_k", top_k, "Sample among this many tokens; 0 is all.").at_least(0);
+  field("top_p", top_p, "Sample within this share of the probability.").above(0).at_most(1);
+  field("stop", stop, "Texts that end a sample, and stay in it.").known_as({"stop_strings"});
+  field("stop_ids", stop_ids, "Tokens that end a sample, in place of the model's own.")
+      .at_least(0)
+      .at_most(1 << 30);
+  field("max_sequences", max_sequences, "The most samples generated at once.")
+      .at_least(1)
+      .at_most(4096)
+      .free_on_resume();
 
   field("gather_weights", gather_weights,
         "Under `mesh.fsdp`, hold all layers during a rollout; `false` gathers them for each token.")
@@ -67,24 +69,24 @@ void Reinforcement::describe_shared(Fields& field, int64_t fewest_samples) {
       .only_if(has_turns(), with_turns)
       .free_on_resume();
 
-    field("num_iterations", num_iterations, "Steps taken on each rollout.").at_least(1);
-    field("beta", beta, "The weight of the KL penalty; with 0 there is no reference model.")
-        .at_least(0);
-    field("epsilon", epsilon, "The ratio of probabilities is clipped at 1 - this.")
-        .at_least(0)
-        .known_as({"epsilon_low"});
-    field("epsilon_high", epsilon_high, "And at 1 + this; `auto` is `epsilon`.").at_least(0);
+  field("num_iterations", num_iterations, "Steps taken on each rollout.").at_least(1);
+  field("beta", beta, "The weight of the KL penalty; with 0 there is no reference model.")
+      .at_least(0);
+  field("epsilon", epsilon, "The ratio of probabilities is clipped at 1 - this.")
+      .at_least(0)
+      .known_as({"epsilon_low"});
+  field("epsilon_high", epsilon_high, "And at 1 + this; `auto` is `epsilon`.").at_least(0);
 
   field("kl", kl, "With d = log reference - log policy: exp(d) - d - 1, -d, or d * d / 2.")
       .choices({"low_variance", "plain", "squared"})
       .known_as({"kl_loss_mode", "kl_method"});
-    field("eval_samples", eval_samples, "The k of pass@k; `auto` is `num_generations`.")
-        .at_least(1)
-        .at_most(4096)
-        .free_on_resume()
-        .known_as({"num_generations_eval"});
-    field("pass_reward", pass_reward, "A sample passes from this reward on; `auto` is full marks.")
-        .free_on_resume();
+  field("eval_samples", eval_samples, "The k of pass@k; `auto` is `num_generations`.")
+      .at_least(1)
+      .at_most(4096)
+      .free_on_resume()
+      .known_as({"num_generations_eval"});
+  field("pass_reward", pass_reward, "A sample passes from this reward on; `auto` is full marks.")
+      .free_on_resume();
 }
 
 void Reinforcement::check_shared(const Written& written) const {

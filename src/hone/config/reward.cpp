@@ -19,8 +19,10 @@ void Reward::check(const Written& written) const {
   if (!is_python() && !is_http() && !is_model() && std::ranges::count(known, name) == 0) {
     const auto near = nearest(name, known);
     written.refuse(
-        "name", near ? fmt::format("no such reward; did you mean `{}`?", *near)
-                     : fmt::format("no such reward; use a Python file, a URL, a model such as ./scorer, {}", either(known)));
+        "name",
+        near ? fmt::format("no such reward; did you mean `{}`?", *near)
+             : fmt::format("no such reward; use a Python file, a URL, a model such as ./scorer, {}",
+                           either(known)));
   }
   if (is_http()) refuse_login_in(name, written);
   if (tags.size() != 2 || tags[0].empty() || tags[1].empty())

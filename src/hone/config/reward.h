@@ -38,7 +38,9 @@ struct Reward {
   }
   bool is_http() const { return name.starts_with("http://") || name.starts_with("https://"); }
   bool is_python() const { return !is_http() && is_python_file(name); }
-  bool is_model() const { return !is_http() && !is_python() && name.find('/') != std::string::npos; }
+  bool is_model() const {
+    return !is_http() && !is_python() && name.find('/') != std::string::npos;
+  }
   // Without `:FUNCTION`.
   std::string python_file() const {
     return name.ends_with(".py") || is_model() ? name : name.substr(0, name.rfind(':'));
@@ -47,7 +49,8 @@ struct Reward {
   void describe(Fields& field) {
     field("name", name,
           "`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`, "
-          "`chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a reward "
+          "`chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a "
+          "reward "
           "model by its hub id or its path.")
         .path()
         .required()

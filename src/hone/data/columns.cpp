@@ -214,9 +214,9 @@ std::vector<std::pair<std::string_view, Column>> Layout::main_columns() const {
 }
 
 bool Layout::reads(std::string_view name) const {
-  const std::array all = {text,    prompt,         completion,     context,         system,
-                          history, tools,          messages,       template_kwargs, input_ids,
-                          labels,  attention_mask, completion_mask, label};
+  const std::array all = {
+      text,     prompt,          completion, context, system,         history,         tools,
+      messages, template_kwargs, input_ids,  labels,  attention_mask, completion_mask, label};
   return std::ranges::any_of(all, [&](const Column& it) { return it && it.name == name; });
 }
 
@@ -252,7 +252,8 @@ Layout find_labelled_layout(const Json& row, const config::Columns& named, bool 
   }
   Layout layout = detect_layout(row, named, chat);
   if (layout.reads(label.name))
-    throw InputError("`{}` is both the label and a part of the text; name each in data.columns", label.name);
+    throw InputError("`{}` is both the label and a part of the text; name each in data.columns",
+                     label.name);
   layout.label = label;
   return layout;
 }

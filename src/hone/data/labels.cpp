@@ -140,7 +140,8 @@ std::vector<std::string> find_classes(const config::Config& config) {
     std::ranges::sort(names, comes_before);
   }
   if (names.size() == 1)
-    throw InputError("data.train: `{}` is the only label; a classifier needs two or more", names[0]);
+    throw InputError("data.train: `{}` is the only label; a classifier needs two or more",
+                     names[0]);
   if (!names.empty() && config.reward->center > 0)
     throw InputError("reward.center: only pairs have this loss; remove the key");
   return names;

@@ -8,11 +8,10 @@
 #include <set>
 
 #include "hone/base/error.h"
-#include "hone/config/data.h"
-#include "hone/data/python_rows.h"
 #include "hone/base/strings.h"
 #include "hone/config/data.h"
 #include "hone/data/digest.h"
+#include "hone/data/python_rows.h"
 #include "hone/data/readers/reader.h"
 #include "hone/hub/dataset_splits.h"
 #include "hone/hub/hub.h"
@@ -234,7 +233,8 @@ std::vector<hub::DataFile> list_files(const std::string& source, Purpose purpose
 }
 
 std::vector<fs::path> find_files(const std::string& source, Purpose purpose) {
-  if (config::Source::colon_of_call(source) != std::string::npos && !fs::exists(source.substr(0, NAME_MAX)))
+  if (config::Source::colon_of_call(source) != std::string::npos &&
+      !fs::exists(source.substr(0, NAME_MAX)))
     return {rows_of_call(source)};
   if (!hub::is_address(source))
     return find_on_disk(source, {.held_out = purpose == Purpose::kEvaluation});

@@ -22,6 +22,9 @@ std::array<Content, 2> split_off_prompt(const Json& row, const std::array<Layout
     shared = chosen->find_last_of(" \n",
                                   std::ranges::mismatch(*chosen, *rejected).in1 - chosen->begin());
   }
+  const bool may_share_nothing = !settings.pairs_need_prompts && chosen != nullptr &&
+                                 rejected != nullptr && shared == std::string::npos;
+  if (may_share_nothing) shared = 0;
   // Two answers may just begin with the same greeting.
   const auto could_be_prompt = [&](const std::string& name) {
     const auto* text = row[name].get_ptr<const std::string*>();
@@ -29,8 +32,9 @@ std::array<Content, 2> split_off_prompt(const Json& row, const std::array<Layout
            (nearest(name, std::array{std::string("prompt")}) ||
             (text->size() > shared && text->find(' ') != std::string::npos));
   };
-  if (shared == std::string::npos || shared == 0 ||
-      (settings.chat_is_guessed && std::ranges::any_of(filled_columns(row), could_be_prompt))) {
+  if (shared == std::string::npos || (shared == 0 && settings.pairs_need_prompts) ||
+      ((settings.chat_is_guessed || shared == 0) &&
+       std::ranges::any_of(filled_columns(row), could_be_prompt))) {
     throw InputError(
         "the pair has no prompt; add a `prompt` column, or name it with data.columns.prompt");
   }

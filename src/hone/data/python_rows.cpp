@@ -28,7 +28,9 @@ fs::path rows_of_call(const std::string& call) {
   const Json request = {{"module", call.substr(0, colon)},
                         {"call", call.substr(colon + 1)},
                         {"folder", hub::folder_in_cache("rows").string()}};
-  file = PythonHelper(kScript, "MODULE").ask(request, call.substr(0, call.find('('))).get<std::string>();
+  file = PythonHelper(kScript, "MODULE")
+             .ask(request, call.substr(0, call.find('(')))
+             .get<std::string>();
   return file;
 }
 

@@ -44,7 +44,8 @@ void check_keys(const config::Config& config, bool has_template) {
         "tokenizer.chat_template, or use an instruction-tuned model",
         key);
   }
-  if ((data.columns.chosen || data.columns.rejected) && config.task != "dpo" && config.task != "reward") {
+  if ((data.columns.chosen || data.columns.rejected) && config.task != "dpo" &&
+      config.task != "reward") {
     throw InputError(
         "data.columns: `chosen` and `rejected` are read only by `task: dpo` and `task: reward`; "
         "remove them");
@@ -64,6 +65,7 @@ std::string Settings::fingerprint() const {
   for (const auto& [column, source] : derive) digest.add(column, source);
   if (keeps_rows) digest.add("with rows");
   if (may_lack_prompt) digest.add("with an environment");
+  if (!pairs_need_prompts) digest.add("whole texts");
   if (kind == RowKind::kClassified) digest.add(dump_json(tokenizer->prompting().labels));
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
@@ -115,6 +117,7 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                     .tokenizer = tokenizer,
                     .add_eos = config.tokenizer.add_eos.value_or(true),
                     .kind = kind_for(config, tokenizer),
+                    .pairs_need_prompts = config.task != "reward",
                     .system = data.system,
                     .derive = data.derive,
                     .tokenize_apart = data.tokenize_apart,
@@ -123,7 +126,8 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                     .encoding = data.encoding,
                     .split_chats = data.split_chats,
                     .chat_is_guessed = !data.chat};
-  if (const config::Reinforcement* keys = config.reinforcement(); keys != nullptr && keys->environment)
+  if (const config::Reinforcement* keys = config.reinforcement();
+      keys != nullptr && keys->environment)
     settings.may_lack_prompt = true;
   // transformers' users classify a text as their tokenizer leaves it.
   if (settings.kind == RowKind::kClassified)

@@ -15,9 +15,9 @@ inline constexpr int64_t kMaxVocabSize = int64_t{1} << 30;
 
 enum class RowKind {
   kExamples,
-  kPairs,    // Two documents: a prompt with its chosen answer, and with its rejected one.
-  kPrompts,  // Nothing is scored, and the file's row is kept.
-  kJudged,   // An example whose answer is labelled as good or bad.
+  kPairs,       // Two documents: a prompt with its chosen answer, and with its rejected one.
+  kPrompts,     // Nothing is scored, and the file's row is kept.
+  kJudged,      // An example whose answer is labelled as good or bad.
   kClassified,  // A text with the label of its class.
 };
 
@@ -37,6 +37,7 @@ struct Settings {
   const text::Tokenizer* tokenizer = nullptr;
   bool add_eos = true;
   RowKind kind = RowKind::kExamples;
+  bool pairs_need_prompts = true;  // A reward model also compares texts that share nothing.
   std::optional<std::string> system;
   config::Named<std::string> derive;
   bool tokenize_apart = false;
@@ -51,7 +52,7 @@ struct Settings {
   bool needs_named_columns = true;  // False for those of a run, which such rows may lack.
   bool keeps_rows = false;          // Example::row has the files' rows that the example is made of.
 
-  bool may_lack_prompt = false;     // An environment gives one.
+  bool may_lack_prompt = false;  // An environment gives one.
 
   bool has_labels() const { return kind == RowKind::kJudged || kind == RowKind::kClassified; }
   int64_t longest_whole_row() const { return max_positions.value_or(max_length); }

@@ -200,8 +200,8 @@ void add_score_head(model::Model& model, config::Model& keys, const text::Tokeni
   if (tokenizer != nullptr &&
       model.decoder.architecture().config.value("pad_token_id", Json()).is_null()) {
     const text::NamedTexts& named = tokenizer->files().named_tokens;
-    padding = named.contains("pad_token") ? tokenizer->id_of(named.at("pad_token"))
-                                          : tokenizer->eos_id();
+    padding =
+        named.contains("pad_token") ? tokenizer->id_of(named.at("pad_token")) : tokenizer->eos_id();
   }
   model.decoder.make_classifier(labels, padding);
   if (keys.lora) keys.lora->modules_to_save.emplace_back(model::kScoreHead);

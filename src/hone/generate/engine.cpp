@@ -153,7 +153,8 @@ void Engine::add(const Request& request, size_t number, Listener listener) {
   enqueue(request, number, std::move(listener));
 }
 
-void Engine::resume(const Request& request, size_t number, Listener listener, CachedSequence cache) {
+void Engine::resume(const Request& request, size_t number, Listener listener,
+                    CachedSequence cache) {
   enqueue(request, number, std::move(listener)).prompt = std::move(cache);
   std::rotate(waiting_.begin(), waiting_.end() - 1, waiting_.end());
 }
@@ -326,8 +327,8 @@ void Engine::extend(Sample& sample, const Choice& choice, std::span<const float>
   answer.entropy += choice.entropy;
   const auto ending = sample.ending_at(choice.token, architecture().max_positions);
   if (ending) answer.ending = *ending;
-  const bool goes_on =
-      job.listener.on_token({{job.number, sample.index}, answer, logits, ending.has_value(), sample.cache});
+  const bool goes_on = job.listener.on_token(
+      {{job.number, sample.index}, answer, logits, ending.has_value(), sample.cache});
   sample.has_ended = ending || !goes_on;
   if (!sample.has_ended || !job.is_prefix) return;
   prefix_ = {job.request.prompt, sample.cache, job.longest};

@@ -80,7 +80,8 @@ class Engine {
   // every answer. After an exception, drop every request.
   void step();
   bool is_idle() const;
-  // Whether it needs no other process, and an answer's bits do not depend on what is decoded with it.
+  // Whether it needs no other process, and an answer's bits do not depend on what is decoded with
+  // it.
   bool answers_alike_in_any_batch() const;
 
   // The rest take steps until their requests are answered.

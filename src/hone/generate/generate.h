@@ -19,7 +19,7 @@ struct Request {
   std::vector<std::string> stop_strings;  // An answer ends with the token that completes one.
   int64_t samples = 1;                    // They share the prompt's computation and cache.
   Penalties penalties;
-  size_t adapter = 0;  // As Engine::add_adapter() gave it; 0 is the engine's own model.
+  size_t adapter = 0;   // As Engine::add_adapter() gave it; 0 is the engine's own model.
   int64_t longest = 0;  // Unless 0, the length that decides LongRoPE's frequencies.
 };
 

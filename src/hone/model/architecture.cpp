@@ -159,7 +159,8 @@ std::vector<std::string> labels_in(JsonKeys keys) {
   }
   constexpr int64_t kMostLabels = 1 << 16;
   JsonKeys names = keys.section("id2label");
-  const int64_t count = keys.is_set("id2label") ? std::ssize(names.unread()) : keys.size("num_labels", 2);
+  const int64_t count =
+      keys.is_set("id2label") ? std::ssize(names.unread()) : keys.size("num_labels", 2);
   if (count > kMostLabels) keys.refuse("num_labels", fmt::format("use at most {}", kMostLabels));
   std::vector<std::string> labels(count);
   for (size_t i = 0; i < labels.size(); ++i)
@@ -221,9 +222,9 @@ Architecture read_architecture(const Json& config, const std::string& origin, Un
     refuse_own_code(JsonKeys(config, origin), family);
   }
   if (unknown == UnknownKeys::kRefuse) keys.refuse_unread();
-  keys.skip({"auto_map", "cache_implementation", "id2label", "label2id", "num_labels", "problem_type", "task_specific_params",
-             "transformers.js_config", "is_causal", "layer_types", "unsloth_fixed",
-             "unsloth_version"});
+  keys.skip({"auto_map", "cache_implementation", "id2label", "label2id", "num_labels",
+             "problem_type", "task_specific_params", "transformers.js_config", "is_causal",
+             "layer_types", "unsloth_fixed", "unsloth_version"});
   architecture.unread_keys = keys.unread();
   std::erase_if(architecture.unread_keys,
                 [&](const auto& key) { return key.starts_with('_') || !keys.is_set(key); });

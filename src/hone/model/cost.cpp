@@ -55,7 +55,8 @@ ParameterCounts expert_bytes(const Decoder& decoder) {
 
 Flops::Flops(const Decoder& decoder) {
   const Architecture& a = decoder.architecture();
-  per_prediction = flops_of(decoder.head.projection.weight.values, decoder.head.vocabulary() * a.hidden_size);
+  per_prediction =
+      flops_of(decoder.head.projection.weight.values, decoder.head.vocabulary() * a.hidden_size);
   const std::map<std::string, double> usage = decoder.usage();
   for (const Parameter& parameter : decoder.parameters()) {
     const auto& [name, value, role] = parameter;

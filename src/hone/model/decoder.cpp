@@ -113,12 +113,14 @@ void Decoder::make_classifier(const std::vector<std::string>& labels,
   }
   const std::vector<std::string>& own = architecture_.labels;
   if (own == labels) return;
-  const Tensor rows = tokens.weight.new_zeros({std::ssize(labels), architecture_.hidden_size}, at::kFloat);
+  const Tensor rows =
+      tokens.weight.new_zeros({std::ssize(labels), architecture_.hidden_size}, at::kFloat);
   for (int64_t row = 0; own.size() == labels.size() && row < std::ssize(labels); ++row) {
     // A number, or a reward's one score, needs no name.
-    const int64_t old = own.size() == 1 || labels[row] == std::to_string(row)
-                            ? row
-                            : std::ranges::find(own, lowercase(labels[row]), lowercase) - own.begin();
+    const int64_t old =
+        own.size() == 1 || labels[row] == std::to_string(row)
+            ? row
+            : std::ranges::find(own, lowercase(labels[row]), lowercase) - own.begin();
     if (old < std::ssize(own)) rows[row].copy_(head.projection.weight.values[old]);
   }
   head = {ops::Linear{{rows}}};
@@ -134,7 +136,8 @@ void Decoder::resize_vocabulary(int64_t size) {
   const ModuleNames& names = architecture_.names;
   const bool has_vocabulary = architecture_.labels.empty();  // In its head.
   for (auto& [name, original] : copies.originals) {
-    if (name.starts_with(names.body + names.tokens) || (has_vocabulary && name.starts_with(names.head + ".")))
+    if (name.starts_with(names.body + names.tokens) ||
+        (has_vocabulary && name.starts_with(names.head + ".")))
       original = with_rows(original, size);
   }
   tokens.weight = with_rows(tokens.weight, size);
@@ -143,7 +146,8 @@ void Decoder::resize_vocabulary(int64_t size) {
     architecture_.config["vocab_size_per_layer_input"] = size;
   }
   auto& [weight, bias, adapter, shard] = head.projection;
-  if (has_vocabulary) weight.values = architecture_.tied_head ? tokens.weight : with_rows(weight.values, size);
+  if (has_vocabulary)
+    weight.values = architecture_.tied_head ? tokens.weight : with_rows(weight.values, size);
   if (bias.defined()) bias = with_rows(bias, size);
   architecture_.config["vocab_size"] = architecture_.vocab_size = size;
 }

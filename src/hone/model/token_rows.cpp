@@ -39,8 +39,9 @@ void prepare_rows(Decoder& decoder, std::span<const int32_t> ids, int64_t first_
   const ModuleNames& names = decoder.architecture().names;
   const auto tokens = prepare(names.body + names.tokens, decoder.tokens.weight);
   const Tensor& head = decoder.head.projection.weight.values;
-  set_trained_rows(decoder, tokens,
-                   decoder.architecture().labels.empty() ? prepare(names.head, head) : std::nullopt);
+  set_trained_rows(
+      decoder, tokens,
+      decoder.architecture().labels.empty() ? prepare(names.head, head) : std::nullopt);
 }
 
 void start_at_mean(const Tensor& table, int64_t first_new) {

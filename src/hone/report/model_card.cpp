@@ -87,7 +87,7 @@ std::string front_matter(const Export& exported, const std::string& base,
                          const config::Config* config) {
   const char* library = exported.is_adapter ? "peft" : "transformers";
   Json keys = {{"library_name", exported.format == "gguf" ? "gguf" : library},
-               {"pipeline_tag", "text-generation"},
+               {"pipeline_tag", exported.is_classifier ? "text-classification" : "text-generation"},
                {"tags", {"hone"}}};
   if (is_hub_id(base)) keys["base_model"] = base.substr(0, base.find('@'));
   constexpr std::string_view kDatasets = "hf://datasets/";

@@ -11,6 +11,7 @@ struct Export {
   std::string format;
   std::string type;  // Empty for the format's default.
   bool is_adapter = false;
+  bool is_classifier = false;
 };
 
 // The README.md of an export: its base, data, config and scores, as far as a run tells them. It

@@ -20,7 +20,8 @@ Json turns_of(const Json& messages) {
   for (size_t i = 0; i < messages.size(); ++i) {
     if (i >= kAtEachEnd && i + kAtEachEnd < messages.size()) {
       if (i == kAtEachEnd)
-        turns.push_back({{"role", "…"}, {"text", fmt::format("{} more", messages.size() - 2 * kAtEachEnd)}});
+        turns.push_back(
+            {{"role", "…"}, {"text", fmt::format("{} more", messages.size() - 2 * kAtEachEnd)}});
       continue;
     }
     const Json message = messages[i].is_object() ? messages[i] : Json{{"content", messages[i]}};
@@ -28,8 +29,11 @@ Json turns_of(const Json& messages) {
     if (message.contains("reasoning_content"))
       text = fmt::format("({})\n{}", plain_text(message["reasoning_content"]), text);
     for (const Json& call : message.value("tool_calls", Json::array())) {
-      const Json function = call.contains("function") && call["function"].is_object() ? call["function"] : Json::object();
-      text += fmt::format("{}{}({})", text.empty() ? "" : "\n", plain_text(function.value("name", Json())),
+      const Json function = call.contains("function") && call["function"].is_object()
+                                ? call["function"]
+                                : Json::object();
+      text += fmt::format("{}{}({})", text.empty() ? "" : "\n",
+                          plain_text(function.value("name", Json())),
                           plain_text(function.value("arguments", Json())));
     }
     turns.push_back({{"role", without_middle(plain_text(message.value("role", Json())))},

@@ -13,4 +13,4 @@ hone_layer(tasks
   PRIVATE hone::data_readers)
 target_precompile_headers(hone_tasks REUSE_FROM hone_ops)
 
-hone_embed(hone_tasks rewards/json_schema.py rewards/worker.py tools/worker.py)
+hone_embed(hone_tasks rewards/json_schema.py rewards/worker.py tools/tool_worker.py)

@@ -1,11 +1,11 @@
 #include "hone/tasks/distill.h"
 
 #include "hone/formats/initial.h"
-#include "hone/tasks/same_tokens.h"
 #include "hone/formats/load.h"
 #include "hone/model/quantization.h"
 #include "hone/model/sharding.h"
 #include "hone/ops/losses.h"
+#include "hone/tasks/same_tokens.h"
 
 namespace hone::tasks {
 
@@ -24,7 +24,7 @@ Distill::Distill(const train::TaskSetup& setup) : NextToken(setup) {
   const config::Distill& keys = config().distill.value();
   const model::Decoder shapes = load_teacher(keys, formats::Content::kShapes);
   check_same_tokens(setup, "distill.teacher", keys.teacher, shapes.architecture(),
-/*may_have_tokenizer=*/!keys.architecture);
+                    /*may_have_tokenizer=*/!keys.architecture);
   if (longest_training_row() > shapes.architecture().max_positions) {
     throw InputError("distill.teacher: {} has only {} positions; set data.max_length to that",
                      keys.teacher, shapes.architecture().max_positions);

@@ -45,7 +45,8 @@ train::Loss loss_of_pairs(const config::Dpo& keys, const Pairs& pairs,
   };
   const Tensors sums = by_side(is_orpo ? all.mul(batch.upload_by_prediction(is_answer)) : all);
   const auto side = [&](int which) {
-    return Answer{sums[which], reference[which], pairs.tokens.select(1, which), pairs.rivals.defined() ? pairs.rivals.select(1, which) : Tensor()};
+    return Answer{sums[which], reference[which], pairs.tokens.select(1, which),
+                  pairs.rivals.defined() ? pairs.rivals.select(1, which) : Tensor()};
   };
   const Answer chosen = side(0);
   const Answer rejected = side(1);

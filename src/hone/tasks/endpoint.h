@@ -12,7 +12,9 @@ class Endpoint {
   Endpoint(const std::string& url, const std::optional<std::string>& token_variable);
 
   // What messages call such a URL.
-  static std::string name_of(const std::string& url) { return url.substr(0, url.find_first_of("?#")); }
+  static std::string name_of(const std::string& url) {
+    return url.substr(0, url.find_first_of("?#"));
+  }
 
   // Only a request that `may_repeat` is sent again after a failure that may pass.
   Json post(const Json& request, double seconds, bool may_repeat);

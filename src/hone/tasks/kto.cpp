@@ -65,8 +65,12 @@ train::Step Kto::step_on(const train::ModelRunner& runner, std::span<const data:
     const Tensor good = is_good.mul(is_here);
     const Tensor bad = is_good.neg().add(1).mul(is_here);
     const Tensor lead = gain.sub(baseline).mul(keys.beta);
-    const Tensor sum = lead.neg().sigmoid().mul(good).sum().mul(keys.desirable_weight).add(
-        lead.sigmoid().mul(bad).sum(), keys.undesirable_weight);
+    const Tensor sum = lead.neg()
+                           .sigmoid()
+                           .mul(good)
+                           .sum()
+                           .mul(keys.desirable_weight)
+                           .add(lead.sigmoid().mul(bad).sum(), keys.undesirable_weight);
     const Tensor reward = gain.detach().mul(keys.beta);
     return train::Loss{sum.div(count),
                        {{"loss", sum},

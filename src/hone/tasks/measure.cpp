@@ -18,8 +18,8 @@ Measures measure_own(const train::ModelRunner& runner, std::span<const data::Gro
     }
     return train::Metrics();
   };
-  train::evaluate_step(
-      runner, {data::make_shared_batches(groups, most_tokens, Random(0), portion), compute, collect});
+  train::evaluate_step(runner, {data::make_shared_batches(groups, most_tokens, Random(0), portion),
+                                compute, collect});
   return measures;
 }
 

@@ -76,11 +76,13 @@ Tensor preference_loss(const config::Dpo& keys, const Answer& chosen, const Answ
   if (name == "aot_unpaired") {
     // Each comparison stands twice, once with each side's gradient, and counts once.
     const Tensor again = smoothed(rejected.rival.sub(rejected.gain()).mul(beta), doubt);
-    return smoothed(chosen.gain().sub(chosen.rival).mul(beta), doubt).add(again.sub(again.detach()));
+    return smoothed(chosen.gain().sub(chosen.rival).mul(beta), doubt)
+        .add(again.sub(again.detach()));
   }
   const Tensor won = chosen.gain().mul(beta);
   const Tensor lost = rejected.gain().mul(beta);
-  if (name == "nca_pair") return logistic(won).add(logistic(won.neg()).add(logistic(lost.neg())), 0.5);
+  if (name == "nca_pair")
+    return logistic(won).add(logistic(won.neg()).add(logistic(lost.neg())), 0.5);
   if (name == "bco_pair") return logistic(won).add(logistic(lost.neg()));
   if (name == "apo_zero") return won.neg().sigmoid().add(lost.sigmoid());
   if (name == "apo_down") return won.sigmoid().add(lost.sub(won).sigmoid());

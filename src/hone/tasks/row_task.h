@@ -17,8 +17,8 @@ class RowTask : public DataTask {
 
  protected:
   // Its report, or without one its sums, goes to means_of().
-  virtual train::Step step_on(const train::ModelRunner& runner,
-                              std::span<const data::Example> rows, Random noise) = 0;
+  virtual train::Step step_on(const train::ModelRunner& runner, std::span<const data::Example> rows,
+                              Random noise) = 0;
   // A sum that is missing is 0.
   virtual Means means_of(const train::Metrics& sums, double rows) const = 0;
 };

@@ -4,8 +4,9 @@
 
 namespace hone::tasks {
 
-void check_same_tokens(const train::TaskSetup& setup, std::string_view key, const std::string& source,
-                       const model::Architecture& other, bool may_have_tokenizer) {
+void check_same_tokens(const train::TaskSetup& setup, std::string_view key,
+                       const std::string& source, const model::Architecture& other,
+                       bool may_have_tokenizer) {
   const text::Tokenizer* own = setup.tokenizer;
   const int64_t used = std::min<int64_t>(setup.architecture.vocab_size,
                                          own != nullptr ? own->vocab_size() : INT32_MAX);
@@ -13,7 +14,8 @@ void check_same_tokens(const train::TaskSetup& setup, std::string_view key, cons
     throw InputError("{}: {} has {} tokens and the trained model {}; use models with one tokenizer",
                      key, source, other.vocab_size, used);
   }
-  const auto folder = own != nullptr && may_have_tokenizer ? hub::find_tokenizer(source) : std::nullopt;
+  const auto folder =
+      own != nullptr && may_have_tokenizer ? hub::find_tokenizer(source) : std::nullopt;
   if (!folder) return;
   const text::Tokenizer theirs = text::Tokenizer::load(*folder);
   for (int32_t id = 0; id < used; ++id) {

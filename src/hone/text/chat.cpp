@@ -281,7 +281,8 @@ std::vector<int32_t> encode_chat(const Tokenizer& tokenizer, const Json& message
   return tokenizer.encode(chat_text(tokenizer, messages, options), false);
 }
 
-std::string chat_text(const Tokenizer& tokenizer, const Json& messages, const ChatOptions& options) {
+std::string chat_text(const Tokenizer& tokenizer, const Json& messages,
+                      const ChatOptions& options) {
   const Renderer renderer(tokenizer, options.tools, options.variables);
   Json chat = normalize_messages(messages);
   refuse_empty(chat);

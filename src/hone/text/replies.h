@@ -35,7 +35,7 @@ struct ReplyParts {
   std::string reasoning;
   std::string content;
   Json calls = Json::array();  // [{name, arguments}]
-  int malformed = 0;  // Calls that could not be read, and are in the content.
+  int malformed = 0;           // Calls that could not be read, and are in the content.
 
   void append(const ReplyParts& more);
   bool is_empty() const { return reasoning.empty() && content.empty() && calls.empty(); }

@@ -10,9 +10,9 @@ namespace hone::train {
 std::optional<std::string> find_idle_key(const config::Config& config) {
   for (const auto& [section, is_given] : {std::pair{"grpo", config.grpo.has_value()},
                                           {"ppo", config.ppo.has_value()},
-{"dpo", config.dpo.has_value()},
-{"kto", config.kto.has_value()},
-{"reward", config.reward.has_value()},
+                                          {"dpo", config.dpo.has_value()},
+                                          {"kto", config.kto.has_value()},
+                                          {"reward", config.reward.has_value()},
                                           {"distill", config.distill.has_value()}}) {
     if (!is_given || config.task == section) continue;
     return fmt::format(

@@ -126,7 +126,7 @@ void pin_base_and_reference(config::Config& config, const Progress& saved) {
   const auto identity = recorded(saved, kModelKey);
   // An older checkpoint still has the checksum of a reference or a base, which loading compares.
   if (!identity && (config.has_reference() || (config.model.lora && !fs::is_directory(began_with) &&
-                                              fs::is_directory(source)))) {
+                                               fs::is_directory(source)))) {
     return;
   }
   // A critic that is a copy of the model starts from the source again.

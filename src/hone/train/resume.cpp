@@ -24,8 +24,8 @@ config::Names migrate(Resume& resume, const config::Config& now) {
   saved.data.hold_out = config::HoldOut::kRows;
   saved.data.split_chats = false;
   saved.tokenizer.train_template_tokens = false;
-  left_out.insert(left_out.end(),
-                  {"data.hold_out", "data.split_chats", "tokenizer.train_template_tokens", "grpo.resample"});
+  left_out.insert(left_out.end(), {"data.hold_out", "data.split_chats",
+                                   "tokenizer.train_template_tokens", "grpo.resample"});
   if (!saved.data.max_length) {
     constexpr int64_t kLongestFormerAuto = 2048;
     const model::Model shapes = formats::load(

@@ -83,7 +83,8 @@ void choose_model(Draft& draft) {
 void choose_task(Draft& draft, const std::optional<data::Row>& row) {
   const config::Columns columns = draft.resolve().data.columns;
   const bool names_a_form = columns.text || columns.completion || columns.messages;
-  const std::optional<data::Form> labelled = row ? labelled_form(row->value, columns) : std::nullopt;
+  const std::optional<data::Form> labelled =
+      row ? labelled_form(row->value, columns) : std::nullopt;
   if (draft.is_given("ppo")) {
     draft.choose("task", "ppo", "since there is a `ppo` section");
   } else if (draft.is_given("reward")) {
@@ -97,9 +98,11 @@ void choose_task(Draft& draft, const std::optional<data::Row>& row) {
   } else if (draft.is_given("dpo")) {
     draft.choose("task", "dpo", "since there is a `dpo` section");
   } else if (columns.chosen || (row && !names_a_form && is_preference(row->value, columns))) {
-    draft.choose("task", "dpo", "the rows hold a chosen and a rejected answer; `reward` learns to score them");
+    draft.choose("task", "dpo",
+                 "the rows hold a chosen and a rejected answer; `reward` learns to score them");
   } else if (labelled == data::Form::kText) {
-    draft.choose("task", "reward", "the rows hold a text and its label, so this trains a classifier");
+    draft.choose("task", "reward",
+                 "the rows hold a text and its label, so this trains a classifier");
   } else if (labelled && text::truth_of(*data::find_label(row->value, columns).value)) {
     draft.choose("task", "kto", "the rows hold answers that are labelled as good or bad");
   } else if (!row || form_of(row->value, columns) == data::Form::kText) {
@@ -113,7 +116,8 @@ void choose_chat(Draft& draft, const std::optional<data::Row>& row,
                  const text::Tokenizer* tokenizer) {
   if (!row || tokenizer == nullptr || !tokenizer->has_chat_template()) return;
   const config::Config config = draft.resolve();
-  if ((!config.learns_tokens() && labelled_form(row->value, config.data.columns) != data::Form::kText) ||
+  if ((!config.learns_tokens() &&
+       labelled_form(row->value, config.data.columns) != data::Form::kText) ||
       form_of(row->value, config.data.columns) == data::Form::kPair) {
     draft.choose("data.chat", true, "put each row in the model's chat template");
   }
@@ -195,7 +199,9 @@ void choose_length(Draft& draft, const data::Stats& stats, data::ModelLimits lim
     return;
   }
   // A prompt needs room for its answer.
-  const int64_t needed = stats.longest + (config.reinforcement() != nullptr ? config.reinforcement()->max_new_tokens : 0);
+  const int64_t needed =
+      stats.longest +
+      (config.reinforcement() != nullptr ? config.reinforcement()->max_new_tokens : 0);
   const int64_t length = std::min(divide_up(needed, kLengthUnit) * kLengthUnit, greatest);
   fit_in_memory(draft, length,
                 stats.cut > 0 ? "longer rows are cut"

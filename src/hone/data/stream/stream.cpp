@@ -26,8 +26,7 @@ bool has_weights(const config::Data& data) {
 const char* obstacle_to_streaming(const config::Config& config) {
   const config::Data& data = config.data;
   const std::optional<double>& epochs = config.train.max_epochs;
-  if (!config.learns_tokens())
-    return "choose the task pretrain, sft or distill";
+  if (!config.learns_tokens()) return "choose the task pretrain, sft or distill";
   if (std::ranges::count(data.train, config::Data::kSynthetic, &config::Source::path) > 0)
     return "name files in data.train";
   if (!config.train.steps) return "set train.steps, since the length of an epoch is not known";

@@ -118,7 +118,8 @@ void add_trl_dpo(Json& config, const Section& keys) {
   Names losses = keys.texts("loss_type");
   std::vector<double> weights = keys.numbers("loss_weights");
   if (weights.empty()) weights.assign(losses.size(), 1);
-  if (weights.size() != losses.size()) keys.refuse("loss_weights", "give one for each of loss_type");
+  if (weights.size() != losses.size())
+    keys.refuse("loss_weights", "give one for each of loss_type");
   Json& native = config["dpo"] = {{"beta", keys.number("beta")}};
   if (const auto at = std::ranges::find(losses, "sft") - losses.begin(); at < std::ssize(losses)) {
     native["sft_weight"] = weights[at];
@@ -197,9 +198,11 @@ void add_trl_rollouts(Json& config, const Section& keys) {
     grpo["eval_samples"] = keys.integer("num_generations_eval", 1);
   if (keys.has("reward_model_name_or_path")) {
     const std::string model = keys.text("reward_model_name_or_path");
-    grpo["rewards"].push_back({{"name", model.find('/') == std::string::npos ? "./" + model : model}});
+    grpo["rewards"].push_back(
+        {{"name", model.find('/') == std::string::npos ? "./" + model : model}});
   }
-  for (const std::string& name : keys.texts("reward_funcs")) grpo["rewards"].push_back(trl_reward(name, keys));
+  for (const std::string& name : keys.texts("reward_funcs"))
+    grpo["rewards"].push_back(trl_reward(name, keys));
   const std::vector<double> weights = keys.numbers("reward_weights");
   if (!weights.empty() && weights.size() != grpo["rewards"].size())
     keys.refuse("reward_weights", "give one for each of reward_funcs");
@@ -209,8 +212,11 @@ void add_trl_rollouts(Json& config, const Section& keys) {
 void add_trl_grpo(Json& config, const Section& keys) {
   add_trl_rollouts(config, keys);
   const std::string loss = keys.word("loss_type", {"grpo", "dapo", "bnpo", "dr_grpo", "cispo"});
-  const std::map<std::string, std::string> averages = {
-      {"grpo", "sequence"}, {"dapo", "token"}, {"bnpo", "token"}, {"cispo", "token"}, {"dr_grpo", "constant"}};
+  const std::map<std::string, std::string> averages = {{"grpo", "sequence"},
+                                                       {"dapo", "token"},
+                                                       {"bnpo", "token"},
+                                                       {"cispo", "token"},
+                                                       {"dr_grpo", "constant"}};
   const std::string scaling = keys.word("scale_rewards", {"group", "true", "none", "false"});
   Json& grpo = config["grpo"];
   grpo.update({{"kl_times_ratio", keys.flag("use_bias_correction_kl")},
@@ -256,16 +262,16 @@ void translate_trl(Translation& translation) {
   if (command.empty()) command = guess_trl_command(map, translation);
   const auto* known = std::ranges::find(kTrlCommands, command, &TrlCommand::name);
   if (known == kTrlCommands.end())
-    throw InputError("trl: hone does not support the command `{:.60}`; use sft, dpo, kto, reward, grpo or rloo",
-                     command);
+    throw InputError(
+        "trl: hone does not support the command `{:.60}`; use sft, dpo, kto, reward, grpo or rloo",
+        command);
 
   // Where TRL's defaults are not those of transformers.
   const auto is_unset = [&](const char* key) {
     return map.find(key) == nullptr || map.find(key)->is_null();
   };
   Node defaults{Node::Form::kMap};
-  if (is_unset("learning_rate"))
-    defaults.add("learning_rate", number_node(known->learning_rate));
+  if (is_unset("learning_rate")) defaults.add("learning_rate", number_node(known->learning_rate));
   if (is_unset("bf16")) defaults.add("bf16", parse_value("true", map.origin, "bf16"));
   const std::string origin = map.origin;
   map.merge(std::move(defaults));

@@ -95,8 +95,8 @@ void add_variables(Node& pool) {
 // Each takes from model_config what it lacks or holds at the base file's value.
 void inherit(Node& config, const Node& base_model) {
   const Node* model = config.find("model_config");
-  for (const char* role :
-       {"actor_model_config", "critic_model_config", "reference_model_config", "rollout_model_config"}) {
+  for (const char* role : {"actor_model_config", "critic_model_config", "reference_model_config",
+                           "rollout_model_config"}) {
     Node* own = config.find(role);
     if (own == nullptr || !own->is_map() || model == nullptr) continue;
     for (const Node& key : model->children) {
@@ -130,7 +130,8 @@ std::optional<std::string> take_program(Names& words) {
   words.erase(words.begin());
   if (program == "peft_main") return "sft";
   if (program == "grpo_main" || program == "ppo_main") return program.substr(0, program.find('_'));
-  throw InputError("hone tunix: `{:.60}` is not supported; use peft_main, grpo_main or ppo_main", program);
+  throw InputError("hone tunix: `{:.60}` is not supported; use peft_main, grpo_main or ppo_main",
+                   program);
 }
 
 }  // namespace

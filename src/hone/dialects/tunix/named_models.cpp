@@ -85,7 +85,9 @@ Json config_of(const NamedShape& shape) {
   if (shape.type != "llama" && shape.type != "qwen2") config["head_dim"] = shape.head_size;
   if (shape.window > 0) config["sliding_window"] = shape.window;
   if (shape.type != "gemma4_text") return config;
-  config.update({{"hidden_size_per_layer_input", 256}, {"num_kv_shared_layers", 20}, {"use_double_wide_mlp", true}});
+  config.update({{"hidden_size_per_layer_input", 256},
+                 {"num_kv_shared_layers", 20},
+                 {"use_double_wide_mlp", true}});
   for (int64_t layer = 1; layer <= shape.layers; ++layer)
     config["layer_types"].push_back(layer % 5 == 0 ? "full_attention" : "sliding_attention");
   return config;

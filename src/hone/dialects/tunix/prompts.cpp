@@ -42,7 +42,8 @@ void add_module(const Section& keys, Json& data) {
   data["train"] = Json::array({call_of_module(keys)});
   const bool is_chat = keys.flag("apply_chat_template_to_dataset");
   data["chat"] = is_chat;
-  data["columns"]["prompt"] = is_chat && keys.is_usual("prompt_key") ? "prompt" : keys.text("prompt_key");
+  data["columns"]["prompt"] =
+      is_chat && keys.is_usual("prompt_key") ? "prompt" : keys.text("prompt_key");
 }
 
 std::optional<int64_t> add_source(const Section& keys, Json& data) {

@@ -87,7 +87,8 @@ std::string word_for(const Section& section, const char* key,
 }
 
 std::string read_kl(const Section& section, const char* key) {
-  return word_for(section, key, {{"kl", "plain"}, {"low_var_kl", "low_variance"}, {"mse_kl", "squared"}});
+  return word_for(section, key,
+                  {{"kl", "plain"}, {"low_var_kl", "low_variance"}, {"mse_kl", "squared"}});
 }
 
 Json read_grpo(const Section& grpo) {
@@ -118,7 +119,8 @@ void add_agent(const Section& keys, const Section& agentic, Json& config) {
   if (!keys.has("env_class_path")) {
     if (keys.has("agent_class_path"))
       keys.refuse("agent_class_path", "hone needs its environment too; set env_class_path");
-    for (const char* key : {"max_turns", "per_turn_timeout_secs", "episode_timeout", "overlong_filter"})
+    for (const char* key :
+         {"max_turns", "per_turn_timeout_secs", "episode_timeout", "overlong_filter"})
       agentic.list_idle(key, "without env_class_path a sample has one turn");
     for (const char* key : {"env_kwargs", "agent_kwargs"}) keys.list_idle(key, "no class is named");
     return;
@@ -127,14 +129,17 @@ void add_agent(const Section& keys, const Section& agentic, Json& config) {
   if (keys.has("env_kwargs")) environment["arguments"] = json_of(keys.get("env_kwargs"));
   if (keys.has("agent_class_path")) {
     environment["agent"] = keys.text("agent_class_path");
-    if (keys.has("agent_kwargs")) environment["agent_arguments"] = json_of(keys.get("agent_kwargs"));
+    if (keys.has("agent_kwargs"))
+      environment["agent_arguments"] = json_of(keys.get("agent_kwargs"));
   } else if (keys.has("agent_kwargs")) {
-    keys.refuse("agent_kwargs", "no agent is named; set agent_class_path, or agentic_grpo_config.system_prompt");
+    keys.refuse("agent_kwargs",
+                "no agent is named; set agent_class_path, or agentic_grpo_config.system_prompt");
   }
   // As in Tunix, the environment's own max_steps ends a sample.
   native["max_turns"] = 4096;
   agentic.list_idle("max_turns", "Tunix reads it only for a time limit, and hone limits each turn");
-  native["tool_timeout"] = agentic.number(agentic.has("per_turn_timeout_secs") ? "per_turn_timeout_secs" : "episode_timeout");
+  native["tool_timeout"] = agentic.number(
+      agentic.has("per_turn_timeout_secs") ? "per_turn_timeout_secs" : "episode_timeout");
   native["max_result_bytes"] = 1 << 22;
   native["mask_truncated"] = agentic.flag("overlong_filter");
 }
@@ -163,7 +168,8 @@ Json read_critic(const Section& keys, const Section& reference, const Json& poli
   add_model(critic, critic, keys.section("tokenizer_config", "tokenizer_config"), own);
   const Json& model = own["model"];
   if (model.value("quantize", Json()) != policy.value("quantize", Json()))
-    critic.refuse("lora_config", "hone quantises the critic as it does the actor; give both one weight_qtype");
+    critic.refuse("lora_config",
+                  "hone quantises the critic as it does the actor; give both one weight_qtype");
   Json native = {{"every_weight", !model.contains("lora")}};
   if (model.contains("lora") && model["lora"] != policy.value("lora", Json()))
     native = {{"lora", model["lora"]}};
@@ -185,7 +191,8 @@ void add_ppo(const Section& keys, const Section& ppo, const Section& reference,
   if (keys.has("critic_model_config")) {
     native["critic"] = read_critic(keys, reference, config["model"]);
   } else {
-    keys.translation().note("critic_model_config: Tunix needs one; without it hone puts a value head on the actor");
+    keys.translation().note(
+        "critic_model_config: Tunix needs one; without it hone puts a value head on the actor");
   }
   if (!training.has("critic_optimizer_config")) return;
   Json own;
@@ -197,12 +204,15 @@ void add_ppo(const Section& keys, const Section& ppo, const Section& reference,
 std::string choose_algorithm(const Section& keys, const std::string& task) {
   const bool is_stated = keys.get("training_mode").strength >= 0 && keys.has("training_mode");
   const std::string mode =
-      is_stated ? keys.word("training_mode", task == "ppo" ? Names{"ppo"} : Names{"grpo", "agentic_grpo"}) : task;
+      is_stated
+          ? keys.word("training_mode", task == "ppo" ? Names{"ppo"} : Names{"grpo", "agentic_grpo"})
+          : task;
   Names unread = {"grpo_config", "ppo_config", "agentic_grpo_config"};
   std::erase(unread, mode + "_config");
   if (mode != "ppo") unread.emplace_back("critic_model_config");
   if (mode != "agentic_grpo")
-    unread.insert(unread.end(), {"agent_class_path", "agent_kwargs", "env_class_path", "env_kwargs", "chat_parser_config"});
+    unread.insert(unread.end(), {"agent_class_path", "agent_kwargs", "env_class_path", "env_kwargs",
+                                 "chat_parser_config"});
   for (const std::string& key : unread) {
     if (keys.get(key).strength >= 0) keys.list_idle(key, "training_mode is " + mode);
   }
@@ -242,7 +252,8 @@ void convert_reinforcement(const Section& keys, Json& config) {
   const std::string task = config["task"];
   const std::string section = choose_algorithm(keys, task);
   const bool is_agentic = section == "agentic_grpo_config";
-  const int64_t rollouts = count_rollouts(keys, training, add_prompts(keys, is_agentic, data), data);
+  const int64_t rollouts =
+      count_rollouts(keys, training, add_prompts(keys, is_agentic, data), data);
   config["data"] = data;
   config["train"]["steps"] = rollouts;
   const Section algorithm = keys.section(section, section);

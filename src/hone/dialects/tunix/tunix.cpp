@@ -74,12 +74,31 @@ void convert_sft(const Section& keys, Json& config) {
   add_optimizer(keys.translation(), keys.get("optimizer_config"), "optimizer_config", config);
   for (const char* key : {"add_bos", "add_eos"})
     tokenizer.list_idle(key, "peft_main adds its own BOS and EOS");
-  for (const char* key : {"actor_model_config", "reference_model_config", "rollout_model_config",
-                          "rl_training_config", "grpo_config", "rollout_config", "reward_functions",
-                          "verl_compatible", "data_source", "data_directory",
-                          "apply_chat_template_to_dataset", "train_fraction", "num_batches", "critic_model_config", "ppo_config",
-   "data_module", "data_config", "prompt_key", "training_mode", "agentic_grpo_config", "chat_parser_config",
-   "agent_class_path", "agent_kwargs", "env_class_path", "env_kwargs"}) {
+  for (const char* key : {"actor_model_config",
+                          "reference_model_config",
+                          "rollout_model_config",
+                          "rl_training_config",
+                          "grpo_config",
+                          "rollout_config",
+                          "reward_functions",
+                          "verl_compatible",
+                          "data_source",
+                          "data_directory",
+                          "apply_chat_template_to_dataset",
+                          "train_fraction",
+                          "num_batches",
+                          "critic_model_config",
+                          "ppo_config",
+                          "data_module",
+                          "data_config",
+                          "prompt_key",
+                          "training_mode",
+                          "agentic_grpo_config",
+                          "chat_parser_config",
+                          "agent_class_path",
+                          "agent_kwargs",
+                          "env_class_path",
+                          "env_kwargs"}) {
     if (keys.get(key).strength >= 0) keys.list_idle(key, "only grpo_main or ppo_main reads it");
   }
 }

@@ -370,8 +370,10 @@ void make_room_for_scores(model::Decoder& decoder, const AdapterConfig& adapter,
     throw InputError("{}: its {} is damaged; save the adapter again", origin, kLabelsFile);
   std::vector<std::string> labels(head->second.size(0));
   for (size_t i = 0; i < labels.size(); ++i)
-    labels[i] = names.size() == labels.size() ? names[i].get<std::string>() : fmt::format("LABEL_{}", i);
-  decoder.make_classifier(labels, padding.is_null() ? std::nullopt : std::optional<int64_t>(padding));
+    labels[i] =
+        names.size() == labels.size() ? names[i].get<std::string>() : fmt::format("LABEL_{}", i);
+  decoder.make_classifier(labels,
+                          padding.is_null() ? std::nullopt : std::optional<int64_t>(padding));
 }
 
 }  // namespace

@@ -161,9 +161,9 @@ Rule rule_for(const config::Reward& keys, const RewardSetup& setup) {
     return [=](const Sample& sample) { return score_calls(sample, keys, *setup.tokenizer); };
   }
   const config::Config& config = setup.config;
-  return [target = keys.target, most = setup.are_metrics
-                                           ? config.eval.max_new_tokens
-                                           : config.reinforcement()->max_new_tokens](const Sample& sample) {
+  return [target = keys.target,
+          most = setup.are_metrics ? config.eval.max_new_tokens
+                                   : config.reinforcement()->max_new_tokens](const Sample& sample) {
     return 1 - static_cast<double>(std::abs(std::ssize(sample.ids) - target)) / most;
   };
 }

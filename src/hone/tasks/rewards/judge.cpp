@@ -76,7 +76,9 @@ struct SamplesWithValues {
 
 }  // namespace
 
-Judge::Judge(const RewardSetup& setup) : cells_(setup.config.data), has_environment_(!setup.are_metrics && setup.config.reinforcement()->environment) {
+Judge::Judge(const RewardSetup& setup)
+    : cells_(setup.config.data),
+      has_environment_(!setup.are_metrics && setup.config.reinforcement()->environment) {
   const std::vector<config::Reward>& listed =
       setup.are_metrics ? setup.config.eval.metrics : setup.config.reinforcement()->rewards;
   for (size_t i = 0; i < listed.size(); ++i) {
@@ -95,8 +97,8 @@ Judge::Judge(const RewardSetup& setup) : cells_(setup.config.data), has_environm
                             !is_external && listed[i].needs_right_answer()});
       }
     } catch (const InputError& error) {
-      throw InputError("{}.{}[{}]: {}", setup.section(), setup.are_metrics ? "metrics" : "rewards", i,
-                       error.what());
+      throw InputError("{}.{}[{}]: {}", setup.section(), setup.are_metrics ? "metrics" : "rewards",
+                       i, error.what());
     }
   }
 }

@@ -50,8 +50,7 @@ class Judge {
   CellValues cells_;
   bool has_environment_;
   std::vector<Entry> entries_;
-  std::vector<Reward*>
-      firsts_;  // Of each entry of the list, whose functions share their files.
+  std::vector<Reward*> firsts_;  // Of each entry of the list, whose functions share their files.
 };
 
 }  // namespace hone::tasks

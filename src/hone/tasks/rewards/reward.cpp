@@ -16,7 +16,8 @@ Json Sample::asked() const {
 }
 
 Json Sample::answered() const {
-  return messages != nullptr ? *messages : Json::array({{{"role", "assistant"}, {"content", text}}});
+  return messages != nullptr ? *messages
+                             : Json::array({{{"role", "assistant"}, {"content", text}}});
 }
 
 SuppliedRewards::SuppliedRewards(Factory factory)

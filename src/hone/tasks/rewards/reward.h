@@ -75,7 +75,8 @@ class Reward {
   virtual ~Reward() = default;
 
   // For one that runs a model: every process calls this before any calls score() on the samples.
-  virtual void run_model(const train::ModelRunner& /*runner*/, std::span<const Sample> /*samples*/) {}
+  virtual void run_model(const train::ModelRunner& /*runner*/,
+                         std::span<const Sample> /*samples*/) {}
   // One for each sample. `step` is the number of steps done.
   virtual std::vector<Score> score(std::span<const Sample> samples, int64_t step) = 0;
   virtual double full_marks() const { return 1; }

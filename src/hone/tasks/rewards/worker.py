@@ -169,7 +169,7 @@ def imports_beside(path: Path) -> list[str]:
 
 
 def copy_of_environment(state: dict[str, Any]) -> Any:
-    """From what tools/worker.py kept of one. It lacks the attributes that cannot be pickled."""
+    """From what tool_worker.py kept of one, without the attributes that cannot be pickled."""
     # Its own file and the rewards' may be one, which must not run twice.
     file = Path(state["file"])
     sys.path += [it for it in (str(file.parent), "") if it not in sys.path]

@@ -28,7 +28,9 @@ config::Config config_of_critic(config::Config config) {
   config.schedule = keys.critic_schedule.value_or(config.schedule);
   if (!keys.critic) return config;
   if (keys.critic->source)
-    config.model = {.source = keys.critic->source, .lora = config.model.lora, .quantize = config.model.quantize};
+    config.model = {.source = keys.critic->source,
+                    .lora = config.model.lora,
+                    .quantize = config.model.quantize};
   if (keys.critic->lora || keys.critic->every_weight) config.model.lora = keys.critic->lora;
   if (!config.model.lora) config.model.quantize.reset();
   return config;
@@ -139,8 +141,9 @@ void Critic::update(const train::Run& policy, train::Metrics& metrics) {
   metrics.set("critic_grad_norm", norm);
   if (!std::isfinite(norm) && scale > 1) return;  // An overflow in fp16, which skips an update.
   if (!std::isfinite(norm)) {
-    throw Error("step {}: the critic's gradient is not finite; lower ppo.critic_optimizer.learning_rate",
-                policy.step);
+    throw Error(
+        "step {}: the critic's gradient is not finite; lower ppo.critic_optimizer.learning_rate",
+        policy.step);
   }
   optimizer_.step(policy.context,
                   {++updates_, schedule_(policy.step - 1), train::clip_gradients(run_, norm)});
@@ -148,7 +151,8 @@ void Critic::update(const train::Run& policy, train::Metrics& metrics) {
 
 NamedTensors Critic::tensors() const {
   NamedTensors all;
-  for (const model::Parameter& parameter : trained_) all[kWeights + parameter.name] = parameter.value;
+  for (const model::Parameter& parameter : trained_)
+    all[kWeights + parameter.name] = parameter.value;
   for (const auto& [name, tensor] : optimizer_.state()) all[kState + name] = tensor;
   return all;
 }
@@ -164,7 +168,8 @@ void Critic::load(const train::CallbackState& state) {
   for (const auto& [name, tensor] : tensors()) {
     const auto saved = state.tensors.find(name);
     if (saved == state.tensors.end() || saved->second.sizes() != tensor.sizes())
-      throw InputError("the newest checkpoint lacks {}; remove it to resume from the one before", name);
+      throw InputError("the newest checkpoint lacks {}; remove it to resume from the one before",
+                       name);
     tensor.copy_(saved->second);
   }
   run_.context.backend->flush();

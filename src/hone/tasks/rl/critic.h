@@ -20,7 +20,8 @@ class Critic {
 
   bool is_head() const { return !model_; }
   // [predictions] of fp64. Only a head reads the policy's `hidden`.
-  Tensor values(const train::ModelRunner& runner, const ops::Batch& batch, const Tensor& hidden) const;
+  Tensor values(const train::ModelRunner& runner, const ops::Batch& batch,
+                const Tensor& hidden) const;
 
   // Once the policy's frozen weights are laid out.
   void share_base(const train::Run& policy);

@@ -9,7 +9,8 @@ namespace hone::tasks {
 
 // DAPO's dynamic sampling. The further prompts are drawn at random, so that a step depends on no
 // earlier one's draws.
-int64_t Grpo::replace_flat_groups(const train::ModelRunner& runner, int64_t round, Rollout& rollout) {
+int64_t Grpo::replace_flat_groups(const train::ModelRunner& runner, int64_t round,
+                                  Rollout& rollout) {
   const auto is_flat = [&](const Rollout& of, int64_t prompt) {
     return compare_rewards(keys_, of.rewards_of(prompt)).deviation == 0;
   };
@@ -23,7 +24,8 @@ int64_t Grpo::replace_flat_groups(const train::ModelRunner& runner, int64_t roun
     const Random draws = Random(config().seed).fork("resample").fork(round).fork(attempt);
     std::vector<data::Example> prompts;
     for (size_t i = 0; i < std::min(2 * flat.size(), rollout.prompts.size()); ++i)
-      prompts.push_back(splits().train.example(static_cast<int64_t>(draws.bits(i) % splits().train.size())));
+      prompts.push_back(
+          splits().train.example(static_cast<int64_t>(draws.bits(i) % splits().train.size())));
     Rollout more = roll(runner, prompts, round, attempt);
     for (int64_t i = 0; i < std::ssize(prompts) && !flat.empty(); ++i) {
       if (is_flat(more, i)) continue;
@@ -77,16 +79,18 @@ train::Loss Grpo::loss_of(const Samples& samples, const train::ModelRunner& runn
   const auto by_sample = [&](const Tensor& values) {
     return batch.sum_by_example(values, samples.lengths.size(0));
   };
-  TokenTerms terms{.advantage = batch.by_prediction(samples.advantages),
-                   .over_sample = [&](const Tensor& values) {
-                     const Tensor sums = by_sample(values);
-                     return batch.by_prediction(keys_.ratio == "product" ? sums : sums.div(samples.lengths));
-                   }};
+  TokenTerms terms{
+      .advantage = batch.by_prediction(samples.advantages),
+      .over_sample = [&](const Tensor& values) {
+        const Tensor sums = by_sample(values);
+        return batch.by_prediction(keys_.ratio == "product" ? sums : sums.div(samples.lengths));
+      }};
   if (has_kl_loss()) {
-    terms.reference =
-        fresh ? runner.infer_log_probabilities(reference.of(runner.decoder()), batch, keys_.temperature)
-                    .to(at::kDouble)
-              : experience.upload(batch, &Experience::Entry::reference);
+    terms.reference = fresh ? runner
+                                  .infer_log_probabilities(reference.of(runner.decoder()), batch,
+                                                           keys_.temperature)
+                                  .to(at::kDouble)
+                            : experience.upload(batch, &Experience::Entry::reference);
   }
   const auto [hidden, context] = runner.forward(batch);
   terms.policy = ops::log_probabilities(context, hidden, runner.decoder().head, batch.targets,
@@ -130,7 +134,8 @@ train::Step Grpo::learn(const train::ModelRunner& runner, Random noise) {
   for (const Experience::Entry& entry : experience.entries) {
     advantages.push_back(entry.advantage);
     lengths.push_back(entry.sampled());
-    weights.push_back(1 / loss_divisor(keys_, entry.sampled(), scored, std::ssize(experience.entries)));
+    weights.push_back(1 /
+                      loss_divisor(keys_, entry.sampled(), scored, std::ssize(experience.entries)));
   }
   const Samples samples{runner.upload(advantages), runner.upload(lengths), runner.upload(weights)};
 

@@ -13,7 +13,8 @@ Json or_null(const Score& score) { return score ? Json(*score) : Json(); }
 
 class Journal final : public train::Observer {
  public:
-  Journal(const config::Reinforcement& keys, Reinforcement::State& state, std::vector<std::string> reward_names)
+  Journal(const config::Reinforcement& keys, Reinforcement::State& state,
+          std::vector<std::string> reward_names)
       : keys_(keys), state_(state), reward_names_(std::move(reward_names)) {}
 
   void check(const train::Run& run) override {
@@ -69,19 +70,21 @@ class Journal final : public train::Observer {
     for (size_t i = 0; i < reward_names_.size(); ++i)
       parts[reward_names_[i]] = or_null(verdict.parts[i]);
     Json line = {{"step", step},
-            {"group", index / rollout.group_size + 1},
-            {"sample", index % rollout.group_size + 1},
-            {"prompt", rollout.prompt_of(index).text},
-            {"completion", episode.text},
-            {"reward", or_null(verdict.total)},
-            {"rewards", parts},
-            {"advantage", state_.experience.entries[index].advantage},
-            {"ending", episode.ending},
-            {"ids", episode.tokens}};
+                 {"group", index / rollout.group_size + 1},
+                 {"sample", index % rollout.group_size + 1},
+                 {"prompt", rollout.prompt_of(index).text},
+                 {"completion", episode.text},
+                 {"reward", or_null(verdict.total)},
+                 {"rewards", parts},
+                 {"advantage", state_.experience.entries[index].advantage},
+                 {"ending", episode.ending},
+                 {"ids", episode.tokens}};
     if (episode.messages.is_null()) return line;
     std::vector<int> is_sampled;
-    for (const int32_t label : episode.labels) is_sampled.push_back(label != data::kUnscored ? 1 : 0);
-    line.update({{"prompt", episode.opening}, {"messages", episode.messages}, {"sampled", is_sampled}});
+    for (const int32_t label : episode.labels)
+      is_sampled.push_back(label != data::kUnscored ? 1 : 0);
+    line.update(
+        {{"prompt", episode.opening}, {"messages", episode.messages}, {"sampled", is_sampled}});
     return line;
   }
 
@@ -94,10 +97,10 @@ class Journal final : public train::Observer {
         !std::has_single_bit<uint64_t>(flat_rollouts_ / kPatience))
       return;
     if (all_masked) {
-      log::warn(
-          "for {} rollouts nothing has been learned: {}", flat_rollouts_,
-          state_.critic ? "no reward applies to any sample; check the rewards"
-                        : "every sample is cut off, and those are masked; raise grpo.max_new_tokens");
+      log::warn("for {} rollouts nothing has been learned: {}", flat_rollouts_,
+                state_.critic
+                    ? "no reward applies to any sample; check the rewards"
+                    : "every sample is cut off, and those are masked; raise grpo.max_new_tokens");
       return;
     }
     log::warn(
@@ -117,7 +120,8 @@ class Journal final : public train::Observer {
 
 }  // namespace
 
-std::unique_ptr<train::Callback> make_journal(const config::Reinforcement& keys, Reinforcement::State& state,
+std::unique_ptr<train::Callback> make_journal(const config::Reinforcement& keys,
+                                              Reinforcement::State& state,
                                               std::vector<std::string> reward_names) {
   return std::make_unique<Journal>(keys, state, std::move(reward_names));
 }

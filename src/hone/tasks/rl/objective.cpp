@@ -13,7 +13,8 @@ namespace {
 // Beyond this an exponential would overflow the gradients, long after the run has gone wrong.
 constexpr double kLargestLogRatio = 20;
 
-Tensor kl_estimate(const config::Reinforcement& keys, const Tensor& policy, const Tensor& reference) {
+Tensor kl_estimate(const config::Reinforcement& keys, const Tensor& policy,
+                   const Tensor& reference) {
   const Tensor gap = reference.sub(policy);
   if (keys.kl == "plain") return gap.neg();
   if (keys.kl == "squared") return gap.square().div(2);
@@ -22,7 +23,8 @@ Tensor kl_estimate(const config::Reinforcement& keys, const Tensor& policy, cons
 }
 
 // CISPO's (MiniMax, 2025): every token keeps its gradient, under a weight that is capped.
-TokenLoss weighted_loss(const config::Grpo& keys, const Tensor& log_ratio, const TokenTerms& terms) {
+TokenLoss weighted_loss(const config::Grpo& keys, const Tensor& log_ratio,
+                        const TokenTerms& terms) {
   const double upper = 1 + keys.epsilon_high.value_or(keys.epsilon);
   const Tensor ratio = log_ratio.detach().clamp_max(kLargestLogRatio).exp();
   return {ratio.clamp_max(upper).mul(terms.advantage.neg()).mul(terms.policy),

@@ -87,8 +87,8 @@ void Ppo::gather_experience(const train::ModelRunner& runner, int64_t round) {
   for (int64_t i = 0; i < rollout.size(); ++i) {
     Entry& entry = experience.entries[i];
     if (entry.is_masked) continue;
-    std::vector<double> rewards =
-        keys_.beta > 0 ? kl_of_tokens(keys_, entry.old, entry.reference) : std::vector<double>(entry.old.size());
+    std::vector<double> rewards = keys_.beta > 0 ? kl_of_tokens(keys_, entry.old, entry.reference)
+                                                 : std::vector<double>(entry.old.size());
     for (double& it : rewards) {
       kl.add(it);
       it *= -keys_.beta;
@@ -118,10 +118,10 @@ train::Loss Ppo::loss_of(const Tensor& weight, const train::ModelRunner& runner,
     value_loss.backward(value_loss.new_full({}, runner.context.loss_scale));
   }
   const auto [hidden, context] = runner.forward(batch);
-  const Tensor log_ratio =
-      ops::log_probabilities(context, hidden, runner.decoder().head, batch.targets, keys_.temperature)
-          .to(at::kDouble)
-          .sub(experience.upload(batch, &Entry::old));
+  const Tensor log_ratio = ops::log_probabilities(context, hidden, runner.decoder().head,
+                                                  batch.targets, keys_.temperature)
+                               .to(at::kDouble)
+                               .sub(experience.upload(batch, &Entry::old));
   const Tensor advantage = experience.upload(batch, &Entry::advantages);
   auto [losses, kl, is_clipped] = clipped_loss(keys_, log_ratio, advantage);
   if (keys_.dual_clip) {

@@ -31,8 +31,9 @@ int64_t Reinforcement::longest_row() const {
                     prompt + keys_.num_generations * keys_.max_new_tokens);
 }
 
-Rollout Reinforcement::roll(const train::ModelRunner& runner, std::span<const data::Example> prompts,
-                            int64_t round, int64_t attempt) {
+Rollout Reinforcement::roll(const train::ModelRunner& runner,
+                            std::span<const data::Example> prompts, int64_t round,
+                            int64_t attempt) {
   return rollouts_.roll(runner, prompts,
                         {.samples = keys_.num_generations,
                          .random = Random(config().seed).fork("rollout").fork(round),
@@ -52,7 +53,8 @@ void Reinforcement::measure_experience(const train::ModelRunner& runner) {
                                           keys_.temperature)};
     if (state_.critic) all.push_back(state_.critic->values(own, batch, hidden));
     if (keys_.beta > 0)
-      all.push_back(own.infer_log_probabilities(state_.reference.of(own.decoder()), batch, keys_.temperature));
+      all.push_back(own.infer_log_probabilities(state_.reference.of(own.decoder()), batch,
+                                                keys_.temperature));
     return all;
   };
   Measures measures = measure(runner, state_.experience.groups(keys_.num_generations),
@@ -103,7 +105,8 @@ void Reinforcement::count_passes(Means& means, double share) const {
 // Every evaluation draws the same numbers, so that scores differ only by what was learned.
 train::Evaluation Reinforcement::evaluate(const train::ModelRunner& runner) {
   // No more environments live at once than in training.
-  const int64_t at_once = keys_.environment ? config().data.batch_size * keys_.num_generations : 1024;
+  const int64_t at_once =
+      keys_.environment ? config().data.batch_size * keys_.num_generations : 1024;
   const double mark = keys_.pass_reward.value_or(rollouts_.judge().full_marks()) - 1e-9;
   return evaluate_sets([&](const data::Dataset& dataset) {
     Means means;

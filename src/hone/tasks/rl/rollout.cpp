@@ -49,9 +49,10 @@ RolloutSampler::RolloutSampler(const train::TaskSetup& setup)
       toolbox_(keys_.has_turns() ? std::make_unique<Toolbox>(setup) : nullptr) {
   if (toolbox_ && toolbox_->gives_rewards()) judge_.add_environment();
   if (!judge_.names().empty()) return;
-  throw InputError("{}.rewards: missing, and the environment gives no reward; list one, or define "
-                   "`get_reward`",
-                   config_.task);
+  throw InputError(
+      "{}.rewards: missing, and the environment gives no reward; list one, or define "
+      "`get_reward`",
+      config_.task);
 }
 
 int64_t RolloutSampler::try_on(const data::Prompt& prompt) {
@@ -78,7 +79,8 @@ Rollout RolloutSampler::roll(const train::ModelRunner& runner,
   score(runner, own, rollout.episodes, order);
   if (runner.mesh.size() > 1) {
     Json sent = Json::array();
-    for (const Episode& episode : std::exchange(rollout.episodes, {})) sent.push_back(episode.to_json());
+    for (const Episode& episode : std::exchange(rollout.episodes, {}))
+      sent.push_back(episode.to_json());
     for (const Json& portion : runner.mesh.by_portion(sent))
       std::ranges::transform(portion, std::back_inserter(rollout.episodes), Episode::from_json);
   }

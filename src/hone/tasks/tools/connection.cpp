@@ -11,7 +11,7 @@ namespace hone::tasks {
 namespace {
 
 constexpr const char* kToolWorker =
-#include "hone/tasks/tools/worker.py.inc"
+#include "hone/tasks/tools/tool_worker.py.inc"
     ;
 
 class HttpConnection final : public Connection {
@@ -25,7 +25,8 @@ class HttpConnection final : public Connection {
       const Json& event = request.at("event");
       Json answer = endpoint_.post(request, seconds_, event == "describe" || event == "reset");
       if (answer.is_object()) return answer;
-      return {{"error", fmt::format("answered with a JSON {}; give an object", answer.type_name())}};
+      return {
+          {"error", fmt::format("answered with a JSON {}; give an object", answer.type_name())}};
     } catch (const Error& error) {
       return {{"error", error.what()}};
     }
@@ -96,8 +97,9 @@ class PythonConnection final : public Connection {
     if (worker_) return {};
     worker_.emplace(std::vector<std::string>{keys_.python, "-u", "-c", kToolWorker}, variables_);
     ++process_;
-    Json answer = parse_json(worker_->ask(setup_, std::max(keys_.tool_timeout, kLeastSecondsToLoad)),
-                             "the worker's answer");
+    Json answer =
+        parse_json(worker_->ask(setup_, std::max(keys_.tool_timeout, kLeastSecondsToLoad)),
+                   "the worker's answer");
     if (!answer.contains("error")) return {};
     worker_.reset();
     return answer;

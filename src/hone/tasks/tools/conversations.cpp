@@ -205,7 +205,8 @@ class Conversations {
       end(index);
     } else if (!has_calls) {
       it.waits = Conversation::Waits::kForStep;
-      post(index, {it.next_request("step", {{"text", episode.text}, {"tokens", episode.tokens.size()}})});
+      post(index,
+           {it.next_request("step", {{"text", episode.text}, {"tokens", episode.tokens.size()}})});
     } else if (episode.turns == keys_.max_turns) {
       end(index, Episode::kOutOfTurns);
     } else {
@@ -270,10 +271,12 @@ class Conversations {
     Json messages = Json::array();
     if (it.waits == Conversation::Waits::kForStep) {
       const std::string observation = count(episode, answers[0], "observation");
-      messages = answers[0].value("messages", Json::array({{{"role", "user"}, {"content", observation}}}));
+      messages =
+          answers[0].value("messages", Json::array({{{"role", "user"}, {"content", observation}}}));
     } else {
       for (size_t next = 0; const auto& [name, known] : it.calls) {
-        const std::string result = count(episode, known.is_null() ? answers[next++] : known, "result");
+        const std::string result =
+            count(episode, known.is_null() ? answers[next++] : known, "result");
         messages.push_back({{"role", "tool"}, {"name", name}, {"content", result}});
       }
     }
@@ -293,7 +296,8 @@ class Conversations {
       messages = text::normalize_messages(messages);
       Json literal = Json::array();
       for (Json& message : messages) {
-        const std::string content = cut_to(text::spelled(message["content"]), keys_.max_result_bytes);
+        const std::string content =
+            cut_to(text::spelled(message["content"]), keys_.max_result_bytes);
         message["content"] = content;
         if (message["role"] == "tool") message.emplace("name", "unknown");
         literal.emplace_back(message)["content"] = turns_.literal(content);
@@ -309,7 +313,8 @@ class Conversations {
     Episode& episode = it.episode;
     const std::vector<int32_t> tokens = encode(it, messages);
     const int64_t length = std::ssize(episode.tokens) + std::ssize(tokens);
-    if (length >= keys_.max_new_tokens || std::ssize(episode.prompt) + length >= with_.max_positions) {
+    if (length >= keys_.max_new_tokens ||
+        std::ssize(episode.prompt) + length >= with_.max_positions) {
       episode.is_cut_off = true;
       end(index, name_of(length >= keys_.max_new_tokens ? generate::Ending::kMaxTokens
                                                         : generate::Ending::kLastPosition));
@@ -342,9 +347,9 @@ class Conversations {
   text::TurnEncoder turns_;
   bool resumes_at_once_;
   std::vector<Conversation> all_;
-  std::deque<generate::Request> first_requests_;  // A group may share one.
+  std::deque<generate::Request> first_requests_;                   // A group may share one.
   std::vector<std::pair<int64_t, generate::Completion>> replies_;  // Of the engine's last step.
-  int64_t longest_ = 0;  // That any sample may become.
+  int64_t longest_ = 0;                                            // That any sample may become.
   size_t started_ = 0;
   int64_t live_ = 0;
   int64_t posted_ = 0;

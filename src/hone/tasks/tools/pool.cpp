@@ -9,7 +9,8 @@ ToolPool::ToolPool(const config::Config& config) {
   keeps_state_ = keys.environment && !keys.environment->is_http();
   for (int64_t i = 0; i < keys.tool_workers; ++i) connections_.push_back(connect_to_tools(config));
   for (int64_t i = 0; i < keys.tool_workers; ++i)
-    threads_.emplace_back([this, i](const std::stop_token& stop) { work(stop, *connections_[i], i); });
+    threads_.emplace_back(
+        [this, i](const std::stop_token& stop) { work(stop, *connections_[i], i); });
 }
 
 ToolPool::~ToolPool() { clear(); }

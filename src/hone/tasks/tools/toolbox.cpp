@@ -42,9 +42,13 @@ Json Toolbox::ask(Json request) {
   const Json answer = pool_.take(ToolPool::Wait::kForAll).at(0).at(0);
   if (answer.value("error", Json()).is_null()) return answer;
   const auto& environment = config_.reinforcement()->environment;
-  throw InputError("{}.{}: {}", config_.task,
-                   environment ? "environment: " + Endpoint::name_of(environment->name) : "tools",
-                   fault_in(answer));
+  const bool lacks_module = fault_in(answer).find("ModuleNotFoundError") != std::string::npos;
+  throw InputError(
+      "{}.{}: {}{}", config_.task,
+      environment ? "environment: " + Endpoint::name_of(environment->name) : "tools",
+      fault_in(answer),
+      lacks_module ? fmt::format("; install it, or name another Python in {}.python", config_.task)
+                   : "");
 }
 
 Json Toolbox::files() const {
@@ -75,7 +79,8 @@ Opening Toolbox::open(const data::Prompt& prompt, const Json& reset,
   data::Content question = data::read_question(prompt.columns, settings_);
   auto* chat = std::get_if<data::Chat>(&question);
   if (chat == nullptr)
-    throw InputError("tools and environments need a chat, and the prompt is plain text; set data.chat: true");
+    throw InputError(
+        "tools and environments need a chat, and the prompt is plain text; set data.chat: true");
   Opening opening{chat->messages,
                   offered(reset.value("tools", description_.value("tools", Json())), chat->tools),
                   chat->template_kwargs};
@@ -84,7 +89,8 @@ Opening Toolbox::open(const data::Prompt& prompt, const Json& reset,
   Json literal = opening.messages;
   if (reset.contains("messages")) {
     literal = opening.messages = text::normalize_messages(reset["messages"]);
-    for (Json& message : literal) message["content"] = turns.literal(text::spelled(message["content"]));
+    for (Json& message : literal)
+      message["content"] = turns.literal(text::spelled(message["content"]));
   } else if (const Json observation = reset.value("observation", Json()); !observation.is_null()) {
     const std::string start = text::spelled(literal.back()["content"]);
     opening.messages.back()["content"] = start + text::spelled(observation);
@@ -101,8 +107,12 @@ Opening Toolbox::open(const data::Prompt& prompt, const Json& reset,
 
 Episode Toolbox::rehearse(const data::Prompt& prompt, const Json& row) {
   const bool has_environment = config_.reinforcement()->environment.has_value();
-  const Json reset = has_environment ? ask({{"event", "reset"}, {"episode", "trial"}, {"seed", 0},
-                                            {"row", row}, {"group", 0}, {"sample", 1}})
+  const Json reset = has_environment ? ask({{"event", "reset"},
+                                            {"episode", "trial"},
+                                            {"seed", 0},
+                                            {"row", row},
+                                            {"group", 0},
+                                            {"sample", 1}})
                                      : Json::object();
   Episode episode{.text = "I do not know.", .outcome = Json::object()};
   if (has_environment)

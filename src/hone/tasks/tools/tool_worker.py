@@ -49,7 +49,9 @@ def load(name: str) -> tuple[ModuleType, str]:
         sys.path.append("")
         package, _, wanted = name.rpartition(".")
         if not package:
-            raise RefusalError(f"`{name}` is no class; write FILE.py, FILE.py:CLASS or module.CLASS")
+            raise RefusalError(
+                f"`{name}` is no class; write FILE.py, FILE.py:CLASS or module.CLASS"
+            )
         return importlib.import_module(package), wanted
     path = Path(file + ".py").resolve()
     if path not in FILES:
@@ -143,7 +145,7 @@ def schema_of_type(hint: Any) -> dict[str, Any]:
 
 
 def schema_of(function: Function) -> dict[str, Any]:
-    """As transformers' get_json_schema gives it, from the hints and a docstring in Google's style."""
+    """As transformers' get_json_schema, from the hints and a docstring in Google's style."""
     name, doc = function.__name__, inspect.getdoc(function)
     if not doc:
         raise RefusalError(
@@ -171,7 +173,7 @@ def schema_of(function: Function) -> dict[str, Any]:
             schema["description"] = notes[key]
         if parameter.default is parameter.empty:
             parameters.setdefault("required", []).append(key)
-    described = {"name": name, "description": head.strip(), "parameters": parameters}
+    described: Message = {"name": name, "description": head.strip(), "parameters": parameters}
     if "return" in hints:
         described["return"] = schema_of_type(hints["return"])
         if "Returns" in sections:
@@ -303,7 +305,9 @@ def takes_steps(kind: Any, arguments: dict[str, Any]) -> bool:
         return False
     first = next(iter(inspect.signature(kind).parameters.values()), None)
     takes_task = first is not None and first.name not in arguments
-    return is_tunixs(kind) or (takes_task and inspect.signature(kind.reset).parameters.keys() == {"self"})
+    return is_tunixs(kind) or (
+        takes_task and inspect.signature(kind.reset).parameters.keys() == {"self"}
+    )
 
 
 class StepEnvironments:
