@@ -53,6 +53,7 @@ def test_its_rows_are_those_of_a_file(call, config):
     [
         ("mine.py:missing()", "no function `missing`"),
         ("mine.py:listed(len('a'))", "plain values"),
+        ("mine.py:listed(1, token='a')", "in the clear"),
         ("mine.py:texts()", "gave a str as a row"),
         ("mine.py:broken()", "lost"),
         ("other.py:listed(1)", "no such file"),

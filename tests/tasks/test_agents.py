@@ -284,7 +284,7 @@ def test_a_result_is_text_and_a_long_one_is_cut(base, tmp_path):
 def test_turns_and_tokens_are_bounded(base, tmp_path):
     run = agent_run(tmp_path, base, grpo={"max_new_tokens": 26, "num_generations": 16}).train()
     lines = completions(run)
-    assert {line["ending"] for line in lines} == {"stop_token", "max_tokens", "max_turns"}
+    assert {line["ending"] for line in lines} == {"stop_token", "long_result", "max_turns"}
     assert max(len(line["ids"]) for line in lines) <= 26
     assert all(line["messages"][-1]["role"] == "assistant" for line in lines)
 
@@ -302,6 +302,39 @@ def test_an_agent_and_an_environment_in_tunixs_convention(base, tmp_path):
         assert observation == "> 1 left"
         assert line["rewards"] == {"environment": len(first) + len(second)}
     assert run.column("turns") == [2]
+
+
+def test_a_gymnasium_step_and_the_rows_system_message(base, tmp_path):
+    game = GUESSING.replace("float(action), self.left == 0", "1.0, False, self.left == 0")
+    rows = [{"prompt": [{"role": it, "content": it} for it in ("system", "user")], "secret": 7}] * 2
+    run = agent_run(tmp_path, base, None, game, None, rows).train("train.steps=1")
+    assert [m["content"] for m in completions(run)[0]["prompt"]] == ["system", "Guess 7"]
+    assert (run.column("turns"), run.column("reward")) == ([1], [1])
+
+
+def test_an_environment_that_forgets_its_reward_stops_the_run(base, tmp_path):
+    forgetful = "class A:\n    def reset(self): pass\n    def get_reward(self): pass"
+    run = agent_run(tmp_path, base, environment=forgetful, code=None)
+    assert "return a number from `get_reward`" in hone("train", run.file, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("announces", "result", "message"),
+    [
+        (True, {"result": "", "reward": 1}, None),
+        (False, {"result": "", "reward": 1}, "had not announced"),
+        (True, {"observation": ""}, "unknown key `observation`"),
+    ],
+)
+def test_no_part_of_an_endpoints_answer_is_lost(announces, result, message, base, tmp_path):
+    answers = {"describe": {"tools": [{"name": "look"}], "rewards": announces}, "call": result}
+    with servers.fake(lambda it: (200, answers.get(json.loads(it.body)["event"], {}))) as url:
+        run = agent_run(tmp_path, base, None, grpo={"environment": url, "num_generations": 16})
+        log = hone("train", run.file, status=int(bool(message)), env={"no_proxy": "127.0.0.1"})
+    if message:
+        assert message in log.stderr
+    else:
+        assert all(it["rewards"]["environment"] == len(results([it])) for it in completions(run))
 
 
 def test_an_environment_at_a_url(base, tmp_path):
@@ -341,6 +374,7 @@ def test_an_environment_at_a_url(base, tmp_path):
         ("def look(place: int):\n    pass", [], "has no docstring"),
         ("import no_such_module", [], "No module named 'no_such_module'"),
         ("x = 1", [], "has no tool"),
+        (LOOK, ["grpo.environment={name: a.B, arguments: {api_key: k}}"], "in the clear"),
     ],
 )
 def test_refusals_come_before_the_model_loads(tools, overrides, message, base, tmp_path):

@@ -56,15 +56,21 @@ def test_a_resume_and_a_mesh_change_nothing(base, tmp_path):
     assert broken.metrics()[-1]["eval_loss"] == alone.metrics()[-1]["eval_loss"] < 0.5
 
 
-def test_labels_as_a_spreadsheet_saves_them(base, tmp_path):
+@pytest.mark.parametrize(
+    ("good", "bad"), [("TRUE", "0"), ("Yes", "no "), ("👍", "👎"), ("1", "-1")]
+)
+def test_labels_as_a_spreadsheet_saves_them(good, bad, base, tmp_path):
     table = tmp_path / "rows.csv"
-    table.write_text("\ufeffPrompt;Completion;Label\r\na;b;TRUE\r\nc;d;0\r\n")
+    table.write_text(f"\ufeffPrompt;Completion;Label\r\na;b;{good}\r\nc;d;{bad}\r\n")
     shown = hone("data", kto_run(tmp_path, base).file, f"data.train={table}", "--json")
     assert [it["label"] for it in json.loads(shown.stdout)["train"]["examples"]] == [
         "true",
         "false",
     ]
     assert "not read" not in shown.stderr
+    assert "task: kto" in hone("init", table, f"model.source={base}", "-o", "-").stdout
+    fine_tune = Run(tmp_path, "sft", source=base, rows=ROWS).file
+    assert "set `task: kto`" in refusal("data", fine_tune, f"data.train={table}")
 
 
 @pytest.mark.parametrize(

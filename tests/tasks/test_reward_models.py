@@ -138,6 +138,19 @@ def test_labels_as_people_write_them(base, tmp_path):
         assert message in refusal("train", file, f"data.train={table}")
 
 
+def test_training_on_keeps_the_classes_that_the_rows_lack(base, tmp_path):
+    first = reward_run(tmp_path, base, "first", rows=TEXTS).train()
+    start = load(first.final)
+    for name, label in {"fewer": "sales", "other": "new"}.items():
+        rows = [TEXTS[1], TEXTS[0] | {"label": label}]
+        run = reward_run(tmp_path, first.final, name, rows=rows)
+        log = hone("train", run.file, "optimizer.learning_rate=1e-30", "train.steps=1").stderr
+        end = load(run.final)
+        assert (end.config.id2label == start.config.id2label) == (name == "fewer")
+        assert ("the model's classes are" in log) == (name == "other")
+        torch.testing.assert_close(end.score.weight[0], start.score.weight[0])
+
+
 def test_our_model_and_one_of_transformers_are_rewards(base, tmp_path):
     ours = reward_run(tmp_path, base, "scorer", model={"lora": {"rank": 2}}).train()
     hone("export", ours.path, tmp_path / "merged", "--merge")
@@ -147,7 +160,8 @@ def test_our_model_and_one_of_transformers_are_rewards(base, tmp_path):
     tokenizer = policies.tokenizer_of(base)
     tokenizer.chat_template = TEMPLATE
     tokenizer.save_pretrained(tmp_path / "theirs")
-    rewards = [str(ours.path), {"name": str(tmp_path / "theirs"), "label": "good"}]
+    classifier = {"name": str(tmp_path / "theirs"), "label": "Good"}
+    rewards = [str(ours.path), classifier | {"reads": "conversation"}, classifier]
     sections = {"grpo": {"rewards": rewards}, "train": {"steps": 2}, "optimizer": policies.DESCENT}
     run, _ = compare(lambda name: grpo_run(tmp_path, base, name=name, **sections), "{fsdp: 2}")
     scorer = load(tmp_path / "merged")
@@ -158,6 +172,8 @@ def test_our_model_and_one_of_transformers_are_rewards(base, tmp_path):
         chat = tokenizer.apply_chat_template(turns["prompt"] + turns["chosen"])["input_ids"]
         expected = score(theirs, chat).softmax(0)[1].item()
         assert line["rewards"]["model_2"] == pytest.approx(expected, abs=1e-5)
+        alone = score(theirs, tokenizer(line["completion"] or " ")["input_ids"]).softmax(0)[1]
+        assert line["rewards"]["model_3"] == pytest.approx(alone.item(), abs=1e-5)
 
     assert "is a classifier; name the class" in refusal(
         "train", run.file, f"grpo.rewards=[{tmp_path}/theirs]", "output_dir=other", cwd=tmp_path

@@ -27,6 +27,7 @@ struct Reward {
   std::optional<std::string> schema;
   Names fields;
   std::optional<std::string> label;
+  std::string reads = "auto";
 
   static Names built_in() {
     return {"gsm8k",       "gsm8k_verl", "math", "exact_match", "regex",  "json",
@@ -71,6 +72,10 @@ struct Reward {
     field("fields", fields, "The keys to compare; by default all that the right answer has.")
         .only_if(name == "fields", "name is fields");
     field("label", label, "Of a classifier, the class whose probability is the score.")
+        .only_if(is_model(), "name is a model");
+    field("reads", reads,
+          "What it scores; `auto` is the last reply for a classifier of plain texts.")
+        .choices({"auto", "conversation", "reply"})
         .only_if(is_model(), "name is a model");
     field("target", target, "The number of tokens that scores 1.")
         .at_least(0)

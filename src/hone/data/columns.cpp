@@ -188,7 +188,7 @@ Layout detect_layout(const Json& row, const config::Columns& named, bool chat) {
 void refuse_bad_answer(const Json& row, const Layout& layout) {
   if (layout.form == Form::kText || layout.form == Form::kTokens) return;
   const Column label = extra(row, {"kto_tag", "label"});
-  if (!label || layout.reads(label.name) || text::truth_of(*label.value) != false) return;
+  if (!label || layout.reads(label.name) || verdict_of(*label.value) != false) return;
   throw InputError(
       "`{}` is {}, which marks an answer that the model must not learn; set `task: kto`, remove "
       "such rows, or rename the column if it means something else",
@@ -236,6 +236,17 @@ Layout find_layout(const Json& row, const config::Columns& named, bool chat) {
   const Layout layout = detect_layout(row, named, chat);
   refuse_bad_answer(row, layout);
   return layout;
+}
+
+std::optional<bool> verdict_of(const Json& label) {
+  if (const std::optional<bool> truth = text::truth_of(label)) return truth;
+  std::string word = lowercase(trim(text::spelled(label)));
+  std::erase_if(word, [](char it) { return it == '_' || it == ' '; });
+  constexpr std::array kGood = {"yes", "y", "good", "desirable", "up", "thumbsup", "+1", "👍"};
+  constexpr std::array kBad = {"no", "n", "bad", "undesirable", "down", "thumbsdown", "-1", "👎"};
+  if (std::ranges::count(kGood, word) > 0) return true;
+  if (std::ranges::count(kBad, word) > 0) return false;
+  return std::nullopt;
 }
 
 Column find_label(const Json& row, const config::Columns& named) {

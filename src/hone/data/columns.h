@@ -47,6 +47,8 @@ Layout find_layout(const Json& row, const config::Columns& named, bool chat);
 Layout find_labelled_layout(const Json& row, const config::Columns& named, bool chat);
 // Nothing if the row has no such column.
 Column find_label(const Json& row, const config::Columns& named);
+// Whether a label calls an answer good; none if it says neither that nor the opposite.
+std::optional<bool> verdict_of(const Json& label);
 
 // For a row that need only have a prompt. It reads no completion.
 Layout find_prompt_layout(const Json& row, const config::Columns& named, bool chat);

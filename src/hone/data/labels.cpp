@@ -92,10 +92,11 @@ int32_t number_of_class(const Json& cell, const std::vector<std::string>& classe
 }
 
 Example encode_judged(const Json& row, const Layout& layout, const Settings& settings) {
-  const std::optional<bool> is_good = text::truth_of(*layout.label.value);
+  const std::optional<bool> is_good = verdict_of(*layout.label.value);
   if (!is_good) {
-    throw InputError("`{}` is {:.40}; write true for a good answer and false for a bad one",
-                     layout.label.name, dump_json(*layout.label.value));
+    throw InputError(
+        "`{}` is {:.40}; write true or yes for a good answer, and false or no for a bad one",
+        layout.label.name, dump_json(*layout.label.value));
   }
   if (layout.form == Form::kText)
     throw InputError("KTO needs a prompt and its completion, and the row is one text; give both");
@@ -114,7 +115,8 @@ Example encode_judged(const Json& row, const Layout& layout, const Settings& set
 
 }  // namespace
 
-std::vector<std::string> find_classes(const config::Config& config) {
+std::vector<std::string> find_classes(const config::Config& config,
+                                      const std::vector<std::string>& known) {
   const config::Data& data = config.data;
   Classes classes;
   std::vector<std::string> names;
@@ -136,6 +138,10 @@ std::vector<std::string> find_classes(const config::Config& config) {
         if (!add_classes(classes, file, settings)) return {};
       }
     }
+    const auto is_known = [&](const std::string& name) {
+      return std::ranges::count(known, name, lowercase) > 0;
+    };
+    if (!classes.empty() && std::ranges::all_of(std::views::keys(classes), is_known)) return known;
     std::ranges::copy(std::views::values(classes), std::back_inserter(names));
     std::ranges::sort(names, comes_before);
   }

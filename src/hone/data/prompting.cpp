@@ -117,6 +117,7 @@ void follow(const Pattern& pattern, const config::Config& config, text::Promptin
   if (pattern.form != PromptForm::kUnknown) prompting.form = pattern.form;
   // More text does not undo the chats on which a model was trained before.
   if (pattern.is_text && config.model.starts_at_random()) prompting.form = PromptForm::kPlain;
+  if (pattern.is_text && !prompting.labels.empty()) prompting.form = PromptForm::kUnknown;
   if (prompting.form == PromptForm::kPlain || prompting.form == PromptForm::kHeadings)
     prompting.system.reset();
   if (pattern.rows < 2) return;  // One row shows no pattern.
@@ -162,7 +163,8 @@ text::Prompting stated_prompting(const config::Config& config, const text::Token
 text::Prompting prompting_of(const config::Config& config, const text::Tokenizer& tokenizer) {
   text::Prompting prompting = stated_prompting(config, tokenizer);
   if (reads_date(tokenizer)) prompting.date = local_date(std::time(nullptr));
-  prompting.labels = config.task == "reward" ? find_classes(config) : config::Names();
+  prompting.labels = config.task == "reward" ? find_classes(config, tokenizer.prompting().labels)
+                                             : config::Names();
   const text::Tokenizer stated = tokenizer.with_prompting(prompting);
   const Settings settings = make_settings(config, &stated, {});
   Pattern pattern;

@@ -1,5 +1,7 @@
 #include "hone/formats/initial.h"
 
+#include <fmt/ranges.h>
+
 #include <ranges>
 
 #include "hone/base/log.h"
@@ -189,12 +191,20 @@ void refuse_clashes_with_rows(const model::Decoder& decoder, bool was_tied) {
   }
 }
 
-void add_score_head(model::Model& model, config::Model& keys, const text::Tokenizer* tokenizer) {
+void add_score_head(model::Model& model, config::Model& keys, const text::Tokenizer* tokenizer,
+                    Content content) {
   std::vector<std::string> labels = {"LABEL_0"};
   if (tokenizer != nullptr && !tokenizer->prompting().labels.empty())
     labels = tokenizer->prompting().labels;
-  if (model.lora && model.decoder.architecture().labels != labels)
-    merge_adapters(model, keys.quantize);
+  const std::vector<std::string>& own = model.decoder.architecture().labels;
+  if (content == Content::kWeights && !own.empty() && own != labels &&
+      own.size() * labels.size() > 1) {
+    log::warn(
+        "the model's classes are {:.200}, and become {:.200}; a new one starts at zero, and "
+        "reward.labels names others",
+        fmt::format("{}", fmt::join(own, ", ")), fmt::format("{}", fmt::join(labels, ", ")));
+  }
+  if (model.lora && own != labels) merge_adapters(model, keys.quantize);
   // transformers scores a batch only if it knows the padding.
   std::optional<int64_t> padding;
   if (tokenizer != nullptr &&
@@ -222,7 +232,7 @@ model::Model initial_model(config::Config config, const text::Tokenizer* tokeniz
   NamedTensors adapters;
   model::Model model = bare_model(config, tokenizer, content, adapters);
   if (config.task == "reward") {
-    add_score_head(model, config.model, tokenizer);
+    add_score_head(model, config.model, tokenizer, content);
   } else {
     model::refuse_classifier(model.decoder.architecture(), "model.source");
   }

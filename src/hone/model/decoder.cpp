@@ -115,10 +115,10 @@ void Decoder::make_classifier(const std::vector<std::string>& labels,
   if (own == labels) return;
   const Tensor rows =
       tokens.weight.new_zeros({std::ssize(labels), architecture_.hidden_size}, at::kFloat);
-  for (int64_t row = 0; own.size() == labels.size() && row < std::ssize(labels); ++row) {
+  for (int64_t row = 0; row < std::ssize(labels); ++row) {
     // A number, or a reward's one score, needs no name.
     const int64_t old =
-        own.size() == 1 || labels[row] == std::to_string(row)
+        own.size() == labels.size() && (own.size() == 1 || labels[row] == std::to_string(row))
             ? row
             : std::ranges::find(own, lowercase(labels[row]), lowercase) - own.begin();
     if (old < std::ssize(own)) rows[row].copy_(head.projection.weight.values[old]);

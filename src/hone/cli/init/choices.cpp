@@ -103,7 +103,7 @@ void choose_task(Draft& draft, const std::optional<data::Row>& row) {
   } else if (labelled == data::Form::kText) {
     draft.choose("task", "reward",
                  "the rows hold a text and its label, so this trains a classifier");
-  } else if (labelled && text::truth_of(*data::find_label(row->value, columns).value)) {
+  } else if (labelled && data::verdict_of(*data::find_label(row->value, columns).value)) {
     draft.choose("task", "kto", "the rows hold answers that are labelled as good or bad");
   } else if (!row || form_of(row->value, columns) == data::Form::kText) {
     draft.choose("task", "pretrain", "the data is plain text or tokens, packed into full rows");

@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include "hone/base/strings.h"
 #include "hone/data/settings.h"
 #include "hone/data/tokenizers.h"
 #include "hone/formats/identity.h"
@@ -9,6 +10,7 @@
 #include "hone/tasks/score_head.h"
 #include "hone/text/chat.h"
 #include "hone/text/messages.h"
+#include "hone/text/prompting.h"
 #include "hone/train/task.h"
 
 namespace hone::tasks {
@@ -28,10 +30,12 @@ int64_t row_of(const config::Reward& keys, const std::vector<std::string>& label
   }
   if (labels.size() == 1 && keys.label)
     throw InputError("label: {} gives one score and has no classes; remove the key", keys.name);
-  const auto found = std::ranges::find(labels, keys.label.value_or(labels[0]));
+  const auto found =
+      std::ranges::find(labels, lowercase(keys.label.value_or(labels[0])), lowercase);
   if (labels.size() > 1 && (!keys.label || found == labels.end())) {
-    throw InputError("label: {} is a classifier; name the class to reward, one of {:.200}",
-                     keys.name, fmt::format("{}", fmt::join(labels, ", ")));
+    throw InputError("label: {} {}; name the class to reward, one of {:.200}", keys.name,
+                     keys.label ? "has no such class" : "is a classifier",
+                     fmt::format("{}", fmt::join(labels, ", ")));
   }
   return found - labels.begin();
 }
@@ -43,7 +47,10 @@ class ModelReward final : public Reward {
         setup_(setup),
         architecture_(formats::load(keys.name, formats::Content::kShapes).decoder.architecture()),
         row_(row_of(keys, architecture_.labels)),
-        tokenizer_(tokenizer_of_model(keys.name)) {
+        tokenizer_(tokenizer_of_model(keys.name)),
+        reads_reply_(keys.reads == "auto" ? is_classifier() && tokenizer_.prompting().form ==
+                                                                   text::Prompting::Form::kUnknown
+                                          : keys.reads == "reply") {
     model::check_mesh(architecture_, setup.mesh.shape(), keys.name);
   }
 
@@ -77,6 +84,9 @@ class ModelReward final : public Reward {
 
   // As the rows that it was trained on.
   std::vector<int32_t> encode(const Sample& sample) const {
+    if (reads_reply_)
+      return tokenizer_.encode(sample.text.empty() ? " " : sample.text,
+                               /*add_special_tokens=*/true);
     Json chat = sample.asked();
     for (const Json& message : sample.answered()) chat.push_back(message);
     if (data::prompt_settings(tokenizer_).chat) return text::encode_chat(tokenizer_, chat);
@@ -101,6 +111,7 @@ class ModelReward final : public Reward {
   model::Architecture architecture_;
   int64_t row_;
   text::Tokenizer tokenizer_;
+  bool reads_reply_;
   std::optional<model::Decoder> decoder_;  // Loaded on first use, by all processes together.
   std::vector<Score> scores_;
 };

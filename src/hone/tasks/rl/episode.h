@@ -8,6 +8,7 @@ namespace hone::tasks {
 // One sample: the model's replies to a prompt, and whatever answered them.
 // NOLINTNEXTLINE(bugprone-exception-escape): Json's destructor allocates.
 struct Episode {
+  static constexpr const char* kNoRoomForResult = "long_result";
   static constexpr const char* kOutOfTurns = "max_turns";
 
   std::vector<int32_t> prompt;

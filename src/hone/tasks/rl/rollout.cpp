@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/base/log.h"
 #include "hone/generate/layer_cache.h"
 #include "hone/model/gathered.h"
 #include "hone/model/quantization.h"
@@ -85,6 +86,7 @@ Rollout RolloutSampler::roll(const train::ModelRunner& runner,
       std::ranges::transform(portion, std::back_inserter(rollout.episodes), Episode::from_json);
   }
   watch_faults(rollout);
+  watch_rewards(rollout);
   return rollout;
 }
 
@@ -143,6 +145,12 @@ void RolloutSampler::score(const train::ModelRunner& runner, std::span<const dat
 void RolloutSampler::watch_faults(const Rollout& rollout) {
   for (const Episode& episode : rollout.episodes) {
     if (faults_.count == 0) faults_.first = episode.first_fault;
+    if (episode.faults > 0 && warned_of_.insert("a fault").second)
+      log::warn("a call has failed, and the model is told so; later ones are only counted. {}",
+                episode.first_fault);
+    if (episode.ending == Episode::kNoRoomForResult && warned_of_.insert("no room").second)
+      log::warn("a sample was cut off, since a tool's result does not fit; raise {}.max_new_tokens",
+                config_.task);
     faults_.runs += episode.runs;
     faults_.count += episode.faults;
   }
@@ -155,6 +163,23 @@ void RolloutSampler::watch_faults(const Rollout& rollout) {
       "{} of the last {} calls of tools failed, the first with\n{}\nCorrect that, with "
       "checkpoint.may_change=[tools] if a file changes, or set {}.max_tool_failures=1",
       count, runs, first, config_.task);
+}
+
+// None is meant for the samples that a reward does not apply to, but a forgotten `return` gives it
+// too.
+void RolloutSampler::watch_rewards(const Rollout& rollout) {
+  const std::vector<std::string> names = judge_.names();
+  for (size_t part = 0; part < names.size(); ++part) {
+    const bool has_scored = std::ranges::any_of(rollout.episodes, [&](const Episode& episode) {
+      return episode.verdict.parts[part].has_value();
+    });
+    if (!has_scored && keys_.rewards.empty())
+      throw train::TaskError(
+          "{}.environment: gave no sample of a rollout a reward; return a number from `get_reward`",
+          config_.task);
+    if (warned_of_.insert("reward/" + names[part]).second && !has_scored)
+      log::warn("the reward {} is None for every sample of the first rollout", names[part]);
+  }
 }
 
 Means RolloutSampler::blank_means() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "hone/base/random.h"
 #include "hone/tasks/means.h"
 #include "hone/tasks/rl/episode.h"
@@ -57,6 +59,7 @@ class RolloutSampler {
   void score(const train::ModelRunner& runner, std::span<const data::Prompt> prompts,
              std::span<Episode> episodes, const Order& order);
   void watch_faults(const Rollout& rollout);
+  void watch_rewards(const Rollout& rollout);
 
   const config::Config& config_;
   const config::Reinforcement& keys_;
@@ -72,6 +75,7 @@ class RolloutSampler {
   };
   Faults faults_;
   bool has_tool_worked_ = false;
+  std::set<std::string> warned_of_;
 };
 
 }  // namespace hone::tasks

@@ -1,5 +1,8 @@
 #include "hone/tasks/tools/connection.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <map>
 
 #include "hone/base/worker.h"
@@ -14,6 +17,24 @@ constexpr const char* kToolWorker =
 #include "hone/tasks/tools/tool_worker.py.inc"
     ;
 
+// So that a misspelled key is not taken for an empty answer.
+Json checked(const std::string& event, Json answer) {
+  static const std::map<std::string, std::vector<std::string>> kKeys = {
+      {"describe", {"tools", "steps", "rewards"}},
+      {"reset", {"observation", "messages", "tools"}},
+      {"call", {"result", "reward", "done"}},
+      {"step", {"observation", "messages", "reward", "done"}},
+      {"close", {"reward"}}};
+  if (!answer.value("error", Json()).is_null()) return {{"error", answer["error"]}};
+  const std::vector<std::string>& known = kKeys.at(event);
+  for (const auto& [key, value] : answer.items()) {
+    if (value.is_null() || key == "info" || std::ranges::count(known, key) > 0) continue;
+    return {{"error", fmt::format("the answer to `{}` has the unknown key `{:.40}`; use {}", event,
+                                  key, fmt::join(known, ", "))}};
+  }
+  return answer;
+}
+
 class HttpConnection final : public Connection {
  public:
   explicit HttpConnection(const config::Reinforcement& keys)
@@ -24,7 +45,7 @@ class HttpConnection final : public Connection {
     try {
       const Json& event = request.at("event");
       Json answer = endpoint_.post(request, seconds_, event == "describe" || event == "reset");
-      if (answer.is_object()) return answer;
+      if (answer.is_object()) return checked(event, std::move(answer));
       return {
           {"error", fmt::format("answered with a JSON {}; give an object", answer.type_name())}};
     } catch (const Error& error) {

@@ -251,6 +251,10 @@ class Conversations {
   void add_reward(Conversation& it, const Json& answer) const {
     const Json reward = answer.value("reward", Json());
     if (reward.is_null()) return;
+    if (!with_.toolbox.gives_rewards())
+      fail(it,
+           "the environment gave a reward that it had not announced; answer `describe` with "
+           "`rewards: true`");
     if (!reward.is_number())
       fail(it, fmt::format("the environment's reward is {:.80}; give a number", dump_json(reward)));
     it.reward = it.reward.value_or(0) + reward.get<double>();
@@ -264,7 +268,9 @@ class Conversations {
         fail(it, "the environment's reward failed: " + Toolbox::fault_in(answers[0]));
       add_reward(it, answers[0]);
       episode.outcome = answers[0];
-      if (it.reward) episode.outcome["reward"] = *it.reward;
+      // An endpoint may name a reward only when one is earned.
+      if (it.reward || keys_.environment->is_http())
+        episode.outcome["reward"] = it.reward.value_or(0);
       return;
     }
     for (const Json& answer : answers) add_reward(it, answer);
@@ -316,8 +322,8 @@ class Conversations {
     if (length >= keys_.max_new_tokens ||
         std::ssize(episode.prompt) + length >= with_.max_positions) {
       episode.is_cut_off = true;
-      end(index, name_of(length >= keys_.max_new_tokens ? generate::Ending::kMaxTokens
-                                                        : generate::Ending::kLastPosition));
+      end(index, length >= keys_.max_new_tokens ? Episode::kNoRoomForResult
+                                                : name_of(generate::Ending::kLastPosition));
       return;
     }
     episode.add_results(tokens);

@@ -192,6 +192,8 @@ def finished(result: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
+    if inspect.isgenerator(value):
+        value = list(value)
     if isinstance(value, list) and value and all(isinstance(it, dict) for it in value):
         with contextlib.suppress(KeyError):  # A message's parts.
             value = "".join({"text": it["text"]}[it["type"]] for it in value)
@@ -357,6 +359,8 @@ class StepEnvironments:
         action = agent.update_from_model(request["text"]).action
         known = len(agent.chat_completions)
         outcome = finished(environment.step([] if action is None else action))
+        if len(outcome) == 5:  # Gymnasium's, with `terminated` and `truncated`.
+            outcome = (*outcome[:2], outcome[2] or outcome[3], outcome[4])
         messages = self.observe(request["episode"], known, outcome, request["tokens"])
         return {"messages": messages, "reward": as_reward(outcome[1]), "done": bool(outcome[2])}
 
@@ -443,7 +447,8 @@ def failure(error: BaseException) -> dict[str, Any]:
     own = [it for it in frames if not it.filename.startswith("<")][-20:]
     lines = [*traceback.format_list(own), *traceback.format_exception_only(type(error), error)]
     text = "Traceback (most recent call last):\n" + "".join(lines).rstrip()
-    return {"error": as_text(error)[: 1 << 22], "traceback": as_text(text)[:8000]}
+    told = f"the tool exited with {error}" if isinstance(error, SystemExit) else as_text(error)
+    return {"error": told[: 1 << 22], "traceback": as_text(text)[:8000]}
 
 
 def main() -> None:

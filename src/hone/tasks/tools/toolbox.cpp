@@ -1,6 +1,9 @@
 #include "hone/tasks/tools/toolbox.h"
 
+#include <fmt/ranges.h>
+
 #include "hone/base/hash.h"
+#include "hone/base/log.h"
 #include "hone/base/urls.h"
 #include "hone/tasks/endpoint.h"
 #include "hone/text/messages.h"
@@ -91,6 +94,11 @@ Opening Toolbox::open(const data::Prompt& prompt, const Json& reset,
     literal = opening.messages = text::normalize_messages(reset["messages"]);
     for (Json& message : literal)
       message["content"] = turns.literal(text::spelled(message["content"]));
+    if (!chat->messages.empty() && chat->messages[0]["role"] == "system" && !literal.empty() &&
+        literal[0]["role"] != "system") {
+      for (Json* messages : {&literal, &opening.messages})
+        messages->insert(messages->begin(), chat->messages[0]);
+    }
   } else if (const Json observation = reset.value("observation", Json()); !observation.is_null()) {
     const std::string start = text::spelled(literal.back()["content"]);
     opening.messages.back()["content"] = start + text::spelled(observation);
@@ -121,6 +129,9 @@ Episode Toolbox::rehearse(const data::Prompt& prompt, const Json& row) {
     Opening opening = open(prompt, reset, text::TurnEncoder(tokenizer_, {}));
     if (opening.tools.is_null() && !takes_steps() && !has_environment)
       throw InputError("no tool is offered; list some in {}.tools", config_.task);
+    std::vector<std::string> names;
+    for (const Json& tool : opening.tools) names.push_back(text::spelled(text::name_of_tool(tool)));
+    if (!names.empty()) log::info("tools: {}", fmt::join(names, ", "));
     episode.prompt = std::move(opening.tokens);
     episode.opening = std::move(opening.messages);
   } catch (const InputError& error) {
