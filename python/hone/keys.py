@@ -356,6 +356,9 @@ class EvalMetrics(TypedDict, total=False):
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
     label: Text | None
     """Of a classifier, the class whose probability is the score. Only when name is a model."""
+    reads: Literal["auto", "conversation", "reply"] | None
+    """What it scores; `auto` is the last reply for a classifier of plain texts. Only when name is a
+    model."""
     target: int | None
     """The number of tokens that scores 1. Only when name is length."""
     timeout: float | None
@@ -437,6 +440,9 @@ class GrpoRewards(TypedDict, total=False):
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
     label: Text | None
     """Of a classifier, the class whose probability is the score. Only when name is a model."""
+    reads: Literal["auto", "conversation", "reply"] | None
+    """What it scores; `auto` is the last reply for a classifier of plain texts. Only when name is a
+    model."""
     target: int | None
     """The number of tokens that scores 1. Only when name is length."""
     timeout: float | None
@@ -569,6 +575,9 @@ class PpoRewards(TypedDict, total=False):
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
     label: Text | None
     """Of a classifier, the class whose probability is the score. Only when name is a model."""
+    reads: Literal["auto", "conversation", "reply"] | None
+    """What it scores; `auto` is the last reply for a classifier of plain texts. Only when name is a
+    model."""
     target: int | None
     """The number of tokens that scores 1. Only when name is length."""
     timeout: float | None
