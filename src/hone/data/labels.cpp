@@ -20,7 +20,7 @@ constexpr size_t kMostClasses = 4096;
 
 // A table writes the number 1 as `1` or `1.0`, and true as `TRUE`.
 std::string class_of(const Json& cell) {
-  const std::string text(trim(cell.is_null() ? "" : text::spelled(cell)));
+  std::string text(trim(cell.is_null() ? "" : text::spelled(cell)));
   if (text.empty()) throw InputError("the label is empty; give one, or remove the row");
   if (cell.is_structured())
     throw InputError("the label is a JSON {}; give one word or number", cell.type_name());

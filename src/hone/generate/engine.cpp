@@ -156,7 +156,7 @@ void Engine::add(const Request& request, size_t number, Listener listener) {
 void Engine::resume(const Request& request, size_t number, Listener listener,
                     CachedSequence cache) {
   enqueue(request, number, std::move(listener)).prompt = std::move(cache);
-  std::rotate(waiting_.begin(), waiting_.end() - 1, waiting_.end());
+  std::ranges::rotate(waiting_, waiting_.end() - 1);
 }
 
 void Engine::drop(size_t number) {

@@ -33,6 +33,7 @@ double Kto::estimate_kl(const train::ModelRunner& runner, std::span<const data::
   const int64_t longest =
       config().data.max_length.value_or(runner.decoder().architecture().max_positions);
   std::vector<data::Group> others;
+  others.reserve(rows.size());
   for (size_t i = 0; i < rows.size(); ++i)
     others.push_back({mismatched(rows[i], rows[(i + rows.size() - 1) % rows.size()], longest)});
   const model::Decoder& reference = reference_.of(runner.decoder());

@@ -81,6 +81,7 @@ class Journal final : public train::Observer {
                  {"ids", episode.tokens}};
     if (episode.messages.is_null()) return line;
     std::vector<int> is_sampled;
+    is_sampled.reserve(episode.labels.size());
     for (const int32_t label : episode.labels)
       is_sampled.push_back(label != data::kUnscored ? 1 : 0);
     line.update(

@@ -112,6 +112,7 @@ std::vector<Episode> RolloutSampler::sample(const train::ModelRunner& runner,
                           {&tokenizer_, most, /*packs_weights=*/true, order.before_token});
   if (toolbox_) {
     std::vector<Start> starts;
+    starts.reserve(prompts.size());
     for (int64_t i = 0; i < std::ssize(prompts); ++i)
       starts.push_back({&prompts[i], judge_.row_of(prompts[i]), order.first + i, requests[i]});
     return converse({keys_, *toolbox_, tokenizer_, engine, runner.mesh.lockstep(), most,
@@ -132,6 +133,7 @@ std::vector<Episode> RolloutSampler::sample(const train::ModelRunner& runner,
 void RolloutSampler::score(const train::ModelRunner& runner, std::span<const data::Prompt> prompts,
                            std::span<Episode> episodes, const Order& order) {
   std::vector<Sample> samples;
+  samples.reserve(episodes.size());
   for (int64_t i = 0; i < std::ssize(episodes); ++i)
     samples.push_back(episodes[i].as_sample(prompts[i / order.samples], i % order.samples + 1));
   judge_.run_models(runner, samples);

@@ -56,7 +56,7 @@ struct Conversation {
 
   Random random() const { return Random(start->request.sampling.seed).fork("turns").fork(sample); }
 
-  Json next_request(const char* event, Json more = Json::object()) {
+  Json next_request(const char* event, const Json& more = Json::object()) {
     // The samples of a prompt are compared, so an environment is to draw the same task for all.
     const Random draw = requests == 0 && std::string_view(event) == "reset"
                             ? Random(start->request.sampling.seed)
@@ -238,7 +238,7 @@ class Conversations {
   }
 
   // What the model is told of an answer, which is counted.
-  std::string count(Episode& episode, const Json& answer, const char* key) const {
+  static std::string count(Episode& episode, const Json& answer, const char* key) {
     const bool has_run = answer.value("refused", Json()) != true;
     ++episode.calls;
     episode.runs += has_run ? 1 : 0;

@@ -104,7 +104,7 @@ Opening Toolbox::open(const data::Prompt& prompt, const Json& reset,
     opening.messages.back()["content"] = start + text::spelled(observation);
     literal.back()["content"] = start + turns.literal(text::spelled(observation));
   }
-  if (opening.messages.empty() || opening.messages.back()["content"] == "") {
+  if (opening.messages.empty() || text::spelled(opening.messages.back()["content"]).empty()) {
     throw InputError(
         "neither the row nor the environment asks anything; name the prompt's column in "
         "data.columns.prompt, or return a text from `reset`");
