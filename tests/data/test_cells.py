@@ -86,7 +86,7 @@ def test_an_answer_that_is_labelled_bad_is_never_learned(project, column, good, 
         message = project.refusal(train=name)
         assert message.startswith(f"error: {name}:{line}: `{column}` is ")
         assert cause in message
-    assert cause in refusal("init", "a.jsonl", "-o", "-", cwd=project.folder)
+    assert cause in refusal("init", "a.jsonl", "task=sft", "-o", "-", cwd=project.folder)
 
 
 def test_the_config_names_the_encoding(project):

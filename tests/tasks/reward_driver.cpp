@@ -12,9 +12,10 @@ int main(int argc, char** argv) try {
   const data::Prompt prompt{.columns = parse_json(argv[3], "ROW")};
   const std::string text = argv[2];
   const std::vector<tasks::Sample> samples = {{&prompt, 1, text, {text.begin(), text.end()}}};
-  fmt::println("{}", tasks::make_built_in(keys, {config::Config{.grpo = config::Grpo()}})
-                         ->score(samples, 0)[0]
-                         .value());
+  fmt::println("{}",
+               tasks::make_built_in(keys, {config::Config{.task = "grpo", .grpo = config::Grpo()}})
+                   ->score(samples, 0)[0]
+                   .value());
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;

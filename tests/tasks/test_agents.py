@@ -242,7 +242,7 @@ def test_bad_calls_become_messages_and_are_counted(tmp_path):
     [
         ("time.sleep(9)", "no answer within 0.2 s"),
         ("os._exit(3)", "its process ended (exit status 3)"),
-        ("sys.exit('enough')", "enough"),
+        ("sys.exit(3)", "the tool exited with 3"),
     ],
 )
 def test_a_call_that_ends_badly_harms_no_other_sample(body, told, base, tmp_path):
@@ -284,7 +284,12 @@ def test_a_result_is_text_and_a_long_one_is_cut(base, tmp_path):
 def test_turns_and_tokens_are_bounded(base, tmp_path):
     run = agent_run(tmp_path, base, grpo={"max_new_tokens": 26, "num_generations": 16}).train()
     lines = completions(run)
-    assert {line["ending"] for line in lines} == {"stop_token", "long_result", "max_turns"}
+    assert {line["ending"] for line in lines} == {
+        "stop_token",
+        "max_tokens",
+        "long_result",
+        "max_turns",
+    }
     assert max(len(line["ids"]) for line in lines) <= 26
     assert all(line["messages"][-1]["role"] == "assistant" for line in lines)
 

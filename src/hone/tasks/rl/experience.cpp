@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "hone/ops/host_tensors.h"
+#include "hone/tasks/rl/objective.h"
 
 namespace hone::tasks {
 namespace {
@@ -112,6 +113,12 @@ Experience Experience::load(const train::CallbackState& state) {
     experience.entries.push_back(std::move(entry));
   }
   return experience;
+}
+
+std::vector<double> kl_of_tokens(const config::Reinforcement& keys, std::span<const double> policy,
+                                 std::span<const double> reference) {
+  const Tensor kl = kl_estimate(keys, ops::double_tensor(policy), ops::double_tensor(reference));
+  return {kl.const_data_ptr<double>(), kl.const_data_ptr<double>() + kl.numel()};
 }
 
 }  // namespace hone::tasks

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hone/config/reinforcement.h"
 #include "hone/data/batching.h"
 #include "hone/tasks/rl/rollout.h"
 #include "hone/train/callback.h"
@@ -41,5 +42,9 @@ struct Experience {
   void save(train::CallbackState& state) const;
   static Experience load(const train::CallbackState& state);
 };
+
+// kl_estimate(), on the host.
+std::vector<double> kl_of_tokens(const config::Reinforcement& keys, std::span<const double> policy,
+                                 std::span<const double> reference);
 
 }  // namespace hone::tasks

@@ -4,23 +4,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "hone/ops/host_tensors.h"
-
 namespace hone::tasks {
 
 namespace {
 
 // Beyond this an exponential would overflow the gradients, long after the run has gone wrong.
 constexpr double kLargestLogRatio = 20;
-
-Tensor kl_estimate(const config::Reinforcement& keys, const Tensor& policy,
-                   const Tensor& reference) {
-  const Tensor gap = reference.sub(policy);
-  if (keys.kl == "plain") return gap.neg();
-  if (keys.kl == "squared") return gap.square().div(2);
-  const Tensor bounded = gap.clamp_max(kLargestLogRatio);
-  return bounded.expm1().sub(bounded);
-}
 
 // CISPO's (MiniMax, 2025): every token keeps its gradient, under a weight that is capped.
 TokenLoss weighted_loss(const config::Grpo& keys, const Tensor& log_ratio,
@@ -32,6 +21,15 @@ TokenLoss weighted_loss(const config::Grpo& keys, const Tensor& log_ratio,
 }
 
 }  // namespace
+
+Tensor kl_estimate(const config::Reinforcement& keys, const Tensor& policy,
+                   const Tensor& reference) {
+  const Tensor gap = reference.sub(policy);
+  if (keys.kl == "plain") return gap.neg();
+  if (keys.kl == "squared") return gap.square().div(2);
+  const Tensor bounded = gap.clamp_max(kLargestLogRatio);
+  return bounded.expm1().sub(bounded);
+}
 
 GroupStanding compare_rewards(const config::Grpo& keys,
                               std::span<const std::optional<double>> rewards) {
@@ -77,12 +75,6 @@ TokenLoss token_loss(const config::Grpo& keys, const TokenTerms& terms) {
   if (keys.kl_times_ratio) result.kl = result.kl.mul(change.clamp_max(kLargestLogRatio).exp());
   result.loss = result.loss.add(result.kl, keys.beta);
   return result;
-}
-
-std::vector<double> kl_of_tokens(const config::Reinforcement& keys, std::span<const double> policy,
-                                 std::span<const double> reference) {
-  const Tensor kl = kl_estimate(keys, ops::double_tensor(policy), ops::double_tensor(reference));
-  return {kl.const_data_ptr<double>(), kl.const_data_ptr<double>() + kl.numel()};
 }
 
 double loss_divisor(const config::Grpo& keys, int64_t own_tokens, int64_t all_tokens,

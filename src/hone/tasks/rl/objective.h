@@ -39,8 +39,8 @@ TokenLoss clipped_loss(const config::Reinforcement& keys, const Tensor& log_rati
 TokenLoss token_loss(const config::Grpo& keys, const TokenTerms& terms);
 
 // The estimate of the KL at each token, from its two log-probabilities.
-std::vector<double> kl_of_tokens(const config::Reinforcement& keys, std::span<const double> policy,
-                                 std::span<const double> reference);
+Tensor kl_estimate(const config::Reinforcement& keys, const Tensor& policy,
+                   const Tensor& reference);
 
 // What a sample's summed loss is divided by.
 double loss_divisor(const config::Grpo& keys, int64_t own_tokens, int64_t all_tokens,
