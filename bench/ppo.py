@@ -28,8 +28,8 @@ def measure(_: str, args: argparse.Namespace, folder: Path) -> Findings:
     keys = {"source": str(source), "prompts": prompts, "steps": steps, "batch_size": SAMPLES}
     keys |= {"optimizer": "adamw", "rate": LEARNING_RATE, "critic_rate": LEARNING_RATE}
     keys |= {"ppo": {"beta": BETA["grpo"]}, "new_tokens": NEW_TOKENS}
-    # Tunix pads every prompt to one length, and adds a token before it.
-    keys |= {"prompt_length": max(map(len, tokenizer(prompts)["input_ids"])) + 1}
+    # Tunix pads every prompt to one length, after adding its own special tokens.
+    keys |= {"prompt_length": max(map(len, tokenizer(prompts)["input_ids"])) + 8}
     keys |= {"lora": {"rank": LORA_RANK, "alpha": 2 * LORA_RANK, "module_path": ".*_proj"}}
     (folder / "peer.json").write_text(json.dumps(keys))
     (folder / "rows.jsonl").write_text("".join(json.dumps({"prompt": it}) + "\n" for it in prompts))

@@ -67,10 +67,10 @@ def main() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     with mesh:
         reference, actor, critic = (load_model(source, mesh) for _ in range(3))
+        critic = make_critic(critic)
         if lora := keys.get("lora"):
             actor = model_utils.apply_lora_to_model(reference, mesh, lora)
             critic = model_utils.apply_lora_to_model(critic, mesh, lora)
-        critic = make_critic(critic)
     rule, size = getattr(optax, keys["optimizer"]), keys["batch_size"]
     training = rl_cluster.RLTrainingConfig(
         actor_optimizer=rule(keys["rate"]),
