@@ -49,11 +49,10 @@ void add_module(const Section& keys, Json& data) {
 std::optional<int64_t> add_source(const Section& keys, Json& data) {
   if (keys.has("data_config")) keys.list_idle("data_config", "only a data_module reads it");
   if (!keys.is_usual("prompt_key")) data["columns"]["prompt"] = keys.text("prompt_key");
-  if (!keys.has("data_source") && keys.translation().overridden("data.train") != nullptr)
-    return std::nullopt;
+  const bool is_replaced = keys.translation().overridden("data.train") != nullptr;
+  if (!keys.has("data_source") && is_replaced) return std::nullopt;
   const std::string source = keys.word("data_source", {"tfds", "huggingface", "local"});
   const std::string name = keys.text("dataset_name");
-  const bool is_replaced = keys.translation().overridden("data.train") != nullptr;
   if (source == "local") {
     data["train"] = keys.text("data_directory");
   } else if (source == "huggingface" && name != "gsm8k") {

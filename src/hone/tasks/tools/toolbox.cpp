@@ -45,11 +45,11 @@ Json Toolbox::ask(Json request) {
   const Json answer = pool_.take(ToolPool::Wait::kForAll).at(0).at(0);
   if (answer.value("error", Json()).is_null()) return answer;
   const auto& environment = config_.reinforcement()->environment;
-  const bool lacks_module = fault_in(answer).find("ModuleNotFoundError") != std::string::npos;
+  const std::string fault = fault_in(answer);
+  const bool lacks_module = fault.find("ModuleNotFoundError") != std::string::npos;
   throw InputError(
       "{}.{}: {}{}", config_.task,
-      environment ? "environment: " + Endpoint::name_of(environment->name) : "tools",
-      fault_in(answer),
+      environment ? "environment: " + Endpoint::name_of(environment->name) : "tools", fault,
       lacks_module ? fmt::format("; install it, or name another Python in {}.python", config_.task)
                    : "");
 }
