@@ -53,7 +53,6 @@ def test_its_rows_are_those_of_a_file(call, config):
     [
         ("mine.py:missing()", "no function `missing`"),
         ("mine.py:listed(len('a'))", "plain values"),
-        ("mine.py:listed(1, token='a')", "in the clear"),
         ("mine.py:texts()", "gave a str as a row"),
         ("mine.py:broken()", "lost"),
         ("other.py:listed(1)", "no such file"),
@@ -61,3 +60,23 @@ def test_its_rows_are_those_of_a_file(call, config):
 )
 def test_a_bad_call_is_refused(call, message, config):
     assert message in refusal("data", config, f"data.train={call}", cwd=config.parent)
+
+
+@pytest.mark.parametrize("command", [["data"], ["job", "submit", "--dry-run"]])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "data.train=mine.py:listed(1,token='s3cret')",
+        'data.train=mine.py:listed(1, HF_TOKEN = r"s3cret")',
+        "data.eval=mine.py:listed(1,headers={'Authorization':'s3cret'})",
+    ],
+)
+def test_a_credential_in_a_call_is_refused(setting, command, config):
+    message = refusal(*command, config, setting, cwd=config.parent)
+    assert "in the clear" in message
+    assert "s3cret" not in message
+
+
+def test_a_marker_or_an_empty_text_is_no_credential(config):
+    call = "mine.py:missing(eos_token='</s>',token='',api_key=null)"
+    assert "no function" in refusal("data", config, f"data.train={call}", cwd=config.parent)

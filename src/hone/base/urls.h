@@ -8,6 +8,10 @@ namespace hone {
 
 inline constexpr std::string_view kRedacted = "REDACTED";
 
+inline bool is_http_url(std::string_view text) {
+  return text.starts_with("http://") || text.starts_with("https://");
+}
+
 // The text with kRedacted in place of each URL's login, and of each value in the query of an http
 // or https URL that may be a key. Only short or wordy values with harmless names stay.
 std::string redact_urls(std::string_view text);

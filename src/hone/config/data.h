@@ -182,6 +182,8 @@ struct Data {
     field("reuse_batch", reuse_batch, "Train on the first batch in every step.");
     field("seed", seed, "Decides the order of rows, in place of the run's seed.").at_least(0);
   }
+
+  void check(const Written& written) const;
 };
 
 }  // namespace hone::config

@@ -10,6 +10,7 @@
 #include "hone/base/error.h"
 #include "hone/base/log.h"
 #include "hone/base/strings.h"
+#include "hone/base/urls.h"
 #include "hone/config/dotenv_file.h"
 #include "hone/config/dotenv_rules.h"
 
@@ -41,8 +42,7 @@ struct DotenvEntry {
   DotenvRole role;
 
   bool is_server() const {
-    return role == DotenvRole::kServer || receives_runs() || value.text.starts_with("http://") ||
-           value.text.starts_with("https://");
+    return role == DotenvRole::kServer || receives_runs() || is_http_url(value.text);
   }
   bool receives_runs() const {
     // AWS's files may name an endpoint too.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hone/base/urls.h"
 #include "hone/config/fields.h"
 
 namespace hone::config {
@@ -12,7 +13,7 @@ struct Environment {
   RawJson agent_arguments;
   std::optional<std::string> token_variable;
 
-  bool is_http() const { return name.starts_with("http://") || name.starts_with("https://"); }
+  bool is_http() const { return is_http_url(name); }
 
   void describe(Fields& field) {
     field("name", name, "`FILE.py`, `FILE.py:CLASS`, `module.CLASS` or a URL.")

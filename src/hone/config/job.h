@@ -9,9 +9,6 @@ namespace hone::config {
 enum class Backend { kLocal, kKubernetes, kSlurm, kTpuVm };
 inline Names names_of(Backend /*tag*/) { return {"local", "kubernetes", "slurm", "tpu-vm"}; }
 
-// Whether a variable's name says that it holds a credential, as HF_TOKEN does.
-bool names_a_secret(std::string_view variable);
-
 struct Kubernetes {
   std::optional<std::string> context;
   std::optional<std::string> name_space;

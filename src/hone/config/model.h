@@ -141,8 +141,8 @@ struct Model {
         .path();
     field("dropout", dropout,
           "`auto` takes the model's own rates under sft, pretrain and distill, and else none. A "
-          "number is the rate on "
-          "the embeddings and on what each layer adds, with none on attention.")
+          "number is the rate on the embeddings and on what each layer adds, with none on "
+          "attention.")
         .at_least(0)
         .below(1);
     field("freeze", freeze, "Patterns of parameters not to train, such as `layers.0` or `*.bias`.");

@@ -1,39 +1,15 @@
 #include "hone/config/reinforcement.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
-#include "hone/base/json.h"
-#include "hone/base/strings.h"
-#include "hone/config/job.h"
+#include "hone/config/credentials.h"
 
 namespace hone::config {
 
-namespace {
-
-void refuse_credentials(const Json& value, const char* key, const Written& written) {
-  if (!value.is_structured()) return;
-  for (const auto& [name, part] : value.items()) {
-    // A tokenizer's `eos_token` is none.
-    const bool is_marker =
-        name == "bos_token" || name == "eos_token" || name == "pad_token" || name == "stop_token";
-    if (part.is_string() && !part.get_ref<const std::string&>().empty() && !is_marker &&
-        (names_a_secret(name) || lowercase(name) == "authorization")) {
-      written.refuse(key, fmt::format("`{}` would be written to the run's folder in the clear; let "
-                                      "the class read it from an environment variable",
-                                      name));
-    }
-    refuse_credentials(part, key, written);
-  }
-}
-
-}  // namespace
-
 void Environment::check(const Written& written) const {
   if (is_http()) refuse_login_in(name, written);
-  refuse_credentials(Json::parse(arguments.text), "arguments", written);
-  refuse_credentials(Json::parse(agent_arguments.text), "agent_arguments", written);
+  refuse_credentials(arguments, "arguments", written);
+  refuse_credentials(agent_arguments, "agent_arguments", written);
 }
 
 void Reinforcement::describe_shared(Fields& field, int64_t fewest_samples) {

@@ -4,15 +4,10 @@
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
+#include "hone/config/credentials.h"
 #include "hone/config/keys.h"
 
 namespace hone::config {
-
-void refuse_login_in(const std::string& url, const Written& written) {
-  if (url.find('@') >= url.find('/', url.find("//") + 2)) return;
-  written.refuse(
-      "name", "the URL holds a login; put a token in a variable and name that in token_variable");
-}
 
 void Reward::check(const Written& written) const {
   const Names known = built_in();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hone/base/urls.h"
 #include "hone/config/fields.h"
 
 namespace hone::config {
@@ -8,9 +9,6 @@ namespace hone::config {
 inline bool is_python_file(const std::string& name) {
   return name.ends_with(".py") || name.find(".py:") != std::string::npos;
 }
-
-// The config is copied into the run's folder. The key is `name`.
-void refuse_login_in(const std::string& url, const Written& written);
 
 // What scores an answer: in reinforcement, and in evaluations.
 struct Reward {
@@ -37,7 +35,7 @@ struct Reward {
     return name.starts_with("gsm8k") || name == "math" || name == "exact_match" ||
            name == "fields" || name == "chrf" || name == "tool_call" || name == "choice";
   }
-  bool is_http() const { return name.starts_with("http://") || name.starts_with("https://"); }
+  bool is_http() const { return is_http_url(name); }
   bool is_python() const { return !is_http() && is_python_file(name); }
   bool is_model() const {
     return !is_http() && !is_python() && name.find('/') != std::string::npos;
@@ -51,8 +49,7 @@ struct Reward {
     field("name", name,
           "`gsm8k`, `gsm8k_verl`, `math`, `exact_match`, `regex`, `json`, `json_schema`, `fields`, "
           "`chrf`, `tool_call`, `choice`, `length`, `FILE.py`, `FILE.py:FUNCTION`, a URL, or a "
-          "reward "
-          "model by its hub id or its path.")
+          "reward model by its hub id or its path.")
         .path()
         .required()
         .shorthand();

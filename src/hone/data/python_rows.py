@@ -4,7 +4,6 @@ import ast
 import hashlib
 import importlib
 import json
-import re
 import runpy
 import sys
 import tempfile
@@ -13,9 +12,6 @@ from pathlib import Path
 from typing import Any
 
 WORDS = {"true": True, "false": False, "null": None}  # So that JSON is an argument too.
-SECRET = re.compile(
-    r"(^|_)(secret|password|api_?key|access_key)$|^((hf|auth|access|api)_)?token$", re.I
-)
 
 
 class JsonWords(ast.NodeTransformer):
@@ -41,12 +37,6 @@ def rows_of(module: str, text: str) -> Any:
         keywords = {it.arg: ast.literal_eval(it.value) for it in call.keywords}
     except (SyntaxError, AttributeError, ValueError):
         raise ValueError("write a call with plain values, as in rows(split='train')") from None
-    for key, value in keywords.items():
-        if isinstance(value, str) and value and SECRET.search(key):
-            raise ValueError(
-                f"`{key}` would be written to the run's folder in the clear; let the function read "
-                "it from an environment variable"
-            )
     function = names_in(module).get(name)
     if not callable(function):
         raise ValueError(f"there is no function `{name}`; check the name")

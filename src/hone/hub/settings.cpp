@@ -7,6 +7,7 @@
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
+#include "hone/base/urls.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/text_file.h"
 
@@ -54,7 +55,7 @@ std::string read_token(const fs::path& file) {
 std::string read_endpoint() {
   std::string endpoint(trim(first_set({"HF_ENDPOINT"}).value_or(kPublicHub)));
   while (endpoint.ends_with('/')) endpoint.pop_back();
-  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
+  if (!is_http_url(endpoint)) {
     throw InputError("HF_ENDPOINT: not a web address; start it with https://");
   }
   return endpoint;

@@ -8,7 +8,7 @@
 #include <cctype>
 
 #include "hone/base/urls.h"
-#include "hone/config/job.h"
+#include "hone/config/credentials.h"
 #include "hone/config/text_file.h"
 
 namespace hone::launch {

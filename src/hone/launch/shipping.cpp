@@ -8,6 +8,7 @@
 #include "hone/base/error.h"
 #include "hone/base/hash.h"
 #include "hone/base/strings.h"
+#include "hone/config/credentials.h"
 #include "hone/config/inputs.h"
 #include "hone/config/load.h"
 #include "hone/config/secrets.h"

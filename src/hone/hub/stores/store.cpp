@@ -4,6 +4,7 @@
 
 #include "hone/base/module.h"
 #include "hone/base/strings.h"
+#include "hone/base/urls.h"
 #include "hone/config/dotenv.h"
 
 namespace hone::hub {
@@ -74,7 +75,7 @@ std::optional<std::string> endpoint_from(const char* variable) {
   if (!value) return std::nullopt;
   std::string endpoint(trim(*value));
   while (endpoint.ends_with('/')) endpoint.pop_back();
-  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
+  if (!is_http_url(endpoint)) {
     throw InputError("{}: not a web address; start it with https:// or http://", variable);
   }
   return endpoint;
