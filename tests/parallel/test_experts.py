@@ -1,5 +1,7 @@
 """`mesh.ep`: each process has some of the experts, and the numbers are those of one process."""
 
+import json
+
 import pytest
 from support import oracle, policies
 from support.dialects import converted, plan
@@ -83,6 +85,22 @@ def test_a_reference_model_and_rollouts_of_unequal_lengths(lora, tmp_path):
     runs = compare(lambda name: policies.grpo_run(tmp_path, policy, name=name, **keys), EP)
     alone, spread = ([line["ids"] for line in policies.completions(run)] for run in runs)
     assert alone == spread
+
+
+@pytest.mark.parametrize("mesh", ["{fsdp: 2}", "{fsdp: 2, ep: 2}"])
+def test_a_rollout_gathers_the_layers_once(mesh, tmp_path):
+    policy = policies.make_policy(tmp_path / "base", "qwen3_moe")
+    keys = {"model": {"lora": {"rank": 4}}, "optimizer": DESCENT, "train": {"steps": 2}}
+    keys |= {"grpo": {"max_new_tokens": 24}, "data": {"batch_size": 3}}
+    gathers, samples = [], []
+    for name in ("true", "false"):
+        run = policies.grpo_run(tmp_path, policy, name=name, **keys)
+        run.train(f"mesh={mesh}", f"grpo.gather_weights={name}", "--profile")
+        events = json.loads((run.path / "profile.json").read_text())["traceEvents"]
+        gathers.append(sum(it["name"] == "all-gather" for it in events))
+        samples.append([line["ids"] for line in policies.completions(run)])
+    assert samples[0] == samples[1]
+    assert 0 < 3 * gathers[0] < gathers[1]
 
 
 def test_one_process_asks_for_the_reference_while_another_trains(tmp_path):

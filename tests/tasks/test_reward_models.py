@@ -57,11 +57,15 @@ def as_turns(pair):
     return {key: [{"role": roles[key], "content": text}] for key, text in pair.items()}
 
 
-@pytest.mark.parametrize("rows", [PAIRS, list(map(as_turns, PAIRS))], ids=["texts", "chats"])
+CHATS = list(map(as_turns, PAIRS))
+WITH_MARGINS = [pair | {"margin": 1.5 - i * 0.75} for i, pair in enumerate(PAIRS)]
+
+
+@pytest.mark.parametrize("rows", [PAIRS, CHATS, WITH_MARGINS], ids=["texts", "chats", "margins"])
 def test_losses_and_gradients_are_trls(rows, base, tmp_path):
     tokenizer = policies.tokenizer_of(base)
     keys = {"reward": {"center": 0.1}}
-    if rows is not PAIRS:
+    if rows is CHATS:
         tokenizer.chat_template = TEMPLATE
         keys["tokenizer"] = {"chat_template": TEMPLATE}
     run = reward_run(tmp_path, base, rows=rows, **keys).train("train.micro_batch_tokens=70")
@@ -78,6 +82,18 @@ def test_losses_and_gradients_are_trls(rows, base, tmp_path):
         assert run.column(name) == pytest.approx(policies.logged(trainer, name), rel=1e-3), name
     ours = load(run.final).state_dict()
     torch.testing.assert_close(ours, trainer.model.state_dict(), atol=2e-4, rtol=0)
+
+
+def test_a_tables_margins_are_numbers_or_empty(base, tmp_path):
+    table = tmp_path / "pairs.csv"
+    table.write_text("prompt;chosen;rejected;Margin\na;b;c; 0.5\na;b;d;\na;b;e;-2\n")
+    command = ["data", reward_run(tmp_path, base).file, f"data.train={table}"]
+    shown = hone(*command, "--json")
+    rows = json.loads(shown.stdout)["train"]["examples"]
+    assert [row.get("margin", 0) for row in rows] == [0.5, 0, -2]
+    assert "not read" not in shown.stderr
+    table.write_text("prompt;chosen;rejected;Margin\na;b;c;0,5\n")
+    assert "pairs.csv:2: `Margin` is `0,5`" in refusal(*command)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2"])
@@ -167,13 +183,13 @@ def test_our_model_and_one_of_transformers_are_rewards(base, tmp_path):
     scorer = load(tmp_path / "merged")
     for line in completions(run):
         text = tokenizer(line["prompt"] + line["completion"] + "<end>")["input_ids"]
-        assert line["rewards"]["model"] == pytest.approx(score(scorer, text).item(), abs=1e-5)
+        assert line["rewards"]["scorer"] == pytest.approx(score(scorer, text).item(), abs=1e-5)
         turns = as_turns({"prompt": line["prompt"], "chosen": line["completion"]})
         chat = tokenizer.apply_chat_template(turns["prompt"] + turns["chosen"])["input_ids"]
         expected = score(theirs, chat).softmax(0)[1].item()
-        assert line["rewards"]["model_2"] == pytest.approx(expected, abs=1e-5)
+        assert line["rewards"]["theirs"] == pytest.approx(expected, abs=1e-5)
         alone = score(theirs, tokenizer(line["completion"] or " ")["input_ids"]).softmax(0)[1]
-        assert line["rewards"]["model_3"] == pytest.approx(alone.item(), abs=1e-5)
+        assert line["rewards"]["theirs_2"] == pytest.approx(alone.item(), abs=1e-5)
 
     assert "is a classifier; name the class" in refusal(
         "train", run.file, f"grpo.rewards=[{tmp_path}/theirs]", "output_dir=other", cwd=tmp_path

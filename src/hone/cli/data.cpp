@@ -66,6 +66,7 @@ struct Preview {
                           {"borders", row.borders},
                           {"text", data::render(row, tokenizer)}});
       if (row.label != data::kUnscored) examples.back()["label"] = label_of(row);
+      if (row.margin != 0) examples.back()["margin"] = row.margin;
     }
     return {{"rows", stats.rows},
             {"tokens", stats.tokens},
@@ -85,9 +86,10 @@ struct Preview {
         isatty(STDOUT_FILENO) == 1 && !environment("NO_COLOR") && environment("TERM") != "dumb";
     for (int64_t i = 0; i < std::min(rows, dataset.size()); ++i) {
       const data::Example row = dataset.example(i);
-      fmt::print("--- {} row {}: {} tokens, {} ⟦scored⟧{}\n{}\n\n", name, i + 1, row.size(),
+      fmt::print("--- {} row {}: {} tokens, {} ⟦scored⟧{}{}\n{}\n\n", name, i + 1, row.size(),
                  row.scored_count(),
                  row.label == data::kUnscored ? "" : ", label " + dump_json(label_of(row)),
+                 row.margin == 0 ? "" : fmt::format(", margin {}", row.margin),
                  data::render(row, tokenizer, colour));
     }
   }

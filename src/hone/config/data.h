@@ -145,6 +145,8 @@ struct Data {
     describe_stream(field);
   }
 
+  void check(const Written& written) const;
+
  private:
   void describe_rows(Fields& field) {
     field("derive", derive, "Columns to add or replace, each a Jinja template of the row's own.");
@@ -182,8 +184,6 @@ struct Data {
     field("reuse_batch", reuse_batch, "Train on the first batch in every step.");
     field("seed", seed, "Decides the order of rows, in place of the run's seed.").at_least(0);
   }
-
-  void check(const Written& written) const;
 };
 
 }  // namespace hone::config

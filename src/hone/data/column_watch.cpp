@@ -61,7 +61,8 @@ std::vector<Layout> ColumnWatch::layouts_of(const Json& row) const {
       return {find_labelled_layout(row, settings_.columns, settings_.chat)};
     if (settings_.kind != RowKind::kPairs)
       return {find_layout(row, settings_.columns, settings_.chat)};
-    const auto [chosen, rejected] = find_preference_layouts(row, settings_.columns, settings_.chat);
+    auto [chosen, rejected] = find_preference_layouts(row, settings_.columns, settings_.chat);
+    if (settings_.is_for_reward_model) chosen.margin = find_margin(row);
     return {chosen, rejected};
   } catch (const InputError&) {
     return {};

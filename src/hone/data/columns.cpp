@@ -214,9 +214,9 @@ std::vector<std::pair<std::string_view, Column>> Layout::main_columns() const {
 }
 
 bool Layout::reads(std::string_view name) const {
-  const std::array all = {
-      text,     prompt,          completion, context, system,         history,         tools,
-      messages, template_kwargs, input_ids,  labels,  attention_mask, completion_mask, label};
+  const std::array all = {text,    prompt,         completion,      context,         system,
+                          history, tools,          messages,        template_kwargs, input_ids,
+                          labels,  attention_mask, completion_mask, label,           margin};
   return std::ranges::any_of(all, [&](const Column& it) { return it && it.name == name; });
 }
 
@@ -321,6 +321,8 @@ std::array<Layout, 2> find_preference_layouts(const Json& row, const config::Col
   };
   return {side(kChosen, named.chosen), side(kRejected, named.rejected)};
 }
+
+Column find_margin(const Json& row) { return extra(row, {"margin"}); }
 
 std::optional<Json> messages_in(const Column& column) {
   if (!column.is_filled()) return std::nullopt;

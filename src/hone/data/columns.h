@@ -32,7 +32,7 @@ struct Layout {
   Column context, system, history;
   Column messages, tools, template_kwargs;
   Column input_ids, labels, attention_mask, completion_mask;
-  Column label;
+  Column label, margin;
 
   // Those without which the row is nothing, by role.
   std::vector<std::pair<std::string_view, Column>> main_columns() const;
@@ -56,6 +56,9 @@ Layout find_prompt_layout(const Json& row, const config::Columns& named, bool ch
 // The chosen and the rejected side, as a chat each or as a completion. They may lack a prompt.
 std::array<Layout, 2> find_preference_layouts(const Json& row, const config::Columns& named,
                                               bool chat);
+
+// Nothing unless the row fills such a column.
+Column find_margin(const Json& row);
 
 // The messages in a cell: one or a list, as values or as text. Nothing if it holds anything else.
 std::optional<Json> messages_in(const Column& column);

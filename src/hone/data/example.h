@@ -27,6 +27,9 @@ struct Example {
   // Of a labelled row: the number of its class, or under KTO 1 for a good answer and 0 for a bad.
   int32_t label = kUnscored;
 
+  // Of a pair for a reward model: the lead that its chosen answer's score is to have.
+  float margin = 0;
+
   int64_t size() const { return static_cast<int64_t>(tokens.size()); }
   int64_t scored_count() const {
     return std::ranges::count_if(labels, [](int32_t id) { return id != kUnscored; });

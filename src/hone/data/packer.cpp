@@ -92,6 +92,7 @@ void Packer::add_pair(const Document& document) {
   }
   if (longest > limit) note_cut(document.origin, longest);
   row_.row = document.example.row;
+  row_.margin = document.example.margin;
 }
 
 void Packer::check_length(int64_t length, int64_t limit) const {

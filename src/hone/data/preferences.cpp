@@ -1,10 +1,12 @@
 #include "hone/data/preferences.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "hone/base/error.h"
 #include "hone/base/strings.h"
 #include "hone/data/encode.h"
+#include "hone/text/messages.h"
 
 namespace hone::data {
 
@@ -22,7 +24,7 @@ std::array<Content, 2> split_off_prompt(const Json& row, const std::array<Layout
     shared = chosen->find_last_of(" \n",
                                   std::ranges::mismatch(*chosen, *rejected).in1 - chosen->begin());
   }
-  const bool may_share_nothing = !settings.pairs_need_prompts && chosen != nullptr &&
+  const bool may_share_nothing = settings.is_for_reward_model && chosen != nullptr &&
                                  rejected != nullptr && shared == std::string::npos;
   if (may_share_nothing) shared = 0;
   // Two answers may just begin with the same greeting.
@@ -32,7 +34,7 @@ std::array<Content, 2> split_off_prompt(const Json& row, const std::array<Layout
            (nearest(name, std::array{std::string("prompt")}) ||
             (text->size() > shared && text->find(' ') != std::string::npos));
   };
-  if (shared == std::string::npos || (shared == 0 && settings.pairs_need_prompts) ||
+  if (shared == std::string::npos || (shared == 0 && !settings.is_for_reward_model) ||
       ((settings.chat_is_guessed || shared == 0) &&
        std::ranges::any_of(filled_columns(row), could_be_prompt))) {
     throw InputError(
@@ -40,6 +42,15 @@ std::array<Content, 2> split_off_prompt(const Json& row, const std::array<Layout
   }
   return {Pair{chosen->substr(0, shared), chosen->substr(shared)},
           Pair{chosen->substr(0, shared), rejected->substr(shared)}};
+}
+
+float margin_in(const Column& column) {
+  if (!column.is_filled()) return 0;
+  const std::string text(trim(text::spelled(*column.value)));
+  const Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (value.is_number() && std::isfinite(value.get<float>())) return value;
+  throw InputError("`{}` is `{:.40}`; give a number such as 0.5, or leave it empty", column.name,
+                   text);
 }
 
 }  // namespace
@@ -83,8 +94,10 @@ std::array<Content, 2> read_preference(const Json& row, const Settings& settings
 
 Example encode_preference(const Json& row, const Settings& settings) {
   auto [chosen, rejected] = read_preference(row, settings);
-  return join_sides({encode(std::move(chosen), {}, settings).at(0),
-                     encode(std::move(rejected), {}, settings).at(0)});
+  Example pair = join_sides({encode(std::move(chosen), {}, settings).at(0),
+                             encode(std::move(rejected), {}, settings).at(0)});
+  if (settings.is_for_reward_model) pair.margin = margin_in(find_margin(row));
+  return pair;
 }
 
 std::array<Example, 2> sides_of(const Example& pair) {

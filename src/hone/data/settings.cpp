@@ -65,7 +65,7 @@ std::string Settings::fingerprint() const {
   for (const auto& [column, source] : derive) digest.add(column, source);
   if (keeps_rows) digest.add("with rows");
   if (may_lack_prompt) digest.add("with an environment");
-  if (!pairs_need_prompts) digest.add("whole texts");
+  if (is_for_reward_model) digest.add("whole texts and margins");
   if (kind == RowKind::kClassified) digest.add(dump_json(tokenizer->prompting().labels));
   return digest.add(tokenizer != nullptr ? tokenizer->fingerprint() : "").hex();
 }
@@ -117,7 +117,7 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                     .tokenizer = tokenizer,
                     .add_eos = config.tokenizer.add_eos.value_or(true),
                     .kind = kind_for(config, tokenizer),
-                    .pairs_need_prompts = config.task != "reward",
+                    .is_for_reward_model = config.task == "reward",
                     .system = data.system,
                     .derive = data.derive,
                     .tokenize_apart = data.tokenize_apart,

@@ -37,7 +37,7 @@ struct Settings {
   const text::Tokenizer* tokenizer = nullptr;
   bool add_eos = true;
   RowKind kind = RowKind::kExamples;
-  bool pairs_need_prompts = true;  // A reward model also compares texts that share nothing.
+  bool is_for_reward_model = false;  // Its pairs may share nothing, and may have margins.
   std::optional<std::string> system;
   config::Named<std::string> derive;
   bool tokenize_apart = false;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <span>
 
@@ -33,6 +34,8 @@ struct OtherLabel {
 
 // An Example::label stands there too, at its row's first position, counting down from this.
 constexpr int32_t kFirstClass = kUnscored - 1;
+// So do the bits of an Example::margin, with this one added.
+constexpr int64_t kMargin = int64_t{1} << 32;
 
 // For prompts, `texts` holds each Example::row, and `text-ends` the offset at which it ends.
 
@@ -83,7 +86,9 @@ class StoredRows : public Rows {
     for (auto other = std::ranges::lower_bound(others, first, {}, &OtherLabel::position);
          other != others.end() && other->position < end; ++other) {
       const auto label = static_cast<int32_t>(other->label);
-      if (label <= kFirstClass) {
+      if (other->label >= kMargin) {
+        row.margin = std::bit_cast<float>(label);
+      } else if (label <= kFirstClass) {
         row.label = kFirstClass - label;
       } else {
         row.labels[other->position - first] = label;
@@ -159,6 +164,10 @@ void StoreWriter::add(const Example& row, int32_t cut) {
   std::vector<uint32_t> words(row.tokens.begin(), row.tokens.end());
   if (row.label != kUnscored)
     labels_.append(bytes_of_one(OtherLabel{token_count_, kFirstClass - row.label}));
+  if (row.margin != 0) {
+    labels_.append(
+        bytes_of_one(OtherLabel{token_count_, kMargin + std::bit_cast<uint32_t>(row.margin)}));
+  }
   for (int64_t i = 0; i < row.size(); ++i) {
     if (row.labels[i] == row.tokens[i]) {
       words[i] |= kScored;

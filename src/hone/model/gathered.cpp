@@ -1,42 +1,61 @@
 #include "hone/model/gathered.h"
 
 #include "hone/model/sharding.h"
+#include "hone/ops/backend.h"
 
 namespace hone::model {
 namespace {
 
-void copy_matrix(Tensor& tensor) {
-  if (tensor.defined() && tensor.dim() == 2) tensor = tensor.detach().clone();
+void replace_matrices(const Modules& modules, const std::function<Tensor(const Tensor&)>& copy) {
+  const auto replace = [&](Tensor& tensor) {
+    if (tensor.defined() && tensor.dim() == 2) tensor = copy(tensor);
+  };
+  for (const Module& module : modules) {
+    if (auto* const* tensor = std::get_if<Tensor*>(&module.value)) replace(**tensor);
+    if (!std::holds_alternative<ops::Linear*>(module.value)) continue;
+    ops::Linear& layer = *std::get<ops::Linear*>(module.value);
+    if (auto codes = layer.weight.quantized) {
+      codes->codes = copy(codes->codes);
+      codes->scales = copy(codes->scales);
+      layer.weight.set_quantized(*codes);
+    } else {
+      replace(layer.weight.values);
+    }
+    if (!layer.adapter) continue;
+    replace(layer.adapter->a);
+    replace(layer.adapter->b);
+  }
 }
 
-void copy_matrices(ops::Linear& layer) {
-  if (auto codes = layer.weight.quantized) {
-    codes->codes = codes->codes.clone();
-    codes->scales = codes->scales.clone();
-    layer.weight.set_quantized(*codes);
-  } else {
-    copy_matrix(layer.weight.values);
+// The tables stay in their own buffer, which no layer overwrites.
+void gather_among_processes(Decoder& decoder) {
+  const Sharding& sharding = *decoder.sharding;
+  for (size_t index = 0; index < decoder.layers.size(); ++index) {
+    sharding.before_layer(static_cast<int64_t>(index));
+    replace_matrices(decoder.modules(index), [](const Tensor& it) { return it.detach().clone(); });
   }
-  if (!layer.adapter) return;
-  copy_matrix(layer.adapter->a);
-  copy_matrix(layer.adapter->b);
+  const auto own = std::make_shared<Sharding>(sharding.mesh(), sharding.backend());
+  own->share_passes(decoder);
+  decoder.sharding = own;
+}
+
+void gather_among_devices(Decoder& decoder, const ops::Backend& backend) {
+  const auto copy = std::bind_front(&ops::Backend::gathered, &backend);
+  for (size_t index = 0; index < decoder.layers.size(); ++index)
+    replace_matrices(decoder.modules(index), copy);
+  replace_matrices({{.value = &decoder.head.projection}}, copy);
+  backend.flush();
 }
 
 }  // namespace
 
-// The tables stay in their own buffer, which no layer overwrites.
 Decoder gathered(Decoder decoder) {
-  if (keeps_weights(decoder) || decoder.sharding->expert_exchange() != nullptr) return decoder;
   const at::NoGradGuard no_graph;
-  const Sharding& sharding = *decoder.sharding;
-  for (size_t index = 0; index < decoder.layers.size(); ++index) {
-    sharding.before_layer(static_cast<int64_t>(index));
-    for (const Module& module : decoder.modules(index)) {
-      if (auto* const* linear = std::get_if<ops::Linear*>(&module.value)) copy_matrices(**linear);
-      if (auto* const* tensor = std::get_if<Tensor*>(&module.value)) copy_matrix(**tensor);
-    }
+  if (!keeps_weights(decoder)) {
+    gather_among_processes(decoder);
+  } else if (decoder.sharding && decoder.sharding->backend().devices() > 1) {
+    gather_among_devices(decoder, decoder.sharding->backend());
   }
-  decoder.sharding = std::make_shared<Sharding>(sharding.mesh(), sharding.backend());
   return decoder;
 }
 

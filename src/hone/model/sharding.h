@@ -45,6 +45,8 @@ class Sharding {
   // The rest is for the decoder.
   static void apply(Decoder& decoder, const std::shared_ptr<Sharding>& sharding,
                     at::ScalarType factor_type);
+  // All processes call it for the same decoders, in the same order.
+  void share_passes(const Decoder& decoder);
   Tensor piece_of(const Parameter& parameter) const;
   LazyTensor whole(const Parameter& parameter) const;
   ExpertExchange* expert_exchange() const { return exchange_ ? &*exchange_ : nullptr; }
@@ -62,7 +64,6 @@ class Sharding {
 
   // Gives the piece.
   Tensor keep(const Item& item, const parallel::ShardedWeights::Place* place);
-  void share_passes(const Decoder& decoder);
   void join_alike(const std::function<Tensor(const std::string& parameter)>& of) const;
   void stack_layers(std::span<const std::vector<Item>> layers, std::span<const Tensors> pieces);
 

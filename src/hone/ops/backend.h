@@ -105,6 +105,8 @@ class Backend {
   virtual Tensor upload_by_lane(const Tensor& values) const { return upload(values); }
   // Where its devices are on several hosts, they all call this, and any one can read the result.
   virtual Tensor replicated(const Tensor& tensor) const { return tensor; }
+  // A matrix of upload_matrix(), as a copy that its fsdp no longer divides.
+  virtual Tensor gathered(const Tensor& matrix) const { return matrix; }
   virtual std::shared_ptr<const Segments> place(std::span<const data::Segment> segments,
                                                 int64_t lanes) const;
   // Waits for the device once, and gives each tensor's values.

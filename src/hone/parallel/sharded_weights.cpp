@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "hone/base/integers.h"
+#include "hone/base/profile.h"
 
 namespace hone::parallel {
 namespace {
@@ -113,6 +114,7 @@ void ShardedWeights::request(int64_t unit) {
 }
 
 void ShardedWeights::await(int64_t unit) {
+  const profile::Zone zone("all-gather");
   request(unit);
   for (const Wait& wait : std::exchange(buffer_of(unit).arriving, {})) wait();
 }

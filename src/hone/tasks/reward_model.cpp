@@ -26,13 +26,16 @@ train::Step RewardModel::step_on(const train::ModelRunner& runner,
                                  std::span<const data::Example> rows, Random noise) {
   const model::Architecture& architecture = runner.decoder().architecture();
   std::vector<data::Group> pairs;
+  std::vector<double> wanted_leads;
   for (const data::Example& row : rows) {
+    wanted_leads.push_back(row.margin);
     auto [chosen, rejected] = data::sides_of(row);
     pairs.push_back({pooled(std::move(chosen.tokens), architecture),
                      pooled(std::move(rejected.tokens), architecture)});
   }
-  const auto loss = [count = std::ssize(rows), center = config().reward->center](
-                        const train::ModelRunner& own, const ops::Batch& batch) {
+  const auto loss = [count = std::ssize(rows), center = config().reward->center,
+                     wanted = runner.upload(wanted_leads)](const train::ModelRunner& own,
+                                                           const ops::Batch& batch) {
     const auto by_side = [&](const Tensor& values) {
       return batch.sum_by_example(values, 2 * count).view({count, 2}).unbind(1);
     };
@@ -42,7 +45,7 @@ train::Step RewardModel::step_on(const train::ModelRunner& runner,
     const auto total = [&](const Tensor& values) { return is_here.mul(values).sum(); };
     const Tensor margin = sides[0].sub(sides[1]);
     const Tensor sum =
-        total(sides[0].add(sides[1]).square().mul(center).sub(at::log_sigmoid(margin)));
+        total(sides[0].add(sides[1]).square().mul(center).sub(at::log_sigmoid(margin.sub(wanted))));
     return train::Loss{sum.div(count),
                        {{"loss", sum},
                         {"accuracy", total(margin.gt(0))},

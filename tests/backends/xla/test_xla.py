@@ -155,6 +155,18 @@ def test_rollouts_with_sinks_and_with_a_recurrent_state(family, xla, tmp_path):
     compare(lambda name: policies.grpo_run(tmp_path, base, name=name, **keys), xla, "{dp: 2}")
 
 
+def test_a_rollout_gathers_the_layers_once(xla, policy, tmp_path):
+    flags = f"{xla['XLA_FLAGS']} --xla_dump_to={tmp_path}/dump"
+    env = xla | {"XLA_FLAGS": flags, "HONE_CACHE": str(tmp_path)}
+    keys = merged(DESCENT, {"train": {"steps": 2}, "grpo": {"max_new_tokens": 4}})
+    compare(lambda name: policies.grpo_run(tmp_path, policy, name=name, **keys), env, "{fsdp: 2}")
+    programs = [it.read_text() for it in tmp_path.glob("dump/*after_optimizations.txt")]
+    # Of the programs that multiply, only the training step fetches the MLP's weights.
+    fetch = [bool(re.search(r"48,32\]\S* all-gather", it)) for it in programs if " dot(" in it]
+    assert len(fetch) >= 3
+    assert sum(fetch) == 1
+
+
 def test_attention_in_blocks_with_windows_caps_and_dropout(xla, tmp_path):
     architecture = oracle.FAMILIES["gemma2"] | {"max_position_embeddings": 512}
     architecture |= {

@@ -57,6 +57,13 @@ Tensor Xla::upload_matrix(const Tensor& values, int64_t tp_dim) const {
   return tensor_of(runtime_.upload(values, layout), values.scalar_type(), layout);
 }
 
+Tensor Xla::gathered(const Tensor& matrix) const {
+  Layout layout = cell_of(matrix).layout;
+  if (layout.empty() || runtime_.mesh().size(kFsdp) == 1) return matrix;
+  for (Axes& axes : layout) axes &= kTp | kEp;
+  return tensor_of(runtime_.constrain(value_of(matrix), layout), matrix.scalar_type(), layout);
+}
+
 Tensor Xla::upload_by_lane(const Tensor& values) const {
   if (values.size(0) % lanes() != 0) return upload(values);
   Layout layout(values.dim());

@@ -20,6 +20,7 @@ class Xla final : public ops::Backend {
   Tensor upload_matrix(const Tensor& values, int64_t tp_dim) const override;
   Tensor upload_by_lane(const Tensor& values) const override;
   Tensor replicated(const Tensor& tensor) const override { return runtime_.replicated(tensor); }
+  Tensor gathered(const Tensor& matrix) const override;
   std::vector<std::vector<double>> read(const Tensors& tensors) const override;
   // Every layer is computed again in the backward pass.
   Tensor run_layers(const ops::LayerStack& layers, const Tensor& x) const override;

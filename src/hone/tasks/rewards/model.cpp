@@ -1,5 +1,8 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cctype>
+
 #include "hone/base/strings.h"
 #include "hone/data/settings.h"
 #include "hone/data/tokenizers.h"
@@ -20,6 +23,15 @@ text::Tokenizer tokenizer_of_model(const std::string& source) {
   std::optional<text::Tokenizer> tokenizer = data::tokenizer_of(source);
   if (!tokenizer) throw InputError("{}: has no tokenizer; save one beside the model", source);
   return *std::move(tokenizer);
+}
+
+// That of its folder or its run, in letters that every tracker takes.
+std::string short_name(const std::string& source) {
+  fs::path folder = (fs::path(source) / "").lexically_normal().parent_path();
+  if (folder.filename() == "final") folder = folder.parent_path();
+  std::string name = folder.filename();
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return name.empty() ? "model" : name;
 }
 
 // The row of the head that gives the score.
@@ -43,7 +55,7 @@ int64_t row_of(const config::Reward& keys, const std::vector<std::string>& label
 class ModelReward final : public Reward {
  public:
   ModelReward(const config::Reward& keys, const train::TaskSetup& setup)
-      : Reward("model", keys.name),
+      : Reward(short_name(keys.name), keys.name),
         setup_(setup),
         architecture_(formats::load(keys.name, formats::Content::kShapes).decoder.architecture()),
         row_(row_of(keys, architecture_.labels)),

@@ -76,7 +76,10 @@ Rollout RolloutSampler::roll(const train::ModelRunner& runner,
       std::span(rollout.prompts).subspan(begin, std::ssize(prompts) * (index + 1) / count - begin);
   Order own_order = order;
   own_order.first += begin;
-  rollout.episodes = sample(runner, own, own_order);
+  // Other processes may use its experts until by_portion() returns.
+  const model::Decoder policy =
+      keys_.gather_weights ? model::gathered(runner.decoder()) : runner.decoder();
+  rollout.episodes = sample(runner, policy, own, own_order);
   score(runner, own, rollout.episodes, order);
   if (runner.mesh.size() > 1) {
     Json sent = Json::array();
@@ -91,6 +94,7 @@ Rollout RolloutSampler::roll(const train::ModelRunner& runner,
 }
 
 std::vector<Episode> RolloutSampler::sample(const train::ModelRunner& runner,
+                                            const model::Decoder& policy,
                                             std::span<const data::Prompt> prompts,
                                             const Order& order) {
   const std::vector<int32_t> stop_ids =
@@ -106,9 +110,8 @@ std::vector<Episode> RolloutSampler::sample(const train::ModelRunner& runner,
                         keys_.stop,
                         order.samples});
   }
-  const model::Decoder& policy = runner.decoder();
   const int64_t most = most_sequences(keys_, policy.architecture());
-  generate::Engine engine(keys_.gather_weights ? model::gathered(policy) : policy, runner.context,
+  generate::Engine engine(policy, runner.context,
                           {&tokenizer_, most, /*packs_weights=*/true, order.before_token});
   if (toolbox_) {
     std::vector<Start> starts;

@@ -54,7 +54,7 @@ class RolloutSampler {
   static int64_t memory(const config::Config& config, const model::Model& model);
 
  private:
-  std::vector<Episode> sample(const train::ModelRunner& runner,
+  std::vector<Episode> sample(const train::ModelRunner& runner, const model::Decoder& policy,
                               std::span<const data::Prompt> prompts, const Order& order);
   void score(const train::ModelRunner& runner, std::span<const data::Prompt> prompts,
              std::span<Episode> episodes, const Order& order);
