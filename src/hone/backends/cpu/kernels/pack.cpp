@@ -8,10 +8,6 @@
 namespace hone::kernels::cpu {
 namespace {
 
-// Up to this many rows, as in decoding, widening a panel in each tile costs less than a pass that
-// does nothing else.
-constexpr int64_t kMostStreamingRows = 36;
-
 // A factor narrower than a panel, such as a LoRA matrix, gets one narrow panel.
 Panels layout(int64_t depth, int64_t cols, Type precision, const Word* data) {
   const int64_t width = std::clamp(round_up(cols, simd().lanes), simd().lanes, simd().panel_width);

@@ -20,6 +20,10 @@ constexpr int64_t words_for(int64_t depth, Type precision) {
   return ceil_div(depth, numbers_per_word(precision));
 }
 
+// Up to this many rows, as in decoding, a product waits for its right factor. Widening a panel in
+// each tile then costs less than a pass that does nothing else.
+inline constexpr int64_t kMostStreamingRows = 36;
+
 // The left factor of a product.
 struct LeftWords {
   const Word* data = nullptr;

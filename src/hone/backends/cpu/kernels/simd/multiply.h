@@ -166,9 +166,9 @@ HWY_NOINLINE void multiply_tile(TiledProduct& product, int64_t row, int64_t col)
 
 // The same sums in the same order, from panels of any type. The tile fetches its rows' share of
 // the next panel, so that memory stays busy until the last tile.
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kPairs>
 HWY_NOINLINE HWY_FLATTEN void stream_tile(TiledProduct& product, int64_t row) {
-  Tile<kRows, kVectors, false> tile;
+  Tile<kRows, kVectors, kPairs> tile;
   for (auto& sums : tile.sums) sums.fill(hn::Zero(kFloats));
   const Upcoming& next = product.prefetcher.upcoming;
   const char* ahead = next.runs > 0 ? next.run + next.run_bytes * row / product.out.rows
@@ -177,7 +177,7 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(TiledProduct& product, int64_t row) {
   for (const Factors& factors : product.sum) {
     const LeftWords& words = factors.left;
     const Word* left = words.data + row * words.row_stride;
-    with_elements({factors.right.data, factors.right.type}, [&](const auto* right) HWY_ATTR {
+    const auto add_panel = [&](const auto* right) HWY_ATTR {
       constexpr int64_t kLinesPerWord = ceil_div(kPanelWidth * sizeof(*right), Prefetcher::kLine);
       for (int64_t word = 0; word < factors.words; ++word, ahead += pace) {
         for (int64_t line = 0; line < kLinesPerWord; ++line) {
@@ -187,7 +187,12 @@ HWY_NOINLINE HWY_FLATTEN void stream_tile(TiledProduct& product, int64_t row) {
         left += words.depth_stride;
         right += factors.right.width;
       }
-    });
+    };
+    if constexpr (kPairs) {
+      add_panel(factors.right.data);
+    } else {
+      with_elements({factors.right.data, factors.right.type}, add_panel);
+    }
     pace = 0;
   }
   tile.finish(product.epilogue, product.out, row, 0);
@@ -224,7 +229,9 @@ HWY_INLINE void decoding_tiles(TiledProduct& product, int64_t row = 0) {
   if constexpr (kRows > 1) decoding_tiles<kPairs, kRows / 2>(product, row);
 }
 
-enum class Loop : uint8_t { kWords, kPairs, kStream };
+enum class Loop : uint8_t { kWords, kPairs, kStream, kStreamPairs };
+
+constexpr bool streams(Loop loop) { return loop == Loop::kStream || loop == Loop::kStreamPairs; }
 
 // Picks the tile that fits `rows` and what is left of the columns.
 template <Loop kLoop, int kRows = kTileRows, int kVectors = kTileVectors>
@@ -237,8 +244,8 @@ HWY_INLINE void fitting_tile(TiledProduct& product, int64_t row, int64_t rows, i
       return fitting_tile<kLoop, kRows, kVectors - 1>(product, row, rows, col);
     }
   }
-  if constexpr (kLoop == Loop::kStream) {
-    stream_tile<kRows, kVectors>(product, row);
+  if constexpr (streams(kLoop)) {
+    stream_tile<kRows, kVectors, kLoop == Loop::kStreamPairs>(product, row);
   } else {
     multiply_tile<kRows, kVectors, kLoop == Loop::kPairs>(product, row, col);
   }
@@ -252,7 +259,7 @@ HWY_INLINE void all_tiles(TiledProduct& product) {
     int64_t row = 0;
     // So does a tile that is one vector wide, as a LoRA matrix may be, unless it is twice as tall.
     for (constexpr int kTall = 2 * kTileRows;
-         kLoop != Loop::kStream && product.out.cols <= kLanes && row + kTall <= product.out.rows;
+         !streams(kLoop) && product.out.cols <= kLanes && row + kTall <= product.out.rows;
          row += kTall)
       multiply_tile<kTall, 1, kLoop == Loop::kPairs>(product, row, 0);
     while (row < product.out.rows) {
@@ -275,10 +282,13 @@ inline void multiply(std::span<const Factors> sum, Type precision, const Epilogu
     widens |= factors.right.type != Type::kFloat32;
     decodes |= factors.right.coding.scales != nullptr;
   }
+  // At multiply_tile()'s pace, so few tiles would fetch little of a packed weight's next panel.
+  const bool waits_for_memory = out.rows <= kMostStreamingRows && out.cols <= kPanelWidth &&
+                                upcoming.runs == 1 && upcoming.run_stride == 0;
   if (decodes) {
     in_pairs ? decoding_tiles<true>(product) : decoding_tiles<false>(product);
-  } else if (widens) {
-    all_tiles<Loop::kStream>(product);
+  } else if (widens || waits_for_memory) {
+    in_pairs ? all_tiles<Loop::kStreamPairs>(product) : all_tiles<Loop::kStream>(product);
   } else {
     in_pairs ? all_tiles<Loop::kPairs>(product) : all_tiles<Loop::kWords>(product);
   }
