@@ -143,6 +143,9 @@ def test_labels_as_people_write_them(base, tmp_path):
         return [row["label"] for row in json.loads(shown.stdout)["train"]["examples"]]
 
     assert labels(["bug ", "Bug", "sales"]) == ["Bug", "Bug", "sales"]
+    spellings = ["Ärger da", "ärger da.", "A\u0308RGER\u00a0DA", "ä\uff52ger da"]
+    assert len(set(labels([*spellings, "x"]))) == 2
+    assert labels(["\uff11", "1", "0"]) == ["1", "1", "0"]
     assert labels(["10", "2.0", "2"]) == ["10", "2", "2"]
     assert labels(["1", "0"], "reward.labels=[bad, good]") == ["good", "bad"]
     for cells, message in {

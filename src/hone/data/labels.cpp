@@ -12,11 +12,19 @@
 #include "hone/data/paths.h"
 #include "hone/text/messages.h"
 #include "hone/text/prompting.h"
+#include "hone/text/unicode.h"
 
 namespace hone::data {
 namespace {
 
 constexpr size_t kMostClasses = 4096;
+
+// What all spellings of a class share.
+std::string key_of(const std::string& name) {
+  std::string key(trim(text::fold_case(name)));
+  if (key.ends_with('.')) key.pop_back();
+  return key;
+}
 
 // A table writes the number 1 as `1` or `1.0`, and true as `TRUE`.
 std::string class_of(const Json& cell) {
@@ -24,8 +32,8 @@ std::string class_of(const Json& cell) {
   if (text.empty()) throw InputError("the label is empty; give one, or remove the row");
   if (cell.is_structured())
     throw InputError("the label is a JSON {}; give one word or number", cell.type_name());
-  const Json value = Json::parse(lowercase(text), nullptr, /*allow_exceptions=*/false);
-  if (value.is_boolean()) return value.dump();
+  const Json value = Json::parse(key_of(text), nullptr, /*allow_exceptions=*/false);
+  if (value.is_boolean() || value.is_number_integer()) return value.dump();
   if (!value.is_number_float()) return text;
   const double number = value;
   if (number != std::floor(number))
@@ -51,12 +59,12 @@ bool holds_pair(const Json& row, const config::Columns& named) {
   }
 }
 
-// By their small letters. Of several spellings the least stands, whatever the rows' order.
+// By their keys. Of several spellings the least stands, whatever the rows' order.
 using Classes = std::map<std::string, std::string>;
 
 void add_class(Classes& classes, const Json& cell) {
   const std::string name = class_of(cell);
-  std::string& known = classes.try_emplace(lowercase(name), name).first->second;
+  std::string& known = classes.try_emplace(key_of(name), name).first->second;
   known = std::min(known, name);
   if (classes.size() <= kMostClasses) return;
   throw InputError("there are over {} labels; name the right column in data.columns.label",
@@ -79,8 +87,8 @@ bool add_classes(Classes& classes, const fs::path& file, const Settings& setting
 }
 
 int32_t number_of_class(const Json& cell, const std::vector<std::string>& classes) {
-  const std::string name = lowercase(class_of(cell));
-  const auto found = std::ranges::find(classes, name, lowercase);
+  const std::string name = key_of(class_of(cell));
+  const auto found = std::ranges::find(classes, name, key_of);
   if (found != classes.end()) return static_cast<int32_t>(found - classes.begin());
   // Data sets of the hub number the classes that reward.labels names.
   const Json number = Json::parse(name, nullptr, /*allow_exceptions=*/false);
@@ -139,7 +147,7 @@ std::vector<std::string> find_classes(const config::Config& config,
       }
     }
     const auto is_known = [&](const std::string& name) {
-      return std::ranges::count(known, name, lowercase) > 0;
+      return std::ranges::count(known, name, key_of) > 0;
     };
     if (!classes.empty() && std::ranges::all_of(std::views::keys(classes), is_known)) return known;
     std::ranges::copy(std::views::values(classes), std::back_inserter(names));

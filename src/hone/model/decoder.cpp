@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "hone/base/error.h"
-#include "hone/base/strings.h"
+#include "hone/text/unicode.h"
 
 namespace hone::model {
 namespace {
@@ -120,7 +120,7 @@ void Decoder::make_classifier(const std::vector<std::string>& labels,
     const int64_t old =
         own.size() == labels.size() && (own.size() == 1 || labels[row] == std::to_string(row))
             ? row
-            : std::ranges::find(own, lowercase(labels[row]), lowercase) - own.begin();
+            : std::ranges::find(own, text::fold_case(labels[row]), text::fold_case) - own.begin();
     if (old < std::ssize(own)) rows[row].copy_(head.projection.weight.values[old]);
   }
   head = {ops::Linear{{rows}}};

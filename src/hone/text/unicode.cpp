@@ -6,6 +6,8 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
 
 #include "hone/base/encoding.h"
 #include "hone/base/error.h"
@@ -94,6 +96,12 @@ bool is_white_space(char32_t character) {
   const auto category = utf8proc_category(static_cast<int32_t>(character));
   return character == 0x85 ||
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+std::string fold_case(const std::string& text) {
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return folded ? reinterpret_cast<const char*>(folded.get()) : text;
 }
 
 void check_utf8(std::string_view bytes) {

@@ -23,6 +23,9 @@ std::string to_utf8(char32_t character);
 // Unicode's White_Space property.
 bool is_white_space(char32_t character);
 
+// Unicode's NFKC_Casefold: the same for texts that differ in case, width or how accents are stored.
+std::string fold_case(const std::string& text);
+
 // Throws an InputError that names the first byte that is not UTF-8.
 void check_utf8(std::string_view bytes);
 

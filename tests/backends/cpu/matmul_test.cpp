@@ -221,6 +221,28 @@ TEST_P(Matmul, DecodesARowAlikeOnAnyThreads) {
   }
 }
 
+// Few rows take another loop than many, and a rollout's samples must not depend on their batch.
+TEST_P(Matmul, DecodesARowAlikeInAnyBatch) {
+  constexpr int64_t kRows = 40;
+  static_assert(kRows > cpu::kMostStreamingRows);
+  Draws draws(5);
+  const Grid x(draws, kRows, 333);
+  for (const Type type : kTypes) {
+    const Grid weight(draws, 333, 203, {type, 0, true});
+    const cpu::PackedMatrix packed(weight.matrix(), precision());
+    Grid together(draws, kRows, 203);
+    cpu::matmul({x.matrix(), weight.matrix(), &packed}, precision(), together.rows());
+    for (const int64_t batch : {1, 8, 20}) {
+      Grid apart(draws, kRows, 203);
+      for (int64_t first = 0; first < kRows; first += batch) {
+        cpu::matmul({x.matrix().row_range(first, batch), weight.matrix(), &packed}, precision(),
+                    apart.rows().row_range(first, batch));
+      }
+      EXPECT_TRUE(apart.same_bits(together)) << name_of(type) << ", " << batch << " rows";
+    }
+  }
+}
+
 // Loss scaling relies on an overflow reaching the gradient, and the trainer's checks on NaN.
 TEST_P(Matmul, RoundsEdgeValuesAsTheFormatDoes) {
   const std::array values = {1 + 0x1p-8F,

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "hone/base/strings.h"
 #include "hone/data/settings.h"
 #include "hone/data/tokenizers.h"
 #include "hone/formats/identity.h"
@@ -14,6 +13,7 @@
 #include "hone/text/chat.h"
 #include "hone/text/messages.h"
 #include "hone/text/prompting.h"
+#include "hone/text/unicode.h"
 #include "hone/train/task.h"
 
 namespace hone::tasks {
@@ -43,7 +43,7 @@ int64_t row_of(const config::Reward& keys, const std::vector<std::string>& label
   if (labels.size() == 1 && keys.label)
     throw InputError("label: {} gives one score and has no classes; remove the key", keys.name);
   const auto found =
-      std::ranges::find(labels, lowercase(keys.label.value_or(labels[0])), lowercase);
+      std::ranges::find(labels, text::fold_case(keys.label.value_or(labels[0])), text::fold_case);
   if (labels.size() > 1 && (!keys.label || found == labels.end())) {
     throw InputError("label: {} {}; name the class to reward, one of {:.200}", keys.name,
                      keys.label ? "has no such class" : "is a classifier",
