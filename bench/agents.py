@@ -89,5 +89,5 @@ def measure(work: str, args: argparse.Namespace, folder: Path) -> Findings:
         calls, length = (
             statistics.mean(it[key] for it in lines) for key in ("tool_calls", "length")
         )
-        side = "hone" if log.parent.name.startswith("hone") else "TRL"
-        yield f"{side}'s samples had {calls:.2f} calls and {length:.0f} tokens of the model's"
+        side = "hone" if log.parent.name.startswith("hone") else f"TRL, {log.parent.name}"
+        yield f"{side}: a sample had {calls:.2f} calls and {length:.0f} tokens of the model's"

@@ -11,8 +11,9 @@ from turns import Contender, alternate
 from workloads import BETA, LEARNING_RATE, LORA_RANK, NEW_TOKENS, PROMPTS_PER_STEP, SAMPLES, SMOLLM
 
 WORKS = tuple(BETA)
-# TRL recomputes activations by default, which saves memory and costs time.
-MODES = ("keeping", "recomputing")
+# TRL recomputes activations by default, which saves memory and costs time. On a CPU, eager
+# attention may decode faster than the fused one; that mode keeps its activations too.
+MODES = ("keeping", "eager", "recomputing")
 
 
 def rows_for(task: str, gsm8k: Path, count: int) -> list[dict[str, Any]]:
@@ -59,7 +60,7 @@ def contest(
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     config = folder / "config.yaml"
     config.write_text(json.dumps(keys))
-    for mode in [it for it in args.peers or MODES[:1] if it in MODES]:
+    for mode in [it for it in args.peers or MODES[:2] if it in MODES]:
         run, metrics = folder / f"hone-{mode}", folder / mode / "metrics.jsonl"
         metrics.parent.mkdir()
         own = [str(args.build / "bin/hone"), "train", str(config), f"output_dir={run}"]

@@ -62,9 +62,10 @@ def fine_tuner(folder: Path, is_compiled: bool, keys: dict[str, Any], **parts: A
     return trl.SFTTrainer(model, config, **parts)
 
 
-def aligner(task: str, folder: Path, keys: dict[str, Any], **parts: Any) -> Any:
+def aligner(task: str, folder: Path, is_eager: bool, keys: dict[str, Any], **parts: Any) -> Any:
     keys |= {"beta": BETA["dpo" if task == "dpo" else "grpo"]}
     keys |= {"model_init_kwargs": {"dtype": "bfloat16" if keys["bf16"] else "float32"}}
+    keys["model_init_kwargs"]["attn_implementation"] = "eager" if is_eager else "sdpa"
     parts["peft_config"] = peft.LoraConfig(
         r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules="all-linear"
     )
@@ -118,7 +119,7 @@ def main() -> None:
     if args.task == "gsm8k":
         fine_tuner(args.folder, args.mode.endswith("compiled"), keys, **parts).train()
     else:
-        aligner(args.task, args.folder, keys, **parts).train()
+        aligner(args.task, args.folder, args.mode == "eager", keys, **parts).train()
 
 
 if __name__ == "__main__":
