@@ -68,6 +68,9 @@ def test_a_bad_call_is_refused(call, message, config):
     [
         "data.train=mine.py:listed(1,token='s3cret')",
         'data.train=mine.py:listed(1, HF_TOKEN = r"s3cret")',
+        "data.train=mine.py:listed(1,token='''s3cret''')",
+        "data.train=mine.py:listed(1,\ttoken=(R's3cret'))",
+        "data.train=mine.py:listed(1,token='' 's3cret')",
         "data.eval=mine.py:listed(1,headers={'Authorization':'s3cret'})",
     ],
 )

@@ -33,6 +33,16 @@ void refuse_within(const Json& value, const char* key, const Written& written) {
   }
 }
 
+// `value` runs to the end of a call, and so ends in `)`.
+bool starts_with_text(std::string_view value) {
+  value.remove_prefix(value.find_first_not_of(" \t\r\n(rRuUbB"));
+  if (value[0] != '\'' && value[0] != '"') return false;
+  if (value[1] != value[0]) return true;
+  // Two quotes may also begin three, or be joined to a further text.
+  const char next = value[value.find_first_not_of(" \t\r\n", 2)];
+  return std::string_view(",)}").find(next) == std::string::npos;
+}
+
 }  // namespace
 
 bool names_a_secret(std::string_view name) {
@@ -58,13 +68,10 @@ void refuse_credentials_in_call(std::string_view path, const char* key, const Wr
   std::string_view rest = path.substr(path.find('('));
   for (size_t sign = 0; (sign = rest.find_first_of("=:")) != std::string::npos;) {
     std::string_view name = rest.substr(0, sign);
-    name = name.substr(0, name.find_last_not_of(" '\"") + 1);
-    name.remove_prefix(name.find_last_of(" '\"({,") + 1);
+    name = name.substr(0, name.find_last_not_of(" \t\r\n'\"") + 1);
+    name.remove_prefix(name.find_last_of(" \t\r\n'\"({,") + 1);
     rest.remove_prefix(sign + 1);
-    // The call's own `)` follows any value.
-    const std::string_view value = rest.substr(rest.find_first_not_of(" rbu"));
-    if ((value[0] == '\'' || value[0] == '"') && value[1] != value[0])
-      refuse_if_secret(name, key, written);
+    if (starts_with_text(rest)) refuse_if_secret(name, key, written);
   }
 }
 
