@@ -19,20 +19,13 @@ namespace {
 
 constexpr size_t kMostClasses = 4096;
 
-// What all spellings of a class share.
-std::string key_of(const std::string& name) {
-  std::string key(trim(text::fold_case(name)));
-  if (key.ends_with('.')) key.pop_back();
-  return key;
-}
-
 // A table writes the number 1 as `1` or `1.0`, and true as `TRUE`.
 std::string class_of(const Json& cell) {
   std::string text(trim(cell.is_null() ? "" : text::spelled(cell)));
   if (text.empty()) throw InputError("the label is empty; give one, or remove the row");
   if (cell.is_structured())
     throw InputError("the label is a JSON {}; give one word or number", cell.type_name());
-  const Json value = Json::parse(key_of(text), nullptr, /*allow_exceptions=*/false);
+  const Json value = Json::parse(class_key(text), nullptr, /*allow_exceptions=*/false);
   if (value.is_boolean() || value.is_number_integer()) return value.dump();
   if (!value.is_number_float()) return text;
   const double number = value;
@@ -64,7 +57,7 @@ using Classes = std::map<std::string, std::string>;
 
 void add_class(Classes& classes, const Json& cell) {
   const std::string name = class_of(cell);
-  std::string& known = classes.try_emplace(key_of(name), name).first->second;
+  std::string& known = classes.try_emplace(class_key(name), name).first->second;
   known = std::min(known, name);
   if (classes.size() <= kMostClasses) return;
   throw InputError("there are over {} labels; name the right column in data.columns.label",
@@ -86,10 +79,12 @@ bool add_classes(Classes& classes, const fs::path& file, const Settings& setting
   return true;
 }
 
-int32_t number_of_class(const Json& cell, const std::vector<std::string>& classes) {
-  const std::string name = key_of(class_of(cell));
-  const auto found = std::ranges::find(classes, name, key_of);
-  if (found != classes.end()) return static_cast<int32_t>(found - classes.begin());
+int32_t number_of_class(const Json& cell, const Settings& settings) {
+  const std::vector<std::string>& keys = settings.class_keys;
+  const std::string name = class_key(class_of(cell));
+  const auto found = std::ranges::find(keys, name);
+  if (found != keys.end()) return static_cast<int32_t>(found - keys.begin());
+  const std::vector<std::string>& classes = settings.tokenizer->prompting().labels;
   // Data sets of the hub number the classes that reward.labels names.
   const Json number = Json::parse(name, nullptr, /*allow_exceptions=*/false);
   if (number.is_number_unsigned() && number < classes.size() &&
@@ -123,6 +118,12 @@ Example encode_judged(const Json& row, const Layout& layout, const Settings& set
 
 }  // namespace
 
+std::string class_key(const std::string& name) {
+  std::string key(trim(text::fold_case(name)));
+  if (key.ends_with('.')) key.pop_back();
+  return key;
+}
+
 std::vector<std::string> find_classes(const config::Config& config,
                                       const std::vector<std::string>& known) {
   const config::Data& data = config.data;
@@ -147,7 +148,7 @@ std::vector<std::string> find_classes(const config::Config& config,
       }
     }
     const auto is_known = [&](const std::string& name) {
-      return std::ranges::count(known, name, key_of) > 0;
+      return std::ranges::count(known, name, class_key) > 0;
     };
     if (!classes.empty() && std::ranges::all_of(std::views::keys(classes), is_known)) return known;
     std::ranges::copy(std::views::values(classes), std::back_inserter(names));
@@ -166,7 +167,7 @@ Example encode_labelled(const Json& row, const Settings& settings) {
   if (settings.kind == RowKind::kJudged) return encode_judged(row, layout, settings);
   Example example = encode(read_example(row, settings), {}, settings).at(0);
   example.labels.assign(example.tokens.size(), kUnscored);
-  example.label = number_of_class(*layout.label.value, settings.tokenizer->prompting().labels);
+  example.label = number_of_class(*layout.label.value, settings);
   return example;
 }
 

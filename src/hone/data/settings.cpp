@@ -5,6 +5,7 @@
 
 #include "hone/base/error.h"
 #include "hone/data/digest.h"
+#include "hone/data/labels.h"
 #include "hone/text/prompting.h"
 
 namespace hone::data {
@@ -129,9 +130,12 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
   if (const config::Reinforcement* keys = config.reinforcement();
       keys != nullptr && keys->environment)
     settings.may_lack_prompt = true;
-  // transformers' users classify a text as their tokenizer leaves it.
-  if (settings.kind == RowKind::kClassified)
+  if (settings.kind == RowKind::kClassified) {
+    // transformers' users classify a text as their tokenizer leaves it.
     settings.add_eos = config.tokenizer.add_eos.value_or(false);
+    for (const std::string& name : tokenizer->prompting().labels)
+      settings.class_keys.push_back(class_key(name));
+  }
   const bool cuts_packed = settings.pack && data.overlong != config::Overlong::kAuto;
   if (!data.max_length && !cuts_packed) {
     settings.max_positions = limits.max_positions > 0

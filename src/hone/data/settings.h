@@ -37,7 +37,8 @@ struct Settings {
   const text::Tokenizer* tokenizer = nullptr;
   bool add_eos = true;
   RowKind kind = RowKind::kExamples;
-  bool is_for_reward_model = false;  // Its pairs may share nothing, and may have margins.
+  bool is_for_reward_model = false;     // Its pairs may share nothing, and may have margins.
+  std::vector<std::string> class_keys;  // class_key() of each of the tokenizer's labels.
   std::optional<std::string> system;
   config::Named<std::string> derive;
   bool tokenize_apart = false;
