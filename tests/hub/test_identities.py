@@ -1,5 +1,6 @@
 """The identities that a platform gives a machine. Every issuer is on loopback."""
 
+import contextlib
 import json
 from urllib.parse import parse_qs
 
@@ -51,21 +52,46 @@ def test_a_profile_of_dotenv_runs_no_program(s3, machine, tmp_path):
     assert "aws sso login" in message and s3.signers == [None] and not (tmp_path / "ran").exists()
 
 
-def test_a_federated_account_of_google(google, machine, tmp_path):
+@contextlib.contextmanager
+def federation(google, folder, lifetime):
+    """Gives the variable that names an account, whose tokens last for that many seconds."""
+
     def exchange(request):
         assert parse_qs(request.body.decode())["subject_token"] == ["from-the-platform"]
-        return 200, {"access_token": google.token, "expires_in": 3600}
+        return 200, {"access_token": google.token, "expires_in": lifetime}
 
-    google.put("rows.jsonl", b'{"input_ids": [1, 2]}\n')
-    (tmp_path / "token").write_text("from-the-platform")
-    words = ["data", Run(tmp_path).file, "data.train=gs://b/rows.jsonl"]
+    (folder / "token").write_text("from-the-platform")
     with servers.fake(exchange) as url:
         account = {"type": "external_account", "token_url": url, "audience": "pool"}
         account["subject_token_type"] = "urn:ietf:params:oauth:token-type:jwt"
-        account["credential_source"] = {"file": str(tmp_path / "token")}
-        (tmp_path / "account.json").write_text(json.dumps(account))
+        account["credential_source"] = {"file": str(folder / "token")}
+        (folder / "account.json").write_text(json.dumps(account))
+        yield {"GOOGLE_APPLICATION_CREDENTIALS": str(folder / "account.json")}
+
+
+def test_a_federated_account_of_google(google, machine, tmp_path):
+    google.put("rows.jsonl", b'{"input_ids": [1, 2]}\n')
+    words = ["data", Run(tmp_path).file, "data.train=gs://b/rows.jsonl"]
+    with federation(google, tmp_path, 3600) as named:
         env = machine(google, GOOGLE_OAUTH_ACCESS_TOKEN="")
-        named = {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "account.json")}
         assert "1 row" in hone(*words, env=env | named).stdout
         (tmp_path / ".env").write_text("GOOGLE_APPLICATION_CREDENTIALS=account.json\n")
         assert "is not taken from this file" in refusal(*words, env=env, cwd=tmp_path)
+
+
+PREEMPT = """
+import os, signal, time
+
+def preempt(run, metrics):
+    time.sleep(4)
+    os.kill(os.getppid(), signal.SIGTERM)
+"""
+
+
+def test_the_checkpoint_after_a_signal_gets_a_new_token(google, machine, tmp_path):
+    (tmp_path / "preempt.py").write_text(PREEMPT)
+    run = Run(tmp_path, callbacks=[f"{tmp_path}/preempt.py:preempt"])
+    with federation(google, tmp_path, 4) as named:
+        env = machine(google, GOOGLE_OAUTH_ACCESS_TOKEN="", **named)
+        hone("train", run.file, "output_dir=gs://b/run", env=env, status=75)
+    assert any(name.startswith("run/checkpoints/") for name in google.names())

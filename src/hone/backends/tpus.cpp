@@ -4,16 +4,15 @@
 
 #include "hone/base/error.h"
 #include "hone/base/os/tpu_chips.h"
+#include "hone/base/python_command.h"
 #include "hone/base/strings.h"
 #include "hone/base/worker.h"
 
 namespace hone::backends {
 namespace {
 
-// It imports nothing of the package, and does not look in the current folder.
+// It imports nothing of the package.
 constexpr const char* kFindLibtpu = R"(
-import sys
-sys.path = [folder for folder in sys.path if folder]
 import importlib.util, json, os
 os.read(3, 1)
 package = importlib.util.find_spec("libtpu")
@@ -25,7 +24,7 @@ std::string libtpu_of_wheel() {
   constexpr double kSeconds = 60;
   std::string cause = "python3 has no package libtpu";
   try {
-    const Json path = Json::parse(Worker({"python3", "-c", kFindLibtpu}).ask("", kSeconds));
+    const Json path = Json::parse(Worker(python_command("python3", kFindLibtpu)).ask("", kSeconds));
     if (path.is_string()) return path;
   } catch (const InputError& error) {
     cause = error.what();

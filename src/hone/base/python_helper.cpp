@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "hone/base/python_command.h"
 #include "hone/base/strings.h"
 
 namespace hone {
@@ -18,22 +19,24 @@ PythonHelper::PythonHelper(std::string_view script, std::string_view packages)
 
 std::string PythonHelper::interpreter() { return environment("HONE_PYTHON").value_or("python3"); }
 
-Json PythonHelper::ask(const Json& request, const std::string& origin, double seconds) {
+Json PythonHelper::ask(const Json& request, const std::string& origin, double seconds,
+                       bool ends_at_signal) {
   const std::string python = interpreter();
   const std::string remedy = fmt::format(
       "run `{} -m pip install {}`, or name another Python in HONE_PYTHON", python, packages_);
   try {
-    // No file in the working folder is to be taken for a module.
-    if (!worker_)
-      worker_.emplace(std::vector<std::string>{python, "-c", kRunner, script_},
-                      std::vector<std::pair<std::string, std::string>>{{"PYTHONSAFEPATH", "1"}});
+    if (!worker_) {
+      std::vector<std::string> command = python_command(python, kRunner);
+      command.push_back(script_);
+      worker_.emplace(command);
+    }
   } catch (const InputError& error) {
     throw InputError("{}: this needs Python, but hone {}; install Python, and {}", origin,
                      error.what(), remedy);
   }
   Json answer;
   try {
-    answer = parse_json(worker_->ask(dump_json(request), seconds), origin);
+    answer = parse_json(worker_->ask(dump_json(request), seconds, ends_at_signal), origin);
   } catch (const Worker::Lost& lost) {
     worker_.reset();
     throw Error("{}: Python has stopped: {}", origin, lost.what());

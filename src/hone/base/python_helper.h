@@ -20,8 +20,10 @@ class PythonHelper {
   static std::string interpreter();
 
   // What the script's answer() makes of the request. Whatever it raises is an InputError that
-  // starts with `origin`. After an Error of another kind, the script starts anew.
-  Json ask(const Json& request, const std::string& origin, double seconds = INFINITY);
+  // starts with `origin`. After an Error of another kind, the script starts anew. The last two
+  // arguments are Worker::ask()'s.
+  Json ask(const Json& request, const std::string& origin, double seconds = INFINITY,
+           bool ends_at_signal = true);
 
  private:
   std::string script_, packages_;

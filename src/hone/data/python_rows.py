@@ -20,7 +20,6 @@ class JsonWords(ast.NodeTransformer):
 
 
 def names_in(module: str) -> dict[str, Any]:
-    sys.dont_write_bytecode = True
     if not module.endswith(".py"):
         sys.path.insert(0, "")
         return vars(importlib.import_module(module))

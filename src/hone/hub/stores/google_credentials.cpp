@@ -61,8 +61,11 @@ Fields ask_for_token(const Request& request, const std::string& origin) {
 Fields token_from_library(const fs::path& path) {
   // Such an account's file can have any other file sent to any server.
   config::refuse_in_dotenv({"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"});
-  Fields reply(dump_json(PythonHelper(kTokenScript, "google-auth requests")
-                             .ask({{"path", path.string()}}, path.string())));
+  // The checkpoint that a signal asks for may need a new token.
+  constexpr double kSeconds = 120;
+  PythonHelper library(kTokenScript, "google-auth requests");
+  Fields reply(dump_json(
+      library.ask({{"path", path.string()}}, path.string(), kSeconds, /*ends_at_signal=*/false)));
   if (reply.text("access_token").empty())
     throw Unreachable("{}: Google gives no token now", path.string());
   return reply;

@@ -1,4 +1,5 @@
 #include "hone/base/hash.h"
+#include "hone/base/python_command.h"
 #include "hone/base/worker.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/load.h"
@@ -31,7 +32,7 @@ class RewardFile {
     // Importing a large library may take longer than any call should.
     constexpr double kLeastSecondsToLoad = 120;
     try {
-      worker_.emplace(std::vector<std::string>{python_, "-u", "-c", kWorkerSource},
+      worker_.emplace(python_command(python_, kWorkerSource),
                       config::dotenv_variables_named_in(
                           fs::is_regular_file(path) ? read_file(path) : "", path));
     } catch (const InputError& error) {

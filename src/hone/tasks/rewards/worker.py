@@ -1,7 +1,6 @@
 """Runs the reward functions of one file for hone, which has this text built in.
 
-Each line on file descriptor 3 is a JSON request, answered by one line. The first names the file.
-It needs only the standard library of Python 3.8.
+The first request names the file. It needs only the standard library of Python 3.8.
 """
 
 from __future__ import annotations
@@ -10,47 +9,28 @@ import ast
 import asyncio
 import base64
 import contextlib
-import ctypes
 import functools
 import importlib
 import importlib.util
 import inspect
+import itertools
 import json
 import math
 import pickle
 import random
-import signal
 import symtable
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
+
+from hone_worker import Channel, describe, end_with_parent, load_file
 
 Function = Callable[..., Any]
 
 
 class UnclearRewardsError(Exception):
     """The file does not say which of its functions are rewards."""
-
-
-def end_with_parent() -> None:
-    # A scheduler signals every process of a job, and hone needs this one until it has saved.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    set_parent_death_signal = 1
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
-
-
-def load(path: Path) -> ModuleType:
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(path.parent))
-    name = path.stem if path.stem not in sys.modules else "hone_rewards"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def parameters_of(function: Function) -> dict[str, inspect.Parameter]:
@@ -178,7 +158,7 @@ def copy_of_environment(state: dict[str, Any]) -> Any:
         if "." in state["module"]:
             module = importlib.import_module(state["module"])
         else:
-            module = sys.modules[state["module"]] = load(file)
+            module = sys.modules[state["module"]] = load_file(file)
     copy = object.__new__(getattr(module, state["class"], type("Environment", (), {})))
     for name, value in state["attributes"].items():
         with contextlib.suppress(Exception):
@@ -248,38 +228,27 @@ def score(function: Function, request: Any, settings: dict[str, Any]) -> Any:
     return as_score(values)
 
 
-def describe(error: BaseException, path: Path) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-    place = f" at line {frames[-1].lineno}" if frames else ""
-    text = f"raised {type(error).__name__}{place}: {str(error)[:500]}"
-    return text.encode(errors="replace").decode()
-
-
 def main() -> None:
     end_with_parent()
-    del sys.path[0]  # No file in the working folder is to be taken for a module.
-    module = None
-    setup: dict[str, Any] = {}
-    with open(3, "rb") as requests, open(3, "wb", closefd=False) as answers:
-        for line in requests:
-            request = json.loads(line)
-            setup = setup or request
-            path = Path(setup["file"]).resolve()
-            try:
-                if module is None:
-                    module = load(path)
-                    answer: Any = {"result": find_rewards(module, path, setup["function"])}
-                elif "imports" in request:
-                    answer = {"result": imports_beside(path)}
-                else:
-                    function = getattr(module, request["function"])
-                    answer = {"result": score(function, request, setup["settings"])}
-            except UnclearRewardsError as error:
-                answer = {"error": str(error)}
-            except (Exception, SystemExit) as error:
-                answer = {"error": describe(error, path) + "; correct the file"}
-            answers.write(json.dumps(answer).encode() + b"\n")
-            answers.flush()
+    channel = Channel()
+    setup = channel.receive()
+    path = Path(setup["file"]).resolve()
+    for request in itertools.chain([setup], channel):
+        try:
+            module = load_file(path)
+            if request is setup:
+                answer: Any = {"result": find_rewards(module, path, setup["function"])}
+            elif "imports" in request:
+                answer = {"result": imports_beside(path)}
+            else:
+                function = getattr(module, request["function"])
+                answer = {"result": score(function, request, setup["settings"])}
+        except UnclearRewardsError as error:
+            answer = {"error": str(error)}
+        except (Exception, SystemExit) as error:
+            answer = {"error": describe(error, path) + "; correct the file"}
+        channel.send(answer)
 
 
-main()
+if __name__ == "__main__":
+    main()

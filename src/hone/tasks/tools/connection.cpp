@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "hone/base/python_command.h"
 #include "hone/base/worker.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/inputs.h"
@@ -116,7 +117,7 @@ class PythonConnection final : public Connection {
   Json start() {
     constexpr double kLeastSecondsToLoad = 120;  // For a large library.
     if (worker_) return {};
-    worker_.emplace(std::vector<std::string>{keys_.python, "-u", "-c", kToolWorker}, variables_);
+    worker_.emplace(python_command(keys_.python, kToolWorker), variables_);
     ++process_;
     Json answer =
         parse_json(worker_->ask(setup_, std::max(keys_.tool_timeout, kLeastSecondsToLoad)),

@@ -1,7 +1,6 @@
 """Runs the user's tools and environments for hone, which has this text built in.
 
-Each line on file descriptor 3 is a JSON request, answered by one line. The first names the files.
-It needs only the standard library of Python 3.8.
+The first request names the files. It needs only the standard library of Python 3.8.
 """
 
 from __future__ import annotations
@@ -9,9 +8,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import contextlib
-import ctypes
 import importlib
-import importlib.util
 import inspect
 import json
 import math
@@ -26,11 +23,12 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable, Dict, Iterator
 
+from hone_worker import FILES, Channel, end_with_parent, load_file
+
 Function = Callable[..., Any]
 Message = Dict[str, Any]
 
 JSON_TYPES = {int: "integer", float: "number", str: "string", bool: "boolean", type(None): "null"}
-FILES: dict[Path, ModuleType] = {}
 LOOP = asyncio.new_event_loop()
 
 
@@ -53,18 +51,7 @@ def load(name: str) -> tuple[ModuleType, str]:
                 f"`{name}` is no class; write FILE.py, FILE.py:CLASS or module.CLASS"
             )
         return importlib.import_module(package), wanted
-    path = Path(file + ".py").resolve()
-    if path not in FILES:
-        sys.path.insert(0, str(path.parent))
-        module = sys.modules.get(path.stem)
-        if module is None or getattr(module, "__file__", None) != str(path):
-            own = path.stem if module is None else f"hone_{len(FILES)}_{path.stem}"
-            spec = importlib.util.spec_from_file_location(own, path)
-            assert spec is not None and spec.loader is not None
-            module = sys.modules[own] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        FILES[path] = module
-    return FILES[path], wanted.rstrip(":")
+    return load_file(Path(file + ".py").resolve()), wanted.rstrip(":")
 
 
 def member(module: ModuleType, name: str) -> Any:
@@ -452,28 +439,20 @@ def failure(error: BaseException) -> dict[str, Any]:
 
 
 def main() -> None:
-    # A scheduler signals every process of a job, and hone ends this one itself.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    set_parent_death_signal = 1
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
-    sys.dont_write_bytecode = True
-    del sys.path[0]
+    end_with_parent()
+    channel = Channel()
     asyncio.set_event_loop(LOOP)
     server = None
-    with open(3, "rb") as requests, open(3, "wb", closefd=False) as answers:
-        for line in requests:
-            request = json.loads(line)
-            try:
-                if server is None:
-                    server, seconds, answer = Server(request), request["seconds"], {}
-                else:
-                    with time_limit(seconds):
-                        answer = server.answer(request)
-            except BaseException as error:
-                answer = failure(error)
-            answers.write(json.dumps(answer, default=str).encode() + b"\n")
-            answers.flush()
+    for request in channel:
+        try:
+            if server is None:
+                server, seconds, answer = Server(request), request["seconds"], {}
+            else:
+                with time_limit(seconds):
+                    answer = server.answer(request)
+        except BaseException as error:
+            answer = failure(error)
+        channel.send(answer)
 
 
 main()

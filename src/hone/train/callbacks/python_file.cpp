@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "hone/base/log.h"
+#include "hone/base/python_command.h"
 #include "hone/base/python_helper.h"
 #include "hone/config/dotenv.h"
 #include "hone/config/load.h"
@@ -38,10 +39,9 @@ class PythonFileCallback final : public PythonHooks {
     PythonHooks::check(run);
     if (!is_leader()) return;
     try {
-      worker_.emplace(
-          std::vector<std::string>{PythonHelper::interpreter(), "-u", "-c", kCallbackHost},
-          config::dotenv_variables_named_in(file_.path.empty() ? "" : read_file(file_.path),
-                                            file_.path));
+      worker_.emplace(python_command(PythonHelper::interpreter(), kCallbackHost),
+                      config::dotenv_variables_named_in(
+                          file_.path.empty() ? "" : read_file(file_.path), file_.path));
     } catch (const InputError& error) {
       throw InputError("{}: {}; install Python, or name it in HONE_PYTHON", file_.place,
                        error.what());

@@ -1,7 +1,6 @@
 """Runs one callback for python_file.cpp, which has this text built in.
 
-Each line on file descriptor 3 is a JSON request, answered by one line. The first names the
-callback. It needs only the standard library.
+The first request names the callback. It needs only the standard library.
 """
 
 from __future__ import annotations
@@ -11,27 +10,21 @@ import importlib.util
 import inspect
 import json
 import math
-import signal
 import sys
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
+from hone_worker import Channel, describe, load_file
+
 HOOKS = ["load", "on_start", "before_training", "after_update", "after_evaluation", "after_step"]
 HOOKS += ["save", "on_finish", "close"]
-REQUESTS = open(3, "rb")  # noqa: SIM115
-ANSWERS = open(3, "wb", closefd=False)  # noqa: SIM115
+CHANNEL = Channel()
 
 
 class SetupError(Exception):
     """What the config names is no callback."""
-
-
-def send(message: object) -> None:
-    ANSWERS.write(json.dumps(message).encode() + b"\n")
-    ANSWERS.flush()
 
 
 @dataclass
@@ -50,29 +43,23 @@ class Run:
     def generate(self, prompts: Any, **options: Any) -> Any:
         prompts = prompts if isinstance(prompts, str) else list(prompts)
         is_lone = isinstance(prompts, str) or (prompts and isinstance(prompts[0], dict))
-        send({"prompts": [prompts] if is_lone else prompts, "options": options})
-        reply = json.loads(REQUESTS.readline())
+        CHANNEL.send({"prompts": [prompts] if is_lone else prompts, "options": options})
+        reply = CHANNEL.receive()
         if "error" in reply:
             raise ValueError(reply["error"])
         return reply["texts"][0] if is_lone else reply["texts"]
 
 
 def load_module(setup: dict[str, Any]) -> ModuleType:
-    sys.dont_write_bytecode = True
-    module = sys.modules["hone_callback"] = ModuleType("hone_callback")
     if not setup["file"]:
-        del sys.path[0]  # A folder `wandb` in the working one is not the package.
+        module = sys.modules["hone_callback"] = ModuleType("hone_callback")
         exec(setup["source"], vars(module))
         return module
-    path = Path(setup["file"]).resolve()
-    sys.path[0] = str(path.parent)
     found = importlib.util.find_spec("hone")
     if found is None or found.origin is None:  # A file may import it only for these two names.
         names = sys.modules["hone"] = ModuleType("hone")
         vars(names).update(Callback=type("Callback", (), {}), Run=Run)
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    return module
+    return load_file(Path(setup["file"]).resolve())
 
 
 def hooks_of(thing: object) -> list[str]:
@@ -81,11 +68,12 @@ def hooks_of(thing: object) -> list[str]:
 
 
 def make_callback(setup: dict[str, Any]) -> Any:
-    names = vars(load_module(setup))
+    module = load_module(setup)
+    names = vars(module)
     classes = [
         name
         for name, value in names.items()
-        if inspect.isclass(value) and value.__module__ == "hone_callback" and hooks_of(value)
+        if inspect.isclass(value) and value.__module__ == module.__name__ and hooks_of(value)
     ]
     if not setup["name"] and len(classes) != 1:
         raise SetupError(f"it has {len(classes)} classes with hooks; name one, as in FILE.py:NAME")
@@ -134,7 +122,7 @@ def notify(callback: Any, run: Run, request: dict[str, Any]) -> Any:
     return {"set": changed, "stop_reason": str(run.stop_reason)}
 
 
-def describe(error: BaseException, file: str) -> str:
+def explain(error: BaseException, file: str) -> str:
     if isinstance(error, SetupError):
         return str(error)
     if isinstance(error, ModuleNotFoundError):
@@ -142,30 +130,23 @@ def describe(error: BaseException, file: str) -> str:
             f"this needs Python's module {error.name}; install it for {sys.executable}, or name "
             "another Python in HONE_PYTHON"
         )
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(Path(file).resolve())]
-    place = f" at line {lines[-1]}" if lines else ""
-    text = f"raised {type(error).__name__}{place}: {str(error)[:500]}"
-    return text.encode(errors="replace").decode()
+    return describe(error, Path(file).resolve())
 
 
 def main() -> None:
-    # A scheduler signals every process of a job, and hone needs this one until it has saved.
-    for number in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, lambda *_: None)
-    setup = json.loads(REQUESTS.readline())
+    setup = CHANNEL.receive()
     run = Run(setup["config"], Path(setup["folder"]))
     try:
         callback = make_callback(setup)
     except (Exception, SystemExit) as error:
-        send({"error": describe(error, setup["file"])})
+        CHANNEL.send({"error": explain(error, setup["file"])})
         return
-    send({"result": hooks_of(callback)})
-    for line in REQUESTS:
+    CHANNEL.send({"result": hooks_of(callback)})
+    for request in CHANNEL:
         try:
-            send({"result": notify(callback, run, json.loads(line))})
+            CHANNEL.send({"result": notify(callback, run, request)})
         except (Exception, SystemExit) as error:
-            send({"error": describe(error, setup["file"])})
+            CHANNEL.send({"error": explain(error, setup["file"])})
 
 
 with contextlib.suppress(ConnectionError):  # hone was killed.
