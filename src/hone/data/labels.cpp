@@ -25,7 +25,7 @@ std::string class_of(const Json& cell) {
   if (text.empty()) throw InputError("the label is empty; give one, or remove the row");
   if (cell.is_structured())
     throw InputError("the label is a JSON {}; give one word or number", cell.type_name());
-  const Json value = Json::parse(class_key(text), nullptr, /*allow_exceptions=*/false);
+  const Json value = Json::parse(text::class_key(text), nullptr, /*allow_exceptions=*/false);
   if (value.is_boolean() || value.is_number_integer()) return value.dump();
   if (!value.is_number_float()) return text;
   const double number = value;
@@ -57,7 +57,7 @@ using Classes = std::map<std::string, std::string>;
 
 void add_class(Classes& classes, const Json& cell) {
   const std::string name = class_of(cell);
-  std::string& known = classes.try_emplace(class_key(name), name).first->second;
+  std::string& known = classes.try_emplace(text::class_key(name), name).first->second;
   known = std::min(known, name);
   if (classes.size() <= kMostClasses) return;
   throw InputError("there are over {} labels; name the right column in data.columns.label",
@@ -81,7 +81,7 @@ bool add_classes(Classes& classes, const fs::path& file, const Settings& setting
 
 int32_t number_of_class(const Json& cell, const Settings& settings) {
   const std::vector<std::string>& keys = settings.class_keys;
-  const std::string name = class_key(class_of(cell));
+  const std::string name = text::class_key(class_of(cell));
   const auto found = std::ranges::find(keys, name);
   if (found != keys.end()) return static_cast<int32_t>(found - keys.begin());
   const std::vector<std::string>& classes = settings.tokenizer->prompting().labels;
@@ -118,12 +118,6 @@ Example encode_judged(const Json& row, const Layout& layout, const Settings& set
 
 }  // namespace
 
-std::string class_key(const std::string& name) {
-  std::string key(trim(text::fold_case(name)));
-  if (key.ends_with('.')) key.pop_back();
-  return key;
-}
-
 std::vector<std::string> find_classes(const config::Config& config,
                                       const std::vector<std::string>& known) {
   const config::Data& data = config.data;
@@ -148,7 +142,7 @@ std::vector<std::string> find_classes(const config::Config& config,
       }
     }
     const auto is_known = [&](const std::string& name) {
-      return std::ranges::count(known, name, class_key) > 0;
+      return std::ranges::count(known, name, text::class_key) > 0;
     };
     if (!classes.empty() && std::ranges::all_of(std::views::keys(classes), is_known)) return known;
     std::ranges::copy(std::views::values(classes), std::back_inserter(names));

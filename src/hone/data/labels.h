@@ -6,9 +6,6 @@
 // Rows with a label: KTO's good and bad answers, and a classifier's texts.
 namespace hone::data {
 
-// What all spellings of a class share.
-std::string class_key(const std::string& name);
-
 // For `task: reward`: reward.labels, or else the model's `known` ones if the training rows have no
 // other, or else the rows', sorted. None if the rows are pairs.
 std::vector<std::string> find_classes(const config::Config& config,

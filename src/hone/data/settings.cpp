@@ -5,8 +5,8 @@
 
 #include "hone/base/error.h"
 #include "hone/data/digest.h"
-#include "hone/data/labels.h"
 #include "hone/text/prompting.h"
+#include "hone/text/unicode.h"
 
 namespace hone::data {
 
@@ -134,7 +134,7 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
     // transformers' users classify a text as their tokenizer leaves it.
     settings.add_eos = config.tokenizer.add_eos.value_or(false);
     for (const std::string& name : tokenizer->prompting().labels)
-      settings.class_keys.push_back(class_key(name));
+      settings.class_keys.push_back(text::class_key(name));
   }
   const bool cuts_packed = settings.pack && data.overlong != config::Overlong::kAuto;
   if (!data.max_length && !cuts_packed) {

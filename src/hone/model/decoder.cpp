@@ -120,7 +120,7 @@ void Decoder::make_classifier(const std::vector<std::string>& labels,
     const int64_t old =
         own.size() == labels.size() && (own.size() == 1 || labels[row] == std::to_string(row))
             ? row
-            : std::ranges::find(own, text::fold_case(labels[row]), text::fold_case) - own.begin();
+            : std::ranges::find(own, text::class_key(labels[row]), text::class_key) - own.begin();
     if (old < std::ssize(own)) rows[row].copy_(head.projection.weight.values[old]);
   }
   head = {ops::Linear{{rows}}};

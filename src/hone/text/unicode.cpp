@@ -11,6 +11,7 @@
 
 #include "hone/base/encoding.h"
 #include "hone/base/error.h"
+#include "hone/base/strings.h"
 
 namespace hone::text {
 namespace {
@@ -98,10 +99,12 @@ bool is_white_space(char32_t character) {
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-std::string fold_case(const std::string& text) {
+std::string class_key(const std::string& name) {
   const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
-      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
-  return folded ? reinterpret_cast<const char*>(folded.get()) : text;
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(name.c_str())), std::free);
+  std::string key(trim(folded ? reinterpret_cast<const char*>(folded.get()) : name.c_str()));
+  if (key.ends_with('.')) key.pop_back();
+  return key;
 }
 
 void check_utf8(std::string_view bytes) {

@@ -23,8 +23,9 @@ std::string to_utf8(char32_t character);
 // Unicode's White_Space property.
 bool is_white_space(char32_t character);
 
-// Unicode's NFKC_Casefold: the same for texts that differ in case, width or how accents are stored.
-std::string fold_case(const std::string& text);
+// What all spellings of a classifier's class share. They may differ in case, width, how accents are
+// stored (Unicode's NFKC_Casefold), the spaces around them and a final full stop.
+std::string class_key(const std::string& name);
 
 // Throws an InputError that names the first byte that is not UTF-8.
 void check_utf8(std::string_view bytes);

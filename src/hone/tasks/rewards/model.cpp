@@ -43,7 +43,7 @@ int64_t row_of(const config::Reward& keys, const std::vector<std::string>& label
   if (labels.size() == 1 && keys.label)
     throw InputError("label: {} gives one score and has no classes; remove the key", keys.name);
   const auto found =
-      std::ranges::find(labels, text::fold_case(keys.label.value_or(labels[0])), text::fold_case);
+      std::ranges::find(labels, text::class_key(keys.label.value_or(labels[0])), text::class_key);
   if (labels.size() > 1 && (!keys.label || found == labels.end())) {
     throw InputError("label: {} {}; name the class to reward, one of {:.200}", keys.name,
                      keys.label ? "has no such class" : "is a classifier",
