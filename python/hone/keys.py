@@ -526,6 +526,8 @@ class Grpo(TypedDict, total=False):
     """And at 1 + this; `auto` is `epsilon`."""
     kl: Literal["low_variance", "plain", "squared"]
     """With d = log reference - log policy: exp(d) - d - 1, -d, or d * d / 2."""
+    entropy_weight: float
+    """The loss falls by this times the mean entropy at the sampled tokens."""
     eval_samples: int | Literal["auto"] | None
     """The k of pass@k; `auto` is `num_generations`."""
     pass_reward: float | Literal["auto"] | None
@@ -780,6 +782,8 @@ class Ppo(TypedDict, total=False):
     """And at 1 + this; `auto` is `epsilon`."""
     kl: Literal["low_variance", "plain", "squared"]
     """With d = log reference - log policy: exp(d) - d - 1, -d, or d * d / 2."""
+    entropy_weight: float
+    """The loss falls by this times the mean entropy at the sampled tokens."""
     eval_samples: int | Literal["auto"] | None
     """The k of pass@k; `auto` is `num_generations`."""
     pass_reward: float | Literal["auto"] | None

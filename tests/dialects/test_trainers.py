@@ -50,6 +50,21 @@ def write_config(folder, keys):
     return folder / "c.yaml"
 
 
+def factory_config(folder, rows, entry, **keys):
+    (folder / "data").mkdir()
+    (folder / "data/mine.json").write_text(json.dumps(rows))
+    info = {"mine": {"file_name": "mine.json"} | entry}
+    (folder / "data/dataset_info.json").write_text(json.dumps(info))
+    usual = {"finetuning_type": "full", "dataset": "mine", "template": "qwen"}
+    return write_config(folder, TRAINER | usual | keys)
+
+
+def axolotl_config(folder, rows, kind, **keys):
+    data = [{"path": write_rows(folder / "rows.jsonl", rows), "type": kind}]
+    usual = {"datasets": data, "micro_batch_size": 2, "num_epochs": 6}
+    return write_config(folder, SHARED | usual | keys)
+
+
 def as_chat(row):
     asked = "\n".join(filter(None, [row["instruction"], row["input"]]))
     return {
@@ -125,11 +140,15 @@ def test_dpo_of_trl_is_known_by_its_keys_and_trains_to_its_loss(base, tmp_path):
     )
 
 
+def save_judge(base, folder):
+    judge = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=1)
+    judge.save_pretrained(folder / "judge")
+    tokenizer_of(base).save_pretrained(folder / "judge")
+
+
 def test_a_reward_model_of_trl_trains_to_its_loss(base, tmp_path):
     rows = [{"chosen": row["instruction"] + row["output"], "rejected": "no"} for row in ROWS]
-    judge = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=1)
-    judge.save_pretrained(tmp_path / "judge")
-    tokenizer_of(base).save_pretrained(tmp_path / "judge")
+    save_judge(base, tmp_path)
     keys = {"center_rewards_coefficient": 0.1}
     inputs = {
         "model_name_or_path": "judge",
@@ -145,6 +164,7 @@ def test_a_reward_model_of_trl_trains_to_its_loss(base, tmp_path):
     ("command", "theirs", "section", "ours"),
     [
         ("kto", {"undesirable_weight": 2}, "kto", {"undesirable_weight": 2}),
+        ("grpo", {"reward_funcs": ["a.b"], "entropy_coef": 0.1}, "grpo", {"entropy_weight": 0.1}),
         ("dpo", {"loss_type": "hinge"}, "dpo", {"loss": "hinge"}),
         ("rloo", {"reward_model_name_or_path": "a/b"}, "grpo", {"variant": "rloo"}),
         (
@@ -161,22 +181,13 @@ def test_trls_other_commands_are_converted(command, theirs, section, ours, base,
 
 
 def test_a_config_of_llama_factory_trains_to_trls_loss(base, tmp_path):
-    (tmp_path / "data").mkdir()
     rows = [
         {"ask": row["instruction"], "input": row["input"], "say": row["output"]} for row in ROWS
     ]
-    (tmp_path / "data/mine.json").write_text(json.dumps(rows + rows[:2]))
-    info = {"mine": {"file_name": "mine.json", "columns": {"prompt": "ask", "response": "say"}}}
-    (tmp_path / "data/dataset_info.json").write_text(json.dumps(info))
-    keys = {
-        "model_name_or_path": str(base),
-        "finetuning_type": "full",
-        "dataset": "mine",
-        "template": "qwen",
-        "max_samples": 6,
-    }
+    entry = {"columns": {"prompt": "ask", "response": "say"}}
+    keys = {"model_name_or_path": str(base), "max_samples": 6}
     assert_trains_as_trl(
-        ["llamafactory", "train", write_config(tmp_path, TRAINER | keys)],
+        ["llamafactory", "train", factory_config(tmp_path, rows + rows[:2], entry, **keys)],
         [as_chat(row) for row in ROWS],
         base,
         tmp_path,
@@ -205,6 +216,105 @@ def test_a_config_of_axolotl_trains_to_trls_loss(base, tmp_path):
         base,
         tmp_path,
     )
+
+
+@pytest.mark.parametrize("trainer", ["axolotl", "llamafactory"])
+def test_their_reward_models_train_to_trls_loss(trainer, base, tmp_path):
+    save_judge(base, tmp_path)
+    rows = [
+        {
+            "system": "Be brief.",
+            "input": it["instruction"],
+            "chosen": it["output"],
+            "rejected": "no",
+        }
+        for it in ROWS
+    ]
+    if trainer == "axolotl":
+        more = {"center_rewards_coefficient": 0.1}
+        keys = {"base_model": "judge", "reward_model": True, "num_labels": 1} | more
+        file = axolotl_config(tmp_path, rows, "bradley_terry.chat_template", **keys)
+    else:
+        more = {}
+        columns = {"prompt": "input", "query": None, "system": "system"}
+        entry = {"ranking": True, "columns": columns}
+        file = factory_config(tmp_path, rows, entry, model_name_or_path="judge", stage="rm")
+    chats = [
+        {
+            side: [
+                {"role": role, "content": row[column]}
+                for role, column in [("system", "system"), ("user", "input"), ("assistant", side)]
+            ]
+            for side in ("chosen", "rejected")
+        }
+        for row in rows
+    ]
+    judge = tmp_path / "judge"
+    assert_trains_as_trl(
+        [trainer, "train", file],
+        chats,
+        judge,
+        tmp_path,
+        trl.RewardTrainer,
+        trl.RewardConfig,
+        **more,
+    )
+
+
+def curve_of(folder, name, *words):
+    hone(*words, f"output_dir={name}", "data.shuffle=false", cwd=folder)
+    return [line["loss"] for line in metrics_of(folder / name)]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["alpaca", "sharegpt", "chatml.argilla", "llama3.intel", "chatml.ultra", "llama3.argilla_chat"],
+)
+def test_their_kto_trains_as_trls_config_does(kind, base, tmp_path):
+    """test_kto.py compares the loss with TRL's, which estimates the KL by micro-batch."""
+    chats = [as_chat(row) | {"label": i % 3 > 0} for i, row in enumerate(ROWS)]
+    asked = {"chatml.argilla": "instruction", "llama3.intel": "question"}.get(kind, "prompt")
+    rows = [
+        {"completion": it["prompt"] + it["completion"], "label": it["label"]}
+        if kind in ("sharegpt", "llama3.argilla_chat")
+        else it
+        | {
+            "prompt": None,
+            asked: it["prompt"][0]["content"],
+            "completion": it["completion"][0]["content"],
+        }
+        for it in chats
+    ]
+    if "." in kind:
+        keys = {"rl": "kto", "rl_beta": 0.5, "kto_desirable_weight": 2, "kto_undesirable_weight": 3}
+        file = axolotl_config(tmp_path, rows, kind, base_model=str(base), **keys)
+    else:
+        rows = [{"good" if key == "label" else key: row[key] for key in row} for row in rows]
+        columns = {"prompt": "prompt", "response": "completion", "messages": "completion"}
+        entry = {"formatting": kind, "columns": columns | {"kto_tag": "good"}}
+        keys = {"stage": "kto", "pref_beta": 0.5, "kto_chosen_weight": 2, "kto_rejected_weight": 3}
+        file = factory_config(tmp_path, rows, entry, model_name_or_path=str(base), **keys)
+    theirs = curve_of(tmp_path, "theirs", "train", file)
+    keys = {"beta": 0.5, "desirable_weight": 2, "undesirable_weight": 3}
+    keys |= {
+        "model_name_or_path": str(base),
+        "dataset_name": write_rows(tmp_path / "chats.jsonl", chats),
+    }
+    file = write_config(tmp_path, TRAINER | keys)
+    assert theirs == curve_of(tmp_path, "trls", "trl", "kto", "--config", file)
+    assert theirs[-1] < theirs[0] == pytest.approx((4 * 2 + 2 * 3) / 6 / 2)
+
+
+def test_their_simpo_and_orpo_are_converted(tmp_path):
+    keys = {"base_model": "a/b", "rl_beta": 2, "simpo_gamma": 1.5}
+    simpo = {"loss": "simpo", "beta": 2, "margin": 1.5}
+    file = axolotl_config(tmp_path, [], "chat_template", rl="simpo", **keys)
+    assert converted(file)["dpo"] == simpo | {"sft_weight": 1}
+    file = axolotl_config(tmp_path, [], "chat_template", rl="orpo", orpo_alpha=0.3, **keys)
+    assert converted(file)["dpo"] == {"loss": "orpo", "beta": 2}
+    keys = {"stage": "dpo", "pref_loss": "simpo", "pref_beta": 2, "simpo_gamma": 1.5}
+    keys |= {"model_name_or_path": "a/b", "dataset_dir": str(tmp_path / "data")}
+    assert converted(factory_config(tmp_path, [], {"ranking": True}, **keys))["dpo"] == simpo
 
 
 def test_an_axolotl_format_and_adapter_are_converted(base, tmp_path):
@@ -284,6 +394,8 @@ FACTORY = {"model_name_or_path": "a/b", "stage": "sft", "dataset": "d"}
             "or its first rows",
         ),
         (AXOLOTL | {"test_datasets": [{"path": "e/f", "type": "completion"}]}, "in one way"),
+        (AXOLOTL | {"reward_model": True, "num_labels": 2}, "num_labels: is `2`"),
+        (AXOLOTL | {"reward_model": True, "rl": "kto"}, "reward_model is set too"),
         (FACTORY, "dataset_info.json does not exist"),
         (FACTORY | {"stage": "ppo"}, "which hone does not support"),
         (

@@ -155,7 +155,7 @@ def test_ppo_main_plans_offline_and_trains_a_critic_of_its_own(tmp_path):
     (tmp_path / "ppo.yaml").write_text(
         "model_config: {model_name: llama3.2-1b, model_id: meta-llama/Llama-3.2-1B}\n"
         "critic_model_config:\n  lora_config: {rank: 2, alpha: 4, module_path: .*q_proj}\n"
-        "ppo_config: {gamma: 0.9, gae_lambda: 0.8, epsilon_c: 3}\n"
+        "ppo_config: {gamma: 0.9, gae_lambda: 0.8, epsilon_c: 3, entropy_coef: 0.1}\n"
         "dataset_name: gsm8k\ndata_source: tfds\nbatch_size: 2\n"
         "rl_training_config:\n  max_steps: 2\n  eval_every_n_steps: 9\n"
         "  actor_optimizer_config: {opt_type: adamw, learning_rate: 1e-6}\n"
@@ -164,6 +164,7 @@ def test_ppo_main_plans_offline_and_trains_a_critic_of_its_own(tmp_path):
     words = ["tunix", "ppo_main", "base_config.yaml", "override_config_file=ppo.yaml"]
     ppo = plan(*words, env={"HF_HUB_OFFLINE": "1"}, cwd=tmp_path)["config"]["ppo"]
     assert (ppo["gamma"], ppo["gae_lambda"], ppo["dual_clip"]) == (0.9, 0.8, 3)
+    assert ppo["entropy_weight"] == 0.1
     assert (ppo["critic"]["lora"]["rank"], ppo["critic_optimizer"]["name"]) == (2, "sgd")
     hone(*words, *SHRUNK, "ppo.max_new_tokens=4", "output_dir=run", cwd=tmp_path)
     assert all("value_loss" in line for line in metrics_of(tmp_path / "run"))

@@ -149,7 +149,7 @@ def test_grpo_draws_the_same_samples(mesh, lora, policy, tmp_path):
     sections = {
         "model": {"lora": lora},
         "data": {"eval_fraction": 0.2},
-        "grpo": {"num_generations": 8, "num_iterations": 2, "beta": 0.1},
+        "grpo": {"num_generations": 8, "num_iterations": 2, "beta": 0.1, "entropy_weight": 0.1},
         "optimizer": DESCENT,
         "train": {"steps": 4},
     }

@@ -19,7 +19,7 @@ def make_run(task, folder, policy, name, **sections):
     if task in ("value head", "critic"):
         (folder / "rewards.py").write_text(policies.SHARE_OF_LETTERS)
         ppo = {"rewards": str(folder / "rewards.py"), "max_new_tokens": 6, "dual_clip": 3}
-        ppo |= {"critic": {"lora": {"rank": 2}}} if task == "critic" else {}
+        ppo |= {"critic": {"lora": {"rank": 2}}} if task == "critic" else {"entropy_weight": 0.5}
         return Run(folder, name, policy, policies.PROMPTS, task="ppo", ppo=ppo, **sections)
     rows = {"kto": JUDGED, "reward": PAIRS, "classifier": TEXTS}[task]
     return Run(folder, name, policy, rows, task="kto" if task == "kto" else "reward", **sections)

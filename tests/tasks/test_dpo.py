@@ -105,17 +105,16 @@ def test_losses_and_gradients_are_trls(keys, rows, base, tmp_path):
     policies.assert_same_change(run.final, trainer.model, base)
 
 
-@pytest.mark.parametrize("loss", ["orpo", "simpo"])
-def test_losses_without_a_reference_are_trls(loss, base, tmp_path):
+@pytest.mark.parametrize(("loss", "sft_weight"), [("orpo", 0), ("simpo", 0), ("simpo", 1)])
+def test_losses_without_a_reference_are_trls(loss, sft_weight, base, tmp_path):
     # For these TRL puts a BOS before each text, whatever the tokenizer does.
     tokenizer = policies.tokenizer_of(base)
     tokenizer.bos_token = tokenizer.eos_token
     rows = [pair | {"prompt": "<end>" + pair["prompt"]} for pair in PAIRS]
-    run = dpo_run(tmp_path, base, rows=rows, dpo={"loss": loss, "beta": 0.3}).train(
-        "train.micro_batch_tokens=100"
-    )
+    dpo = {"loss": loss, "beta": 0.3} | ({"sft_weight": sft_weight} if loss == "simpo" else {})
+    run = dpo_run(tmp_path, base, rows=rows, dpo=dpo).train("train.micro_batch_tokens=100")
     keys = trl_arguments(tmp_path) | {"remove_unused_columns": False}
-    arguments = cpo.CPOConfig(**keys, loss_type="simpo", cpo_alpha=0)
+    arguments = cpo.CPOConfig(**keys, loss_type="simpo", cpo_alpha=sft_weight)
     trainer = (orpo.ORPOTrainer if loss == "orpo" else cpo.CPOTrainer)(
         oracle.load_model(base),
         orpo.ORPOConfig(**keys) if loss == "orpo" else arguments,

@@ -29,6 +29,10 @@ VARIANTS = {
         {"loss_type": "bnpo", "beta": 0.3, "use_bias_correction_kl": True, "temperature": 0.7},
     ),
     "dr_grpo": ({"variant": "dr_grpo"}, {"loss_type": "dr_grpo", "scale_rewards": "none"}),
+    "a bonus for entropy, at 0.7": (
+        {"beta": 0, "entropy_weight": 0.5, "temperature": 0.7},
+        {"loss_type": "grpo", "entropy_coef": 0.5, "temperature": 0.7},
+    ),
     "dapo": (
         {"variant": "dapo", "epsilon": 0.05, "resample": 0},
         {
@@ -107,7 +111,7 @@ def test_losses_and_gradients_are_trls(variant, base, tmp_path):
     run.train("train.steps=6")
     trainer = train_with_trl(run, base, rate, theirs)
     names = {"loss": "loss", "grad_norm": "grad_norm"}
-    if "beta" in ours and variant != "rloo":
+    if ours.get("beta") and variant != "rloo":
         names["kl"] = "kl"
     if variant not in ("gspo", "rloo"):  # There TRL counts samples, and hone tokens.
         names["clip_share"] = "cispo_clip_ratio" if variant == "cispo" else "clip_ratio/region_mean"
@@ -125,6 +129,14 @@ def test_losses_and_gradients_are_trls(variant, base, tmp_path):
             policies.logged(trainer, "entropy")[0], rel=1e-4
         )
     policies.assert_same_change(run.final, trainer.model, base)
+
+
+def test_flat_groups_get_the_bonus_for_entropy(base, tmp_path):
+    code = "def same(completions, **_):\n    return [1.0] * len(completions)"
+    run = grpo_run(tmp_path, base, code, grpo={"beta": 0, "entropy_weight": 0.5})
+    (step,) = run.train("train.steps=1").metrics()
+    assert step["loss"] == pytest.approx(-0.5 * step["entropy"], rel=1e-4)
+    assert step["flat_groups"] == 1 and step["grad_norm"] > 0
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])

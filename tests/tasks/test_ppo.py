@@ -25,6 +25,7 @@ WHOLE = "def size(completions, **_):\n    return [len(text) % 4 for text in comp
 # Our keys, and Tunix's for the same.
 CASES = {
     "one step a rollout": ({"beta": 0.3}, {"beta": 0.3}),
+    "a bonus for entropy": ({"entropy_weight": 0.5}, {"entropy_coef": 0.5}),
     "clipped": (
         {"num_iterations": 3, "gamma": 0.9, "gae_lambda": 0.8, "kl": "plain", "beta": 0.2}
         | {"epsilon": 0.1, "epsilon_high": 0.15, "value_clip": 0.05, "dual_clip": 1.05},

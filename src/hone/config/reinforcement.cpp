@@ -84,6 +84,10 @@ void Reinforcement::describe_shared(Fields& field, int64_t fewest_samples) {
   field("kl", kl, "With d = log reference - log policy: exp(d) - d - 1, -d, or d * d / 2.")
       .choices({"low_variance", "plain", "squared"})
       .known_as({"kl_loss_mode", "kl_method"});
+  field("entropy_weight", entropy_weight,
+        "The loss falls by this times the mean entropy at the sampled tokens.")
+      .at_least(0)
+      .known_as({"entropy_coef"});
   field("eval_samples", eval_samples, "The k of pass@k; `auto` is `num_generations`.")
       .at_least(1)
       .at_most(4096)

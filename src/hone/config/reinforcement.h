@@ -33,6 +33,7 @@ struct Reinforcement {
   double epsilon = 0.2;
   Auto<double> epsilon_high;
   std::string kl = "low_variance";
+  double entropy_weight = 0;
 
   Auto<int64_t> eval_samples;
   Auto<double> pass_reward;

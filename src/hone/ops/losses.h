@@ -37,4 +37,8 @@ struct Divergence {
 Divergence divergence(const Context& context, const Tensor& hidden, const Head& head,
                       const Teacher& teacher, const Tensor& weights);
 
+// The weighted sum of the rows' entropies, with the logits divided by the temperature.
+Tensor entropy(const Context& context, const Tensor& hidden, const Head& head,
+               const Tensor& weights, double temperature);
+
 }  // namespace hone::ops

@@ -54,10 +54,44 @@ void check_unfrozen_parameters(const Section& keys) {
   keys.list_idle("unfrozen_parameters", "hone trains only a model's text part");
 }
 
+void add_axolotl_objective(Json& config, const Section& keys) {
+  std::string method =
+      keys.has("rl") ? keys.word("rl", {"dpo", "ipo", "orpo", "simpo", "kto"}) : "";
+  // Axolotl takes either key for any method.
+  const double beta = keys.number(keys.has("rl_beta") ? "rl_beta" : "orpo_alpha");
+  if (keys.flag("reward_model")) {
+    if (!method.empty()) keys.refuse("rl", "reward_model is set too; remove one");
+    keys.word("num_labels", {"1"});
+    config["task"] = method = "reward";
+    config["reward"]["center"] = keys.number("center_rewards_coefficient");
+  } else if (method == "kto") {
+    config["task"] = "kto";
+    config["kto"] = {{"beta", beta},
+                     {"desirable_weight", keys.number("kto_desirable_weight")},
+                     {"undesirable_weight", keys.number("kto_undesirable_weight")}};
+  } else if (!method.empty()) {
+    config["task"] = "dpo";
+    config["dpo"] = {{"loss", method == "dpo" ? "sigmoid" : method}, {"beta", beta}};
+    if (method == "simpo")
+      config["dpo"].update(
+          {{"margin", keys.number("simpo_gamma")}, {"sft_weight", keys.number("cpo_alpha")}});
+  } else {
+    config["task"] = keys.has("pretraining_dataset") ? "pretrain" : "sft";
+  }
+  for (const auto& [key, reader] : {std::pair{"num_labels", "reward"},
+                                    {"center_rewards_coefficient", "reward"},
+                                    {"kto_desirable_weight", "kto"},
+                                    {"kto_undesirable_weight", "kto"},
+                                    {"simpo_gamma", "simpo"},
+                                    {"cpo_alpha", "simpo"}}) {
+    if (method != reader) keys.list_idle(key, "only another method reads it");
+  }
+}
+
 void add_axolotl_extras(Json& config, const Section& keys) {
   Translation& translation = keys.translation();
   if (keys.section("model_config", "model_config").flag("output_router_logits") &&
-      config["task"] != "dpo") {
+      scores_tokens(config["task"])) {
     config["train"]["balance_loss"] = 0.001;
     translation.note(
         "model_config.output_router_logits: the balance loss weighs 0.001; set train.balance_loss "
@@ -99,14 +133,8 @@ void translate_axolotl(Translation& translation) {
   const Section keys(translation, map, "", "the config");
   check_axolotl_plugins(keys);
   check_unfrozen_parameters(keys);
-  Json config = {{"task", keys.has("pretraining_dataset") ? "pretrain" : "sft"},
-                 {"model", axolotl_model(keys)}};
-  if (keys.has("rl")) {
-    const std::string loss = keys.word("rl", {"dpo", "ipo", "orpo"});
-    config["task"] = "dpo";
-    config["dpo"] = {{"loss", loss == "dpo" ? "sigmoid" : loss},
-                     {"beta", keys.number(loss == "orpo" ? "orpo_alpha" : "rl_beta")}};
-  }
+  Json config = {{"model", axolotl_model(keys)}};
+  add_axolotl_objective(config, keys);
   add_axolotl_data(config, keys);
   add_training(config, keys, {"micro_batch_size", "num_epochs", "optimizer", "lr_scheduler"});
   add_axolotl_extras(config, keys);

@@ -80,24 +80,51 @@ void check_message_fields(const Section& entry) {
   }
 }
 
+void note_own_template(const Section& entry, const std::string& type) {
+  if (!type.starts_with("chat_template"))
+    entry.translation().note("{}: hone writes the rows with the run's chat template",
+                             entry.name_of("type"));
+}
+
+Json pair_rows(const Section& entry) {
+  note_own_template(
+      entry, entry.word("type", {"chat_template", "chat_template.default", "chat_template.argilla",
+                                 "chat_template.argilla_chat", "chatml.intel", "chatml.ultra",
+                                 "chatml.prompt_pairs", "llama3.intel", "llama3.ultra",
+                                 "llama3.prompt_pairs"}));
+  Json data = {
+      {"chat", true},
+      {"columns",
+       {{"chosen", entry.text("field_chosen")}, {"rejected", entry.text("field_rejected")}}}};
+  if (!entry.is_usual("field_messages")) data["columns"]["messages"] = entry.text("field_messages");
+  return data;
+}
+
+// Beside the template, a type of KTO's names the column of prompts.
+Json judged_rows(const Section& entry) {
+  const std::string type =
+      entry.word("type", {"chatml.argilla", "chatml.argilla_chat", "chatml.intel", "chatml.ultra",
+                          "chatml.prompt_pairs", "llama3.argilla", "llama3.argilla_chat",
+                          "llama3.intel", "llama3.ultra", "llama3.prompt_pairs"});
+  note_own_template(entry, type);
+  if (type.ends_with("argilla_chat"))
+    return {{"columns", {{"messages", "completion"}, {"label", "label"}}}};
+  const char* prompt = type.ends_with("argilla") ? "instruction"
+                       : type.ends_with("intel") ? "question"
+                                                 : "prompt";
+  return {{"chat", true},
+          {"columns", {{"prompt", prompt}, {"completion", "completion"}, {"label", "label"}}}};
+}
+
 // The keys of `data` that read the rows of one entry.
 Json rows_of_entry(const Section& entry, const std::string& task) {
   check_message_fields(entry);
-  if (task == "dpo") {
-    const std::string type = entry.word(
-        "type", {"chat_template", "chat_template.default", "chat_template.argilla",
-                 "chat_template.argilla_chat", "chatml.intel", "chatml.ultra",
-                 "chatml.prompt_pairs", "llama3.intel", "llama3.ultra", "llama3.prompt_pairs"});
-    if (!type.starts_with("chat_template"))
-      entry.translation().note("{}: hone writes the pairs with the run's chat template",
-                               entry.name_of("type"));
-    Json data = {
-        {"chat", true},
-        {"columns",
-         {{"chosen", entry.text("field_chosen")}, {"rejected", entry.text("field_rejected")}}}};
-    if (!entry.is_usual("field_messages"))
-      data["columns"]["messages"] = entry.text("field_messages");
-    return data;
+  if (task == "dpo") return pair_rows(entry);
+  if (task == "kto") return judged_rows(entry);
+  if (task == "reward") {
+    entry.word("type", {"bradley_terry.chat_template"});
+    return {{"chat", true},
+            {"columns", {{"prompt", "input"}, {"chosen", "chosen"}, {"rejected", "rejected"}}}};
   }
   if (entry.get("type").is_map()) return own_format_rows(entry.section("type", "type"));
   if (!entry.has("type") && task != "pretrain") return Json::object();  // Ready tokens.
@@ -187,7 +214,7 @@ void add_axolotl_data(Json& config, const Section& keys) {
   data["max_length"] = keys.integer("sequence_len", 2);
   // Axolotl splits a long text into several rows, which hone does when it packs.
   const bool is_text = data.contains("columns") && data["columns"].contains("text");
-  const bool packs = task != "dpo" && (keys.flag("sample_packing") || is_text);
+  const bool packs = scores_tokens(task) && (keys.flag("sample_packing") || is_text);
   if (is_text && !keys.flag("sample_packing"))
     keys.translation().note("sample_packing: hone packs plain text, so that none of it is cut");
   data["pack"] = packs;

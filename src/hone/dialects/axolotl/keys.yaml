@@ -8,7 +8,9 @@ the config:
      tokens: , chat_template: tokenizer_default, chat_template_jinja: , chat_template_kwargs: ,
      default_system_message: , datasets: , test_datasets: , pretraining_dataset: , val_set_size: 0,
      sequence_len: 512, excess_length_strategy: drop, sample_packing: false,
-     shuffle_merged_datasets: true, curriculum_sampling: false, rl: , rl_beta: 0.1, orpo_alpha: 0.1,
+     shuffle_merged_datasets: true, curriculum_sampling: false, rl: , rl_beta: , orpo_alpha: 0.1,
+     simpo_gamma: 0.5, cpo_alpha: 1, kto_desirable_weight: 1, kto_undesirable_weight: 1,
+     reward_model: false, num_labels: 1, center_rewards_coefficient: 0,
      output_dir: model-out, seed: 42, micro_batch_size: 1, gradient_accumulation_steps: 1,
      num_epochs: 1, max_steps: , learning_rate: , optimizer: adamw_torch_fused, weight_decay: 0,
      adam_beta1: 0.9, adam_beta2: 0.999, adam_epsilon: 1e-8, max_grad_norm: 1, lr_scheduler: cosine,
@@ -66,9 +68,7 @@ the config:
       {qat: , gptq: false, peft: , relora: false, lisa_n_layers: , diffusion: , llmcompressor: ,
        use_onebitllms: false, reinit_weights: false}
     changes to a model's config: {overrides_of_model_config: }
-    reward models, KTO, EBFT, or GRPO from this file:
-      {reward_model: false, process_reward_model: false, trl: , ebft: , kto_desirable_weight: ,
-       kto_undesirable_weight: }
+    rewards for each step, EBFT, or GRPO from this file: {process_reward_model: false, trl: , ebft: }
     weights in NVFP4: {nvfp4_merge_aware: false, dsv4_fp4_grouped_mode: }
     these filters of rows: {dataset_exact_deduplication: false, min_sample_len: }
     these options of a schedule or an optimizer:

@@ -5,6 +5,7 @@ the config:
      quantization_bit: , quantization_method: bnb, stage: sft, finetuning_type: lora, lora_rank: 8,
      lora_alpha: , lora_dropout: 0, lora_target: all, additional_target: , use_rslora: false,
      use_dora: false, loraplus_lr_ratio: , pure_bf16: false, pref_beta: 0.1, pref_loss: sigmoid,
+     simpo_gamma: 0.5, kto_chosen_weight: 1, kto_rejected_weight: 1,
      dpo_label_smoothing: 0, dataset: , eval_dataset: , dataset_dir: data, template: ,
      cutoff_len: 2048, max_samples: , val_size: 0, packing: , neat_packing: false, default_system: ,
      enable_thinking: , mask_history: false, disable_shuffling: false, early_stopping_steps: }
@@ -29,8 +30,8 @@ the config:
       freeze_vision_tower freeze_multi_modal_projector image_max_pixels video_max_pixels media_dir
     only a method that hone lacks reads it: >
       freeze_trainable_layers freeze_trainable_modules freeze_extra_modules oft_rank oft_block_size
-      oft_target module_dropout pissa_iter pissa_convert loraplus_lr_embedding simpo_gamma
-      kto_chosen_weight kto_rejected_weight galore_target galore_rank galore_update_interval
+      oft_target module_dropout pissa_iter pissa_convert loraplus_lr_embedding
+      galore_target galore_rank galore_update_interval
       galore_scale galore_proj_type galore_layerwise apollo_target apollo_rank apollo_update_interval
       apollo_scale apollo_proj apollo_proj_type apollo_scale_type apollo_layerwise apollo_scale_front
       badam_mode badam_start_block badam_switch_mode badam_switch_interval badam_update_ratio
@@ -60,10 +61,10 @@ dataset_info.json:
 columns:
   honoured:
     {prompt: instruction, query: input, response: output, messages: conversations, system: ,
-     chosen: chosen, rejected: rejected, history: }
+     chosen: chosen, rejected: rejected, history: , kto_tag: }
   unsupported:
     another name for this column: {tools: tools}
-    images, sound or KTO: {images: , videos: , audios: , kto_tag: }
+    images or sound: {images: , videos: , audios: }
 tags:
   honoured:
     {role_tag: from, content_tag: value, user_tag: human, assistant_tag: gpt, system_tag: system,

@@ -43,6 +43,8 @@ Json factory_model(const Section& keys) {
   return model;
 }
 
+bool has_pairs(const std::string& stage) { return stage == "dpo" || stage == "rm"; }
+
 // data.columns and data.derive for the rows of one entry of dataset_info.json.
 Json factory_columns(const Section& entry, const std::string& stage, bool masks_history) {
   const Section columns = entry.section("columns", "columns");
@@ -54,21 +56,25 @@ Json factory_columns(const Section& entry, const std::string& stage, bool masks_
   tags.word("system_tag", {"system", "developer"});
   tags.word("observation_tag", {"observation", "tool", "function", "tool_response"});
   tags.word("function_tag", {"function_call", "tool_call"});
-  if (entry.flag("ranking") != (stage == "dpo"))
-    entry.refuse("ranking", "it must be true for the stage dpo, and only for that");
+  const bool is_pair = has_pairs(stage);
+  if (entry.flag("ranking") != is_pair)
+    entry.refuse("ranking", "it must be true for the stages dpo and rm, and only for those");
+  if (columns.has("kto_tag") != (stage == "kto"))
+    columns.refuse("kto_tag", "it must name a column for the stage kto, and only for that");
   if (stage == "pt") return {{"columns", {{"text", columns.text("prompt")}}}};
 
   Json data = Json::object();
+  if (stage == "kto") data["columns"]["label"] = columns.text("kto_tag");
   if (entry.word("formatting", {"alpaca", "sharegpt"}) == "sharegpt") {
-    if (masks_history && stage != "dpo")
+    if (masks_history && stage == "sft")
       entry.refuse("formatting",
                    "under mask_history, hone cannot learn only a chat's last reply; give the "
                    "others `weight: 0` instead");
-    if (stage != "dpo" || !columns.is_usual("messages"))
+    if (!is_pair || !columns.is_usual("messages"))
       data["columns"]["messages"] = columns.text("messages");
   } else {
     if (columns.has("history")) columns.word("history", {"history"});
-    if (columns.has("history") && !masks_history && stage != "dpo")
+    if (columns.has("history") && !masks_history && stage == "sft")
       columns.refuse(
           "history",
           "hone does not learn its replies; set mask_history: true, or write the rows as chats");
@@ -84,9 +90,9 @@ Json factory_columns(const Section& entry, const std::string& stage, bool masks_
         "{{{{ {0} }}}}{{% if {1} %}}{{% if {0} %}}{2}{{% endif %}}{{{{ {1} }}}}{{% endif %}}",
         prompt, query, jinja_text("\n"));
     data["columns"]["prompt"] = "request";
-    if (stage != "dpo") data["columns"]["completion"] = columns.text("response");
+    if (!is_pair) data["columns"]["completion"] = columns.text("response");
   }
-  if (stage == "dpo")
+  if (is_pair)
     data["columns"].update(
         {{"chosen", columns.text("chosen")}, {"rejected", columns.text("rejected")}});
   if (columns.has("system") && columns.text("system") != "system")
@@ -177,7 +183,7 @@ void add_factory_rows(Json& config, const Section& keys, const std::string& stag
     keys.refuse("val_size", "hone holds out a share of the rows; use a number below 1");
   if (keys.number("val_size") > 0) data["eval_fraction"] = keys.number("val_size");
   if (keys.flag("disable_shuffling")) data["shuffle"] = false;
-  if (stage != "dpo" &&
+  if ((stage == "sft" || stage == "pt") &&
       (keys.flag("neat_packing") || (keys.has("packing") ? keys.flag("packing") : stage == "pt")))
     data.update({{"pack", true}, {"isolate_documents", keys.flag("neat_packing")}});
   if (stage == "pt") {
@@ -199,6 +205,29 @@ void add_factory_rows(Json& config, const Section& keys, const std::string& stag
     data["chat_template_kwargs"]["enable_thinking"] = keys.flag("enable_thinking");
 }
 
+void add_factory_objective(Json& config, const Section& keys, const std::string& stage) {
+  Translation& translation = keys.translation();
+  config["task"] = stage == "pt" ? "pretrain" : stage == "rm" ? "reward" : stage;
+  if (stage == "rm")
+    translation.note("stage: the score's head starts at zero, and is saved as transformers' own");
+  if (stage == "kto") {
+    config["kto"] = {{"beta", keys.number("pref_beta")},
+                     {"desirable_weight", keys.number("kto_chosen_weight")},
+                     {"undesirable_weight", keys.number("kto_rejected_weight")}};
+  } else {
+    for (const char* key : {"kto_chosen_weight", "kto_rejected_weight"})
+      keys.list_idle(key, "only the stage kto reads it");
+  }
+  const std::string loss =
+      stage == "dpo" ? keys.word("pref_loss", {"sigmoid", "hinge", "ipo", "orpo", "simpo"}) : "";
+  if (stage == "dpo") config["dpo"] = {{"loss", loss}, {"beta", keys.number("pref_beta")}};
+  if (loss == "sigmoid") config["dpo"]["label_smoothing"] = keys.number("dpo_label_smoothing");
+  if (loss == "simpo") config["dpo"]["margin"] = keys.number("simpo_gamma");
+  if (loss != "simpo") keys.list_idle("simpo_gamma", "only the loss `simpo` reads it");
+  if (loss == "orpo")
+    translation.note("pref_loss: as in TRL, hone's ORPO also learns the prompt's tokens");
+}
+
 }  // namespace
 
 void translate_llamafactory(Translation& translation) {
@@ -207,8 +236,9 @@ void translate_llamafactory(Translation& translation) {
   Node map = read_arguments(std::move(words), "llamafactory", /*keeps_nulls=*/false);
   const Section training = take_training_arguments(translation, map);
   const Section keys(translation, map, "", "the config");
-  const std::string stage = keys.word("stage", {"sft", "pt", "dpo"});
-  Json config = {{"task", stage == "pt" ? "pretrain" : stage}, {"model", factory_model(keys)}};
+  const std::string stage = keys.word("stage", {"sft", "pt", "dpo", "kto", "rm"});
+  Json config = {{"model", factory_model(keys)}};
+  add_factory_objective(config, keys, stage);
   config["tokenizer"]["special_tokens"] = comma_list(keys, "add_special_tokens");
   add_factory_rows(config, keys, stage);
   add_training_arguments(config, training);
@@ -219,13 +249,6 @@ void translate_llamafactory(Translation& translation) {
   if (keys.has("early_stopping_steps"))
     config["callbacks"].push_back(
         {{"name", "early_stopping"}, {"patience", keys.integer("early_stopping_steps", 1)}});
-  if (stage == "dpo") {
-    const std::string loss = keys.word("pref_loss", {"sigmoid", "ipo", "orpo"});
-    config["dpo"] = {{"loss", loss}, {"beta", keys.number("pref_beta")}};
-    if (loss == "sigmoid") config["dpo"]["label_smoothing"] = keys.number("dpo_label_smoothing");
-    if (loss == "orpo")
-      translation.note("pref_loss: as in TRL, hone's ORPO also learns the prompt's tokens");
-  }
   translation.add_run(std::move(config), map.origin);
 }
 

@@ -84,7 +84,7 @@ grpo:
      max_completion_length: 512, temperature: 1, top_p: 1, top_k: 0, chat_template_kwargs: , beta: 0,
      num_iterations: 1, epsilon: 0.2, epsilon_high: , importance_sampling_level: token,
      scale_rewards: group, loss_type: dapo, mask_truncated_completions: false,
-     use_bias_correction_kl: true}
+     use_bias_correction_kl: true, entropy_coef: 0}
   idle:
     hone samples with its own engine, on the weights that it trains: >
       use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode vllm_server_base_url vllm_server_host
@@ -107,5 +107,5 @@ grpo:
        repetition_penalty: 1, vllm_structured_outputs_regex: }
     these variants of GRPO:
       {delta: , multi_objective_aggregation: sum_then_normalize, sync_ref_model: false,
-       top_entropy_quantile: 1, entropy_coef: 0, use_adaptive_entropy: false,
+       top_entropy_quantile: 1, use_adaptive_entropy: false,
        off_policy_mask_threshold: }

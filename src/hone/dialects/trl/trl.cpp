@@ -220,6 +220,7 @@ void add_trl_grpo(Json& config, const Section& keys) {
   const std::string scaling = keys.word("scale_rewards", {"group", "true", "none", "false"});
   Json& grpo = config["grpo"];
   grpo.update({{"kl_times_ratio", keys.flag("use_bias_correction_kl")},
+               {"entropy_weight", keys.number("entropy_coef")},
                {"average", averages.at(loss)},
                {"ratio", keys.word("importance_sampling_level", {"token", "sequence"})},
                {"scale_rewards", scaling == "group" || scaling == "true"}});

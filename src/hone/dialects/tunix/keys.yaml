@@ -179,11 +179,11 @@ chat_parser_config:
 ppo_config:
   honoured:
     {num_iterations: 1, gamma: 1, gae_lambda: 0.95, beta: 0.04, epsilon: 0.2, epsilon_low: ,
-     epsilon_high: , epsilon_c: , clip_range_value: 0.2, kl_method: low_var_kl}
+     epsilon_high: , epsilon_c: , clip_range_value: 0.2, kl_method: low_var_kl, entropy_coef: }
   unsupported:
     this variant:
       {algo_variant: ppo, advantage_estimator: gae, policy_loss_fn: ppo, value_loss_fn: ppo,
-       reward_manager: sequence-level, entropy_coef: 0, kl_clamp_value: }
+       reward_manager: sequence-level, kl_clamp_value: }
 rollout_config:
   tolerates_unknown: true
   honoured:

@@ -187,6 +187,7 @@ void add_ppo(const Section& keys, const Section& ppo, const Section& reference,
                  {"kl", read_kl(ppo, "kl_method")}});
   native.emplace("epsilon_high", ppo.number("epsilon"));
   if (ppo.has("epsilon_low")) native["epsilon"] = ppo.number("epsilon_low");
+  if (ppo.has("entropy_coef")) native["entropy_weight"] = ppo.number("entropy_coef");
   if (ppo.has("epsilon_c")) native["dual_clip"] = ppo.number("epsilon_c");
   if (keys.has("critic_model_config")) {
     native["critic"] = read_critic(keys, reference, config["model"]);

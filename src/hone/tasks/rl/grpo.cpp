@@ -99,7 +99,9 @@ train::Loss Grpo::loss_of(const Samples& samples, const train::ModelRunner& runn
   terms.old = fresh ? terms.policy.detach() : experience.upload(batch, &Experience::Entry::old);
 
   const auto [losses, kl, is_clipped] = token_loss(keys_, terms);
-  const Tensor total = by_sample(losses).mul(samples.weights).sum();
+  Tensor total = by_sample(losses).mul(samples.weights).sum();
+  if (keys_.entropy_weight > 0)
+    total = total.sub(entropy_bonus(context, hidden, runner.decoder().head, batch));
   train::Loss loss{total,
                    {{"loss", total},
                     {"kl", by_sample(kl.detach()).sum()},
@@ -146,7 +148,8 @@ train::Step Grpo::learn(const train::ModelRunner& runner, Random noise) {
     if (state().fresh) metrics.set("sampler_gap", keep_log_probabilities(mesh, results));
     return metrics;
   };
-  return {data::make_shared_batches(experience.groups(keys_.num_generations, !has_kl_loss()),
+  const bool needs_advantage = !has_kl_loss() && keys_.entropy_weight == 0;
+  return {data::make_shared_batches(experience.groups(keys_.num_generations, needs_advantage),
                                     micro_batch_tokens(runner), noise, runner.mesh.portion()),
           std::bind_front(&Grpo::loss_of, this, samples), report};
 }

@@ -128,7 +128,9 @@ train::Loss Ppo::loss_of(const Tensor& weight, const train::ModelRunner& runner,
     const Tensor most = advantage.mul(-*keys_.dual_clip);
     losses = most.where(advantage.lt(0).logical_and(losses.gt(most)), losses);
   }
-  const Tensor loss = mean(losses);
+  Tensor loss = mean(losses);
+  if (keys_.entropy_weight > 0)
+    loss = loss.sub(entropy_bonus(context, hidden, runner.decoder().head, batch));
   if (critic.is_head()) value_loss = value_loss_of(hidden);
   return {critic.is_head() ? loss.add(value_loss) : loss,
           {{"loss", loss}, {"value_loss", value_loss.detach()}, {"clip_share", mean(is_clipped)}}};

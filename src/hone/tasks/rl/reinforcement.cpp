@@ -75,6 +75,14 @@ double Reinforcement::sampler_gap() const {
   return gap;
 }
 
+Tensor Reinforcement::entropy_bonus(const ops::Context& context, const Tensor& hidden,
+                                    const ops::Head& head, const ops::Batch& batch) const {
+  const double weight =
+      keys_.entropy_weight / std::max<int64_t>(state_.experience.unmasked_tokens(), 1);
+  const Tensor weights = batch.upload_by_prediction([&](int32_t, int64_t) { return weight; });
+  return ops::entropy(context, hidden, head, weights.to(at::kFloat), keys_.temperature);
+}
+
 train::Step Reinforcement::make_step(int64_t step, const train::ModelRunner& runner) {
   const int64_t round = (step - 1) / keys_.num_iterations + 1;
   if ((step - 1) % keys_.num_iterations == 0) gather_experience(runner, round);

@@ -47,6 +47,9 @@ class Reinforcement : public DataTask {
   void measure_experience(const train::ModelRunner& runner);
   // Between the sampler's log-probabilities of the fresh rollout and those that are filled in.
   double sampler_gap() const;
+  // A micro-batch's share of what `entropy_weight` takes off the loss.
+  Tensor entropy_bonus(const ops::Context& context, const Tensor& hidden, const ops::Head& head,
+                       const ops::Batch& batch) const;
   int64_t micro_batch_tokens(const train::ModelRunner& runner) const {
     return std::max(runner.micro_batch_tokens, longest_row());
   }
