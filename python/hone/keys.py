@@ -92,6 +92,23 @@ class Tokenizer(TypedDict, total=False):
     model does not yet end a turn with the template's token."""
 
 
+class DataTrainColumns(TypedDict, total=False):
+    text: Text | None
+    """The column of plain text, all of it scored."""
+    prompt: Text | None
+    """The column of prompts, which are not scored."""
+    completion: Text | None
+    """The column of answers."""
+    messages: Text | None
+    """The column of chats."""
+    chosen: Text | None
+    """For DPO and reward models, the column of better answers."""
+    rejected: Text | None
+    """The column of worse answers."""
+    label: Text | None
+    """For KTO and classifiers, the column of labels."""
+
+
 class DataTrain(TypedDict, total=False):
     path: Text | Rows
     """A file, folder or glob, here or at an address, or `FILE.py:FUNCTION()`; `synthetic` is random
@@ -100,6 +117,12 @@ class DataTrain(TypedDict, total=False):
     """This source's share of the rows, relative to the other weights."""
     take: float | None
     """Use only its first rows: this many, or if it is below 1, this share."""
+    columns: DataTrainColumns | None
+    """As `data.columns`, for this source alone."""
+    derive: Mapping[str, Text] | None
+    """As `data.derive`, for this source alone."""
+    select_columns: Sequence[Text] | Text | None
+    """As `data.select_columns`, for this source alone."""
 
 
 class DataColumns(TypedDict, total=False):
@@ -162,6 +185,8 @@ class Data(TypedDict, total=False):
     """Take the rows in a new order each epoch."""
     derive: Mapping[str, Text] | None
     """Columns to add or replace, each a Jinja template of the row's own."""
+    select_columns: Sequence[Text] | Text | None
+    """If set, only these columns are read, beside those of `columns` and `derive`."""
     tokenize_apart: bool
     """Tokenise a prompt and its completion separately, each with a BOS if there is one."""
     overlong: Literal["auto", "cut", "drop"]
@@ -356,7 +381,7 @@ class EvalMetrics(TypedDict, total=False):
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
     label: Text | None
     """Of a classifier, the class whose probability is the score. Only when name is a model."""
-    reads: Literal["auto", "conversation", "reply"] | None
+    reads: Literal["auto", "conversation", "prompt_and_reply", "reply"] | None
     """What it scores; `auto` is the last reply for a classifier of plain texts. Only when name is a
     model."""
     target: int | None
@@ -440,7 +465,7 @@ class GrpoRewards(TypedDict, total=False):
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
     label: Text | None
     """Of a classifier, the class whose probability is the score. Only when name is a model."""
-    reads: Literal["auto", "conversation", "reply"] | None
+    reads: Literal["auto", "conversation", "prompt_and_reply", "reply"] | None
     """What it scores; `auto` is the last reply for a classifier of plain texts. Only when name is a
     model."""
     target: int | None
@@ -577,7 +602,7 @@ class PpoRewards(TypedDict, total=False):
     """The keys to compare; by default all that the right answer has. Only when name is fields."""
     label: Text | None
     """Of a classifier, the class whose probability is the score. Only when name is a model."""
-    reads: Literal["auto", "conversation", "reply"] | None
+    reads: Literal["auto", "conversation", "prompt_and_reply", "reply"] | None
     """What it scores; `auto` is the last reply for a classifier of plain texts. Only when name is a
     model."""
     target: int | None

@@ -159,3 +159,27 @@ def test_a_length_beyond_the_models_positions_is_refused(project, source):
     project.write("run/final/adapter_config.json", '{"base_model_name_or_path": "./base"}')
     project.use_model(source)
     assert "data.max_length: 65 is more than the model's 64" in project.refusal(max_length=65)
+
+
+def test_a_source_with_columns_of_its_own_follows_no_others(project):
+    project.write("a.jsonl", [{"q": "A", "a": "1", "completion": "decoy"}])
+    project.write("b.jsonl", [{"n": 2, "q": "decoy", "a": "decoy"}])
+    project.write("c.csv", "Frage,Antwort\nC,3\n")
+    derived = {"path": "b.jsonl", "derive": {"prompt": "B", "completion": "{{ n }}"}}
+    named = {"path": "c.csv", "columns": {"prompt": "Frage", "completion": "Antwort"}}
+    data = {"train": ["a.jsonl", derived, named], "columns": {"prompt": "q", "completion": "a"}}
+    assert project.learned(**data, shuffle=False) == [[f"{n}<|endoftext|>"] for n in (1, 2, 3)]
+    assert "of all sources together" in project.refusal("train.steps=1", **data, stream=True)
+    named["columns"]["label"] = "ok"
+    assert "data.train[2].columns.label: only" in project.refusal(**data)
+
+
+def test_only_selected_columns_are_read(project):
+    project.use_template()
+    row = {"Q": "Hi", "a": "Yo", "System": "Be", "history": "since 1999", "label": "bad"}
+    project.write("a.jsonl", [row])
+    data = {"columns": {"prompt": "q"}, "derive": {"completion": "{{ a }} {{ history }}"}}
+    assert project.texts(**data, select_columns=["system"]) == [
+        "<system>Be<end><user>Hi<end><assistant>⟦Yo since 1999<end>⟧"
+    ]
+    assert "<system>" not in project.texts(**data, select_columns=["q"])[0]

@@ -227,6 +227,7 @@ def test_their_reward_models_train_to_trls_loss(trainer, base, tmp_path):
             "input": it["instruction"],
             "chosen": it["output"],
             "rejected": "no",
+            "margin": 5,  # Neither reads it.
         }
         for it in ROWS
     ]
@@ -303,6 +304,37 @@ def test_their_kto_trains_as_trls_config_does(kind, base, tmp_path):
     file = write_config(tmp_path, TRAINER | keys)
     assert theirs == curve_of(tmp_path, "trls", "trl", "kto", "--config", file)
     assert theirs[-1] < theirs[0] == pytest.approx((4 * 2 + 2 * 3) / 6 / 2)
+
+
+def test_each_set_of_llama_factory_is_read_by_its_own_columns_alone(base, tmp_path):
+    decoys = {"output": "DECOY", "label": True, "system": "DECOY", "history": [["DECOY", "DECOY"]]}
+    turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]
+    own = [{"from": "system", "value": "Own"}, *turns]
+    alpaca = {"prompt": "ask", "response": "final", "system": "sys", "kto_tag": "ok"}
+    rows = [decoys | {"ask": "A", "input": "b", "final": "Real", "ok": False, "sys": ""}]
+    keys = {"model_name_or_path": str(base), "stage": "kto", "dataset": "mine,chats"}
+    file = factory_config(tmp_path, rows, {"columns": alpaca}, **keys)
+    chats = [decoys | {"talk": it, "sys": "Column", "fine": True} for it in (turns, own)]
+    columns = {"messages": "talk", "system": "sys", "kto_tag": "fine"}
+    entry = {"file_name": "chats.jsonl", "formatting": "sharegpt", "columns": columns}
+    write_rows(tmp_path / "data/chats.jsonl", chats)
+    oracle.edit_json(tmp_path / "data/dataset_info.json", chats=entry)
+    for more, times in (([], 1), (["eval_dataset=chats"], 2)):
+        shown = hone("data", file, *more, "data.shuffle=false", cwd=tmp_path).stdout
+        assert "DECOY" not in shown and "⟦Real" in shown and "A\nb" in shown
+        assert [shown.count(it) / times for it in ("Column", "Own", "⟦Yo")] == [1, 1, 2]
+    assert "same columns" in refusal("data", file, "eval_dataset=mine,chats", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("method", ["kto", "dpo"])
+def test_axolotls_own_formats_for_answers(method, base, tmp_path):
+    rows = [{"q": "Why?", "sys": "Be", "a": "So", "rejected": "No", "ok": False, "prompt": "DECOY"}]
+    kind = {"field_prompt": "q", "field_system": "sys", "prompt_format": "[{system}] {prompt} "}
+    answer = "completion" if method == "kto" else "chosen"
+    kind |= {f"field_{answer}": "a", f"{answer}_format": f"{{{answer}}}!", "field_label": "ok"}
+    file = axolotl_config(tmp_path, rows, kind, base_model=str(base), rl=method)
+    shown = hone("data", file).stdout
+    assert "[Be] Why? ⟦So!" in shown and ("⟦No" in shown) == (method == "dpo")
 
 
 def test_their_simpo_and_orpo_are_converted(tmp_path):

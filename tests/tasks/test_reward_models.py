@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 import trl
-from support import oracle, policies
+from support import agents, oracle, policies
 from support.meshes import compare
 from support.policies import completions, grpo_run
 from support.program import hone, refusal
@@ -206,3 +206,23 @@ def test_our_model_and_one_of_transformers_are_rewards(base, tmp_path):
         ["train", run.file, f"model.source={ours.path}", "output_dir=other"],
     ):
         assert "writes no text" in refusal(*words, cwd=tmp_path)
+
+
+def test_a_judge_that_cannot_write_calls_scores_the_prompt_and_the_reply(base, tmp_path):
+    judge, tokenizer = Classifier.from_pretrained(base, num_labels=1), policies.tokenizer_of(base)
+    tokenizer.chat_template = TEMPLATE
+    for part in (judge, tokenizer):
+        part.save_pretrained(tmp_path / "judge")
+    agent = agents.make_agent(tmp_path / "agent", [agents.call(place=1), "x"])
+    grpo = {"rewards": [str(tmp_path / "judge")], "max_new_tokens": 12, "beta": 0}
+    run = agents.agent_run(tmp_path, agent, grpo=grpo, train={"steps": 1})
+    assert "`reads: prompt_and_reply`" in refusal("train", run.file) and not run.path.exists()
+    run.train(f"grpo.rewards=[{{name: {tmp_path}/judge, reads: prompt_and_reply}}]")
+    assert agents.results(completions(run))
+    for line in completions(run):
+        reply = [it for it in line["messages"] if it["role"] == "assistant"][-1]["content"]
+        chat = [*line["prompt"], {"role": "assistant", "content": reply}]
+        ids = tokenizer.apply_chat_template(chat, return_dict=False)
+        hidden = judge.model(torch.tensor([ids])).last_hidden_state[0]
+        last = max(i for i, token in enumerate(ids) if token != judge.config.pad_token_id)
+        assert line["reward"] == pytest.approx(judge.score(hidden[last]).item(), abs=1e-5)

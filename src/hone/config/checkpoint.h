@@ -14,6 +14,12 @@ struct Checkpoint {
   double outage_minutes = 60;
   Names may_change;
 
+  // The override that lets `section` change too.
+  std::string allowing(const std::string& section) const {
+    std::string words = "checkpoint.may_change=[";
+    for (const std::string& allowed : may_change) words += allowed + ",";
+    return words + section + "]";
+  }
   bool allows_change(const std::string& section) const {
     return std::ranges::count(may_change, section) > 0;
   }

@@ -13,6 +13,8 @@ struct Columns {
   std::optional<std::string> rejected;
   std::optional<std::string> label;
 
+  bool operator==(const Columns&) const = default;
+
   void describe(Fields& field) {
     field("text", text, "The column of plain text, all of it scored.");
     field("prompt", prompt, "The column of prompts, which are not scored.");
@@ -38,6 +40,14 @@ struct Source {
   std::string path;
   std::optional<double> weight;
   std::optional<double> take;
+  Columns columns;
+  Named<std::string> derive;
+  Names select_columns;
+
+  // It then follows none of these three keys of `data`.
+  bool has_own_columns() const {
+    return columns != Columns{} || !derive.empty() || !select_columns.empty();
+  }
 
   // Where `FILE.py:FUNCTION(...)` or `module:FUNCTION(...)` has its colon; npos for any other.
   static size_t colon_of_call(std::string_view path) {
@@ -60,6 +70,9 @@ struct Source {
     field("take", take, "Use only its first rows: this many, or if it is below 1, this share.")
         .above(0)
         .at_most(1e15);
+    field("columns", columns, "As `data.columns`, for this source alone.");
+    field("derive", derive, "As `data.derive`, for this source alone.");
+    field("select_columns", select_columns, "As `data.select_columns`, for this source alone.");
   }
 };
 
@@ -85,6 +98,7 @@ struct Data {
   bool shuffle = true;
   std::optional<std::string> system;
   Named<std::string> derive;
+  Names select_columns;
   bool tokenize_apart = false;
   Overlong overlong = Overlong::kAuto;
   bool score_last = false;
@@ -150,6 +164,8 @@ struct Data {
  private:
   void describe_rows(Fields& field) {
     field("derive", derive, "Columns to add or replace, each a Jinja template of the row's own.");
+    field("select_columns", select_columns,
+          "If set, only these columns are read, beside those of `columns` and `derive`.");
     field("tokenize_apart", tokenize_apart,
           "Tokenise a prompt and its completion separately, each with a BOS if there is one.");
     field("overlong", overlong,

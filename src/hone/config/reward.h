@@ -72,7 +72,7 @@ struct Reward {
         .only_if(is_model(), "name is a model");
     field("reads", reads,
           "What it scores; `auto` is the last reply for a classifier of plain texts.")
-        .choices({"auto", "conversation", "reply"})
+        .choices({"auto", "conversation", "prompt_and_reply", "reply"})
         .only_if(is_model(), "name is a model");
     field("target", target, "The number of tokens that scores 1.")
         .at_least(0)

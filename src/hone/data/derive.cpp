@@ -32,12 +32,22 @@ std::vector<std::string> printed_names(const jinja::Block& program) {
   return names;
 }
 
+Json with_only(const std::vector<std::string>& names, const Json& row) {
+  Json kept = Json::object();
+  for (const std::string& name : names) {
+    if (const Json* cell = find_column(row, name)) kept[name] = *cell;
+  }
+  return kept;
+}
+
 class DerivedRows final : public RowReader {
  public:
   DerivedRows(fs::path file, const Settings& settings)
       : file_(std::move(file)),
         derivation_(settings),
-        rows_(open_rows(file_, derivation_.columns_read(), settings.encoding)) {}
+        rows_(open_rows(
+            file_, settings.derive.empty() ? settings.named_columns() : derivation_.columns_read(),
+            settings.encoding)) {}
 
   bool next(Row& row) override {
     if (!rows_->next(row)) return false;
@@ -57,7 +67,10 @@ class DerivedRows final : public RowReader {
 
 }  // namespace
 
-Derivation::Derivation(const Settings& settings) : is_after_training_(settings.is_after_training) {
+Derivation::Derivation(const Settings& settings)
+    : selected_(settings.select_columns), is_after_training_(settings.is_after_training) {
+  if (!selected_.empty())
+    std::ranges::move(settings.named_columns(), std::back_inserter(selected_));
   for (const auto& [column, source] : settings.derive) {
     try {
       Template& made = templates_.emplace_back(column, jinja::parse(source));
@@ -135,11 +148,13 @@ void Derivation::apply(Json& row) const {
         throw InputError("data.derive.{}, {}", source.column, error.what());
     }
   }
+  if (!selected_.empty()) row = with_only(selected_, row);
   row.update(derived);
 }
 
 std::unique_ptr<RowReader> open_derived_rows(const fs::path& file, const Settings& settings) {
-  if (settings.derive.empty()) return open_rows(file, settings.named_columns(), settings.encoding);
+  if (settings.derive.empty() && settings.select_columns.empty())
+    return open_rows(file, settings.named_columns(), settings.encoding);
   return std::make_unique<DerivedRows>(file, settings);
 }
 

@@ -8,12 +8,12 @@
 
 namespace hone::data {
 
-// The templates of data.derive. Errors are without a location.
+// The templates of data.derive, and data.select_columns. Errors are without a location.
 class Derivation {
  public:
   explicit Derivation(const Settings& settings);
 
-  // Adds their columns. One that gives no text leaves a column of the row as it is.
+  // Adds their columns to the selected ones. One that gives no text leaves such a column as it is.
   void apply(Json& row) const;
   // If the prompt is derived by putting text around one column, `prompt` within that text, unless
   // it is so already.
@@ -35,6 +35,7 @@ class Derivation {
                                     const text::jinja::Variables& variables);
 
   std::vector<Template> templates_;
+  std::vector<std::string> selected_;  // If there are none, all are.
   bool is_after_training_;
 };
 

@@ -133,10 +133,9 @@ std::vector<std::string> find_classes(const config::Config& config,
     }
   }
   if (names.empty()) {
-    const Settings settings{
-        .columns = data.columns, .derive = data.derive, .encoding = data.encoding};
     for (const config::Source& source : data.train) {
       if (source.path == config::Data::kSynthetic) return {};
+      const Settings settings = reading_settings(data).of(source);
       for (const fs::path& file : find_files(source.path)) {
         if (!add_classes(classes, file, settings)) return {};
       }

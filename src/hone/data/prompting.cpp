@@ -107,7 +107,7 @@ Pattern find_pattern(const config::Config& config, const Settings& settings) {
   for (const config::Source& source : config.data.train) {
     if (source.path == config::Data::kSynthetic) break;
     for (const fs::path& file : find_files(source.path)) {
-      if (!add_rows(pattern, file, settings)) return pattern;
+      if (!add_rows(pattern, file, settings.of(source))) return pattern;
     }
   }
   return pattern;

@@ -34,6 +34,19 @@ RowKind kind_for(const config::Config& config, const text::Tokenizer* tokenizer)
   return config.task == "reward" && has_classes ? RowKind::kClassified : RowKind::kPairs;
 }
 
+void check_columns(const config::Columns& columns, const std::string& key,
+                   const std::string& task) {
+  if ((columns.chosen || columns.rejected) && task != "dpo" && task != "reward") {
+    throw InputError(
+        "{}.columns: `chosen` and `rejected` are read only by `task: dpo` and `task: reward`; "
+        "remove them",
+        key);
+  }
+  if (columns.label && task != "kto" && task != "reward")
+    throw InputError("{}.columns.label: only `task: kto` and `task: reward` read it; remove it",
+                     key);
+}
+
 void check_keys(const config::Config& config, bool has_template) {
   const config::Data& data = config.data;
   for (const auto& [key, is_set] :
@@ -45,17 +58,21 @@ void check_keys(const config::Config& config, bool has_template) {
         "tokenizer.chat_template, or use an instruction-tuned model",
         key);
   }
-  if ((data.columns.chosen || data.columns.rejected) && config.task != "dpo" &&
-      config.task != "reward") {
-    throw InputError(
-        "data.columns: `chosen` and `rejected` are read only by `task: dpo` and `task: reward`; "
-        "remove them");
-  }
-  if (data.columns.label && config.task != "kto" && config.task != "reward")
-    throw InputError("data.columns.label: only `task: kto` and `task: reward` read it; remove it");
+  check_columns(data.columns, "data", config.task);
+  for (size_t i = 0; i < data.train.size(); ++i)
+    check_columns(data.train[i].columns, fmt::format("data.train[{}]", i), config.task);
 }
 
 }  // namespace
+
+Settings Settings::of(const config::Source& source) const {
+  if (!source.has_own_columns()) return *this;
+  Settings own = *this;
+  own.columns = source.columns;
+  own.derive = source.derive;
+  own.select_columns = source.select_columns;
+  return own;
+}
 
 std::string Settings::fingerprint() const {
   Digest digest;
@@ -64,6 +81,7 @@ std::string Settings::fingerprint() const {
   digest.add(static_cast<int>(kind), system.has_value(), system.value_or(""));
   digest.add(tokenize_apart, static_cast<int>(overlong), score_last);
   for (const auto& [column, source] : derive) digest.add(column, source);
+  if (!select_columns.empty()) digest.add("only", dump_json(select_columns));
   if (keeps_rows) digest.add("with rows");
   if (may_lack_prompt) digest.add("with an environment");
   if (is_for_reward_model) digest.add("whole texts and margins");
@@ -121,6 +139,7 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                     .is_for_reward_model = config.task == "reward",
                     .system = data.system,
                     .derive = data.derive,
+                    .select_columns = data.select_columns,
                     .tokenize_apart = data.tokenize_apart,
                     .overlong = data.overlong,
                     .score_last = data.score_last,
@@ -143,6 +162,13 @@ Settings make_settings(const config::Config& config, const text::Tokenizer* toke
                                  : kLongestRow;
   }
   return settings;
+}
+
+Settings reading_settings(const config::Data& data) {
+  return {.columns = data.columns,
+          .derive = data.derive,
+          .select_columns = data.select_columns,
+          .encoding = data.encoding};
 }
 
 Settings prompt_settings(const text::Tokenizer& tokenizer) {

@@ -41,6 +41,7 @@ struct Settings {
   std::vector<std::string> class_keys;  // class_key() of each of the tokenizer's labels.
   std::optional<std::string> system;
   config::Named<std::string> derive;
+  config::Names select_columns;
   bool tokenize_apart = false;
   config::Overlong overlong = config::Overlong::kAuto;
   bool score_last = false;
@@ -59,6 +60,8 @@ struct Settings {
   int64_t longest_whole_row() const { return max_positions.value_or(max_length); }
   bool refuses_overlong() const { return max_positions && overlong == config::Overlong::kAuto; }
 
+  // For the rows of one source of data.train.
+  Settings of(const config::Source& source) const;
   std::string fingerprint() const;
   std::vector<std::string> named_columns() const;
 
@@ -72,6 +75,9 @@ int64_t resolve_max_length(const config::Config& config, ModelLimits limits);
 // `tokenizer` may be null, and must outlive the result.
 Settings make_settings(const config::Config& config, const text::Tokenizer* tokenizer,
                        ModelLimits limits);
+
+// Enough to read rows, before there is a tokenizer.
+Settings reading_settings(const config::Data& data);
 
 // For prompts to a model, as its tokenizer's prompting() says that it was trained.
 Settings prompt_settings(const text::Tokenizer& tokenizer);

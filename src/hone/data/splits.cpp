@@ -160,9 +160,10 @@ class Loader {
     std::vector<Dataset> parts;
     std::vector<Dataset> held;
     for (const Files& source : sources) {
+      const Settings settings = settings_.of(data.train[parts.size()]);
       HoldOut sides =
-          by_documents ? load_holding_out(source, settings_, threads_, data.eval_fraction, choice())
-                       : HoldOut{load_source(source, settings_, threads_)};
+          by_documents ? load_holding_out(source, settings, threads_, data.eval_fraction, choice())
+                       : HoldOut{load_source(source, settings, threads_)};
       if (const std::optional<double>& take = data.train[parts.size()].take) {
         const double share = *take < 1 ? *take : *take / (sides.kept.size() + sides.held.size());
         for (Dataset* side : {&sides.kept, &sides.held})

@@ -22,16 +22,17 @@ namespace hone::data {
 namespace {
 
 // The files, for training and evaluation, that may hold text.
-std::vector<fs::path> text_files(const config::Data& data) {
-  std::vector<fs::path> files;
-  const auto add = [&](const std::string& source, Purpose purpose) {
-    if (source == config::Data::kSynthetic) return;
-    std::ranges::remove_copy_if(find_files(source, purpose), std::back_inserter(files),
-                                is_token_file);
+std::vector<std::pair<fs::path, Settings>> text_files(const config::Data& data) {
+  std::vector<std::pair<fs::path, Settings>> files;
+  const auto add = [&](const config::Source& source, Purpose purpose) {
+    if (source.path == config::Data::kSynthetic) return;
+    for (const fs::path& file : find_files(source.path, purpose)) {
+      if (!is_token_file(file)) files.emplace_back(file, reading_settings(data).of(source));
+    }
   };
-  for (const config::Source& source : data.train) add(source.path, Purpose::kTraining);
+  for (const config::Source& source : data.train) add(source, Purpose::kTraining);
   for (const auto& [name, sources] : data.eval) {
-    for (const std::string& source : sources) add(source, Purpose::kEvaluation);
+    for (const std::string& source : sources) add({.path = source}, Purpose::kEvaluation);
   }
   return files;
 }
@@ -63,10 +64,8 @@ class Alphabet {
 };
 
 text::Tokenizer gather_characters(const config::Data& data) {
-  const Settings settings{
-      .columns = data.columns, .derive = data.derive, .encoding = data.encoding};
   Alphabet alphabet;
-  for (const fs::path& file : text_files(data)) {
+  for (const auto& [file, settings] : text_files(data)) {
     const auto reader = open_derived_rows(file, settings);
     for (Row row; reader->next(row);) {
       try {

@@ -153,9 +153,9 @@ void check_reward(const std::string& file, const Json& began_with, const Json& n
     if (began_with.value(name, Json()) == now.value(name, Json())) continue;
     throw InputError(
         "{}.rewards[{}]: {} has changed since the run in {} began; put the old one back, or add "
-        "checkpoint.may_change=[rewards] to go on with the new one",
+        "{} to go on with the new one",
         config.task, index, name.empty() ? file : (fs::path(file).parent_path() / name).string(),
-        config.output_dir);
+        config.output_dir, config.checkpoint.allowing("rewards"));
   }
 }
 
@@ -164,8 +164,8 @@ void check_tools(const Json& began_with, const Json& now, const config::Config& 
     if (!began_with.is_object() || began_with.value(file, checksum) == checksum) continue;
     throw InputError(
         "{}: {} has changed since the run in {} began; put the old one back, or add "
-        "checkpoint.may_change=[tools] to go on with the new one",
-        config.task, file, config.output_dir);
+        "{} to go on with the new one",
+        config.task, file, config.output_dir, config.checkpoint.allowing("tools"));
   }
 }
 

@@ -81,8 +81,8 @@ Progress starting_point(const config::Config& config, Task& task, const Resume* 
   if (progress.data_fingerprint != task.fingerprint()) {
     throw InputError(
         "data.train: the data has changed since the run in {} began; restore it, "
-        "choose another output_dir, or add checkpoint.may_change=[data] to go on with the new rows",
-        config.output_dir);
+        "choose another output_dir, or add {} to go on with the new rows",
+        config.output_dir, config.checkpoint.allowing("data"));
   }
   if (last_step < progress.last_step) {
     throw InputError(

@@ -29,6 +29,8 @@ const char* obstacle_to_streaming(const config::Config& config) {
   if (!config.learns_tokens()) return "choose the task pretrain, sft or distill";
   if (std::ranges::count(data.train, config::Data::kSynthetic, &config::Source::path) > 0)
     return "name files in data.train";
+  if (std::ranges::any_of(data.train, &config::Source::has_own_columns))
+    return "name the columns of all sources together, in data.columns";
   if (!config.train.steps) return "set train.steps, since the length of an epoch is not known";
   if (!data.max_length && !data.pack.value_or(config.task == "pretrain"))
     return "set data.max_length, since the longest row is not known";

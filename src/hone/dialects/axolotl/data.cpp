@@ -86,7 +86,28 @@ void note_own_template(const Section& entry, const std::string& type) {
                              entry.name_of("type"));
 }
 
+// Each part is plain text in a format of the user's. `answers` are the parts after the prompt.
+Json own_answer_rows(const Section& entry, const Names& answers) {
+  const Section type = entry.section("type", "type under rl");
+  const auto cell = [&](const std::string& part) {
+    const std::string key = "field_" + part;
+    return std::pair{part, "{{ " + jinja_name(type.text(key), type, key) + " }}"};
+  };
+  Json data = {{"chat", false}, {"select_columns", {"prompt"}}};
+  data["derive"]["prompt"] =
+      format_as_jinja(type.text("prompt_format"), {cell("prompt"), cell("system")});
+  data["columns"]["prompt"] = "prompt";
+  for (const std::string& part : answers) {
+    const bool is_bare = type.is_usual(part + "_format");
+    data["columns"][part] = is_bare ? type.text("field_" + part) : part;
+    if (!is_bare) data["derive"][part] = format_as_jinja(type.text(part + "_format"), {cell(part)});
+  }
+  if (answers.size() == 1) data["columns"]["label"] = type.text("field_label");
+  return data;
+}
+
 Json pair_rows(const Section& entry) {
+  if (entry.get("type").is_map()) return own_answer_rows(entry, {"chosen", "rejected"});
   note_own_template(
       entry, entry.word("type", {"chat_template", "chat_template.default", "chat_template.argilla",
                                  "chat_template.argilla_chat", "chatml.intel", "chatml.ultra",
@@ -97,23 +118,33 @@ Json pair_rows(const Section& entry) {
       {"columns",
        {{"chosen", entry.text("field_chosen")}, {"rejected", entry.text("field_rejected")}}}};
   if (!entry.is_usual("field_messages")) data["columns"]["messages"] = entry.text("field_messages");
+  // Only the other types read a column `system`.
+  if (entry.text("type").starts_with("chat_template"))
+    data["select_columns"] = Names{entry.text("field_messages")};
   return data;
 }
 
 // Beside the template, a type of KTO's names the column of prompts.
 Json judged_rows(const Section& entry) {
+  if (entry.get("type").is_map()) return own_answer_rows(entry, {"completion"});
   const std::string type =
       entry.word("type", {"chatml.argilla", "chatml.argilla_chat", "chatml.intel", "chatml.ultra",
                           "chatml.prompt_pairs", "llama3.argilla", "llama3.argilla_chat",
                           "llama3.intel", "llama3.ultra", "llama3.prompt_pairs"});
   note_own_template(entry, type);
-  if (type.ends_with("argilla_chat"))
-    return {{"columns", {{"messages", "completion"}, {"label", "label"}}}};
+  if (type.ends_with("argilla_chat")) {
+    entry.translation().note(
+        "{}: in a longer chat hone scores the last reply, and Axolotl the first",
+        entry.name_of("type"));
+    return {{"columns", {{"messages", "completion"}, {"label", "label"}}},
+            {"select_columns", {"completion"}}};
+  }
   const char* prompt = type.ends_with("argilla") ? "instruction"
                        : type.ends_with("intel") ? "question"
                                                  : "prompt";
   return {{"chat", true},
-          {"columns", {{"prompt", prompt}, {"completion", "completion"}, {"label", "label"}}}};
+          {"columns", {{"prompt", prompt}, {"completion", "completion"}, {"label", "label"}}},
+          {"select_columns", {"system"}}};
 }
 
 // The keys of `data` that read the rows of one entry.
@@ -124,7 +155,8 @@ Json rows_of_entry(const Section& entry, const std::string& task) {
   if (task == "reward") {
     entry.word("type", {"bradley_terry.chat_template"});
     return {{"chat", true},
-            {"columns", {{"prompt", "input"}, {"chosen", "chosen"}, {"rejected", "rejected"}}}};
+            {"columns", {{"prompt", "input"}, {"chosen", "chosen"}, {"rejected", "rejected"}}},
+            {"select_columns", {"system"}}};
   }
   if (entry.get("type").is_map()) return own_format_rows(entry.section("type", "type"));
   if (!entry.has("type") && task != "pretrain") return Json::object();  // Ready tokens.

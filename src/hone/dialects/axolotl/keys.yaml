@@ -94,6 +94,11 @@ type:
     {system_prompt: , system_format: "{system}", field_system: system, field_instruction: instruction,
      field_input: input, field_output: output, format: "{instruction} {input} ",
      no_input_format: "{instruction} "}
+type under rl:
+  honoured:
+    {field_system: system, field_prompt: prompt, field_completion: completion, field_label: label,
+     field_chosen: chosen, field_rejected: rejected, prompt_format: "{prompt}",
+     completion_format: "{completion}", chosen_format: "{chosen}", rejected_format: "{rejected}"}
 model_config:
   honoured: {output_router_logits: false}
 special_tokens:

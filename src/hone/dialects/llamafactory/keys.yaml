@@ -61,9 +61,8 @@ dataset_info.json:
 columns:
   honoured:
     {prompt: instruction, query: input, response: output, messages: conversations, system: ,
-     chosen: chosen, rejected: rejected, history: , kto_tag: }
+     chosen: chosen, rejected: rejected, history: , kto_tag: , tools: }
   unsupported:
-    another name for this column: {tools: tools}
     images or sound: {images: , videos: , audios: }
 tags:
   honoured:

@@ -45,7 +45,7 @@ Json factory_model(const Section& keys) {
 
 bool has_pairs(const std::string& stage) { return stage == "dpo" || stage == "rm"; }
 
-// data.columns and data.derive for the rows of one entry of dataset_info.json.
+// data.columns, data.derive and data.select_columns for the rows of one entry of dataset_info.json.
 Json factory_columns(const Section& entry, const std::string& stage, bool masks_history) {
   const Section columns = entry.section("columns", "columns");
   const Section tags = entry.section("tags", "tags");
@@ -65,23 +65,32 @@ Json factory_columns(const Section& entry, const std::string& stage, bool masks_
 
   Json data = Json::object();
   if (stage == "kto") data["columns"]["label"] = columns.text("kto_tag");
+  if (is_pair) {
+    for (const char* side : {"chosen", "rejected"}) data["columns"][side] = columns.text(side);
+  }
+  std::string system =
+      columns.has("system") ? jinja_name(columns.text("system"), columns, "system") : "";
   if (entry.word("formatting", {"alpaca", "sharegpt"}) == "sharegpt") {
     if (masks_history && stage == "sft")
       entry.refuse("formatting",
                    "under mask_history, hone cannot learn only a chat's last reply; give the "
                    "others `weight: 0` instead");
-    if (!is_pair || !columns.is_usual("messages"))
-      data["columns"]["messages"] = columns.text("messages");
+    data["columns"]["messages"] = columns.text("messages");
+    data["select_columns"].push_back(columns.text("messages"));
+    if (!system.empty()) {  // A chat's own comes first.
+      system = fmt::format("({}[0]['{}'] != '{}') and {} or ''",
+                           jinja_name(columns.text("messages"), columns, "messages"),
+                           tags.text("role_tag"), tags.text("system_tag"), system);
+    }
   } else {
-    if (columns.has("history")) columns.word("history", {"history"});
+    data["columns"]["prompt"] = "request";
+    data["select_columns"].push_back("request");
+    if (columns.has("history"))
+      data["select_columns"].push_back(columns.word("history", {"history"}));
     if (columns.has("history") && !masks_history && stage == "sft")
       columns.refuse(
           "history",
           "hone does not learn its replies; set mask_history: true, or write the rows as chats");
-    if (!columns.has("history") || !columns.has("system"))
-      entry.translation().note(
-          "hone reads the columns `system` and `history` of any row that has them, even if "
-          "dataset_info.json does not name them");
     // LLaMA-Factory joins the two with one line break.
     const std::string prompt = jinja_name(columns.text("prompt"), columns, "prompt");
     const std::string query =
@@ -89,15 +98,10 @@ Json factory_columns(const Section& entry, const std::string& stage, bool masks_
     data["derive"]["request"] = fmt::format(
         "{{{{ {0} }}}}{{% if {1} %}}{{% if {0} %}}{2}{{% endif %}}{{{{ {1} }}}}{{% endif %}}",
         prompt, query, jinja_text("\n"));
-    data["columns"]["prompt"] = "request";
     if (!is_pair) data["columns"]["completion"] = columns.text("response");
   }
-  if (is_pair)
-    data["columns"].update(
-        {{"chosen", columns.text("chosen")}, {"rejected", columns.text("rejected")}});
-  if (columns.has("system") && columns.text("system") != "system")
-    data["derive"]["system"] =
-        "{{ " + jinja_name(columns.text("system"), columns, "system") + " }}";
+  if (columns.has("tools")) data["select_columns"].push_back(columns.word("tools", {"tools"}));
+  if (!system.empty()) data["derive"]["system"] = "{{ " + system + " }}";
   return data;
 }
 
@@ -109,29 +113,33 @@ class FactoryData {
 
   Json read() {
     Json data = Json::object();
+    // The keys of `data` serve the evaluation, or else the first set.
+    std::optional<Json> shared;
+    for (const std::string& name : comma_list(keys_, "eval_dataset")) {
+      const Section entry = entry_of(name, "eval_dataset");
+      const Json columns = columns_of(entry);
+      if (shared.value_or(columns) != columns)
+        keys_.refuse("eval_dataset",
+                     "hone reads these sets in one way; give them the same columns");
+      shared = columns;
+      for (const std::string& path : evaluation_sources_of(dataset_of(entry), entry, "split"))
+        data["eval"].push_back(path);
+    }
     for (const std::string& name : comma_list(keys_, "dataset")) {
       const Section entry = entry_of(name, "dataset");
+      const Json columns = columns_of(entry);
+      if (!shared) shared = columns;
       const Section& limit = entry.has("num_samples") ? entry : keys_;
       const char* key = entry.has("num_samples") ? "num_samples" : "max_samples";
       for (Json& source : sources_of(dataset_of(entry), entry, "split")) {
         if (limit.has(key)) source["take"] = limit.integer(key, 1);
+        if (columns != *shared) source.update(columns);
         data["train"].push_back(std::move(source));
       }
     }
-    for (const std::string& name : comma_list(keys_, "eval_dataset")) {
-      const Section entry = entry_of(name, "eval_dataset");
-      for (const std::string& path : evaluation_sources_of(dataset_of(entry), entry, "split"))
-        data["eval"].push_back(path);
-    }
     if (data.contains("eval") && keys_.has("max_samples"))
       data["max_eval_rows"] = keys_.integer("max_samples", 1);
-    if (has_one_form_) {
-      data.update(columns_.value_or(Json::object()));
-    } else {
-      keys_.translation().note(
-          "dataset: the sets have different columns, so hone finds each one's by their usual "
-          "names; `hone data` shows them");
-    }
+    data.update(shared.value_or(Json::object()));
     return data;
   }
 
@@ -145,12 +153,12 @@ class FactoryData {
     if (!info_) info_ = read_json_object(file);
     if (!info_->contains(name))
       keys_.refuse(key, fmt::format("{} has no `{:.60}`; add it there", file.string(), name));
-    Section entry(keys_.translation(), node_of((*info_)[name], file.string()), name + ".",
-                  "dataset_info.json");
-    const Json columns = factory_columns(entry, stage_, keys_.flag("mask_history"));
-    has_one_form_ = has_one_form_ && columns_.value_or(columns) == columns;
-    columns_ = columns;
-    return entry;
+    return {keys_.translation(), node_of((*info_)[name], file.string()), name + ".",
+            "dataset_info.json"};
+  }
+
+  Json columns_of(const Section& entry) const {
+    return factory_columns(entry, stage_, keys_.flag("mask_history"));
   }
 
   HubDataset dataset_of(const Section& entry) const {
@@ -167,8 +175,6 @@ class FactoryData {
   std::string stage_;
   fs::path folder_;
   std::optional<Json> info_;
-  std::optional<Json> columns_;
-  bool has_one_form_ = true;
 };
 
 void add_factory_rows(Json& config, const Section& keys, const std::string& stage) {
@@ -196,9 +202,10 @@ void add_factory_rows(Json& config, const Section& keys, const std::string& stag
     keys.refuse(
         "template",
         "hone uses a model's own chat template, and lacks this one; set tokenizer.chat_template");
+  translation.note("template: hone uses the model's own chat template; `hone data` shows the rows");
   translation.note(
-      "template: hone uses the model's own chat template, and cuts a long row at its end; `hone "
-      "data` shows the rows");
+      "cutoff_len: hone cuts a long row at its end, and drops it if no answer is left, where "
+      "LLaMA-Factory shortens both the prompt and the answer");
   data["chat"] = true;
   if (keys.has("default_system")) data["system"] = keys.text("default_system");
   if (keys.has("enable_thinking"))

@@ -30,6 +30,9 @@ std::optional<Json> value_in_cell(std::string_view cell) {
 
 CellValues::CellValues(const config::Data& data) {
   for (const auto& [name, source] : data.derive) is_text_[name] = true;
+  for (const config::Source& source : data.train) {
+    for (const auto& [name, text] : source.derive) is_text_[name] = true;
+  }
 }
 
 void CellValues::look_at(const data::Prompt& prompt) {

@@ -19,6 +19,13 @@
 namespace hone::tasks {
 namespace {
 
+// To learn before a run whether the model's template can write its conversations.
+constexpr const char* kConversationWithCall = R"([
+    {"role": "assistant", "content": "", "tool_calls": [
+        {"id": "call00001", "type": "function", "function": {"name": "ask", "arguments": {"what": "time"}}}]},
+    {"role": "tool", "tool_call_id": "call00001", "name": "ask", "content": "Noon."},
+    {"role": "assistant", "content": "It is midday."}])";
+
 text::Tokenizer tokenizer_of_model(const std::string& source) {
   std::optional<text::Tokenizer> tokenizer = data::tokenizer_of(source);
   if (!tokenizer) throw InputError("{}: has no tokenizer; save one beside the model", source);
@@ -60,9 +67,9 @@ class ModelReward final : public Reward {
         architecture_(formats::load(keys.name, formats::Content::kShapes).decoder.architecture()),
         row_(row_of(keys, architecture_.labels)),
         tokenizer_(tokenizer_of_model(keys.name)),
-        reads_reply_(keys.reads == "auto" ? is_classifier() && tokenizer_.prompting().form ==
-                                                                   text::Prompting::Form::kUnknown
-                                          : keys.reads == "reply") {
+        reads_(keys.reads) {
+    const bool knows_no_prompts = tokenizer_.prompting().form == text::Prompting::Form::kUnknown;
+    if (reads_ == "auto") reads_ = is_classifier() && knows_no_prompts ? "reply" : "conversation";
     model::check_mesh(architecture_, setup.mesh.shape(), keys.name);
   }
 
@@ -85,8 +92,14 @@ class ModelReward final : public Reward {
 
   // A trial comes before the model is loaded.
   std::vector<Score> score(std::span<const Sample> samples, int64_t /*step*/) override {
-    if (!decoder_) tokens_of(samples[0]);
-    return decoder_ ? scores_ : std::vector<Score>(samples.size());
+    if (decoder_) return scores_;
+    Sample trial = samples[0];
+    const Json with_call = Json::parse(kConversationWithCall);
+    const config::Reinforcement* keys = setup_.config.reinforcement();
+    if (trial.messages != nullptr && keys != nullptr && !keys->tools.empty())
+      trial.messages = &with_call;
+    tokens_of(trial);
+    return std::vector<Score>(samples.size());
   }
 
   Json files() override { return {{"", formats::identify(origin).checksum}}; }
@@ -94,14 +107,28 @@ class ModelReward final : public Reward {
  private:
   bool is_classifier() const { return architecture_.labels.size() > 1; }
 
+  std::vector<int32_t> encode_chat(const Sample& sample) const {
+    Sample read = sample;
+    if (reads_ == "prompt_and_reply") read.messages = nullptr;
+    Json chat = sample.asked();
+    for (const Json& message : read.answered()) chat.push_back(message);
+    try {
+      return text::encode_chat(tokenizer_, chat);
+    } catch (const InputError& error) {
+      if (read.messages == nullptr) throw;
+      // Its remedy would be for the policy's template.
+      const std::string_view text = error.what();
+      throw InputError("in this model, {}; give the reward `reads: prompt_and_reply`",
+                       text.substr(0, text.find("; ")));
+    }
+  }
+
   // As the rows that it was trained on.
   std::vector<int32_t> encode(const Sample& sample) const {
-    if (reads_reply_)
+    if (reads_ == "reply")
       return tokenizer_.encode(sample.text.empty() ? " " : sample.text,
                                /*add_special_tokens=*/true);
-    Json chat = sample.asked();
-    for (const Json& message : sample.answered()) chat.push_back(message);
-    if (data::prompt_settings(tokenizer_).chat) return text::encode_chat(tokenizer_, chat);
+    if (data::prompt_settings(tokenizer_).chat) return encode_chat(sample);
     const Json& asked = sample.prompt->text;
     const std::string prompt =
         text::spelled(asked.is_array() ? asked.back().value("content", Json("")) : asked);
@@ -123,7 +150,7 @@ class ModelReward final : public Reward {
   model::Architecture architecture_;
   int64_t row_;
   text::Tokenizer tokenizer_;
-  bool reads_reply_;
+  std::string reads_;
   std::optional<model::Decoder> decoder_;  // Loaded on first use, by all processes together.
   std::vector<Score> scores_;
 };

@@ -49,7 +49,7 @@ class RewardFile {
     return read_scores(ask(dump_json(request), keys_.timeout), samples.size());
   }
 
-  // The file and what it has imported from beside it.
+  // The file and the user's modules that it has imported.
   Json checksums() {
     if (!worker_) start();
     Json files = {{"", hash_content(MappedFile(path))}};

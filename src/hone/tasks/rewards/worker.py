@@ -16,6 +16,7 @@ import inspect
 import itertools
 import json
 import math
+import os
 import pickle
 import random
 import symtable
@@ -24,7 +25,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
 
-from hone_worker import Channel, describe, end_with_parent, load_file
+from hone_worker import Channel, describe, end_with_parent, load_file, own_files
 
 Function = Callable[..., Any]
 
@@ -136,18 +137,6 @@ def find_rewards(module: ModuleType, path: Path, wanted: str) -> list[str]:
     return rewards
 
 
-def imports_beside(path: Path) -> list[str]:
-    """The files that have been imported from the folder of `path`, relative to it."""
-    files = set()
-    for name, module in list(sys.modules.items()):
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            file = Path(vars(module)["__file__"]).relative_to(path.parent)
-            # A virtual environment may lie in that folder too.
-            if file.parts[0].split(".")[0] == name.split(".")[0] and str(file) != path.name:
-                files.add(str(file))
-    return sorted(files)
-
-
 def copy_of_environment(state: dict[str, Any]) -> Any:
     """From what tool_worker.py kept of one, without the attributes that cannot be pickled."""
     # Its own file and the rewards' may be one, which must not run twice.
@@ -239,7 +228,9 @@ def main() -> None:
             if request is setup:
                 answer: Any = {"result": find_rewards(module, path, setup["function"])}
             elif "imports" in request:
-                answer = {"result": imports_beside(path)}
+                answer = {
+                    "result": [os.path.relpath(it, path.parent) for it in own_files() if it != path]
+                }
             else:
                 function = getattr(module, request["function"])
                 answer = {"result": score(function, request, setup["settings"])}

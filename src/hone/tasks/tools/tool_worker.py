@@ -23,7 +23,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable, Dict, Iterator
 
-from hone_worker import FILES, Channel, end_with_parent, load_file
+from hone_worker import FILES, Channel, end_with_parent, imports_in, load_file, own_files
 
 Function = Callable[..., Any]
 Message = Dict[str, Any]
@@ -52,6 +52,16 @@ def load(name: str) -> tuple[ModuleType, str]:
             )
         return importlib.import_module(package), wanted
     return load_file(Path(file + ".py").resolve()), wanted.rstrip(":")
+
+
+def refuse_namesakes(files: list[Path]) -> None:
+    """One process has one module of each name, whichever folder's file imports it."""
+    folders = sorted({path.parent for path in FILES})
+    for name in sorted({it for file in files if file.suffix == ".py" for it in imports_in(file)}):
+        places = [it / end for it in folders for end in (f"{name}.py", f"{name}/__init__.py")]
+        found = [it for it in places if name != "." and it.is_file()]
+        if len(found) > 1:
+            raise RefusalError(f"`import {name}` could mean {found[0]} or {found[1]}; rename one")
 
 
 def member(module: ModuleType, name: str) -> Any:
@@ -386,12 +396,9 @@ class Server:
 
     def describe(self, _: Any) -> dict[str, Any]:
         own = self.environments.describe() if self.environments else {}
-        files = {str(path) for path in FILES}
-        for module in list(sys.modules.values()):
-            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if isinstance(file, str) and any(Path(file).parent == it.parent for it in FILES):
-                files.add(file)
-        return {**self.schemas(), **own, "files": sorted(files)}
+        files = own_files()
+        refuse_namesakes(files)
+        return {**self.schemas(), **own, "files": files}
 
     def reset(self, request: Any) -> dict[str, Any]:
         return {**self.environments.reset(request), **self.schemas(request["episode"])}

@@ -60,7 +60,8 @@ Json Toolbox::files() const {
   if (environment && environment->is_http()) return checksums;
   for (const Json& name : description_.at("files")) {
     const fs::path file = name.get<std::string>();
-    checksums[file.filename().string()] = hash_content(MappedFile(file));
+    const std::string key = file.filename().string();  // Files of two folders may share it.
+    checksums[key] = checksums.value(key, "") + hash_content(MappedFile(file));
   }
   return checksums;
 }

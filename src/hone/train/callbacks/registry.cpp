@@ -80,7 +80,8 @@ void add_listed(std::vector<NamedCallback>& made, const std::vector<config::Plug
                        list, advice(name, list));
     }
     if (find_named(made, name) != made.end()) {
-      throw InputError("{}: `{}` is listed twice; keep one entry", place_of(entry, key), name);
+      throw InputError("{}: `{}` is listed twice; keep one entry{}", place_of(entry, key), name,
+                       entry.is_python() ? ", or give two files different names" : "");
     }
     made.push_back(
         {name,
