@@ -183,3 +183,4 @@ def test_only_selected_columns_are_read(project):
         "<system>Be<end><user>Hi<end><assistant>⟦Yo since 1999<end>⟧"
     ]
     assert "<system>" not in project.texts(**data, select_columns=["q"])[0]
+    assert "did you mean `System`" in project.refusal(**data, select_columns=["sytem"])

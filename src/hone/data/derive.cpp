@@ -32,14 +32,6 @@ std::vector<std::string> printed_names(const jinja::Block& program) {
   return names;
 }
 
-Json with_only(const std::vector<std::string>& names, const Json& row) {
-  Json kept = Json::object();
-  for (const std::string& name : names) {
-    if (const Json* cell = find_column(row, name)) kept[name] = *cell;
-  }
-  return kept;
-}
-
 class DerivedRows final : public RowReader {
  public:
   DerivedRows(fs::path file, const Settings& settings)
@@ -131,6 +123,22 @@ std::string Derivation::frame(const std::string& prompt) const {
   return is_framed ? prompt : text.replace(at, kMark.size(), prompt);
 }
 
+Json Derivation::selection_of(const Json& row) const {
+  Json kept = Json::object();
+  for (const std::string& name : selected_) {
+    if (const Json* cell = find_column(row, name)) {
+      kept[name] = *cell;
+    } else if (std::ranges::count(templates_, name, &Template::column) == 0) {
+      // Only some rows may have it, but a misspelt name would hide a column unnoticed.
+      const auto near = nearest(name, filled_columns(row));
+      if (near && std::ranges::count(selected_, *near) == 0)
+        throw InputError("no column `{}`, which the config selects; did you mean `{}`?", name,
+                         *near);
+    }
+  }
+  return kept;
+}
+
 void Derivation::apply(Json& row) const {
   if (!row.is_object()) return;
   jinja::Variables variables;
@@ -148,7 +156,7 @@ void Derivation::apply(Json& row) const {
         throw InputError("data.derive.{}, {}", source.column, error.what());
     }
   }
-  if (!selected_.empty()) row = with_only(selected_, row);
+  if (!selected_.empty()) row = selection_of(row);
   row.update(derived);
 }
 

@@ -34,6 +34,8 @@ class Derivation {
   static std::optional<Json> derive(const Template& source, const Json& row,
                                     const text::jinja::Variables& variables);
 
+  Json selection_of(const Json& row) const;
+
   std::vector<Template> templates_;
   std::vector<std::string> selected_;  // If there are none, all are.
   bool is_after_training_;

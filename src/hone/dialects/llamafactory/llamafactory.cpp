@@ -78,7 +78,7 @@ Json factory_columns(const Section& entry, const std::string& stage, bool masks_
     data["columns"]["messages"] = columns.text("messages");
     data["select_columns"].push_back(columns.text("messages"));
     if (!system.empty()) {  // A chat's own comes first.
-      system = fmt::format("({}[0]['{}'] != '{}') and {} or ''",
+      system = fmt::format("({0} and {0}[0]['{1}'] != '{2}') and {3} or ''",
                            jinja_name(columns.text("messages"), columns, "messages"),
                            tags.text("role_tag"), tags.text("system_tag"), system);
     }
