@@ -139,9 +139,8 @@ Json judged_rows(const Section& entry) {
     return {{"columns", {{"messages", "completion"}, {"label", "label"}}},
             {"select_columns", {"completion"}}};
   }
-  const char* prompt = type.ends_with("argilla") ? "instruction"
-                       : type.ends_with("intel") ? "question"
-                                                 : "prompt";
+  const char* prompt = type.ends_with("argilla") ? "instruction" : "prompt";
+  if (type.ends_with("intel")) prompt = "question";
   return {{"chat", true},
           {"columns", {{"prompt", prompt}, {"completion", "completion"}, {"label", "label"}}},
           {"select_columns", {"system"}}};

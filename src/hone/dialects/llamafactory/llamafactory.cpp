@@ -214,9 +214,11 @@ void add_factory_rows(Json& config, const Section& keys, const std::string& stag
 
 void add_factory_objective(Json& config, const Section& keys, const std::string& stage) {
   Translation& translation = keys.translation();
-  config["task"] = stage == "pt" ? "pretrain" : stage == "rm" ? "reward" : stage;
-  if (stage == "rm")
+  config["task"] = stage == "pt" ? "pretrain" : stage;
+  if (stage == "rm") {
+    config["task"] = "reward";
     translation.note("stage: the score's head starts at zero, and is saved as transformers' own");
+  }
   if (stage == "kto") {
     config["kto"] = {{"beta", keys.number("pref_beta")},
                      {"desirable_weight", keys.number("kto_chosen_weight")},
