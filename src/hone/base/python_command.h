@@ -7,7 +7,7 @@
 namespace hone {
 
 // The arguments of a Worker that runs `script`, which can import hone_worker.py. No file in the
-// working folder is taken for a module, and no __pycache__ is written.
+// working folder hides a library, and no __pycache__ is written.
 std::vector<std::string> python_command(const std::string& python, std::string_view script);
 
 }  // namespace hone

@@ -4,12 +4,13 @@ import ast
 import hashlib
 import importlib
 import json
-import runpy
 import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from hone_worker import load_file
 
 WORDS = {"true": True, "false": False, "null": None}  # So that JSON is an argument too.
 
@@ -25,8 +26,7 @@ def names_in(module: str) -> dict[str, Any]:
         return vars(importlib.import_module(module))
     if not Path(module).is_file():
         raise ValueError("no such file; check the path")
-    sys.path.insert(0, str(Path(module).resolve().parent))
-    return runpy.run_path(module)
+    return vars(load_file(Path(module).resolve()))
 
 
 def rows_of(module: str, text: str) -> Any:

@@ -80,10 +80,9 @@ void check_message_fields(const Section& entry) {
   }
 }
 
-void note_own_template(const Section& entry, const std::string& type) {
-  if (!type.starts_with("chat_template"))
-    entry.translation().note("{}: hone writes the rows with the run's chat template",
-                             entry.name_of("type"));
+void note_own_template(const Section& entry) {
+  entry.translation().note("{}: hone writes the rows with the run's chat template",
+                           entry.name_of("type"));
 }
 
 // Each part is plain text in a format of the user's. `answers` are the parts after the prompt.
@@ -108,19 +107,21 @@ Json own_answer_rows(const Section& entry, const Names& answers) {
 
 Json pair_rows(const Section& entry) {
   if (entry.get("type").is_map()) return own_answer_rows(entry, {"chosen", "rejected"});
-  note_own_template(
-      entry, entry.word("type", {"chat_template", "chat_template.default", "chat_template.argilla",
-                                 "chat_template.argilla_chat", "chatml.intel", "chatml.ultra",
-                                 "chatml.prompt_pairs", "llama3.intel", "llama3.ultra",
-                                 "llama3.prompt_pairs"}));
+  const std::string type = entry.word(
+      "type", {"chat_template", "chat_template.default", "chat_template.argilla",
+               "chat_template.argilla_chat", "chatml.intel", "chatml.ultra", "chatml.prompt_pairs",
+               "llama3.intel", "llama3.ultra", "llama3.prompt_pairs"});
   Json data = {
       {"chat", true},
       {"columns",
        {{"chosen", entry.text("field_chosen")}, {"rejected", entry.text("field_rejected")}}}};
   if (!entry.is_usual("field_messages")) data["columns"]["messages"] = entry.text("field_messages");
-  // Only the other types read a column `system`.
-  if (entry.text("type").starts_with("chat_template"))
+  if (type.starts_with("chat_template")) {
+    // Only the other types read a column `system`.
     data["select_columns"] = Names{entry.text("field_messages")};
+  } else {
+    note_own_template(entry);
+  }
   return data;
 }
 
@@ -131,7 +132,7 @@ Json judged_rows(const Section& entry) {
       entry.word("type", {"chatml.argilla", "chatml.argilla_chat", "chatml.intel", "chatml.ultra",
                           "chatml.prompt_pairs", "llama3.argilla", "llama3.argilla_chat",
                           "llama3.intel", "llama3.ultra", "llama3.prompt_pairs"});
-  note_own_template(entry, type);
+  note_own_template(entry);
   if (type.ends_with("argilla_chat")) {
     entry.translation().note(
         "{}: in a longer chat hone scores the last reply, and Axolotl the first",

@@ -43,8 +43,6 @@ Json factory_model(const Section& keys) {
   return model;
 }
 
-bool has_pairs(const std::string& stage) { return stage == "dpo" || stage == "rm"; }
-
 // data.columns, data.derive and data.select_columns for the rows of one entry of dataset_info.json.
 Json factory_columns(const Section& entry, const std::string& stage, bool masks_history) {
   const Section columns = entry.section("columns", "columns");
@@ -56,7 +54,7 @@ Json factory_columns(const Section& entry, const std::string& stage, bool masks_
   tags.word("system_tag", {"system", "developer"});
   tags.word("observation_tag", {"observation", "tool", "function", "tool_response"});
   tags.word("function_tag", {"function_call", "tool_call"});
-  const bool is_pair = has_pairs(stage);
+  const bool is_pair = stage == "dpo" || stage == "rm";
   if (entry.flag("ranking") != is_pair)
     entry.refuse("ranking", "it must be true for the stages dpo and rm, and only for those");
   if (columns.has("kto_tag") != (stage == "kto"))
